@@ -1,10 +1,28 @@
-//! English text to phonemes.
+//! English text to phonemes, for speech models.
+//!
+//! Text is normalised (numbers, dates, money, units and so on become words), split into sentences and looked up in
+//! a lexicon. Unknown words are pronounced by analogy with known ones. What cannot be spoken comes back as a
+//! [`Warning`].
+//!
+//! ```
+//! use ggml_phonemes::{Accent, Phonemizer};
+//!
+//! let spoken = Phonemizer::new(Accent::British).phonemize("Hello! It costs $5. 🎉");
+//! assert_eq!(spoken.sentences[0].espeak_ipa(), "həlˈəʊ!");
+//! assert_eq!(spoken.sentences[1].text(), "It costs five dollars.");
+//! assert_eq!(spoken.warnings[0].text(), "🎉");
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod espeak;
+mod normalize;
+mod pronounce;
+mod sentences;
+
 use std::fmt;
 
-/// The variety of English to speak.
+/// The variety of English to speak. It also decides how numbers and dates are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Accent {
@@ -15,20 +33,21 @@ pub enum Accent {
 }
 
 /// Turns English text into phonemes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Phonemizer {
     accent: Accent,
 }
 
 impl Phonemizer {
-    /// Makes a phonemizer for one accent.
+    /// Makes a phonemizer for one accent. This loads nothing: the lexicon is searched where it lies in the program.
     pub fn new(accent: Accent) -> Self {
         Self { accent }
     }
 
-    /// Normalises `text`, splits it into sentences and pronounces them.
+    /// Normalises `text`, splits it into sentences and pronounces them, in time linear in its length.
     pub fn phonemize(&self, text: &str) -> Phonemized {
-        Phonemized { sentences: Vec::new(), warnings: vec![Warning { text: normalize(text, self.accent) }] }
+        let (words, warnings) = normalize::read(text, self.accent);
+        Phonemized { sentences: sentences::build(words, self.accent), warnings }
     }
 }
 
@@ -36,7 +55,7 @@ impl Phonemizer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Phonemized {
-    /// The sentences, in order.
+    /// The sentences, in order. There are none if the text has nothing to say.
     pub sentences: Vec<Sentence>,
     /// The parts of the text that are not spoken, in order.
     pub warnings: Vec<Warning>,
@@ -55,7 +74,7 @@ impl Sentence {
         &self.text
     }
 
-    /// The phonemes, as espeak-ng would hand them to Piper.
+    /// The phonemes, as espeak-ng would hand them to Piper: at most 400 characters, each a symbol of Piper's.
     pub fn espeak_ipa(&self) -> String {
         self.ipa.clone()
     }
@@ -67,13 +86,29 @@ pub struct Warning {
     text: String,
 }
 
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot speak {:?}", self.text)
+impl Warning {
+    /// The characters, as they were in the text.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 }
 
-/// Rewrites `text` as the words a person would read aloud.
-pub fn normalize(text: &str, _accent: Accent) -> String {
-    text.to_owned()
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 60;
+        match self.text.char_indices().nth(SHOWN) {
+            None => write!(f, "cannot speak {:?}", self.text),
+            Some((cut, _)) => {
+                let (shown, hidden) = self.text.split_at(cut);
+                write!(f, "cannot speak {shown:?} and {} more characters", hidden.chars().count())
+            }
+        }
+    }
+}
+
+/// Rewrites `text` as the words a person would read aloud, with the punctuation that marks pauses.
+///
+/// What cannot be spoken is left out; [`Phonemizer::phonemize`] reports it.
+pub fn normalize(text: &str, accent: Accent) -> String {
+    normalize::join(&normalize::read(text, accent).0)
 }

@@ -1,0 +1,145 @@
+//! Dates and clock times.
+
+use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
+use super::{numbers, units};
+use crate::Accent;
+
+#[rustfmt::skip]
+const MONTHS: [&str; 12] = [
+    "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
+    "December",
+];
+
+/// "2024-03-15", "15/3/2024", "3/15/24", "15.03.2024". The accent settles which of two small numbers is the day.
+pub fn numeric_date(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let article = article(c);
+    let first = c.digits_of(1..=4)?;
+    let separator = c.one_of(&["-", "/", "."])?;
+    let second = c.integer(1..=2)?;
+    c.expect(separator)?;
+    let third = c.digits_of(1..=4)?;
+    if c.rest().strip_prefix(separator).is_some_and(|rest| rest.starts_with(is_digit)) {
+        return None;
+    }
+    let (a, b): (u64, u64) = (first.parse().ok()?, third.parse().ok()?);
+    let year = match (first.len(), third.len()) {
+        (4, 1..=2) => numbers::year(a, accent),
+        (1..=2, 4) => numbers::year(b, accent),
+        (1..=2, 2) if separator == "/" => numbers::two_digits(b, accent),
+        _ => return None,
+    };
+    let (month, day) = match first.len() {
+        4 => (second, b),
+        _ if a > 12 || (second <= 12 && accent == Accent::British) => (second, a),
+        _ => (a, second),
+    };
+    let month = MONTHS.get((month as usize).checked_sub(1)?)?;
+    let day = (1..=31).contains(&day).then(|| numbers::ordinal(day, accent))?;
+    let time = c.attempt(|c| {
+        c.expect("T")?;
+        Some(format!(" at {}{}", time(c, accent)?, if c.eat("Z") { " UTC" } else { "" }))
+    });
+    let date = match accent {
+        Accent::British => format!("{article} {day} of {month} {year}"),
+        Accent::American => format!("{month} {day} , {year}"),
+    };
+    Some(date + &time.unwrap_or_default())
+}
+
+/// "15 March", "1st of Jan". A year after it is left to the number reader.
+pub fn day_then_month(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let article = article(c);
+    let days = days(c, accent)?;
+    c.one_of(&[" of ", " "])?;
+    let month = month(c)?;
+    if !c.behind().ends_with(month) {
+        super::words::skip_abbreviation_dot(c);
+    }
+    Some(format!("{article} {days} of {month}"))
+}
+
+/// "March 15", "Jan. 3rd", "Sept 2020".
+pub fn month_then_day(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let month = month(c)?;
+    if !c.behind().ends_with(month) {
+        c.eat(".");
+    }
+    c.expect(" ")?;
+    match c.attempt(|c| days(c, accent)) {
+        Some(days) => Some(format!("{month} {days}")),
+        None => c.next_is(is_digit).then(|| month.to_owned()),
+    }
+}
+
+/// "the", unless the text has it already.
+fn article(c: &Cursor) -> &'static str {
+    if c.previous_word().eq_ignore_ascii_case("the") { "" } else { "the" }
+}
+
+fn month(c: &mut Cursor) -> Option<&'static str> {
+    let word = c.take_while(is_letter);
+    MONTHS.into_iter().find(|month| word == *month || word == &month[..3] || (word == "Sept" && *month == "September"))
+}
+
+/// A day of the month, or a range of them.
+fn days(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let day = |c: &mut Cursor| {
+        let day = c.integer(1..=2).filter(|day| (1..=31).contains(day))?;
+        c.one_word_of(&["st", "nd", "rd", "th"]);
+        let goes_on = c.rest().strip_prefix([':', '.', ',', '/']).is_some_and(|rest| rest.starts_with(is_digit));
+        let has_unit = units::read(&mut { *c }, false, accent).is_some();
+        (!goes_on && !has_unit && !c.next_is(is_alphanumeric)).then(|| numbers::ordinal(day, accent))
+    };
+    let first = day(c)?;
+    Some(match c.attempt(|c| c.expect("-").and_then(|_| day(c))) {
+        Some(last) => format!("{first} to {last}"),
+        None => first,
+    })
+}
+
+/// A clock time or a range of them: "7:45", "9am-5pm", "9-11 a.m.".
+pub fn times(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let clock = c.attempt(|c| time(c, accent));
+    let is_whole = clock.is_some();
+    let first =
+        clock.or_else(|| c.integer(1..=2).filter(|hour| *hour <= 12).map(|hour| numbers::cardinal(hour, accent)))?;
+    match c.attempt(|c| c.one_of(&["-", " - "]).and_then(|_| time(c, accent))) {
+        Some(last) => Some(format!("{first} to {last}")),
+        None => is_whole.then_some(first),
+    }
+}
+
+fn time(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let hour = c.integer(1..=2).filter(|hour| *hour <= 24)?;
+    let sixtieths = |c: &mut Cursor, separator| {
+        c.attempt(|c| c.expect(separator).and_then(|_| c.integer(2..=2)).filter(|n| *n < 60))
+    };
+    let with_colon = sixtieths(c, ":");
+    let minutes = with_colon.or_else(|| sixtieths(c, "."));
+    let seconds = with_colon.and_then(|_| sixtieths(c, ":"));
+    let half = c.attempt(half_of_day);
+    if with_colon.is_none() && (half.is_none() || hour > 12) {
+        return None;
+    }
+    let minutes = match minutes.unwrap_or(0) {
+        0 if half.is_some() => String::new(),
+        0 if (1..=12).contains(&hour) => "o'clock".to_owned(),
+        0 => "hundred".to_owned(),
+        minutes => numbers::two_digits(minutes, accent),
+    };
+    let seconds = match seconds.unwrap_or(0) {
+        0 => String::new(),
+        1 => "and one second".to_owned(),
+        seconds => format!("and {} seconds", numbers::cardinal(seconds, accent)),
+    };
+    Some(format!("{} {minutes} {seconds} {}", numbers::cardinal(hour, accent), half.unwrap_or("")))
+}
+
+fn half_of_day(c: &mut Cursor) -> Option<&'static str> {
+    c.eat(" ");
+    let written = c.one_word_of(&["am", "pm", "AM", "PM", "a.m", "p.m", "A.M", "P.M"])?;
+    if written.contains('.') {
+        super::words::skip_abbreviation_dot(c);
+    }
+    Some(if written.starts_with(['a', 'A']) { "AM" } else { "PM" })
+}

@@ -1,0 +1,132 @@
+//! Reduces any text to ASCII and the signs we can read, and reports what is left out.
+
+use std::ops::Range;
+
+use unicode_normalization::char::{decompose_compatible, is_combining_mark};
+
+use super::signs;
+use crate::Warning;
+
+/// The text as printable ASCII, line feeds and known signs, with single spaces; and one warning per run left out.
+pub fn clean(text: &str) -> (String, Vec<Warning>) {
+    let mut cleaned = String::with_capacity(text.len());
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    // A run stays open across spaces and punctuation, so a foreign phrase is one warning.
+    let mut run_is_open = false;
+    let mut previous = ' ';
+    for (start, c) in text.char_indices() {
+        let end = start + c.len_utf8();
+        let next = text[end..].chars().next().unwrap_or(' ');
+        if is_invisible(c) || (is_combining_mark(c) && !c.is_alphabetic()) {
+            if let Some(run) = runs.last_mut().filter(|run| run.end == start) {
+                run.end = end;
+            }
+            continue;
+        }
+        let length = cleaned.len();
+        let in_greek_word = is_greek(c) && (is_greek(previous) || is_greek(next));
+        if is_superscript(c) && !is_superscript(previous) && (is_superscript(next) || !"²³".contains(c)) {
+            cleaned.push('^');
+        }
+        if "²³".contains(c) && !is_superscript(previous) && !is_superscript(next) {
+            cleaned.push(c);
+        } else if in_greek_word || !fold(c, &mut cleaned) {
+            push(&mut cleaned, ' ');
+            match runs.last_mut() {
+                Some(run) if run_is_open => run.end = end,
+                _ => runs.push(start..end),
+            }
+            run_is_open = true;
+        } else if cleaned[length..].contains(|c: char| c.is_ascii_alphanumeric()) {
+            run_is_open = false;
+        }
+        previous = c;
+    }
+    (cleaned, runs.into_iter().map(|run| Warning { text: text[run].to_owned() }).collect())
+}
+
+/// Appends the plain form of `c`, if it has one.
+fn fold(c: char, cleaned: &mut String) -> bool {
+    if c == ' ' || c == '\n' || c.is_ascii_graphic() || signs::name(c).is_some() {
+        push(cleaned, c);
+    } else if let Some(plain) = replacement(c) {
+        plain.chars().for_each(|c| push(cleaned, c));
+    } else if c.is_whitespace() {
+        push(cleaned, ' ');
+    } else {
+        let mut parts = Vec::new();
+        decompose_compatible(c, |part| parts.extend(Some(part).filter(|&part| !is_combining_mark(part))));
+        let mut folded = String::new();
+        if parts == [c] || !parts.iter().all(|&part| fold(part, &mut folded)) {
+            return false;
+        }
+        if c.is_alphanumeric() && folded.trim().is_empty() {
+            return false;
+        }
+        if parts.contains(&'⁄') {
+            // "1½" is "1 1/2", not "11/2".
+            push(cleaned, ' ');
+        }
+        folded.chars().for_each(|c| push(cleaned, c));
+    }
+    true
+}
+
+fn push(cleaned: &mut String, c: char) {
+    if c != ' ' || !cleaned.ends_with([' ', '\n']) {
+        cleaned.push(c);
+    }
+}
+
+/// Plain forms that Unicode's decompositions do not give.
+fn replacement(c: char) -> Option<&'static str> {
+    Some(match c {
+        'ß' => "ss",
+        'ẞ' => "SS",
+        'æ' => "ae",
+        'Æ' => "Ae",
+        'œ' => "oe",
+        'Œ' => "Oe",
+        'ø' => "o",
+        'Ø' => "O",
+        'ł' => "l",
+        'Ł' => "L",
+        'đ' => "d",
+        'Đ' | 'Ð' => "D",
+        'ð' | 'þ' => "th",
+        'Þ' => "Th",
+        'ħ' => "h",
+        'Ħ' => "H",
+        'ı' => "i",
+        'ŋ' => "ng",
+        '‘' | '’' | '‚' | '‛' | 'ʼ' | 'ʻ' | '´' | '′' => "'",
+        '“' | '”' | '„' | '‟' | '«' | '»' | '‹' | '›' | '″' | '「' | '」' | '¿' | '¡' => "\"",
+        '‐' | '‑' | '‒' | '–' | '−' => "-",
+        '—' | '―' => "--",
+        '•' | '◦' | '‣' | '▪' | '●' | '·' => " - ",
+        '⁄' | '∕' => "/",
+        '。' => ". ",
+        '、' => ", ",
+        'º' => "°",
+        'µ' => "μ",
+        '№' => "#",
+        '\r' => "",
+        '\u{2028}' | '\u{85}' => "\n",
+        '\u{2029}' | '\u{c}' => "\n\n",
+        _ => return None,
+    })
+}
+
+/// Byte order marks, soft hyphens, joiners, direction marks and emoji tags: nothing a reader would see.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+        || matches!(c, '\u{e0020}'..='\u{e007f}')
+}
+
+fn is_greek(c: char) -> bool {
+    matches!(c, '\u{370}'..='\u{3ff}' | '\u{1f00}'..='\u{1fff}')
+}
+
+fn is_superscript(c: char) -> bool {
+    matches!(c, '⁰' | '¹' | '²' | '³' | '⁴'..='⁹' | '⁻')
+}

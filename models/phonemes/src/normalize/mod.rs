@@ -1,0 +1,142 @@
+//! Written text to the words a person would read aloud.
+//!
+//! [`characters`] reduces the text to a known alphabet. Then, at each position, the first of [`READERS`] that
+//! recognises what follows turns it into words.
+
+mod addresses;
+mod calendar;
+mod characters;
+mod cursor;
+mod numbers;
+mod quantities;
+mod signs;
+mod units;
+mod words;
+
+use self::cursor::{Cursor, is_alphanumeric, is_capital, is_digit};
+pub(crate) use self::words::split_plural;
+use crate::{Accent, Warning};
+
+/// A word to say, and the pause after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Word {
+    /// ASCII letters, apostrophes and hyphens. A word in capitals is spelled.
+    pub text: String,
+    /// One of `, ; : . ! ?`.
+    pub mark: Option<char>,
+    pub ends_sentence: bool,
+}
+
+impl Word {
+    pub fn is_spelled(&self) -> bool {
+        split_plural(&self.text).0.chars().all(is_capital)
+    }
+}
+
+/// Returns words separated by spaces, with a lone comma for a pause.
+type Reader = fn(&mut Cursor, Accent) -> Option<String>;
+
+/// From the most specific to the most general.
+const READERS: [Reader; 21] = [
+    addresses::internet,
+    calendar::numeric_date,
+    calendar::day_then_month,
+    calendar::month_then_day,
+    calendar::times,
+    addresses::phone,
+    addresses::version,
+    quantities::negative,
+    quantities::money,
+    quantities::ordinal,
+    quantities::decade,
+    quantities::fraction,
+    quantities::ratio,
+    quantities::dimensions,
+    quantities::height,
+    quantities::measure,
+    |c, _| signs::read(c).map(str::to_owned),
+    words::abbreviation,
+    words::roman_numeral,
+    words::initials,
+    words::word,
+];
+
+/// The words of `text`, and the parts of it that cannot be spoken.
+pub(crate) fn read(text: &str, accent: Accent) -> (Vec<Word>, Vec<Warning>) {
+    let (cleaned, warnings) = characters::clean(text);
+    let mut words = Vec::new();
+    let mut c = Cursor::new(&cleaned);
+    while let Some(next) = c.peek() {
+        if c.eat(" ") || c.attempt(markup).is_some() {
+            continue;
+        }
+        let Some(spoken) = READERS.iter().find_map(|reader| c.attempt(|c| reader(c, accent))) else {
+            punctuation(next, &mut c, words.last_mut());
+            continue;
+        };
+        for text in spoken.split_whitespace() {
+            match words.last_mut() {
+                Some(last) if text == "," => last.mark = Some(','),
+                _ => words.push(Word { text: text.to_owned(), mark: None, ends_sentence: false }),
+            }
+        }
+        // The possessive of something expanded: "2024's".
+        if let Some(last) = words.last_mut().filter(|_| c.previous_is(|c| is_alphanumeric(c) || c == '.')) {
+            last.text += c.one_word_of(&["'s"]).unwrap_or("");
+        }
+    }
+    (words, warnings)
+}
+
+/// Markdown's heading and quotation marks, and rules drawn with "=".
+fn markup(c: &mut Cursor) -> Option<()> {
+    if c.rest().starts_with("===") {
+        c.take_while(|c| c == '=');
+        return Some(());
+    }
+    let starts_line = c.behind().is_empty() || c.previous_is(|c| c == '\n');
+    (starts_line && !c.take_while(|c| c == '#' || c == '>').is_empty() && c.eat(" ")).then_some(())
+}
+
+/// Consumes the punctuation that starts with `first`, and records its pause on the word before it.
+fn punctuation(first: char, c: &mut Cursor, last: Option<&mut Word>) {
+    let after_word = c.previous_is(is_alphanumeric);
+    let run = c.take_while(|c| c == first);
+    let (mark, ends_sentence) = match first {
+        '.' if run.len() > 1 => {
+            let goes_on = c.rest().trim_start().starts_with(|c: char| c.is_ascii_lowercase() || is_digit(c));
+            if goes_on { (Some(','), false) } else { (Some('.'), true) }
+        }
+        '.' | '!' | '?' => {
+            // The sentence goes on after the quotation in: "Why?" she asked.
+            let after_quote = c.rest().strip_prefix(['"', '\'', ')']).and_then(|rest| rest.strip_prefix(' '));
+            (Some(first), !after_quote.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_lowercase())))
+        }
+        ',' | ';' | ':' => (Some(first), false),
+        '-' if run.len() == 1 && (after_word || c.next_is(is_alphanumeric)) => (None, false),
+        '-' | '(' | ')' | '[' | ']' | '{' | '}' | '|' => (Some(','), false),
+        '\n' => (None, run.len() > 1 || c.rest().starts_with("- ") || c.rest().starts_with("* ")),
+        _ => (None, false),
+    };
+    let Some(last) = last.filter(|last| !last.ends_sentence) else { return };
+    last.ends_sentence = ends_sentence;
+    if mark.is_some() && matches!(last.mark, None | Some(',')) {
+        last.mark = mark;
+    }
+}
+
+/// Words as text, with the letters of a spelled word apart.
+pub(crate) fn join<'a>(words: impl IntoIterator<Item = &'a Word>) -> String {
+    let mut text = String::new();
+    for word in words {
+        let is_spelled = word.is_spelled();
+        for (i, letter) in word.text.char_indices() {
+            if !text.is_empty() && (i == 0 || (is_spelled && is_capital(letter))) {
+                text.push(' ');
+            }
+            text.push(letter);
+        }
+        text.extend(word.mark);
+    }
+    text
+}

@@ -1,0 +1,51 @@
+//! Groups words into sentences that are short enough to synthesise in one pass.
+
+use crate::normalize::{self, Word};
+use crate::{Accent, Sentence, espeak, pronounce};
+
+/// The most IPA characters in a sentence, counting stress marks, spaces and punctuation.
+const LONGEST_SENTENCE: usize = 400;
+/// The most letters pronounced as one word. The longest letter name, W's, has 10 IPA characters, so a word always
+/// fits in a sentence.
+const LONGEST_WORD: usize = 36;
+
+pub(crate) fn build(words: Vec<Word>, accent: Accent) -> Vec<Sentence> {
+    let words: Vec<Word> = words.into_iter().flat_map(split_long_word).collect();
+    let mut sentences = Vec::new();
+    for words in words.split_inclusive(|word| word.ends_sentence) {
+        let phonemes: Vec<String> = (0..words.len()).map(|i| pronounce::in_context(words, i, accent)).collect();
+        let mut ipa = espeak::transcribe(words, &phonemes, accent);
+        ipa.iter_mut().zip(words).for_each(|(ipa, word)| ipa.extend(word.mark));
+        let mut start = 0;
+        while start < words.len() {
+            let end = start + fitting(&words[start..], &ipa[start..]);
+            sentences.push(Sentence { text: normalize::join(&words[start..end]), ipa: ipa[start..end].join(" ") });
+            start = end;
+        }
+    }
+    sentences
+}
+
+/// How many words to take: all if they fit, else up to the last clause end that fits, else as many as fit.
+fn fitting(words: &[Word], ipa: &[String]) -> usize {
+    let mut length = 0;
+    let overflows = |word: &String| {
+        length += word.chars().count() + 1;
+        length > LONGEST_SENTENCE + 1
+    };
+    let Some(count) = ipa.iter().position(overflows) else { return words.len() };
+    words[..count].iter().rposition(|word| word.mark.is_some()).map_or(count.max(1), |last| last + 1)
+}
+
+fn split_long_word(word: Word) -> Vec<Word> {
+    if word.text.len() <= LONGEST_WORD {
+        return vec![word];
+    }
+    let letters: Vec<char> = word.text.chars().filter(char::is_ascii_alphabetic).collect();
+    let piece = |letters: &[char]| Word { text: letters.iter().collect(), mark: None, ends_sentence: false };
+    let mut pieces: Vec<Word> = letters.chunks(LONGEST_WORD).map(piece).collect();
+    if let Some(last) = pieces.last_mut() {
+        (last.mark, last.ends_sentence) = (word.mark, word.ends_sentence);
+    }
+    pieces
+}

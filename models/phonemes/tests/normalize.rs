@@ -1,0 +1,213 @@
+//! What the normaliser makes of written text, against what a person would read aloud.
+
+use ggml_phonemes::{Accent, normalize};
+
+/// Capitals matter only in single letters, where they tell "A" from "a".
+fn check(accent: Accent, cases: &[(&str, &str)]) {
+    let fold = |text: &str| -> Vec<String> {
+        text.split(' ').map(|word| if word.len() > 1 { word.to_lowercase() } else { word.to_owned() }).collect()
+    };
+    let wrong: Vec<String> = cases
+        .iter()
+        .map(|(written, expected)| (written, expected, normalize(written, accent)))
+        .filter(|(_, expected, found)| fold(expected) != fold(found))
+        .map(|(written, expected, found)| format!("{written:?}: expected {expected:?}, found {found:?}"))
+        .collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn numbers() {
+    check(
+        Accent::American,
+        &[
+            ("0", "zero"),
+            ("105", "one hundred five"),
+            ("1,234,567", "one million two hundred thirty four thousand five hundred sixty seven"),
+            ("1,2,3", "one, two, three"),
+            ("5000000000", "five billion"),
+            ("12345678901", "one two three four five six seven eight nine zero one"),
+            ("007", "zero zero seven"),
+            ("3.14", "three point one four"),
+            ("about .5", "about point five"),
+            ("-7", "minus seven"),
+            ("−0.5", "minus zero point five"),
+            ("COVID-19", "covid nineteen"),
+            ("1st, 22nd, 12th, 30th", "first, twenty second, twelfth, thirtieth"),
+            ("3/4", "three quarters"),
+            ("2 1/2", "two and a half"),
+            ("1½", "one and a half"),
+            ("⅔", "two thirds"),
+            ("open 24/7", "open twenty four seven"),
+            ("10-20", "ten to twenty"),
+            ("500–1000", "five hundred to one thousand"),
+            ("16:9", "sixteen to nine"),
+            ("10k", "ten thousand"),
+            ("1.5M users", "one point five million users"),
+            ("4x4", "four by four"),
+            ("1250 items", "one thousand two hundred fifty items"),
+            ("He said no. 5 left.", "He said no. five left."),
+            ("World War II", "World War two"),
+            ("Henry VIII", "Henry the eighth"),
+        ],
+    );
+    check(Accent::British, &[("105", "one hundred and five"), ("3,001", "three thousand and one")]);
+}
+
+#[test]
+fn years_and_dates() {
+    check(
+        Accent::American,
+        &[
+            ("1987", "nineteen eighty seven"),
+            ("1900", "nineteen hundred"),
+            ("1905", "nineteen oh five"),
+            ("2007", "two thousand seven"),
+            ("1914-1918", "nineteen fourteen to nineteen eighteen"),
+            ("the 1980s", "the nineteen eighties"),
+            ("the ’90s", "the nineties"),
+            ("2024-03-15", "March fifteenth, twenty twenty four"),
+            ("3/4/2021", "March fourth, twenty twenty one"),
+            ("25/12/99", "December twenty fifth, ninety nine"),
+            ("Jan. 3, 1999", "January third, nineteen ninety nine"),
+            ("in her 30s", "in her thirties"),
+            ("May 2020", "May twenty twenty"),
+            ("June 5-7", "June fifth to seventh"),
+        ],
+    );
+    check(
+        Accent::British,
+        &[
+            ("3/4/2021", "the third of April twenty twenty one"),
+            ("on 15 March 2024", "on the fifteenth of March twenty twenty four"),
+            ("the 1st of May", "the first of May"),
+            ("2024-03-15T09:30:00Z", "the fifteenth of March twenty twenty four at nine thirty U T C"),
+        ],
+    );
+}
+
+#[test]
+fn times() {
+    check(
+        Accent::British,
+        &[
+            ("7:45", "seven forty five"),
+            ("9:05 am", "nine oh five A M"),
+            ("at 3 p.m. today", "at three P M today"),
+            ("7.30pm", "seven thirty P M"),
+            ("10:00", "ten o'clock"),
+            ("18:00", "eighteen hundred"),
+            ("9am-5pm", "nine A M to five P M"),
+            ("12:30:15", "twelve thirty and fifteen seconds"),
+        ],
+    );
+}
+
+#[test]
+fn money() {
+    check(
+        Accent::American,
+        &[
+            ("$1", "one dollar"),
+            ("$4.50", "four dollars and fifty cents"),
+            ("$0.99", "ninety nine cents"),
+            ("$20.00", "twenty dollars"),
+            ("£1.01", "one pound and one penny"),
+            ("$3.5 million", "three point five million dollars"),
+            ("€2bn", "two billion euros"),
+            ("20 €", "twenty euros"),
+            ("¥500", "five hundred yen"),
+            ("$5-$10", "five to ten dollars"),
+            ("-$8", "minus eight dollars"),
+            ("$9/month", "nine dollars per month"),
+        ],
+    );
+}
+
+#[test]
+fn units_and_signs() {
+    check(
+        Accent::American,
+        &[
+            ("1 kg", "one kilogram"),
+            ("2.5kg", "two point five kilograms"),
+            ("90 km/h", "ninety kilometers per hour"),
+            ("-5°C", "minus five degrees Celsius"),
+            ("20 ℃", "twenty degrees Celsius"),
+            ("512 MB", "five hundred twelve megabytes"),
+            ("40 m²", "forty square meters"),
+            ("6 ft", "six feet"),
+            ("wait 30s", "wait thirty seconds"),
+            ("5'11\"", "five foot eleven"),
+            ("a 5-km run", "a five kilometer run"),
+            ("5 men", "five men"),
+            ("10-15%", "ten to fifteen percent"),
+            ("R&D", "R and D"),
+            ("2 + 2 = 4", "two plus two equals four"),
+            ("5 - 3 = 2", "five minus three equals two"),
+            ("3 × 4", "three times four"),
+            ("10⁶", "ten to the power of six"),
+            ("#1", "number one"),
+            ("C++ and C#", "C plus plus and C sharp"),
+            ("2π", "two pi"),
+        ],
+    );
+}
+
+#[test]
+fn addresses() {
+    check(
+        Accent::American,
+        &[
+            ("https://example.com/docs.", "H T T P S colon slash slash example dot com slash docs."),
+            ("www.example.org", "W W W dot example dot org"),
+            ("jane_doe@example.com", "jane underscore doe at example dot com"),
+            ("(212) 555-0123", "two one two, five five five, zero one two three"),
+            ("+44 20 7946 0958", "plus four four, two zero, seven nine four six, zero nine five eight"),
+            ("v2.10.3", "version two point ten point three"),
+            ("notes.txt", "notes dot T X T"),
+        ],
+    );
+}
+
+#[test]
+fn words() {
+    check(
+        Accent::American,
+        &[
+            ("Dr. Lee and Mrs. Day", "Doctor Lee and Missus Day"),
+            ("St. John lives on Elm St.", "Saint John lives on Elm Street."),
+            ("pens, e.g. these, etc.", "pens, for example these, et cetera."),
+            ("No. 5", "number five"),
+            ("J. A. Smith", "J A Smith"),
+            ("the U.S. Army", "the U S Army"),
+            ("the FBI and NASA", "the F B I and NASA"),
+            ("the US and the UK", "the U S and the U K"),
+            ("two PDFs", "two P D Fs"),
+            ("DO NOT TOUCH IT", "do not touch it"),
+            ("A plan: plan A", "a plan: plan A"),
+            ("parseHTMLFile", "parse H T M L File"),
+            ("snake_case", "snake case"),
+            ("MP3", "M P three"),
+        ],
+    );
+}
+
+#[test]
+fn characters_and_punctuation() {
+    check(
+        Accent::American,
+        &[
+            ("café naïve", "cafe naive"),
+            ("cafe\u{301} nai\u{308}ve", "cafe naive"),
+            ("Straße Øresund Łódź", "Strasse Oresund Lodz"),
+            ("\u{feff}ﬁne\tday\r\n", "fine day"),
+            ("soft\u{ad}ware", "software"),
+            ("“Don’t,” she said", "Don't, she said"),
+            ("wait—no", "wait, no"),
+            ("well… maybe", "well, maybe"),
+            ("tea (green) please", "tea, green, please"),
+            ("## A **bold** move?!", "a bold move?"),
+        ],
+    );
+}

@@ -142,7 +142,8 @@ fn add_secondary_stress(phonemes: &str) -> String {
     let mut result = String::new();
     let mut after_weak_syllable = false;
     for (i, phoneme) in phonemes.char_indices() {
-        if is_vowel(phoneme) && !result.ends_with('e') {
+        let ends_diphthong = phoneme == 'ə' && result.ends_with(['e', 'i', 'ʊ']);
+        if is_vowel(phoneme) && !ends_diphthong {
             let is_full = "AIQWYaɒɛʌ".contains(phoneme) || phonemes[i + phoneme.len_utf8()..].starts_with('ː');
             if is_full && after_weak_syllable && result.contains('ˈ') && !result.ends_with(['ˈ', 'ˌ']) {
                 result.push('ˌ');

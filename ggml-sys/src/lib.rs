@@ -1,0 +1,14 @@
+//! Raw bindings to ggml 0.26, built from source. Use `ggml-rs` unless you need the C API itself.
+//!
+//! The `ggml_try_*` functions call the ggml function of the same name and catch C++ exceptions: they return null, or
+//! the exception's message.
+
+#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all)]
+#[rustfmt::skip]
+mod bindings;
+
+pub use bindings::*;
+
+/// Where the build put the back-end modules, or `None` when the back ends are linked in.
+pub const MODULE_DIR: Option<&str> =
+    if cfg!(feature = "dynamic-backends") { Some(env!("GGML_MODULE_DIR")) } else { None };

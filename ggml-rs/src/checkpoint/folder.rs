@@ -1,0 +1,56 @@
+//! Finding the weight files in a model's folder.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+const INDEX: &str = ".safetensors.index.json";
+
+pub(super) fn is_index(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(INDEX)
+}
+
+/// The one file that stands for the folder's weights.
+pub(super) fn main_file(folder: &Path) -> Result<PathBuf> {
+    let entries = fs::read_dir(folder).map_err(Error::io(folder))?;
+    let names: BTreeSet<String> = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let is_later_part = |name: &str| name.contains("-of-") && !name.contains("-00001-of-");
+    let preferences: [&dyn Fn(&str) -> bool; 5] = [
+        &|name| name == "model.safetensors.index.json",
+        &|name| name == "model.safetensors",
+        &|name| name.ends_with(INDEX),
+        &|name| name.ends_with(".safetensors"),
+        &|name| name.ends_with(".gguf") && !is_later_part(name),
+    ];
+    for wanted in preferences {
+        // macOS leaves `._` twins of files on foreign disks.
+        match names.iter().map(String::as_str).filter(|name| !name.starts_with('.') && wanted(name)).collect::<Vec<_>>()
+            [..]
+        {
+            [] => {}
+            [only] => return Ok(folder.join(only)),
+            ref several => {
+                let problem =
+                    format!("the folder has several weight files and no index; name one of {}", several.join(", "));
+                return Err(Error::format(folder, problem));
+            }
+        }
+    }
+    Err(Error::format(folder, "the folder has no .safetensors or .gguf file"))
+}
+
+/// The files that an index lists, all in its own folder.
+pub(super) fn shards(index: &Path) -> Result<Vec<PathBuf>> {
+    let text = fs::read(index).map_err(Error::io(index))?;
+    let damaged = |problem: String| Error::format(index, format!("the index is damaged: {problem}"));
+    let json: serde_json::Value = serde_json::from_slice(&text).map_err(|error| damaged(error.to_string()))?;
+    let map = json["weight_map"].as_object().ok_or_else(|| damaged("it has no weight_map".into()))?;
+    let mut names = BTreeSet::new();
+    for shard in map.values() {
+        let name = shard.as_str().filter(|name| Path::new(name).file_name().is_some_and(|plain| plain == *name));
+        names.insert(name.ok_or_else(|| damaged(format!("{shard} is not a file name")))?);
+    }
+    Ok(names.into_iter().map(|name| index.with_file_name(name)).collect())
+}

@@ -1,0 +1,156 @@
+//! The GGUF header. ggml's own parser accepts a file that is cut inside its data, and refuses TTS.cpp's long names.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use super::{Header, MAX_TENSORS, TensorInfo, Value};
+use crate::error::{Checked, require};
+use crate::{DType, Error, Result};
+
+const MAX_HEADER_BYTES: u64 = 48 << 20;
+const MAX_KEYS: u64 = 65_536;
+/// Array elements in all. The largest vocabularies, with their scores, types and merges, have about half of this.
+const MAX_VALUES: u64 = 2_250_000;
+const MAX_NESTING: usize = 4;
+pub(super) const DEFAULT_ALIGNMENT: u64 = 32;
+
+pub(super) fn parse(file: &File, length: u64) -> Checked<Header> {
+    let mut reader = Reader { file: BufReader::new(file), position: 0, length, values: 0 };
+    reader.bytes::<4>()?;
+    let version = reader.u32()?;
+    require!(version.swap_bytes() > 3, "big-endian GGUF files are not supported");
+    require!((2..=3).contains(&version), "GGUF version {version} is not supported, only 2 and 3");
+    let (tensor_count, key_count) = (reader.u64()?, reader.u64()?);
+    require!(tensor_count <= MAX_TENSORS as u64, "the header lists {tensor_count} tensors; the limit is {MAX_TENSORS}");
+    require!(key_count <= MAX_KEYS, "the header lists {key_count} keys; the limit is {MAX_KEYS}");
+
+    let mut metadata = BTreeMap::new();
+    for _ in 0..key_count {
+        let (key, kind) = (reader.string()?, reader.u32()?);
+        let value = reader.value(kind, 0)?;
+        require!(!metadata.contains_key(&key), "the key `{key}` appears twice");
+        metadata.insert(key, value);
+    }
+    let listed = (0..tensor_count).map(|_| reader.tensor()).collect::<Checked<Vec<_>>>()?;
+
+    let data = reader.position.next_multiple_of(alignment(&metadata)?);
+    let tensors = listed.into_iter().map(|(info, type_id, offset)| {
+        let Some(dtype) = info.dtype else { return Ok((info, Err(format!("number {type_id}")))) };
+        let size = dtype.size_of(&info.shape).map_err(|problem| format!("tensor `{}`: {problem}", info.name))?;
+        let start = data.saturating_add(offset);
+        Ok((info, Ok(start..start.saturating_add(size as u64))))
+    });
+    Ok(Header { tensors: tensors.collect::<Checked<_>>()?, metadata })
+}
+
+pub(super) fn alignment(metadata: &BTreeMap<String, Value>) -> Checked<u64> {
+    match metadata.get("general.alignment") {
+        None => Ok(DEFAULT_ALIGNMENT),
+        Some(&Value::U32(alignment)) if alignment.is_power_of_two() => Ok(alignment.into()),
+        Some(_) => Err("general.alignment is not a power of two".into()),
+    }
+}
+
+/// The files after `first`, for a model that is split into `NAME-00001-of-0000N.gguf` and so on.
+pub(super) fn other_parts(first: &Path, metadata: &BTreeMap<String, Value>) -> Result<Vec<PathBuf>> {
+    let count = metadata.get("split.count").and_then(Value::as_usize).unwrap_or(1);
+    if count <= 1 {
+        return Ok(Vec::new());
+    }
+    let suffix = |part: usize| format!("-{part:05}-of-{count:05}.gguf");
+    let name = first.file_name().unwrap_or_default().to_string_lossy();
+    let Some(stem) = name.strip_suffix(&suffix(1)).filter(|_| count <= u16::MAX.into()) else {
+        return Err(Error::format(
+            first,
+            format!("this is one of {count} parts: open the one that ends in {}", suffix(1)),
+        ));
+    };
+    Ok((2..=count).map(|part| first.with_file_name(format!("{stem}{}", suffix(part)))).collect())
+}
+
+struct Reader<'f> {
+    file: BufReader<&'f File>,
+    position: u64,
+    length: u64,
+    values: u64,
+}
+
+impl Reader<'_> {
+    /// Accounts for `size` bytes before anything is allocated for them.
+    fn claim(&mut self, size: u64) -> Checked<()> {
+        self.position = self.position.saturating_add(size);
+        require!(
+            self.position <= self.length,
+            "the file is truncated or damaged: its header runs past its {} bytes",
+            self.length
+        );
+        require!(self.position <= MAX_HEADER_BYTES, "the header is larger than the limit of {MAX_HEADER_BYTES} bytes");
+        Ok(())
+    }
+
+    fn bytes<const N: usize>(&mut self) -> Checked<[u8; N]> {
+        self.claim(N as u64)?;
+        let mut bytes = [0; N];
+        self.file.read_exact(&mut bytes).map_err(|error| error.to_string())?;
+        Ok(bytes)
+    }
+
+    fn u32(&mut self) -> Checked<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Checked<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn string(&mut self) -> Checked<String> {
+        let size = self.u64()?;
+        self.claim(size)?;
+        let mut bytes = vec![0; size as usize];
+        self.file.read_exact(&mut bytes).map_err(|error| error.to_string())?;
+        String::from_utf8(bytes).map_err(|_| format!("the string that ends at byte {} is not UTF-8", self.position))
+    }
+
+    fn value(&mut self, kind: u32, depth: usize) -> Checked<Value> {
+        Ok(match kind {
+            0 => Value::U8(u8::from_le_bytes(self.bytes()?)),
+            1 => Value::I8(i8::from_le_bytes(self.bytes()?)),
+            2 => Value::U16(u16::from_le_bytes(self.bytes()?)),
+            3 => Value::I16(i16::from_le_bytes(self.bytes()?)),
+            4 => Value::U32(self.u32()?),
+            5 => Value::I32(i32::from_le_bytes(self.bytes()?)),
+            6 => Value::F32(f32::from_le_bytes(self.bytes()?)),
+            7 => Value::Bool(self.bytes()? != [0]),
+            8 => Value::String(self.string()?),
+            9 => {
+                require!(depth < MAX_NESTING, "arrays are nested more than {MAX_NESTING} deep");
+                let (kind, count) = (self.u32()?, self.u64()?);
+                self.values = self.values.saturating_add(count);
+                require!(self.values <= MAX_VALUES, "the header has more than {MAX_VALUES} array elements");
+                let mut values = Vec::with_capacity(count as usize);
+                for _ in 0..count {
+                    values.push(self.value(kind, depth + 1)?);
+                }
+                Value::Array(values)
+            }
+            10 => Value::U64(self.u64()?),
+            11 => Value::I64(i64::from_le_bytes(self.bytes()?)),
+            12 => Value::F64(f64::from_le_bytes(self.bytes()?)),
+            _ => return Err(format!("the header is damaged: there is no value type {kind}")),
+        })
+    }
+
+    /// A tensor's description, type number and offset into the data.
+    fn tensor(&mut self) -> Checked<(TensorInfo, u32, u64)> {
+        let (name, rank) = (self.string()?, self.u32()?);
+        require!(rank <= 4, "tensor `{name}` has {rank} axes; the limit is 4");
+        let sizes = (0..rank).map(|_| Ok(self.u64()?.try_into().unwrap_or(usize::MAX)));
+        let mut shape = sizes.collect::<Checked<Vec<usize>>>()?;
+        shape.reverse();
+        let type_id = self.u32()?;
+        let dtype = DType::ALL.iter().copied().find(|dtype| i64::from(dtype.id()) == i64::from(type_id));
+        Ok((TensorInfo { name, dtype, shape }, type_id, self.u64()?))
+    }
+}

@@ -1,0 +1,203 @@
+//! Weight files, reduced to named tensors and metadata. Every size is checked against the file when it is opened.
+
+mod folder;
+mod gguf;
+mod gguf_writer;
+mod safetensors;
+mod value;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+pub use gguf_writer::write_gguf;
+pub use value::Value;
+
+use crate::memory::zeroed;
+use crate::{DType, Device, Error, HostTensor, Loader, Result};
+
+/// The most tensors that one file may list.
+const MAX_TENSORS: usize = 65_536;
+
+/// A tensor's description.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// The name in the file.
+    pub name: String,
+    /// The type, or `None` for one that this crate cannot read.
+    pub dtype: Option<DType>,
+    /// The size of each axis, in PyTorch's order.
+    pub shape: Vec<usize>,
+}
+
+impl TensorInfo {
+    /// A description for [`write_gguf`].
+    pub fn new(name: impl Into<String>, dtype: DType, shape: impl AsRef<[usize]>) -> Self {
+        Self { name: name.into(), dtype: Some(dtype), shape: shape.as_ref().to_vec() }
+    }
+}
+
+/// What a format's parser finds in one file.
+struct Header {
+    metadata: BTreeMap<String, Value>,
+    tensors: Vec<(TensorInfo, Extent)>,
+}
+
+/// Where a tensor's bytes are in its file, or the name of its unreadable type.
+type Extent = Result<std::ops::Range<u64>, String>;
+
+#[derive(Debug)]
+enum Place {
+    File { index: usize, extent: Extent },
+    Memory(HostTensor),
+}
+
+/// An open set of weight files. Tensors are read when they are asked for.
+#[derive(Debug)]
+pub struct Checkpoint {
+    path: PathBuf,
+    files: Vec<(PathBuf, Mutex<File>)>,
+    metadata: BTreeMap<String, Value>,
+    tensors: BTreeMap<String, (TensorInfo, Place)>,
+    data_bytes: u64,
+    is_gguf: bool,
+}
+
+impl Checkpoint {
+    /// Opens a GGUF (the first file, if it is split), a safetensors file, a `*.safetensors.index.json`, or a folder that
+    /// holds one of those. Files are recognised by their contents.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let main = if path.is_dir() { folder::main_file(path)? } else { path.to_owned() };
+        let mut checkpoint = Self::empty(path);
+        if folder::is_index(&main) {
+            folder::shards(&main)?.iter().try_for_each(|shard| checkpoint.add_file(shard))?;
+        } else {
+            checkpoint.add_file(&main)?;
+            gguf::other_parts(&main, &checkpoint.metadata)?.iter().try_for_each(|part| checkpoint.add_file(part))?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// Holds tensors that were parsed elsewhere, so that a [`Loader`] can check and upload them. Errors name `origin`.
+    pub fn from_tensors(origin: impl AsRef<Path>, tensors: impl IntoIterator<Item = HostTensor>) -> Result<Self> {
+        let mut checkpoint = Self::empty(origin.as_ref());
+        for tensor in tensors {
+            checkpoint.data_bytes += tensor.bytes().len() as u64;
+            checkpoint.insert(TensorInfo::new(tensor.name(), tensor.dtype(), tensor.shape()), Place::Memory(tensor))?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// A loader that uploads this checkpoint's tensors to `device`.
+    pub fn loader(&self, device: &Device) -> Loader<'_> {
+        Loader::new(self, device)
+    }
+
+    /// The path that was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the files are GGUF.
+    pub fn is_gguf(&self) -> bool {
+        self.is_gguf
+    }
+
+    /// A GGUF's keys and values, or the strings in a safetensors header.
+    pub fn metadata(&self) -> &BTreeMap<String, Value> {
+        &self.metadata
+    }
+
+    /// Every tensor, in the order of their names.
+    pub fn tensors(&self) -> impl Iterator<Item = &TensorInfo> {
+        self.tensors.values().map(|(info, _)| info)
+    }
+
+    /// One tensor's description.
+    pub fn tensor(&self, name: &str) -> Option<&TensorInfo> {
+        self.tensors.get(name).map(|(info, _)| info)
+    }
+
+    /// The size of all readable tensors together.
+    pub fn data_bytes(&self) -> u64 {
+        self.data_bytes
+    }
+
+    /// Reads one tensor into memory.
+    pub fn read(&self, name: &str) -> Result<HostTensor> {
+        let missing = || Error::tensor(name, format!("is missing from {}", self.path.display()));
+        let (info, place) = self.tensors.get(name).ok_or_else(missing)?;
+        let (index, extent) = match place {
+            Place::Memory(tensor) => return Ok(tensor.clone()),
+            Place::File { index, extent } => (*index, extent),
+        };
+        let (path, file) = &self.files[index];
+        let (Some(dtype), Ok(extent)) = (info.dtype, extent) else {
+            let (found, known) = (extent.as_ref().err().map_or("", String::as_str), DType::ALL);
+            return Err(Error::tensor(name, format!("in {} has type {found}, not one of {known:?}", path.display())));
+        };
+        let mut bytes = zeroed((extent.end - extent.start) as usize, name)?;
+        let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(extent.start)).and_then(|_| file.read_exact(&mut bytes)).map_err(Error::io(path))?;
+        HostTensor::new(name, dtype, &info.shape, bytes)
+    }
+
+    fn empty(path: &Path) -> Self {
+        let (metadata, tensors) = (BTreeMap::new(), BTreeMap::new());
+        Self { path: path.to_owned(), files: Vec::new(), metadata, tensors, data_bytes: 0, is_gguf: false }
+    }
+
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let mut file = File::open(path).map_err(Error::io(path))?;
+        let length = file.metadata().map_err(Error::io(path))?.len();
+        let mut start = Vec::new();
+        file.by_ref().take(64).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(Error::io(path))?;
+        self.is_gguf = start.starts_with(b"GGUF");
+        let header = match start.get(8) {
+            _ if self.is_gguf => gguf::parse(&file, length),
+            Some(b'{') => safetensors::parse(&file, length),
+            _ => Err(describe_foreign(&start)),
+        };
+        let header = header.map_err(|problem| Error::format(path, problem))?;
+
+        for (key, value) in header.metadata {
+            self.metadata.entry(key).or_insert(value);
+        }
+        for (info, extent) in header.tensors {
+            if let Ok(extent) = &extent {
+                if extent.end > length {
+                    let (name, end) = (&info.name, extent.end);
+                    let problem = format!("the file is truncated: it has {length} bytes, and `{name}` ends at {end}");
+                    return Err(Error::format(path, problem));
+                }
+                self.data_bytes += extent.end - extent.start;
+            }
+            self.insert(info, Place::File { index: self.files.len(), extent })?;
+        }
+        self.files.push((path.to_owned(), Mutex::new(file)));
+        Ok(())
+    }
+
+    fn insert(&mut self, info: TensorInfo, place: Place) -> Result<()> {
+        match self.tensors.insert(info.name.clone(), (info, place)) {
+            Some((twice, _)) => Err(Error::format(&self.path, format!("tensor `{}` appears twice", twice.name))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Says what a file is instead, for the mix-ups that people meet.
+fn describe_foreign(start: &[u8]) -> String {
+    let hint = match start {
+        [] => ": it is empty",
+        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => ": it looks like a zip archive or a PyTorch pickle",
+        _ if start.starts_with(b"version https://git-lfs") => ": it is a Git LFS pointer, so run `git lfs pull`",
+        _ if start.trim_ascii_start().starts_with(b"<") => ": it looks like a web page",
+        _ => "",
+    };
+    format!("this is not a GGUF or safetensors file{hint}")
+}

@@ -1,0 +1,83 @@
+//! A session's running back ends.
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+use ggml_sys as sys;
+
+use super::{RawDevice, caught, refused, take_logged_error};
+use crate::{Device, DeviceKind, Error, Result};
+
+type NewPool = unsafe extern "C" fn(*mut sys::ggml_threadpool_params) -> sys::ggml_threadpool_t;
+type FreePool = unsafe extern "C" fn(sys::ggml_threadpool_t);
+type SetPool = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_threadpool_t);
+type SetThreads = unsafe extern "C" fn(sys::ggml_backend_t, c_int);
+
+/// The chosen device first and the CPU last, as the scheduler demands. For the CPU, there is only one.
+#[derive(Debug)]
+pub(crate) struct Backends {
+    pub(super) handles: Vec<sys::ggml_backend_t>,
+    pub(super) devices: Vec<&'static RawDevice>,
+    pool: Option<(sys::ggml_threadpool_t, FreePool)>,
+}
+
+// SAFETY: a back end is tied to no thread.
+unsafe impl Send for Backends {}
+// SAFETY: plans share this only to keep it alive. They use it in calls that hold their session by `&mut`.
+unsafe impl Sync for Backends {}
+
+impl Backends {
+    pub(crate) fn new(device: &Device) -> Result<Self> {
+        let mut backends = Self { handles: Vec::new(), devices: Vec::new(), pool: None };
+        if device.kind() != DeviceKind::Cpu {
+            backends.start(device.raw)?;
+        }
+        let cpu = Device::cpu()?.raw;
+        let handle = backends.start(cpu)?;
+        let threads = device.threads().min(sys::GGML_MAX_N_THREADS as usize) as c_int;
+
+        // SAFETY: the types are those of the CPU back end's functions; `handle` is that back end, and is freed before
+        // the pool.
+        unsafe {
+            let missing = || Error::backend("starting the CPU", "its module has no thread pool");
+            let new_pool = cpu.function::<NewPool>(c"ggml_threadpool_new").ok_or_else(missing)?;
+            let free_pool = cpu.function::<FreePool>(c"ggml_threadpool_free").ok_or_else(missing)?;
+            let set_pool = cpu.function::<SetPool>(c"ggml_backend_cpu_set_threadpool").ok_or_else(missing)?;
+            let set_threads = cpu.function::<SetThreads>(c"ggml_backend_set_n_threads").ok_or_else(missing)?;
+
+            // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
+            // take cores from another session.
+            let mut params = sys::ggml_threadpool_params { poll: 1, ..sys::ggml_threadpool_params_default(threads) };
+            let pool = new_pool(&mut params);
+            backends.pool = Some((pool, free_pool));
+            set_threads(handle, threads);
+            set_pool(handle, pool);
+        }
+        Ok(backends)
+    }
+
+    fn start(&mut self, device: &'static RawDevice) -> Result<sys::ggml_backend_t> {
+        let (action, mut handle) = (format!("starting {}", device.name), null_mut());
+        take_logged_error();
+        // SAFETY: the device's handle is valid for ever.
+        unsafe { caught(&action, sys::ggml_try_backend_dev_init(device.handle, &mut handle))? };
+        if handle.is_null() {
+            return Err(refused(action));
+        }
+        self.handles.push(handle);
+        self.devices.push(device);
+        Ok(handle)
+    }
+}
+
+impl Drop for Backends {
+    fn drop(&mut self) {
+        // SAFETY: every scheduler holds an `Arc` of this, so none is left; every compute was waited for.
+        unsafe {
+            self.handles.iter().for_each(|&handle| sys::ggml_backend_free(handle));
+            if let Some((pool, free)) = self.pool {
+                free(pool);
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Turns a valid recording into a ggml graph.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use ggml_sys as sys;
+
+use super::context::{Context, extents};
+use super::{Backends, Storage, string};
+use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
+use crate::{DeviceKind, Error, Pairing, Result};
+
+type Raw = *mut sys::ggml_tensor;
+
+/// The most tensors that one node makes beside a view of each argument: attention, without a fused kernel.
+const MOST_PER_ATTENTION: usize = 16;
+
+/// A ggml graph, and everything that it points to.
+pub(super) struct Lowered {
+    pub(super) graph: *mut sys::ggml_cgraph,
+    /// By node; null where no output or state depends on the node.
+    pub(super) tensors: Vec<Raw>,
+    pub(super) inputs: Vec<Raw>,
+    /// An upper bound on the graph's nodes and leaves together.
+    pub(super) tensor_count: usize,
+    context: Context,
+    stored: Vec<Arc<Storage>>,
+}
+
+impl Lowered {
+    pub(super) fn new(recording: &Recording, backends: &Backends) -> Result<Self> {
+        let needed = recording.needed();
+        let nodes = || recording.nodes.iter().enumerate().filter(|(index, _)| needed[*index]);
+        let most =
+            |node: &Node| node.args.len() + if matches!(node.op, Op::Attend { .. }) { MOST_PER_ATTENTION } else { 1 };
+        let tensor_count = 1 + nodes().map(|(_, node)| most(node)).sum::<usize>();
+        let context = Context::new(tensor_count)?;
+        // SAFETY: the context was sized for a graph of this many tensors.
+        let graph = unsafe { sys::ggml_new_graph_custom(context.raw, tensor_count, false) };
+        let tensors = vec![null_mut(); recording.nodes.len()];
+        let mut lowered = Self { graph, tensors, inputs: Vec::new(), tensor_count, context, stored: Vec::new() };
+
+        for (index, node) in nodes() {
+            // SAFETY: a recording holds only checked nodes, each after its arguments, and the context has room.
+            unsafe {
+                let tensor = lowered.node(node, backends)?;
+                // Adding nodes one by one keeps state writes in program order, and ggml's recursion shallow.
+                sys::ggml_build_forward_expand(graph, tensor);
+                lowered.tensors[index] = tensor;
+            }
+        }
+        // SAFETY: outputs are needed, so they were lowered above.
+        recording.outputs.iter().for_each(|&node| unsafe { sys::ggml_set_output(lowered.tensors[node]) });
+        lowered.check_support(backends)?;
+        Ok(lowered)
+    }
+
+    /// Whether every tensor has memory. GPU back ends dereference the buffer without looking.
+    pub(super) fn is_backed(&self) -> bool {
+        // SAFETY: nodes, their sources and the tensors that they view live as long as the graph.
+        unsafe {
+            let sources = self.nodes().flat_map(|node| (*node).src.into_iter().chain([node]));
+            sources.filter(|tensor| !tensor.is_null()).all(|tensor| {
+                let owner = if (*tensor).view_src.is_null() { tensor } else { (*tensor).view_src };
+                !(*tensor).data.is_null() && !(*owner).buffer.is_null()
+            })
+        }
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = Raw> {
+        // SAFETY: the graph is live, and each index is below its node count.
+        unsafe { (0..sys::ggml_graph_n_nodes(self.graph)).map(|index| sys::ggml_graph_node(self.graph, index)) }
+    }
+
+    /// The scheduler aborts on a node that nothing can run. A write to a state cannot move to the CPU.
+    fn check_support(&self, backends: &Backends) -> Result<()> {
+        for node in self.nodes() {
+            // SAFETY: the node is live, and its description is a terminated string.
+            unsafe {
+                let candidates = if (*node).op == sys::GGML_OP_SET_ROWS { 1 } else { backends.devices.len() };
+                let mut supported = false;
+                for device in &backends.devices[..candidates] {
+                    supported = supported || device.supports(node)?;
+                }
+                if !supported {
+                    let cause = format!("{} cannot run {}", backends.devices[0].name, string(sys::ggml_op_desc(node)));
+                    return Err(Error::backend("planning a graph", cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `node` comes from a recording whose earlier needed nodes are lowered, and the context has room for it.
+    unsafe fn node(&mut self, node: &Node, backends: &Backends) -> Result<Raw> {
+        let (c, ne) = (self.context.raw, extents(&node.shape));
+        // SAFETY: `crate::graph` checked the shapes, types, strides and parameters that each of these ops asserts.
+        unsafe {
+            let mut args = node.args.iter().map(|view| self.view(view));
+            let [a, b, third, fourth] = [(); 4].map(|()| args.next().unwrap_or(null_mut()));
+            Ok(match node.op {
+                Op::Stored(ref storage) => {
+                    self.stored.push(storage.clone());
+                    storage.tensor
+                }
+                Op::Leaf => {
+                    let leaf = self.context.tensor(type_id(node.scalar), &node.shape);
+                    sys::ggml_set_input(leaf);
+                    sys::ggml_set_output(leaf); // or its memory is reused, and a constant is gone by the second run
+                    self.inputs.push(leaf);
+                    leaf
+                }
+                Op::Copy if (*a).type_ == sys::GGML_TYPE_F32 => sys::ggml_cont(c, a),
+                Op::Copy => sys::ggml_cast(c, a, sys::GGML_TYPE_F32),
+                Op::Repeat => sys::ggml_repeat_4d(c, a, ne[0], ne[1], ne[2], ne[3]),
+                Op::Concat { axis } => sys::ggml_concat(c, a, b, (node.shape.len() - 1 - axis) as i32),
+                Op::Pad { axis, before, after } => {
+                    let mut p = [(0, 0); 4];
+                    p[node.shape.len() - 1 - axis] = (before as i32, after as i32);
+                    sys::ggml_pad_ext(c, a, p[0].0, p[0].1, p[1].0, p[1].1, p[2].0, p[2].1, p[3].0, p[3].1)
+                }
+                Op::Unary(op) => unary(c, op, a),
+                Op::Binary(Binary::Add) => sys::ggml_add(c, a, b),
+                Op::Binary(Binary::Sub) => sys::ggml_sub(c, a, b),
+                Op::Binary(Binary::Mul) => sys::ggml_mul(c, a, b),
+                Op::Binary(Binary::Div) => sys::ggml_div(c, a, b),
+                Op::SwiGlu => sys::ggml_swiglu_split(c, a, b),
+                Op::Sum => sys::ggml_sum_rows(c, a),
+                Op::Linear => sys::ggml_mul_mat(c, a, b),
+                Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
+                Op::Gather => sys::ggml_get_rows(c, a, b),
+                Op::WriteRows => sys::ggml_set_rows(c, a, b, third),
+                Op::Rope { dims, pairing, base, position_scale, gain } => {
+                    let mode =
+                        if pairing == Pairing::Halves { sys::GGML_ROPE_TYPE_NEOX } else { sys::GGML_ROPE_TYPE_NORMAL };
+                    sys::ggml_rope_ext(
+                        c,
+                        a,
+                        b,
+                        third,
+                        dims as i32,
+                        mode as i32,
+                        0,
+                        base,
+                        position_scale,
+                        0.0,
+                        gain,
+                        32.0,
+                        1.0,
+                    )
+                }
+                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, backends)?,
+            })
+        }
+    }
+
+    /// # Safety
+    /// `view` lies inside a lowered node and repeats no element, and the context has room for one tensor.
+    unsafe fn view(&self, view: &View) -> Raw {
+        let (base, ne) = (self.tensors[view.node], extents(&view.shape));
+        // SAFETY: the caller's promise. Quantised tensors are only ever used whole, so they leave at the first return.
+        unsafe {
+            if view.is_dense() && ne == (*base).ne {
+                return base;
+            }
+            if view.is_dense() && ne.iter().product::<i64>() == sys::ggml_nelements(base) {
+                return sys::ggml_reshape_4d(self.context.raw, base, ne[0], ne[1], ne[2], ne[3]);
+            }
+            let size = (*base).nb[0];
+            let nb = view.ggml_strides().map(|stride| stride * size);
+            let offset = view.offset * size;
+            let tensor =
+                sys::ggml_view_4d(self.context.raw, base, ne[0], ne[1], ne[2], ne[3], nb[1], nb[2], nb[3], offset);
+            (*tensor).nb[0] = nb[0];
+            tensor
+        }
+    }
+}
+
+fn type_id(scalar: Scalar) -> sys::ggml_type {
+    match scalar {
+        Scalar::Index => sys::GGML_TYPE_I32,
+        Scalar::Float(dtype) => dtype.id(),
+    }
+}
+
+/// Asks for F32 sums where a GPU would use F16.
+///
+/// # Safety
+/// `op` is a live product or fused attention.
+unsafe fn precise(op: Raw) -> Raw {
+    // SAFETY: the caller's promise.
+    unsafe { sys::ggml_prec_set_acc(op, sys::GGML_PREC_F32) };
+    op
+}
+
+/// # Safety
+/// `x` is a dense F32 tensor, `op`'s parameters are checked, and the context has room.
+unsafe fn unary(c: *mut sys::ggml_context, op: Unary, x: Raw) -> Raw {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match op {
+            Unary::Abs => sys::ggml_abs(c, x),
+            Unary::Cos => sys::ggml_cos(c, x),
+            Unary::Elu => sys::ggml_elu(c, x),
+            Unary::Exp => sys::ggml_exp(c, x),
+            Unary::Gelu => sys::ggml_gelu_erf(c, x),
+            Unary::Log => sys::ggml_log(c, x),
+            Unary::Relu => sys::ggml_relu(c, x),
+            Unary::Sigmoid => sys::ggml_sigmoid(c, x),
+            Unary::Silu => sys::ggml_silu(c, x),
+            Unary::Sin => sys::ggml_sin(c, x),
+            Unary::Softmax => sys::ggml_soft_max(c, x),
+            Unary::Sqrt => sys::ggml_sqrt(c, x),
+            Unary::Square => sys::ggml_sqr(c, x),
+            Unary::Tanh => sys::ggml_tanh(c, x),
+            Unary::Affine { scale, shift } => sys::ggml_scale_bias(c, x, scale, shift),
+            Unary::Clamp { low, high } => sys::ggml_clamp(c, x, low, high),
+            Unary::LeakyRelu { slope } => sys::ggml_leaky_relu(c, x, slope, false),
+            Unary::LayerNorm { eps } => sys::ggml_norm(c, x, eps),
+            Unary::RmsNorm { eps } => sys::ggml_rms_norm(c, x, eps),
+        }
+    }
+}
+
+/// The fused kernel where the device has one that keeps the operands' precision, and plain products otherwise.
+///
+/// # Safety
+/// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
+/// [`MOST_PER_ATTENTION`] tensors.
+unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f32, backends: &Backends) -> Result<Raw> {
+    let device = backends.devices[0];
+    // SAFETY: the caller's promise.
+    unsafe {
+        let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
+        let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;
+        if keeps_precision && device.supports(fused)? {
+            return Ok(fused);
+        }
+        let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));
+        let weights = sys::ggml_soft_max_ext(c, scores, mask, scale, 0.0);
+        let mixed = precise(sys::ggml_mul_mat(c, sys::ggml_cont(c, sys::ggml_transpose(c, v)), weights));
+        Ok(sys::ggml_cont(c, sys::ggml_permute(c, mixed, 0, 2, 1, 3)))
+    }
+}

@@ -1,0 +1,70 @@
+//! Every call into ggml, and all of the crate's `unsafe`.
+//!
+//! ggml aborts on a bad argument, so nothing arrives here unchecked: `crate::graph` validates ops as it records them,
+//! and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
+
+mod backends;
+mod context;
+mod lower;
+mod quantize;
+mod registry;
+mod scheduler;
+mod storage;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+
+pub(crate) use backends::Backends;
+use ggml_sys as sys;
+pub(crate) use quantize::convert;
+pub(crate) use registry::{RawDevice, devices};
+pub(crate) use scheduler::Scheduler;
+pub(crate) use storage::Storage;
+
+use crate::{Error, Result};
+
+/// Copies one of ggml's strings.
+///
+/// # Safety
+/// `text` is null or ends in a zero byte.
+unsafe fn string(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().trim().to_owned() }
+}
+
+/// Turns what a `ggml_try_*` function returned into a result.
+///
+/// # Safety
+/// `exception` is such a return value, and no other `ggml_try_*` call came since.
+unsafe fn caught(action: &str, exception: *const c_char) -> Result<()> {
+    // SAFETY: the shim returns null or a terminated message that lasts until this thread's next call.
+    if exception.is_null() { Ok(()) } else { Err(Error::backend(action, unsafe { string(exception) })) }
+}
+
+thread_local! {
+    /// ggml reports why something failed only in its log.
+    static LOGGED_ERROR: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// The last error that ggml logged on this thread since the previous call.
+fn take_logged_error() -> Option<String> {
+    LOGGED_ERROR.try_with(Cell::take).ok().flatten()
+}
+
+/// The error for a call that returned null or `false`.
+fn refused(action: impl Into<String>) -> Error {
+    Error::backend(action, take_logged_error().unwrap_or_else(|| "ggml gave no reason".into()))
+}
+
+unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
+    // SAFETY: ggml passes a terminated string.
+    let text = unsafe { string(text) };
+    // A panic in the application's subscriber must not unwind into C.
+    let _ = std::panic::catch_unwind(|| match level {
+        sys::GGML_LOG_LEVEL_ERROR | sys::GGML_LOG_LEVEL_WARN => tracing::info!(target: "ggml", "{text}"),
+        _ => tracing::debug!(target: "ggml", "{text}"),
+    });
+    if level == sys::GGML_LOG_LEVEL_ERROR {
+        let _ = LOGGED_ERROR.try_with(|last| last.set(Some(text)));
+    }
+}

@@ -1,0 +1,84 @@
+//! Conversion between storage types, with ggml's own quantisers.
+
+use std::sync::Mutex;
+use std::thread;
+
+use ggml_sys as sys;
+
+use crate::DType;
+use crate::error::{Checked, require};
+
+/// Values converted at a time: a multiple of every block size that stays in cache.
+const PIECE: usize = 1 << 16;
+
+/// Every type but F32 and BF16 stores values or scales in F16.
+const F16_MAX: f32 = 65504.0;
+
+/// Converts `source` into `target`, which must hold the same number of values in whole blocks.
+pub(crate) fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8], threads: usize) -> Checked<()> {
+    let piece_bytes = |dtype: DType| PIECE / dtype.block().0 * dtype.block().1;
+    let pieces = source.chunks(piece_bytes(from)).zip(target.chunks_mut(piece_bytes(to)));
+    let helpers = threads.min(pieces.len()).saturating_sub(1);
+    let pieces = Mutex::new(pieces);
+    let work = || {
+        let mut scratch = Scratch::default();
+        while let Some((source, target)) = pieces.lock().ok().and_then(|mut pieces| pieces.next()) {
+            scratch.convert(from, source, to, target)?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        // A helper that cannot start leaves its share to the others.
+        let helpers: Vec<_> = (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+        let own = work();
+        helpers
+            .into_iter()
+            .map(|helper| helper.join().unwrap_or_else(|_| Err("a thread panicked".into())))
+            .fold(own, Result::and)
+    })
+}
+
+/// Aligned copies, since bytes from a file need not be.
+#[derive(Default)]
+struct Scratch {
+    values: Vec<f32>,
+    blocks: Vec<u32>,
+}
+
+impl Scratch {
+    fn convert(&mut self, from: DType, source: &[u8], to: DType, target: &mut [u8]) -> Checked<()> {
+        let count = source.len() / from.block().1 * from.block().0;
+        require!(from.size_of(&[count])? == source.len() && to.size_of(&[count])? == target.len(), "sizes differ");
+        self.values.resize(count, 0.0);
+        self.blocks.resize(source.len().max(target.len()).div_ceil(4), 0);
+
+        // SAFETY: every `DType` has an entry in ggml's static table.
+        match unsafe { (*sys::ggml_get_type_traits(from.id())).to_float } {
+            Some(to_float) => {
+                bytemuck::cast_slice_mut(&mut self.blocks)[..source.len()].copy_from_slice(source);
+                // SAFETY: `blocks` holds `count` values in whole, aligned blocks, and `values` has room for them.
+                unsafe { to_float(self.blocks.as_ptr().cast(), self.values.as_mut_ptr(), count as i64) };
+            }
+            None => bytemuck::cast_slice_mut(&mut self.values).copy_from_slice(source),
+        }
+        if to == DType::F32 {
+            target.copy_from_slice(bytemuck::cast_slice(&self.values));
+            return Ok(());
+        }
+
+        let limit = if to == DType::BF16 { f32::MAX } else { F16_MAX };
+        let fits = |value: &f32| value.abs() <= limit;
+        if !self.values.iter().fold(true, |all, value| all & fits(value)) {
+            let value = self.values.iter().find(|value| !fits(value)).unwrap_or(&f32::NAN);
+            return Err(format!("it holds the value {value}, which {to} cannot store"));
+        }
+        // SAFETY: one row of `count` finite values in whole blocks, and `blocks` has room for the result. No `DType`
+        // needs an importance matrix.
+        unsafe {
+            let (values, blocks) = (self.values.as_ptr(), self.blocks.as_mut_ptr().cast());
+            sys::ggml_quantize_chunk(to.id(), values, blocks, 0, 1, count as i64, std::ptr::null());
+        }
+        target.copy_from_slice(&bytemuck::cast_slice(&self.blocks)[..target.len()]);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! A tensor that owns its buffer: the only kind that outlives a graph.
+
+use std::fmt;
+use std::ptr::null_mut;
+
+use ggml_sys as sys;
+
+use super::context::Context;
+use super::{RawDevice, caught, refused};
+use crate::dtype::check_shape;
+use crate::{DType, Device, Error, HostTensor, Result};
+
+/// Repacked matrices interleave up to this many rows.
+const REPACK_ROWS: usize = 8;
+
+/// Smaller buffers are allocated without asking how much memory is left.
+pub(super) const BUDGETED_BYTES: usize = 1 << 20;
+
+/// An allocated, initialised tensor.
+pub(crate) struct Storage {
+    pub(super) tensor: *mut sys::ggml_tensor,
+    buffer: Buffer,
+    _context: Context,
+    pub(crate) device: &'static RawDevice,
+    pub(crate) name: String,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+}
+
+// SAFETY: a buffer is tied to no thread.
+unsafe impl Send for Storage {}
+// SAFETY: the description never changes after `allocate`, which names the tensor so that graph building does not. The
+// data changes only for a state, in calls that hold its one session by `&mut`.
+unsafe impl Sync for Storage {}
+
+struct Buffer(sys::ggml_backend_buffer_t);
+
+impl Buffer {
+    /// # Safety
+    /// `kind` is one of `device`'s buffer types.
+    unsafe fn new(device: &Device, kind: sys::ggml_backend_buffer_type_t, bytes: usize, what: &str) -> Result<Self> {
+        if bytes >= BUDGETED_BYTES {
+            device.check_room(what, bytes as u64)?;
+        }
+        let mut buffer = null_mut();
+        // SAFETY: the caller's promise.
+        unsafe { caught("allocating a buffer", sys::ggml_try_backend_buft_alloc_buffer(kind, bytes, &mut buffer))? };
+        if buffer.is_null() { Err(device.out_of_memory(what, bytes as u64)) } else { Ok(Self(buffer)) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of its storage.
+        unsafe { sys::ggml_backend_buffer_free(self.0) }
+    }
+}
+
+impl Storage {
+    pub(crate) fn zeroed(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let storage = Self::allocate(device, device.raw.buffer_type()?, "state", dtype, shape)?;
+        storage.clear()?;
+        Ok(storage)
+    }
+
+    /// Row-major storage, which any op may read.
+    pub(crate) fn constant(device: &Device, tensor: &HostTensor) -> Result<Self> {
+        Self::filled(device, device.raw.buffer_type()?, tensor)
+    }
+
+    /// Storage for whole products only: it may be rearranged, and may gain rows of zeros to allow that.
+    pub(crate) fn matrix(device: &Device, tensor: HostTensor) -> Result<Self> {
+        let (name, dtype, rows) = (tensor.name().to_owned(), tensor.dtype(), tensor.shape()[0]);
+        let shape = [rows.next_multiple_of(REPACK_ROWS), tensor.shape()[1]];
+        let Some(kind) = repacking_type(device, dtype, shape)? else { return Self::constant(device, &tensor) };
+        let mut bytes = tensor.into_bytes();
+        let padded = bytes.len() / rows * shape[0];
+        bytes.reserve_exact(padded - bytes.len());
+        bytes.resize(padded, 0);
+        Self::filled(device, kind, &HostTensor::new(name, dtype, shape, bytes)?)
+    }
+
+    pub(crate) fn clear(&self) -> Result<()> {
+        // SAFETY: the buffer is live, and callers hold the only session that may touch it.
+        unsafe { caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.0, 0)) }
+    }
+
+    fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
+        let storage = Self::allocate(device, kind, tensor.name(), tensor.dtype(), tensor.shape())?;
+        let bytes = tensor.bytes();
+        // SAFETY: a `HostTensor` has exactly the bytes of its shape, so this is one whole upload, as repacking demands.
+        unsafe {
+            sys::ggml_backend_buffer_set_usage(storage.buffer.0, sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+            let exception = sys::ggml_try_backend_tensor_set(storage.tensor, bytes.as_ptr().cast(), 0, bytes.len());
+            caught("uploading a weight", exception)?;
+        }
+        Ok(storage)
+    }
+
+    fn allocate(
+        device: &Device,
+        kind: sys::ggml_backend_buffer_type_t,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        check_shape(shape)
+            .and(dtype.size_of(shape))
+            .map_err(|why| Error::tensor(name, format!("is unusable: {why}")))?;
+        let context = Context::new(1)?;
+        // SAFETY: the shape was just checked; `kind` comes from `device`; the buffer has the size that it asks for this
+        // tensor, which is placed at its start.
+        unsafe {
+            let tensor = sys::ggml_set_name(context.tensor(dtype.id(), shape), c"stored".as_ptr());
+            let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
+            let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind));
+            let buffer = Buffer::new(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
+            let (start, mut status) = (sys::ggml_backend_buffer_get_base(buffer.0), sys::GGML_STATUS_FAILED);
+            caught("placing a tensor", sys::ggml_try_backend_tensor_alloc(buffer.0, tensor, start, &mut status))?;
+            if status != sys::GGML_STATUS_SUCCESS {
+                return Err(refused(format!("placing `{name}`")));
+            }
+            let (name, shape) = (name.to_owned(), shape.to_vec());
+            Ok(Self { tensor, buffer, _context: context, device: device.raw, name, dtype, shape })
+        }
+    }
+}
+
+/// A buffer type that rearranges such a matrix. Uploading one that it cannot would crash, so each is asked first.
+fn repacking_type(device: &Device, dtype: DType, shape: [usize; 2]) -> Result<Option<sys::ggml_backend_buffer_type_t>> {
+    if dtype.size_of(&shape).is_err() {
+        return Ok(None);
+    }
+    for kind in device.raw.repacking_buffer_types() {
+        let context = Context::new(3)?;
+        // SAFETY: three tensors of checked, matching shapes. The empty buffer only tells the query which kind is meant.
+        let accepted = unsafe {
+            let empty = Buffer::new(device, kind, 0, "a query")?;
+            let matrix = context.tensor(dtype.id(), &shape);
+            (*matrix).buffer = empty.0;
+            let x = context.tensor(sys::GGML_TYPE_F32, &[1, shape[1]]);
+            device.raw.supports(sys::ggml_mul_mat(context.raw, matrix, x))?
+        };
+        if accepted {
+            return Ok(Some(kind));
+        }
+    }
+    Ok(None)
+}
+
+impl fmt::Debug for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` {} {:?}", self.name, self.dtype, self.shape)
+    }
+}

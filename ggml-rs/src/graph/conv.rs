@@ -1,0 +1,83 @@
+//! Convolution over time, with channels last.
+
+use super::products::Described;
+use super::{Scalar, Tensor};
+use crate::Matrix;
+use crate::dtype::element_count;
+use crate::error::require;
+use crate::memory::zeroed;
+
+/// How a kernel moves over its input. The default is stride 1, dilation 1 and no padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conv1dOptions {
+    /// Steps of input for each step of output.
+    pub stride: usize,
+    /// Steps between neighbouring taps.
+    pub dilation: usize,
+    /// Steps of zeros before and after the input.
+    pub padding: (usize, usize),
+}
+
+impl Default for Conv1dOptions {
+    fn default() -> Self {
+        Self { stride: 1, dilation: 1, padding: (0, 0) }
+    }
+}
+
+impl Conv1dOptions {
+    /// Sets the stride.
+    #[must_use]
+    pub fn stride(self, stride: usize) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Sets the dilation.
+    #[must_use]
+    pub fn dilation(self, dilation: usize) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// Sets the padding.
+    #[must_use]
+    pub fn padding(self, before: usize, after: usize) -> Self {
+        Self { padding: (before, after), ..self }
+    }
+}
+
+impl Tensor<'_> {
+    /// Convolves `[time, inputs]` into `[time', outputs]`.
+    ///
+    /// `kernel` is `[outputs, taps * inputs]`, which is PyTorch's weight with its last two axes swapped and joined. With
+    /// channels last, a convolution is one gather of whole rows and one product: several times faster on a CPU than
+    /// ggml's own, which also rounds to F16.
+    #[track_caller]
+    pub fn conv1d(self, kernel: &Matrix, options: Conv1dOptions) -> Self {
+        let Conv1dOptions { stride, dilation, padding: (before, after) } = options;
+        self.graph.op("conv1d", [self], Some(&Described(kernel)), |r, [x]| {
+            require!(x.rank() == 2, "the input must be [time, channels]");
+            let (channels, width) = (x.width(), kernel.shape()[1]);
+            require!(width.is_multiple_of(channels), "the kernel's width is not a multiple of {channels} channels");
+            require!(stride > 0 && dilation > 0, "stride and dilation must be at least 1");
+            let (x, taps) = (r.pad(&x, 0, before, after)?, width / channels);
+            let (time, reach) = (x.shape[0], (taps - 1).saturating_mul(dilation).saturating_add(1));
+            require!(reach <= time, "the kernel spans {reach} steps, but the padded input has {time}");
+            if (taps, stride) == (1, 1) {
+                return r.linear(&x, kernel);
+            }
+
+            let steps = (time - reach) / stride + 1;
+            element_count(&[steps, width])?;
+            let mut rows = zeroed::<u8>(steps * taps * 4, "a convolution").map_err(|error| error.to_string())?;
+            for (step, window) in rows.chunks_exact_mut(taps * 4).enumerate() {
+                for (tap, row) in window.as_chunks_mut().0.iter_mut().enumerate() {
+                    *row = ((step * stride + tap * dilation) as u32).to_ne_bytes();
+                }
+            }
+            let rows = r.constant(&[steps * taps], Scalar::Index, rows)?;
+            let windows = r.gather(&x, rows)?;
+            let windows = r.reshape(&windows, &[steps, width])?;
+            r.linear(&windows, kernel)
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! A safe wrapper for [ggml](https://github.com/ggml-org/ggml): no safe call segfaults, aborts or silently miscomputes.
+//!
+//! 1. Pick a [`Device`], and put weights on it with a [`Loader`].
+//! 2. Open a [`Session`], and describe the computation to [`Session::plan`] as a closure over a [`Graph`].
+//! 3. [`Plan::run`] it as often as you like.
+//!
+//! Shapes are in PyTorch's order, with one to four axes. Ops return a [`Tensor`], not a `Result`: the first mistake is
+//! kept, with the line that made it, and comes back from [`Session::plan`].
+//!
+//! ```
+#![doc = include_str!("../examples/mlp.rs")]
+//! ```
+//!
+//! # What does not compile
+//!
+//! A tensor cannot outlive the closure that made it, so none can point into a freed or re-planned buffer:
+//!
+//! ```compile_fail,E0521
+//! # use ggml_rs::*;
+//! let kept = std::sync::Mutex::new(Vec::new());
+//! Session::new(&Device::cpu()?)?.plan((), move |g, ()| kept.lock().unwrap().push(g.input([2]).1))?;
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! Results end before the next run:
+//!
+//! ```compile_fail,E0499
+//! # use ggml_rs::*;
+//! let mut session = Session::new(&Device::cpu()?)?;
+//! let mut plan = session.plan((), |g, ()| g.constant([1], &[1.0]).output())?;
+//! let first = plan.run(&mut session, (), |_, _| {})?;
+//! plan.run(&mut session, (), |_, _| {})?;
+//! first.get(*first.io)?;
+//! # Ok::<(), Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod checkpoint;
+mod device;
+mod dtype;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod graph;
+mod host;
+mod io;
+mod loader;
+mod memory;
+mod plan;
+mod session;
+mod weights;
+
+pub use checkpoint::{Checkpoint, TensorInfo, Value, write_gguf};
+pub use device::{Device, DeviceKind};
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use graph::{Conv1dOptions, Graph, Index, Mask, Operand, Pairing, Rope, Tensor};
+pub use host::HostTensor;
+pub use io::{Element, Feed, Input, Output, Outputs};
+pub use loader::Loader;
+pub use memory::Memory;
+pub use plan::{Plan, PlanStats};
+pub use session::{Session, State};
+pub use weights::{Matrix, Table, Weight};

@@ -1,0 +1,140 @@
+//! From a checkpoint to a device: names, shape checks and quantise-on-load.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::rc::Rc;
+
+use crate::{Checkpoint, DType, Device, Error, HostTensor, Matrix, Result, Table, Weight};
+
+/// Reads tensors under a name prefix, checks their shapes and uploads them, one at a time.
+///
+/// A model says what each tensor is for, and that settles its type: see [`Loader::quantize`].
+#[derive(Clone)]
+pub struct Loader<'c> {
+    checkpoint: &'c Checkpoint,
+    device: Device,
+    prefix: String,
+    target: Option<DType>,
+    on_progress: Option<&'c dyn Fn(u64, u64)>,
+    tally: Rc<Tally>,
+}
+
+/// What the clones of one loader have done together.
+#[derive(Default)]
+struct Tally {
+    bytes_read: Cell<u64>,
+    /// Pairs of the type asked for and the type used.
+    fallbacks: RefCell<Vec<(DType, DType)>>,
+}
+
+impl<'c> Loader<'c> {
+    /// A loader that keeps each matrix in the checkpoint's type.
+    pub fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
+        let (device, prefix) = (device.clone(), String::new());
+        Self { checkpoint, device, prefix, target: None, on_progress: None, tally: Rc::default() }
+    }
+
+    /// Converts matrices to `dtype` and tables to [`DType::finer`]; weights stay F32.
+    ///
+    /// Rows that do not divide into blocks take [`DType::fitting`], with one warning for each pair of types. Quantised
+    /// data is never quantised again, as the errors would add up. `None` converts nothing.
+    #[must_use]
+    pub fn quantize(&self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { target: dtype.into(), ..self.clone() }
+    }
+
+    /// A loader that gives matrices the finer type of tables, for an output head.
+    #[must_use]
+    pub fn finer(&self) -> Self {
+        self.quantize(self.target.map(DType::finer))
+    }
+
+    /// Calls `report` after each tensor, with the bytes read so far and the bytes in the checkpoint.
+    #[must_use]
+    pub fn on_progress(&self, report: &'c dyn Fn(u64, u64)) -> Self {
+        Self { on_progress: Some(report), ..self.clone() }
+    }
+
+    /// A loader for the names under `scope`: `at("layers").at(3)` reads `layers.3.*`.
+    #[must_use]
+    pub fn at(&self, scope: impl Display) -> Self {
+        Self { prefix: format!("{}{scope}.", self.prefix), ..self.clone() }
+    }
+
+    /// The device that tensors go to.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The checkpoint that tensors come from.
+    pub fn checkpoint(&self) -> &'c Checkpoint {
+        self.checkpoint
+    }
+
+    /// The stored shape of a tensor, if there is one of that name.
+    pub fn shape(&self, name: &str) -> Option<&'c [usize]> {
+        self.checkpoint.tensor(&self.full_name(name)).map(|info| &info.shape[..])
+    }
+
+    /// Reads a tensor to be rearranged before its upload. Its stored shape may differ from `shape` only by axes of size
+    /// one, which GGUF writers drop.
+    pub fn read(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<HostTensor> {
+        let (full_name, shape) = (self.full_name(name), shape.as_ref());
+        let long = |size: &&usize| **size != 1;
+        if let Some(stored) = self.shape(name).filter(|s| !s.iter().filter(long).eq(shape.iter().filter(long))) {
+            let problem =
+                format!("in {} has shape {stored:?}, but {shape:?} is expected", self.checkpoint.path().display());
+            return Err(Error::tensor(&full_name, problem));
+        }
+        let tensor = self.checkpoint.read(&full_name)?.reshape(shape)?;
+        self.tally.bytes_read.update(|bytes| bytes + tensor.bytes().len() as u64);
+        if let Some(report) = self.on_progress {
+            report(self.tally.bytes_read.get(), self.checkpoint.data_bytes());
+        }
+        Ok(tensor)
+    }
+
+    /// Loads a bias, a gain or another tensor that stays F32.
+    pub fn weight(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<Weight> {
+        Weight::new(&self.device, self.read(name, shape)?)
+    }
+
+    /// Loads an `[outputs, inputs]` matrix.
+    pub fn matrix(&self, name: &str, shape: [usize; 2]) -> Result<Matrix> {
+        self.upload_matrix(self.read(name, shape)?)
+    }
+
+    /// Loads a `[rows, width]` embedding table.
+    pub fn table(&self, name: &str, shape: [usize; 2]) -> Result<Table> {
+        self.upload_table(self.read(name, shape)?)
+    }
+
+    /// Quantises and uploads a matrix that was read and rearranged.
+    pub fn upload_matrix(&self, tensor: HostTensor) -> Result<Matrix> {
+        Matrix::new(&self.device, self.convert(tensor)?)
+    }
+
+    /// Quantises and uploads a table that was read and rearranged.
+    pub fn upload_table(&self, tensor: HostTensor) -> Result<Table> {
+        Table::new(&self.device, self.finer().convert(tensor)?)
+    }
+
+    /// Gives `tensor` the type that a matrix gets. Converting parts before joining them keeps peak memory low.
+    pub fn convert(&self, tensor: HostTensor) -> Result<HostTensor> {
+        let Some(wanted) = self.target.filter(|wanted| !(wanted.is_quantized() && tensor.dtype().is_quantized()))
+        else {
+            return Ok(tensor);
+        };
+        let row = tensor.shape().last().copied().unwrap_or(1);
+        let used = wanted.fitting(row);
+        if used != wanted && !self.tally.fallbacks.borrow().contains(&(wanted, used)) {
+            self.tally.fallbacks.borrow_mut().push((wanted, used));
+            tracing::warn!("rows of {row} values do not divide into {wanted} blocks, so such tensors use {used}");
+        }
+        tensor.convert(used, self.device.threads())
+    }
+
+    fn full_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+}

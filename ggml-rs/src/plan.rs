@@ -1,0 +1,111 @@
+//! A graph that is built once and run many times.
+
+use std::fmt;
+use std::sync::atomic::Ordering;
+
+use crate::ffi::Scheduler;
+use crate::graph::Recording;
+use crate::memory::zeroed;
+use crate::{Error, Feed, Graph, Outputs, Result, Session};
+
+type Build<K, Io> = Box<dyn for<'g> Fn(Graph<'g>, K) -> Io + Send>;
+
+/// What a [`Plan`] has cost so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlanStats {
+    /// Graphs built to be run: one for the first run, and one for each change of key.
+    pub builds: usize,
+    /// The size of the compute buffers, on all devices together.
+    pub compute_bytes: usize,
+    /// How often a key needed more than was reserved. Zero if the plan was made with its largest key.
+    pub growths: usize,
+}
+
+/// A graph's recipe and its compute buffer. [`Session::plan`] makes one.
+pub struct Plan<K, Io> {
+    session: u64,
+    build: Build<K, Io>,
+    scheduler: Scheduler,
+    live: Option<Live<K, Io>>,
+    stats: PlanStats,
+}
+
+/// The graph that is allocated now.
+struct Live<K, Io> {
+    key: K,
+    io: Io,
+    recording: Recording,
+    results: Vec<Vec<f32>>,
+}
+
+impl<K: Clone + PartialEq, Io> Plan<K, Io> {
+    pub(crate) fn new(session: &mut Session, largest: K, build: Build<K, Io>) -> Result<Self> {
+        let (recording, _) = Graph::record(session, |graph| build(graph, largest))?;
+        let mut scheduler = Scheduler::new(session.device().clone(), session.backends.clone());
+        scheduler.reserve(&recording)?;
+        let stats = PlanStats { compute_bytes: scheduler.buffer_bytes(), ..PlanStats::default() };
+        Ok(Self { session: session.id, build, scheduler, live: None, stats })
+    }
+
+    /// Runs the graph for `key`, after `feed` has set every input. With the same key as last time, nothing is rebuilt.
+    pub fn run(
+        &mut self,
+        session: &mut Session,
+        key: K,
+        feed: impl FnOnce(&mut Feed<'_>, &Io),
+    ) -> Result<Outputs<'_, Io>> {
+        if session.id != self.session {
+            return Err(Error::Usage("this plan belongs to another session".into()));
+        }
+        let live = match self.live.take() {
+            Some(live) if live.key == key => live,
+            _ => self.rebuild(session, key)?,
+        };
+        let live = self.live.insert(live);
+        let states = &live.recording.states;
+        if states.iter().any(|used| used.state.damaged.load(Ordering::Relaxed)) {
+            return Err(Error::Usage("a run failed while writing one of this graph's states: clear it first".into()));
+        }
+
+        let mut inputs = Feed::new(&live.recording, &mut self.scheduler);
+        feed(&mut inputs, &live.io);
+        inputs.finish()?;
+        self.scheduler.compute().inspect_err(|_| {
+            for used in states.iter().filter(|used| used.written) {
+                used.state.damaged.store(true, Ordering::Relaxed);
+            }
+        })?;
+        for (&node, values) in live.recording.outputs.iter().zip(&mut live.results) {
+            self.scheduler.download(node, bytemuck::cast_slice_mut(values))?;
+        }
+        Ok(Outputs::new(&live.io, live.recording.id, &live.results))
+    }
+
+    /// How often the plan was built, and how much memory it holds.
+    pub fn stats(&self) -> PlanStats {
+        self.stats
+    }
+
+    fn rebuild(&mut self, session: &Session, key: K) -> Result<Live<K, Io>> {
+        let (mut recording, io) = Graph::record(session, |graph| (self.build)(graph, key.clone()))?;
+        self.scheduler.allocate(&recording)?;
+        for (node, bytes) in std::mem::take(&mut recording.constants) {
+            self.scheduler.upload(node, &bytes)?;
+        }
+        let bytes = self.scheduler.buffer_bytes();
+        self.stats.builds += 1;
+        self.stats.growths += usize::from(bytes > self.stats.compute_bytes);
+        self.stats.compute_bytes = bytes;
+
+        let sizes = recording.outputs.iter().map(|&node| recording.nodes[node].shape.iter().product());
+        let results = sizes.map(|size| zeroed(size, "an output")).collect::<Result<_>>()?;
+        Ok(Live { key, io, recording, results })
+    }
+}
+
+impl<K, Io> fmt::Debug for Plan<K, Io> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("stats", &self.stats).finish_non_exhaustive()
+    }
+}

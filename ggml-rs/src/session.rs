@@ -1,0 +1,93 @@
+//! One stream of work on a device, and the memory that it keeps between runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use crate::dtype::check_shape;
+use crate::ffi::{Backends, Storage};
+use crate::{DType, Device, Error, Graph, Plan, Result};
+
+/// A number that no other session or graph in this process has.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A running back end with its CPU threads. Threads share weights, and each has a session of its own.
+///
+/// A session, its plans and its states may be dropped in any order.
+#[derive(Debug)]
+pub struct Session {
+    pub(crate) id: u64,
+    device: Device,
+    pub(crate) backends: Arc<Backends>,
+}
+
+impl Session {
+    /// Starts `device`, and the CPU beside it for any op that it lacks.
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self { id: unique_id(), device: device.clone(), backends: Arc::new(Backends::new(device)?) })
+    }
+
+    /// The device that this session runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Allocates zeroed memory that this session's graphs can read and write, in F32 or F16.
+    pub fn state(&mut self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<State> {
+        let shape = shape.as_ref();
+        check_shape(shape).map_err(|problem| Error::Usage(format!("cannot make a state: {problem}")))?;
+        if !matches!(dtype, DType::F32 | DType::F16) {
+            return Err(Error::Usage(format!("a state is F32 or F16, not {dtype}")));
+        }
+        let storage = Arc::new(Storage::zeroed(&self.device, dtype, shape)?);
+        Ok(State { storage, session: self.id, damaged: Arc::default() })
+    }
+
+    /// Sets a state back to zeros. One that a failed run was writing must be cleared before it is used again.
+    pub fn clear(&mut self, state: &State) -> Result<()> {
+        if state.session != self.id {
+            return Err(Error::Usage("this state belongs to another session".into()));
+        }
+        state.storage.clear()?;
+        state.damaged.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Checks the graph that `build` makes for the key `largest`, and reserves its memory.
+    ///
+    /// The key fixes the graph's shapes; everything else that changes from run to run is an input. `build` returns the
+    /// handles of its inputs and outputs, and is called again only when [`Plan::run`] is given a different key.
+    pub fn plan<K, Io>(
+        &mut self,
+        largest: K,
+        build: impl for<'g> Fn(Graph<'g>, K) -> Io + Send + 'static,
+    ) -> Result<Plan<K, Io>>
+    where
+        K: Clone + PartialEq,
+    {
+        Plan::new(self, largest, Box::new(build))
+    }
+}
+
+/// Memory that lasts from run to run, such as a KV cache. Clones share it.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) session: u64,
+    /// Whether a run failed while writing it.
+    pub(crate) damaged: Arc<AtomicBool>,
+}
+
+impl State {
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.storage.shape
+    }
+
+    /// F32 or F16.
+    pub fn dtype(&self) -> DType {
+        self.storage.dtype
+    }
+}

@@ -1,0 +1,88 @@
+//! Constant tensors on a device. Each exists only once it is allocated and filled, and clones share the memory.
+
+use std::sync::Arc;
+
+use crate::dtype::check_shape;
+use crate::ffi::Storage;
+use crate::{DType, Device, Error, HostTensor, Result};
+
+/// An F32 constant that any op can take: a bias, a norm's gain.
+#[derive(Clone, Debug)]
+pub struct Weight(pub(crate) Arc<Storage>);
+
+impl Weight {
+    /// Uploads `tensor`, as F32.
+    pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
+        check_shape(tensor.shape())
+            .map_err(|problem| Error::tensor(tensor.name(), format!("is unusable: {problem}")))?;
+        Storage::constant(device, &tensor.convert(DType::F32, device.threads())?).map(Arc::new).map(Self)
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+}
+
+/// The `[outputs, inputs]` matrix of a linear layer or a convolution, in any [`DType`].
+///
+/// It is opaque because the device may rearrange it for speed, after which only a whole product is right.
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    pub(crate) storage: Arc<Storage>,
+    /// The storage may have more rows, all zeros.
+    outputs: usize,
+}
+
+impl Matrix {
+    /// Uploads `tensor` in its own type, or as F16 if the device cannot multiply by that.
+    pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
+        let [outputs, _] = two_axes(&tensor)?;
+        let dtype = if device.raw.can_multiply(tensor.dtype())? { tensor.dtype() } else { DType::F16 };
+        let storage = Storage::matrix(device, tensor.convert(dtype, device.threads())?)?;
+        Ok(Self { storage: Arc::new(storage), outputs })
+    }
+
+    /// `[outputs, inputs]`.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.outputs, self.storage.shape[1]]
+    }
+
+    /// The type on the device.
+    pub fn dtype(&self) -> DType {
+        self.storage.dtype
+    }
+}
+
+/// A `[rows, width]` embedding table, in any [`DType`].
+#[derive(Clone, Debug)]
+pub struct Table(pub(crate) Arc<Storage>);
+
+impl Table {
+    /// Uploads `tensor` in its own type, or as F16 if the device cannot read rows of that.
+    pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
+        two_axes(&tensor)?;
+        let dtype = if device.raw.can_look_up(tensor.dtype())? { tensor.dtype() } else { DType::F16 };
+        Storage::constant(device, &tensor.convert(dtype, device.threads())?).map(Arc::new).map(Self)
+    }
+
+    /// `[rows, width]`.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.0.shape[0], self.0.shape[1]]
+    }
+
+    /// The type on the device.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The same memory as an output head, for models that tie the two.
+    pub fn as_matrix(&self) -> Matrix {
+        Matrix { storage: self.0.clone(), outputs: self.0.shape[0] }
+    }
+}
+
+fn two_axes(tensor: &HostTensor) -> Result<[usize; 2]> {
+    let wrong = |_| Error::tensor(tensor.name(), format!("has shape {:?}, but needs two axes", tensor.shape()));
+    tensor.shape().try_into().map_err(wrong)
+}

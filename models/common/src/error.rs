@@ -1,0 +1,47 @@
+//! The error type of every model.
+
+use std::path::{Path, PathBuf};
+
+/// The result of loading or running a model.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. Each message is complete by itself.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field holds")]
+pub enum Error {
+    /// A weight file, a device or a graph failed.
+    #[error(transparent)]
+    Ggml(#[from] ggml_rs::Error),
+
+    /// A file could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io { path: PathBuf, cause: std::io::Error },
+
+    /// A file is not the model that it should be.
+    #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
+    Model { path: PathBuf, problem: String },
+
+    /// The request cannot be served as it is. The model is unharmed.
+    #[error("{0}")]
+    Request(String),
+
+    /// A download failed.
+    #[error("cannot download {what}: {cause}")]
+    #[non_exhaustive]
+    Download { what: String, cause: String },
+}
+
+impl Error {
+    /// For `map_err` on a file operation.
+    pub fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    /// A problem with the model at `path`.
+    pub fn model(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Model { path: path.to_owned(), problem: problem.into() }
+    }
+}

@@ -1,0 +1,53 @@
+//! Options and helpers for loading any model.
+
+use std::fs;
+use std::path::Path;
+
+use ggml_rs::{Checkpoint, DType, Device, Loader};
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Reporter, Result, Stage};
+
+/// Where a model goes, and in what type.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// `None` is [`Device::best`].
+    pub device: Option<Device>,
+    /// The type to convert matrices to: see [`Loader::quantize`]. Codecs and vocoders stay F32.
+    pub quantize: Option<DType>,
+    /// Told about downloads and loading.
+    pub progress: Reporter,
+}
+
+impl LoadOptions {
+    /// Sets the device.
+    #[must_use]
+    pub fn on(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Sets the type to quantise to.
+    #[must_use]
+    pub fn quantized(self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { quantize: dtype.into(), ..self }
+    }
+
+    /// The chosen device, or the best one.
+    pub fn resolve_device(&self) -> Result<Device> {
+        Ok(self.device.clone().map_or_else(Device::best, Ok)?)
+    }
+
+    /// Calls `load` with a loader that follows these options.
+    pub fn with_loader<T>(&self, checkpoint: &Checkpoint, load: impl FnOnce(&Loader) -> Result<T>) -> Result<T> {
+        let report = |done, total| self.progress.report(Stage::Load, done, total);
+        load(&checkpoint.loader(&self.resolve_device()?).quantize(self.quantize).on_progress(&report))
+    }
+}
+
+/// Reads a model's JSON file, which may start with a byte-order mark.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(json).map_err(|error| Error::model(path, format!("unexpected or damaged JSON: {error}")))
+}

@@ -1,0 +1,96 @@
+//! Convolutions over `[time, channels]`. Their kernels are never quantised: audio needs F32.
+
+use ggml_rs::{Conv1dOptions, DType, Error, HostTensor, Loader, Matrix, Result, Tensor, Weight};
+
+/// PyTorch's `Conv1d`.
+#[derive(Clone, Debug)]
+pub struct Conv1d {
+    kernel: Matrix,
+    bias: Option<Weight>,
+    options: Conv1dOptions,
+}
+
+impl Conv1d {
+    /// Loads `weight` of `[outputs, inputs, taps]`, and `bias`.
+    pub fn load(loader: &Loader, shape: [usize; 3], options: Conv1dOptions) -> Result<Self> {
+        let bias = Some(loader.weight("bias", [shape[0]])?);
+        Ok(Self { bias, ..Self::load_unbiased(loader, shape, options)? })
+    }
+
+    /// Loads `weight` alone.
+    pub fn load_unbiased(loader: &Loader, shape: [usize; 3], options: Conv1dOptions) -> Result<Self> {
+        let [outputs, inputs, taps] = shape;
+        let kernel = loader.read("weight", shape)?.convert(DType::F32, 1)?.permute([0, 2, 1])?;
+        Ok(Self {
+            kernel: Matrix::new(loader.device(), kernel.reshape([outputs, taps * inputs])?)?,
+            bias: None,
+            options,
+        })
+    }
+
+    /// The options that keep the length for an odd number of taps.
+    pub fn same(taps: usize, dilation: usize) -> Conv1dOptions {
+        let padding = (taps / 2).saturating_mul(dilation);
+        Conv1dOptions::default().dilation(dilation).padding(padding, padding)
+    }
+
+    /// `[time, inputs]` to `[time', outputs]`.
+    #[track_caller]
+    pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        let y = x.conv1d(&self.kernel, self.options);
+        match &self.bias {
+            Some(bias) => y + bias,
+            None => y,
+        }
+    }
+}
+
+/// PyTorch's `ConvTranspose1d`.
+///
+/// Each group of `stride` output steps depends on the same few input steps. So this is an ordinary convolution with
+/// `stride` times the outputs and a reshape, which is about three times as fast as ggml's own op.
+#[derive(Clone, Debug)]
+pub struct ConvTranspose1d {
+    kernel: Matrix,
+    bias: Weight,
+    taps: usize,
+    stride: usize,
+    padding: usize,
+}
+
+impl ConvTranspose1d {
+    /// Loads `weight` of `[inputs, outputs, taps]`, and `bias`. `padding` steps are cut from each end of the output.
+    pub fn load(loader: &Loader, shape: [usize; 3], stride: usize, padding: usize) -> Result<Self> {
+        let [inputs, outputs, taps] = shape;
+        let stored = loader.read("weight", shape)?;
+        if !(1..=taps).contains(&stride) || padding >= taps {
+            let name = stored.name();
+            return Err(Error::Usage(format!(
+                "`{name}` has {taps} taps, too few for stride {stride} and padding {padding}"
+            )));
+        }
+        let (name, reach) = (stored.name().to_owned(), taps.div_ceil(stride));
+        let by_tap = stored.permute([2, 1, 0])?.to_f32()?;
+
+        // Output phase p takes tap p + j * stride from the input j steps back.
+        let mut kernel = vec![0.0; stride * outputs * reach * inputs];
+        for (row, weights) in by_tap.chunks_exact(inputs).enumerate() {
+            let (tap, output) = (row / outputs, row % outputs);
+            let (phase, back) = (tap % stride, tap / stride);
+            let start = ((phase * outputs + output) * reach + reach - 1 - back) * inputs;
+            kernel[start..start + inputs].copy_from_slice(weights);
+        }
+        let kernel = HostTensor::from_f32(name, [stride * outputs, reach * inputs], &kernel)?;
+        let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, loader.weight("bias", [outputs])?);
+        Ok(Self { kernel, bias, taps, stride, padding })
+    }
+
+    /// `[time, inputs]` to `[(time - 1) * stride + taps - 2 * padding, outputs]`.
+    #[track_caller]
+    pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        let (back, outputs) = (self.taps.div_ceil(self.stride) - 1, self.bias.shape()[0]);
+        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().padding(back, back));
+        let end = (x.dim(0) - 1) * self.stride + self.taps - self.padding;
+        groups.reshape([groups.dim(0) * self.stride, outputs]).narrow(0, self.padding..end) + &self.bias
+    }
+}

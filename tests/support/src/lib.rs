@@ -1,0 +1,54 @@
+//! Fixtures and comparisons for the workspace's tests. The scripts in `tests/oracles` make the fixtures.
+
+pub mod seeded;
+
+use std::path::{Path, PathBuf};
+
+use ggml_rs::{DType, Device, HostTensor};
+
+/// A path under `tests/fixtures`.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("fixtures").join(name)
+}
+
+/// Parses a JSON file.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> T {
+    let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    serde_json::from_slice(&bytes).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The device named by `GGML_TEST_DEVICE`, or the CPU. It has one thread, because tests run side by side.
+pub fn device() -> Device {
+    Device::named(&std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into())).unwrap().with_threads(1)
+}
+
+/// The signal-to-noise ratio of `actual`, in decibels.
+#[track_caller]
+pub fn snr_db(actual: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(actual.len(), expected.len(), "the lengths differ");
+    let signal: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
+    let noise: f64 = actual.iter().zip(expected).map(|(&a, &e)| f64::from(a - e).powi(2)).sum();
+    10.0 * (signal / noise).log10()
+}
+
+/// The largest absolute difference, which is NaN if any value is.
+#[track_caller]
+pub fn max_error(actual: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(actual.len(), expected.len(), "the lengths differ");
+    actual.iter().zip(expected).map(|(a, e)| (a - e).abs()).max_by(f32::total_cmp).expect("there are no values")
+}
+
+/// Writes float tensors with the `safetensors` crate.
+pub fn write_safetensors<'t>(path: &Path, tensors: impl IntoIterator<Item = &'t HostTensor>) {
+    use safetensors::{Dtype, tensor::TensorView};
+    let views = tensors.into_iter().map(|tensor| {
+        let dtype = match tensor.dtype() {
+            DType::F32 => Dtype::F32,
+            DType::F16 => Dtype::F16,
+            DType::BF16 => Dtype::BF16,
+            other => panic!("safetensors has no {other}"),
+        };
+        (tensor.name(), TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes()).unwrap())
+    });
+    safetensors::serialize_to_file(views, None, path).unwrap();
+}

@@ -1,0 +1,31 @@
+//! The text side of a language model: tokenisers, chat templates, reply decoding and sampling.
+//!
+//! ```no_run
+//! use ggml_chat::{Message, ReplyDecoder, Sampler, SamplingOptions, TemplateOptions, Tokenizer};
+//! # fn logits_after(_: &[u32]) -> Vec<f32> { Vec::new() }
+//!
+//! let tokenizer = Tokenizer::from_folder("SmolLM2-135M-Instruct")?;
+//! let prompt = tokenizer.chat_prompt(&[Message::user("Hello")], &TemplateOptions::default())?;
+//! let mut sampler = Sampler::new(&SamplingOptions::greedy(), &prompt.ids)?;
+//! let mut reply = ReplyDecoder::new(&tokenizer, &prompt, &[])?;
+//! let mut ids = prompt.ids.clone();
+//! while !reply.is_stopped() && ids.len() < 512 {
+//!     let id = sampler.sample(&logits_after(&ids))?.id;
+//!     print!("{}", reply.push(id).text);
+//!     ids.push(id);
+//! }
+//! println!("{}", reply.flush().text);
+//! # Ok::<(), ggml_common::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod message;
+mod reply;
+mod sampler;
+mod tokenizer;
+
+pub use message::{Message, Prompt, Role, TemplateOptions};
+pub use reply::{Delta, ReplyDecoder};
+pub use sampler::{Logprobs, Sample, Sampler, SamplingOptions};
+pub use tokenizer::Tokenizer;

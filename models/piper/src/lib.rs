@@ -1,21 +1,90 @@
-//! Piper's VITS voices on ggml-rs, read from their ONNX files.
+//! [Piper](https://github.com/rhasspy/piper)'s VITS voices on ggml-rs, read from their ONNX files.
+//!
+//! ```no_run
+//! use ggml_common::{LoadOptions, Request, Tts};
+//! use ggml_piper::Piper;
+//!
+//! let voice = Piper::load("en_US-ljspeech-medium.onnx".as_ref(), &LoadOptions::default())?;
+//! let samples = voice.speak(&Request::new("Hello from Rust."))?.samples()?;
+//! # Ok::<(), ggml_common::Error>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod config;
+mod controls;
+mod onnx;
+mod speaker;
+mod vits;
+mod windows;
+
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
 
-use ggml_common::{Error, LoadOptions, Request, Result, Speech, Tts, TtsInfo};
+use ggml_common::{LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo};
+use ggml_rs::{Checkpoint, Device};
 
-/// A loaded Piper voice.
+use config::Config;
+pub use controls::{Controls, Noise};
+use onnx::Export;
+pub use onnx::is_onnx;
+use speaker::Speaker;
+use vits::Vits;
+
+/// A loaded Piper voice. Clones share its weights.
 #[derive(Clone, Debug)]
 pub struct Piper {
     info: TtsInfo,
+    config: Arc<Config>,
+    model: Arc<Vits>,
+    device: Device,
 }
 
 impl Piper {
+    /// The most phoneme ids in one sentence. Attention's memory grows with the square of their number.
+    pub const MAX_IDS: usize = 2048;
+
     /// Loads `onnx`, and the settings in the file of the same name with `.json` added.
-    pub fn load(onnx: &Path, _options: &LoadOptions) -> Result<Self> {
-        Err(Error::model(onnx, "Piper voices cannot be loaded yet"))
+    ///
+    /// The weights stay F32, whatever [`LoadOptions::quantize`] is.
+    pub fn load(onnx: &Path, options: &LoadOptions) -> Result<Self> {
+        let Export { tensors, spacings } = Export::read(onnx)?;
+        let checkpoint = Checkpoint::from_tensors(onnx, tensors)?;
+        let (model, device) = options.with_loader(&checkpoint, |loader| {
+            Ok((Vits::load(&loader.quantize(None), &spacings)?, loader.device().clone()))
+        })?;
+        let config = Config::read(&config::path_beside(onnx), model.encoder.symbols())?;
+        let info = TtsInfo::new("Piper", config.audio.sample_rate);
+        Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device })
+    }
+
+    /// The voice's own settings, with fresh noise.
+    pub fn controls(&self) -> Controls {
+        self.config.controls()
+    }
+
+    /// The ids of one sentence of IPA, as espeak-ng writes it, and the symbols in it that the voice lacks.
+    pub fn phoneme_ids(&self, phonemes: &str) -> (Vec<u32>, Vec<char>) {
+        self.config.phoneme_ids(phonemes)
+    }
+
+    /// Speaks one sentence of phoneme ids, in any language. They are used as they are: see [`Piper::phoneme_ids`].
+    pub fn speak_ids(&self, ids: &[u32], controls: &Controls) -> Result<Speech> {
+        let started = Instant::now();
+        let speaker = Speaker::new(self, vec![ids.to_vec()], controls, Reporter::default())?;
+        Ok(Speech::new(speaker, &self.info, started, Vec::new()))
+    }
+
+    /// How many frames each id lasts, before it is rounded up. [`Piper::speak_ids`] agrees if the noise is the same.
+    pub fn durations(&self, ids: &[u32], controls: &Controls) -> Result<Vec<f32>> {
+        let mut speaker = Speaker::new(self, vec![ids.to_vec()], controls, Reporter::default())?;
+        Ok(speaker.encode(ids)?.durations)
+    }
+
+    /// The number of samples in a frame.
+    pub fn frame_samples(&self) -> usize {
+        self.model.vocoder.frame_samples()
     }
 }
 
@@ -24,12 +93,16 @@ impl Tts for Piper {
         &self.info
     }
 
-    fn speak(&self, _request: &Request) -> Result<Speech> {
-        Err(Error::Request("Piper voices cannot speak yet".into()))
-    }
-}
+    fn speak(&self, request: &Request) -> Result<Speech> {
+        let started = Instant::now();
+        request.check_for(&self.info)?;
+        let (sentences, warnings) = self.config.read_aloud(&request.text)?;
 
-/// Whether a file that starts with these bytes looks like an ONNX model. Sixteen bytes are enough.
-pub fn is_onnx(start_of_file: &[u8]) -> bool {
-    matches!(start_of_file, [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
+        let (mut controls, temperature) = (self.controls(), request.temperature.unwrap_or(1.0));
+        controls.noise_scale *= temperature;
+        controls.noise_w *= temperature;
+        controls.noise = request.seed.map_or(Noise::Fresh, Noise::Seeded);
+        let speaker = Speaker::new(self, sentences, &controls, request.progress.clone())?;
+        Ok(Speech::new(speaker, &self.info, started, warnings))
+    }
 }

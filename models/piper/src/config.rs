@@ -1,0 +1,161 @@
+//! A voice's `.onnx.json`, and the way from text to its phoneme ids.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, Result, read_json};
+use ggml_phonemes::{Accent, Phonemizer};
+use serde::Deserialize;
+
+use crate::{Controls, Noise};
+
+/// Published files have a few kilobytes.
+const MAX_BYTES: u64 = 1 << 20;
+/// The most ids or replacements for one phoneme. Published voices have one.
+const MAX_EXPANSION: usize = 4;
+
+const START: &str = "^";
+const PAD: &str = "_";
+const END: &str = "$";
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Config {
+    pub(crate) audio: Audio,
+    #[serde(default)]
+    espeak: Espeak,
+    #[serde(default)]
+    inference: Inference,
+    phoneme_type: Option<String>,
+    #[serde(default)]
+    phoneme_map: BTreeMap<String, Vec<String>>,
+    phoneme_id_map: BTreeMap<String, Vec<u32>>,
+    #[serde(default)]
+    num_speakers: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Audio {
+    pub(crate) sample_rate: u32,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct Espeak {
+    voice: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default)]
+struct Inference {
+    noise_scale: f32,
+    noise_w: f32,
+    length_scale: f32,
+}
+
+impl Default for Inference {
+    fn default() -> Self {
+        Self { noise_scale: 0.667, noise_w: 0.8, length_scale: 1.0 }
+    }
+}
+
+pub(crate) fn path_beside(onnx: &Path) -> PathBuf {
+    let mut path = onnx.as_os_str().to_owned();
+    path.push(".json");
+    path.into()
+}
+
+impl Config {
+    /// Reads the settings of a model that knows `symbols` ids.
+    pub(crate) fn read(path: &Path, symbols: usize) -> Result<Self> {
+        crate::onnx::check_size(path, MAX_BYTES)?;
+        let config: Self = read_json(path)?;
+        config.check(symbols).map_err(|problem| Error::model(path, problem))?;
+        Ok(config)
+    }
+
+    fn check(&self, symbols: usize) -> Result<(), String> {
+        if self.num_speakers > 1 {
+            return Err(format!(
+                "the voice has {} speakers; only single-speaker voices are supported",
+                self.num_speakers
+            ));
+        }
+        if !(1_000..=192_000).contains(&self.audio.sample_rate) {
+            return Err(format!("the sample rate {} is not between 1000 and 192000", self.audio.sample_rate));
+        }
+        if let Some(mark) = [START, PAD, END].into_iter().find(|&mark| !self.phoneme_id_map.contains_key(mark)) {
+            return Err(format!("phoneme_id_map lacks {mark:?}"));
+        }
+        for (phoneme, ids) in &self.phoneme_id_map {
+            if !(1..=MAX_EXPANSION).contains(&ids.len()) {
+                return Err(format!("{phoneme:?} has {} ids, not 1 to {MAX_EXPANSION}", ids.len()));
+            }
+            if let Some(id) = ids.iter().find(|&&id| id as usize >= symbols) {
+                return Err(format!("{phoneme:?} has id {id}, but the model knows only {symbols} ids"));
+            }
+        }
+        if let Some((phoneme, _)) = self.phoneme_map.iter().find(|(_, others)| others.len() > MAX_EXPANSION) {
+            return Err(format!("phoneme_map replaces {phoneme:?} with more than {MAX_EXPANSION} phonemes"));
+        }
+        self.controls().check().map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn controls(&self) -> Controls {
+        let Inference { noise_scale, noise_w, length_scale } = self.inference;
+        Controls { noise_scale, noise_w, length_scale, noise: Noise::Fresh }
+    }
+
+    /// The ids of each sentence of `text`, and a warning for all that is left out.
+    pub(crate) fn read_aloud(&self, text: &str) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
+        let spoken = Phonemizer::new(self.accent()?).phonemize(text);
+        let mut warnings: Vec<_> = spoken.warnings.iter().map(ToString::to_string).collect();
+        let (mut sentences, mut all_missing) = (Vec::new(), BTreeSet::new());
+        for sentence in &spoken.sentences {
+            let phonemes = sentence.espeak_ipa();
+            let (ids, missing) = self.phoneme_ids(&phonemes);
+            if phonemes.chars().any(|symbol| symbol.is_alphabetic() && !missing.contains(&symbol)) {
+                sentences.push(ids);
+            }
+            all_missing.extend(missing);
+        }
+        warnings.extend(
+            all_missing.iter().map(|symbol| format!("the voice lacks the phoneme {symbol:?}, so it is left out")),
+        );
+        if sentences.is_empty() {
+            let cause = warnings.first().map(|warning| format!(": {warning}")).unwrap_or_default();
+            return Err(Error::Request(format!("the prompt has nothing that this voice can say{cause}")));
+        }
+        Ok((sentences, warnings))
+    }
+
+    /// `^ _ p _ p _ … $`, and the symbols that have no id.
+    pub(crate) fn phoneme_ids(&self, phonemes: &str) -> (Vec<u32>, Vec<char>) {
+        let map = &self.phoneme_id_map;
+        let (mut ids, mut missing) = ([&map[START][..], &map[PAD]].concat(), Vec::new());
+        for symbol in phonemes.chars() {
+            let itself = [symbol.to_string()];
+            for phoneme in self.phoneme_map.get(&itself[0]).map_or(&itself[..], Vec::as_slice) {
+                match map.get(phoneme) {
+                    Some(found) => ids.extend(found.iter().chain(&map[PAD])),
+                    None => missing.push(symbol),
+                }
+            }
+        }
+        ids.extend(&map[END]);
+        (ids, missing)
+    }
+
+    /// The accent that the voice was trained on. Many `en_US` voices declare `en`, which is British.
+    fn accent(&self) -> Result<Accent> {
+        if let Some(kind) = self.phoneme_type.as_ref().filter(|&kind| kind != "espeak") {
+            return Err(Error::Request(format!(
+                "this voice takes {kind:?} symbols, but text is read only as espeak's"
+            )));
+        }
+        let voice = &self.espeak.voice;
+        match voice.to_ascii_lowercase().split(['-', '+']).collect::<Vec<_>>()[..] {
+            ["en", "us", ..] => Ok(Accent::American),
+            ["en", ..] => Ok(Accent::British),
+            _ => Err(Error::Request(format!("this voice's language is {voice:?}, but only English text can be read"))),
+        }
+    }
+}

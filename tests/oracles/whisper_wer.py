@@ -1,0 +1,80 @@
+"""Has tts-cli speak 20 ordinary sentences in its default voice, and fails if Whisper gets over 10% of the words wrong.
+
+python tests/oracles/whisper_wer.py target/release/tts-cli
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jiwer
+import numpy as np
+from numpy.typing import NDArray
+from scipy.io import wavfile
+from scipy.signal import resample_poly
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+WHISPER = "openai/whisper-base"
+WHISPER_RATE = 16_000
+HIGHEST_WER = 0.10
+SENTENCES = [
+    "The train to the coast leaves in about twenty minutes.",
+    "Please remember to water the plants while we are away.",
+    "My sister bought a small house near the river last year.",
+    "Could you tell me where the nearest library is?",
+    "It rained all morning, but the afternoon was warm and bright.",
+    "We need eggs, butter, and a large bag of sugar.",
+    "The meeting has been moved to Thursday because of the holiday.",
+    "He opened the window and listened to the birds in the garden.",
+    "I have never seen so many people in one place.",
+    "The doctor said that she should rest for 3 days.",
+    "Turn left at the second traffic light and keep going straight.",
+    "Their children walk to school together every morning.",
+    "What would you like to have for dinner tonight?",
+    "The museum is closed on Mondays during the winter.",
+    "She finished reading the book before the plane landed.",
+    "Our new computer is much faster than the old one.",
+    "Nearly 40% of the students speak a second language.",
+    "Thank you for calling, and have a pleasant evening.",
+    "The little dog ran across the field and jumped into the water.",
+    "If you have any questions, just send me a message.",
+]
+
+
+def speak(cli: Path, sentence: str, seed: int, path: Path) -> NDArray[np.float32]:
+    subprocess.run([cli.absolute(), "--prompt", sentence, "--seed", str(seed), "--save-path", path], check=True)
+    rate, samples = wavfile.read(path)
+    if samples.dtype.kind == "i":
+        samples = samples / np.iinfo(samples.dtype).max
+    return resample_poly(samples, WHISPER_RATE, rate).astype(np.float32)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tts_cli", type=Path)
+    cli = parser.parse_args().tts_cli
+    processor = WhisperProcessor.from_pretrained(WHISPER)
+    model = WhisperForConditionalGeneration.from_pretrained(WHISPER)
+
+    said, heard = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for seed, sentence in enumerate(SENTENCES, start=1):
+            samples = speak(cli, sentence, seed, Path(folder) / f"{seed}.wav")
+            features = processor(samples, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
+            tokens = model.generate(features, language="en", task="transcribe")
+            transcript = processor.batch_decode(tokens, skip_special_tokens=True)[0]
+            # Whisper's own normaliser evens out case, punctuation, spelling and numbers.
+            said.append(processor.tokenizer.normalize(sentence))
+            heard.append(processor.tokenizer.normalize(transcript))
+            if said[-1] != heard[-1]:
+                print(f"said:  {said[-1]}\nheard: {heard[-1]}")
+
+    wer = jiwer.wer(said, heard)
+    print(f"WER {wer:.1%} over {sum(len(words.split()) for words in said)} words; the limit is {HIGHEST_WER:.0%}")
+    sys.exit(wer > HIGHEST_WER)
+
+
+if __name__ == "__main__":
+    main()

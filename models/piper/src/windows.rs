@@ -8,7 +8,7 @@ use ggml_rs::{Input, Output, Plan, Session, Tensor};
 
 /// The steps that a window aims to take and to give, without its overlap.
 const WINDOW_INPUTS: usize = 512;
-const WINDOW_OUTPUTS: usize = 1024;
+const WINDOW_OUTPUTS: usize = 2048;
 
 /// A network whose output depends only on nearby input.
 pub(crate) trait Local {

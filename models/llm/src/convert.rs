@@ -1,0 +1,92 @@
+//! Saving a model as a GGUF that llama.cpp opens.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ggml_common::{Error, LoadOptions, Result};
+use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
+
+use crate::config::Config;
+use crate::layout::{self, EMBEDDING, HEAD, gguf_name, stored_name};
+
+/// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
+/// it under the same options.
+///
+/// It holds one tensor at a time, and `target` appears only once it is whole. A source that is already quantised is
+/// refused, as the errors of two roundings would add up.
+pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &LoadOptions) -> Result<()> {
+    let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref())?;
+    let mut metadata = if checkpoint.is_gguf() {
+        let whole = checkpoint.metadata().iter().filter(|(key, _)| !key.starts_with("split."));
+        whole.map(|(key, value)| (key.clone(), value.clone())).collect()
+    } else {
+        let mut metadata = config.to_gguf();
+        metadata.extend(tokenizer.gguf_metadata(config.vocab)?);
+        metadata
+    };
+    metadata.insert("general.quantization_version".into(), Value::U32(2));
+    metadata.extend(options.quantize.and_then(file_type).map(|id| ("general.file_type".into(), Value::U32(id))));
+
+    let divisors: BTreeMap<_, _> = config.rope.divisors().into_iter().collect();
+    let mut tensors: Vec<_> =
+        divisors.iter().map(|(name, all)| TensorInfo::new(*name, DType::F32, [all.len()])).collect();
+    let mut sources = BTreeMap::new();
+    for (name, shape) in layout::tensors(&config) {
+        let stored = stored_name(&checkpoint, &name);
+        // A type that cannot be read is reported when its tensor is.
+        let found = checkpoint.tensor(&stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
+        let wanted =
+            options.quantize.map(|dtype| if name == EMBEDDING || name == HEAD { dtype.finer() } else { dtype });
+        if found.is_quantized() && wanted.is_some_and(DType::is_quantized) {
+            let problem = format!("tensor `{stored}` is already {found}; quantise from the float weights instead");
+            return Err(Error::model(checkpoint.path(), problem));
+        }
+        let dtype =
+            if let [_, row] = shape[..] { wanted.map_or(found, |dtype| dtype.fitting(row)) } else { DType::F32 };
+        tensors.push(TensorInfo::new(gguf_name(&name), dtype, shape));
+        sources.insert(gguf_name(&name), (stored, wanted));
+    }
+
+    options.with_loader(&checkpoint, |loader| {
+        let produce = |info: &TensorInfo| match sources.get(&info.name) {
+            Some((stored, wanted)) => read(&loader.quantize(*wanted), stored, info, &config),
+            None => HostTensor::from_f32(&info.name, &info.shape, divisors[info.name.as_str()]),
+        };
+        Ok(write_gguf(target, &metadata, &tensors, produce)?)
+    })
+}
+
+/// Reads the tensor `stored`, in the type and the row order that the GGUF has it in.
+fn read(loader: &Loader, stored: &str, info: &TensorInfo, config: &Config) -> ggml_rs::Result<HostTensor> {
+    let tensor = loader.read(stored, &info.shape)?;
+    let tensor = if info.shape.len() == 2 { loader.convert(tensor)? } else { tensor.convert(DType::F32, 1)? };
+    let rotates = info.name.contains(".attn_q.") || info.name.contains(".attn_k.");
+    if !(rotates && config.rope.pairing == Pairing::Halves && config.architecture.gguf_pairing == Pairing::Neighbours) {
+        return Ok(tensor);
+    }
+    // Within each head, rows `i` and `i + head_dim / 2` become neighbours.
+    let by_half = [info.shape[0] / config.head_dim, 2, config.head_dim / 2, info.shape.get(1).copied().unwrap_or(1)];
+    tensor.reshape(by_half)?.permute([0, 2, 1, 3])?.reshape(&info.shape)
+}
+
+/// llama.cpp's number for a file whose matrices are mostly `dtype`. It is only ever displayed.
+fn file_type(dtype: DType) -> Option<u32> {
+    Some(match dtype {
+        DType::F32 => 0,
+        DType::F16 => 1,
+        DType::Q4_0 => 2,
+        DType::Q4_1 => 3,
+        DType::Q8_0 => 7,
+        DType::Q5_0 => 8,
+        DType::Q5_1 => 9,
+        DType::Q2_K => 10,
+        DType::Q3_K => 11,
+        DType::Q4_K => 14,
+        DType::Q5_K => 16,
+        DType::Q6_K => 18,
+        DType::IQ4_NL => 25,
+        DType::IQ4_XS => 30,
+        DType::BF16 => 32,
+        _ => return None,
+    })
+}

@@ -1,0 +1,236 @@
+//! Continuous batching: requests join, step together and leave.
+
+mod job;
+mod schedule;
+
+use std::collections::VecDeque;
+use std::mem::take;
+
+use ggml_chat::Prompt;
+use ggml_common::{Error, Result};
+use ggml_rs::PlanStats;
+
+use self::job::Job;
+use crate::cache::{BLOCK, Sequence};
+use crate::runner::{Piece, Runner};
+use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions, Stream};
+
+/// Names a request within its engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(u64);
+
+/// What happened to a request in a step. Unless it is cancelled, each gets chunks and then exactly one other event.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// It has one more token.
+    Chunk(RequestId, Chunk),
+    /// It has ended, and left the batch.
+    Finished(RequestId, Reply),
+    /// It cannot go on, and has left the batch. The others are unharmed.
+    Failed(RequestId, Error),
+}
+
+/// How busy an engine is, and what it has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EngineStats {
+    /// Requests in the batch.
+    pub running: usize,
+    /// Requests that wait for a place in it, or for cache blocks.
+    pub waiting: usize,
+    /// The size of the cache, in tokens.
+    pub cache_tokens: usize,
+    /// How much of it the running requests hold.
+    pub cache_tokens_in_use: usize,
+    /// How much of it attention looked at in the latest step.
+    pub window: usize,
+    /// Tokens that have gone through the model.
+    pub computed_tokens: u64,
+    /// How often a request was sent back to wait because the cache was full.
+    pub preemptions: u64,
+    /// The graph's rebuilds and its buffer.
+    pub plan: PlanStats,
+}
+
+/// Generates replies in one batch, over one paged KV cache.
+///
+/// What a finished request computed stays cached until the room is needed, so a prompt that continues it starts from
+/// there.
+///
+/// ```no_run
+/// # use ggml_llm::*;
+/// # let llm = Llm::load("model.gguf", &LoadOptions::default())?;
+/// let mut engine = llm.engine(&RunOptions::default().cache_tokens(16_384))?;
+/// for text in ["Once upon a time", "In the beginning"] {
+///     engine.submit(&llm.tokenizer().raw_prompt(text)?, &ReplyOptions::greedy().max_tokens(50))?;
+/// }
+/// while !engine.is_idle() {
+///     for event in engine.step()? {
+///         if let Event::Finished(request, reply) = event {
+///             println!("{request:?}: {}", reply.text);
+///         }
+///     }
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Engine {
+    llm: Llm,
+    runner: Runner,
+    max_sequences: usize,
+    /// Oldest first, as are the next two.
+    running: Vec<Job>,
+    waiting: VecDeque<Job>,
+    /// What jobs that left had cached. Each holds at least one block.
+    idle: Vec<Sequence>,
+    /// Jobs with no room for a single token, which the next step reports.
+    empty: Vec<Job>,
+    /// Whether the cache must be wiped before it is used again.
+    spoilt: bool,
+    submitted: u64,
+    computed_tokens: u64,
+    preemptions: u64,
+}
+
+impl Engine {
+    pub(crate) fn new(llm: &Llm, options: &RunOptions) -> Result<Self> {
+        Ok(Self {
+            llm: llm.clone(),
+            runner: Runner::new(llm, options, options.max_sequences)?,
+            max_sequences: options.max_sequences,
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            idle: Vec::new(),
+            empty: Vec::new(),
+            spoilt: false,
+            submitted: 0,
+            computed_tokens: 0,
+            preemptions: 0,
+        })
+    }
+
+    /// The model.
+    pub fn llm(&self) -> &Llm {
+        &self.llm
+    }
+
+    /// The most tokens in one request, prompt and reply together.
+    pub fn context(&self) -> usize {
+        self.runner.context
+    }
+
+    /// Streams the continuation of raw text, with no chat template. See [`Engine::stream`].
+    pub fn complete(&mut self, text: &str, options: &ReplyOptions) -> Result<Stream<'_>> {
+        self.stream(&self.llm.tokenizer().raw_prompt(text)?, options)
+    }
+
+    /// Streams one reply. The stream does the stepping, so the engine must have no other request.
+    pub fn stream(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<Stream<'_>> {
+        if !self.is_idle() {
+            return Err(Error::Request("an engine that has other requests cannot stream; use `submit`".into()));
+        }
+        let request = self.submit(prompt, options)?;
+        Ok(Stream::new(self, request, None))
+    }
+
+    /// Checks a request and queues it. It joins the batch in the first step that has room for it.
+    pub fn submit(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<RequestId> {
+        self.runner.check_prompt(&prompt.ids)?;
+        let id = RequestId(self.submitted);
+        let job = Job::new(id, self.llm.tokenizer(), prompt, options, self.context())?;
+        self.submitted += 1;
+        if job.is_finished() {
+            self.empty.push(job);
+        } else {
+            self.waiting.push_back(job);
+        }
+        Ok(id)
+    }
+
+    /// Removes a request at once, and gives its reply so far. `None` if it has already left.
+    pub fn cancel(&mut self, request: RequestId) -> Option<Reply> {
+        let named = |job: &Job| job.id == request;
+        let mut job = (self.running.iter().position(named).map(|index| self.running.remove(index)))
+            .or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))
+            .or_else(|| Some(self.empty.remove(self.empty.iter().position(named)?)))?;
+        self.retire(&mut job);
+        Some(job.into_reply())
+    }
+
+    /// Runs the model once: a token for each request that is decoding, and pieces of prompts in the room that is left.
+    ///
+    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled.
+    pub fn step(&mut self) -> Result<Vec<Event>> {
+        if self.spoilt {
+            self.restart();
+            self.runner.clear()?;
+            self.spoilt = false;
+        }
+        self.schedule();
+        let mut events = Vec::new();
+        for (id, outcome) in self.compute().inspect_err(|_| self.spoilt = true)? {
+            events.extend(self.settle(id, outcome));
+        }
+        let mut finished = take(&mut self.empty);
+        finished.extend(self.running.extract_if(.., |job| job.is_finished()));
+        for mut job in finished {
+            self.retire(&mut job);
+            events.push(Event::Finished(job.id, job.into_reply()));
+        }
+        Ok(events)
+    }
+
+    /// Whether every request has left.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty() && self.empty.is_empty()
+    }
+
+    /// Figures for metrics.
+    pub fn stats(&self) -> EngineStats {
+        EngineStats {
+            running: self.running.len(),
+            waiting: self.waiting.len() + self.empty.len(),
+            cache_tokens: self.runner.cache_tokens,
+            cache_tokens_in_use: self.running.iter().map(|job| job.sequence.held() * BLOCK).sum(),
+            window: self.runner.window,
+            computed_tokens: self.computed_tokens,
+            preemptions: self.preemptions,
+            plan: self.runner.plan_stats(),
+        }
+    }
+
+    /// Runs the batch, and advances each job whose tokens are then all cached.
+    fn compute(&mut self) -> Result<Vec<(RequestId, Result<Chunk>)>> {
+        if self.running.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut sequences: Vec<_> = self.running.iter_mut().map(|job| &mut job.sequence).collect();
+        self.runner.pack(&mut sequences, &mut self.idle)?;
+
+        let counts = self.share_step();
+        let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
+            let wanted = count - usize::from(count == job.pending())..count;
+            Piece { ids: &job.ids[job.sequence.ids.len()..][..count], sequence: &mut job.sequence, wanted }
+        });
+        let vocab = self.runner.vocab;
+        let logits = self.runner.run(&mut pieces.collect::<Vec<_>>())?;
+        self.computed_tokens += counts.iter().sum::<usize>() as u64;
+
+        let ready = self.running.iter_mut().filter(|job| job.pending() == 0).zip(logits.chunks(vocab));
+        Ok(ready.map(|(job, logits)| (job.id, job.advance(logits, self.llm.tokenizer().stop_ids()))).collect())
+    }
+
+    /// A NaN in one sequence's keys can leak through the mask into another's logits. So a job that gets one is run
+    /// again, alone on a wiped cache, and fails only if that happens there too.
+    fn settle(&mut self, id: RequestId, outcome: Result<Chunk>) -> Option<Event> {
+        let job = self.running.iter_mut().find(|job| job.id == id)?;
+        let was_suspect = std::mem::replace(&mut job.suspect, outcome.is_err());
+        self.spoilt |= outcome.is_err();
+        match outcome {
+            Ok(chunk) => Some(Event::Chunk(id, chunk)),
+            Err(error) if was_suspect => self.cancel(id).map(|_| Event::Failed(id, error)),
+            Err(_) => None,
+        }
+    }
+}

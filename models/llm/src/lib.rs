@@ -1,0 +1,50 @@
+//! Language models on ggml-rs: Llama, Qwen2, Qwen3 and Phi-3, from safetensors or GGUF.
+//!
+//! An [`Llm`] holds the weights, and threads share it. Each way of running one owns a session and a KV cache: a
+//! [`Chat`] for a conversation, an [`Engine`] for raw completions and batches, and an [`Evaluator`] for logits.
+//!
+//! ```no_run
+//! use ggml_llm::{DType, Llm, LoadOptions, RunOptions};
+//!
+//! let llm = Llm::load("SmolLM2-135M-Instruct", &LoadOptions::default().quantized(DType::Q8_0))?;
+//! let mut chat = llm.chat(&RunOptions::default())?;
+//! for question in ["What is the capital of France?", "And of Spain?"] {
+//!     for chunk in chat.send(question)? {
+//!         print!("{}", chunk?.text);
+//!     }
+//!     println!();
+//! }
+//! # Ok::<(), ggml_llm::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod arch;
+mod cache;
+mod chat;
+mod config;
+mod convert;
+mod engine;
+mod evaluator;
+mod layers;
+mod layout;
+mod llm;
+mod options;
+mod projection;
+mod reply;
+mod rope;
+mod runner;
+mod stream;
+
+pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer};
+pub use ggml_common::{Error, LoadOptions, Result};
+pub use ggml_rs::{DType, Device};
+
+pub use chat::Chat;
+pub use convert::convert;
+pub use engine::{Engine, EngineStats, Event, RequestId};
+pub use evaluator::{Evaluator, Perplexity};
+pub use llm::Llm;
+pub use options::{DEFAULT_CONTEXT, RunOptions};
+pub use reply::{Chunk, FinishReason, Reply, ReplyOptions};
+pub use stream::Stream;

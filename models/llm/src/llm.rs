@@ -1,0 +1,121 @@
+//! A loaded model.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use ggml_chat::Tokenizer;
+use ggml_common::{LoadOptions, Result};
+use ggml_rs::{Checkpoint, DType, Device};
+
+use crate::cache::Cache;
+use crate::config::{Config, folder_of};
+use crate::layers::Decoder;
+use crate::{Chat, DEFAULT_CONTEXT, Engine, Evaluator, RunOptions, layout};
+
+/// A model's weights and tokeniser. It never changes, and clones share it.
+#[derive(Clone)]
+pub struct Llm(Arc<Shared>);
+
+struct Shared {
+    decoder: Decoder,
+    tokenizer: Tokenizer,
+    device: Device,
+    cache_dtype: DType,
+}
+
+/// Opens a model's files, and checks them against each other without reading the weights.
+pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
+    let checkpoint = Checkpoint::open(path)?;
+    let config = Config::read(&checkpoint)?;
+    layout::check(&checkpoint, &config)?;
+    let tokenizer = if checkpoint.is_gguf() {
+        Tokenizer::from_gguf(&checkpoint)?
+    } else {
+        Tokenizer::from_folder(folder_of(&checkpoint))?
+    };
+    Ok((checkpoint, config, tokenizer))
+}
+
+impl Llm {
+    /// Loads a folder as transformers writes it, or a GGUF as llama.cpp does (the first file, if it is split).
+    ///
+    /// The KV cache will be F16, unless the options ask for F32 weights.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let (checkpoint, config, tokenizer) = open(path.as_ref())?;
+        let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
+        options.with_loader(&checkpoint, |loader| {
+            let decoder = Decoder::load(loader, config)?;
+            Ok(Self(Arc::new(Shared { decoder, tokenizer, device: loader.device().clone(), cache_dtype })))
+        })
+    }
+
+    /// Starts a conversation.
+    pub fn chat(&self, options: &RunOptions) -> Result<Chat> {
+        Chat::new(self, options)
+    }
+
+    /// Makes an engine, which completes raw text and runs requests in batches.
+    pub fn engine(&self, options: &RunOptions) -> Result<Engine> {
+        Engine::new(self, options)
+    }
+
+    /// Makes an evaluator, which gives logits and perplexity.
+    pub fn evaluator(&self, options: &RunOptions) -> Result<Evaluator> {
+        Evaluator::new(self, options)
+    }
+
+    /// The vocabulary and the chat template.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.0.tokenizer
+    }
+
+    /// Where the weights are.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// `llama`, `qwen2`, `qwen3` or `phi3`.
+    pub fn architecture(&self) -> &'static str {
+        self.config().architecture.name
+    }
+
+    /// The logits in a row, which may outnumber the tokeniser's tokens.
+    pub fn vocab_size(&self) -> usize {
+        self.config().vocab
+    }
+
+    /// The longest context that the model was made for.
+    pub fn trained_context(&self) -> usize {
+        self.config().trained_context
+    }
+
+    /// [`DEFAULT_CONTEXT`], or less if the model's own context or its sliding window is.
+    pub fn default_context(&self) -> usize {
+        DEFAULT_CONTEXT.min(self.trained_context()).min(self.config().sliding_window.unwrap_or(usize::MAX))
+    }
+
+    /// The bytes that `tokens` take in the KV cache.
+    pub fn cache_bytes(&self, tokens: usize) -> u64 {
+        Cache::bytes(self.config(), self.cache_dtype(), tokens)
+    }
+
+    pub(crate) fn cache_dtype(&self) -> DType {
+        self.0.cache_dtype
+    }
+
+    pub(crate) fn decoder(&self) -> &Decoder {
+        &self.0.decoder
+    }
+
+    fn config(&self) -> &Config {
+        &self.0.decoder.config
+    }
+}
+
+impl fmt::Debug for Llm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut llm = f.debug_struct("Llm");
+        llm.field("architecture", &self.architecture()).field("device", self.device()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,208 @@
+//! Runs the decoder on pieces of several sequences at once. It owns the session, the cache and the plan.
+
+use std::ops::Range;
+
+use ggml_common::{Error, Result};
+use ggml_rs::{Graph, Input, Output, Plan, PlanStats, Session};
+
+use crate::cache::{Blocks, Cache, LayerCache, Sequence, WINDOW_STEP};
+use crate::layers::{Batch, Decoder};
+use crate::rope::Positions;
+use crate::{Llm, RunOptions};
+
+/// The next tokens of a sequence that already has the blocks for them.
+pub(crate) struct Piece<'s> {
+    pub sequence: &'s mut Sequence,
+    pub ids: &'s [u32],
+    /// Which of `ids` need logits.
+    pub wanted: Range<usize>,
+}
+
+/// What fixes a graph's shapes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Key {
+    /// Tokens of short sequences, which come first, and of those past LongRoPE's switch.
+    tokens: [usize; 2],
+    window: usize,
+    wanted: usize,
+}
+
+struct Io {
+    ids: Input<u32>,
+    positions: [Option<Input<u32>>; 2],
+    slots: Input<u32>,
+    mask: Input<bool>,
+    wanted: Option<Input<u32>>,
+    logits: Option<Output>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Runner {
+    pub blocks: Blocks,
+    pub context: usize,
+    pub cache_tokens: usize,
+    /// The most tokens in one run.
+    pub step_tokens: usize,
+    /// The window of the latest run.
+    pub window: usize,
+    pub vocab: usize,
+    switch: Option<usize>,
+    session: Session,
+    cache: Cache,
+    plan: Plan<Key, Io>,
+}
+
+impl Runner {
+    /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens.
+    pub fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
+        let config = &llm.decoder().config;
+        let context = options.context.unwrap_or_else(|| llm.default_context());
+        let asked = options.cache_tokens.unwrap_or(context);
+        let sizes = [("context", context), ("step_tokens", options.step_tokens), ("max_sequences", most_wanted)];
+        if let Some((name, _)) = sizes.iter().find(|(_, size)| *size == 0) {
+            return Err(Error::Request(format!("`{name}` must be at least 1")));
+        }
+        if asked < context {
+            return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
+        }
+        let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
+        llm.device().check_room(&format!("a KV cache of {asked} tokens"), llm.cache_bytes(cache_tokens))?;
+        if let Some(window) = config.sliding_window.filter(|&window| window < context) {
+            return Err(Error::Request(format!(
+                "this model has a sliding window of {window} tokens, which is not supported: \
+                 the context must be at most that, not {context}"
+            )));
+        }
+        if context > config.trained_context {
+            tracing::warn!("a context of {context} is past the {} tokens of the model's own", config.trained_context);
+        }
+
+        let mut session = Session::new(llm.device())?;
+        let cache = Cache::new(&mut session, config, llm.cache_dtype(), cache_tokens)?;
+        // Attention's scores must be countable in 32 bits.
+        let countable = i32::MAX as usize / config.heads / cache_tokens;
+        let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));
+        let switch = config.rope.switch().filter(|&switch| switch < context);
+        let long = switch.map_or(0, |_| step_tokens / 2);
+        let largest =
+            Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted: most_wanted.min(step_tokens) };
+        let (llm, layers) = (llm.clone(), cache.layers.clone());
+        let plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
+        let (blocks, vocab) = (Blocks::new(cache_tokens), config.vocab);
+        Ok(Self { blocks, context, cache_tokens, step_tokens, window: 0, vocab, switch, session, cache, plan })
+    }
+
+    /// Whether a text of `length` tokens is past LongRoPE's switch.
+    pub fn is_long(&self, length: usize) -> bool {
+        self.switch.is_some_and(|switch| length > switch)
+    }
+
+    /// Refuses a prompt that is empty, is past the context, or has an id that the model lacks.
+    pub fn check_prompt(&self, ids: &[u32]) -> Result<()> {
+        let (length, Self { context, vocab, .. }) = (ids.len(), self);
+        let problem = match ids.iter().find(|&&id| id as usize >= *vocab) {
+            _ if length == 0 => "the prompt has no tokens".into(),
+            _ if length > *context => format!("the prompt has {length} tokens, and the context holds {context}"),
+            Some(id) => format!("token {id} is not in the model's vocabulary of {vocab}"),
+            None => return Ok(()),
+        };
+        Err(Error::Request(problem))
+    }
+
+    /// Moves the blocks of `running` to the start of the pool, where attention reads.
+    pub fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Result<()> {
+        let swaps = self.blocks.pack(running, idle);
+        Ok(swaps.into_iter().try_for_each(|pair| self.cache.swap(&mut self.session, pair))?)
+    }
+
+    /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
+    pub fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
+        let inputs = Inputs::new(pieces);
+        let tokens = inputs.positions.each_ref().map(Vec::len);
+        self.window = inputs.window;
+        let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len() };
+        let outputs = self.plan.run(&mut self.session, key, |feed, io| {
+            feed.set(io.ids, &inputs.ids);
+            feed.set(io.slots, &inputs.slots);
+            feed.set(io.mask, &inputs.mask);
+            let [short, long] = &inputs.positions;
+            for (input, values) in [(io.positions[0], short), (io.positions[1], long), (io.wanted, &inputs.wanted)] {
+                if let Some(input) = input {
+                    feed.set(input, values);
+                }
+            }
+        })?;
+        for piece in pieces {
+            piece.sequence.ids.extend(piece.ids);
+        }
+        Ok(outputs.io.logits.map_or(Ok(&[][..]), |logits| outputs.get(logits))?)
+    }
+
+    /// Wipes the cache after a failure. The caller must empty every sequence.
+    pub fn clear(&mut self) -> Result<()> {
+        Ok(self.cache.clear(&mut self.session)?)
+    }
+
+    pub fn plan_stats(&self) -> PlanStats {
+        self.plan.stats()
+    }
+}
+
+fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[LayerCache], cache_tokens: usize) -> Io {
+    let tokens = key.tokens[0] + key.tokens[1];
+    let optional = |count, bound| (count > 0).then(|| g.indices(count, bound));
+    let (ids_input, ids) = g.indices(tokens, decoder.config.vocab);
+    let (slots_input, slots) = g.indices(tokens, key.window);
+    let (mask_input, mask) = g.mask([1, tokens, key.window]);
+    let (wanted_input, wanted) = optional(key.wanted, tokens).unzip();
+    let sides = key.tokens.map(|count| optional(count, cache_tokens));
+    let runs = sides.iter().zip(&decoder.ropes).filter_map(|(side, rope)| side.map(|(_, positions)| (positions, rope)));
+    let batch = Batch { ids, positions: Positions(runs.collect()), slots, window: key.window, mask, wanted };
+    Io {
+        ids: ids_input,
+        positions: sides.map(|side| side.map(|(input, _)| input)),
+        slots: slots_input,
+        mask: mask_input,
+        wanted: wanted_input,
+        logits: decoder.forward(g, cache, &batch).map(|logits| logits.output()),
+    }
+}
+
+/// The values for one run's [`Io`].
+#[derive(Default)]
+struct Inputs {
+    ids: Vec<u32>,
+    positions: [Vec<u32>; 2],
+    slots: Vec<u32>,
+    window: usize,
+    mask: Vec<bool>,
+    wanted: Vec<u32>,
+}
+
+impl Inputs {
+    fn new(pieces: &[Piece]) -> Self {
+        let seen = pieces.iter().flat_map(|piece| piece.sequence.slots(piece.sequence.ids.len() + piece.ids.len()));
+        let window = seen.map(|slots| slots.end).max().unwrap_or(1).next_multiple_of(WINDOW_STEP);
+        let mut inputs = Self { window, ..Self::default() };
+        inputs.mask = vec![false; window * pieces.iter().map(|piece| piece.ids.len()).sum::<usize>()];
+
+        let mut order: Vec<usize> = (0..pieces.len()).collect();
+        order.sort_by_key(|&index| pieces[index].sequence.long);
+        let mut first_rows = vec![0; pieces.len()];
+        for index in order {
+            first_rows[index] = inputs.ids.len();
+            let Piece { sequence, ids, .. } = &pieces[index];
+            for (position, &id) in (sequence.ids.len()..).zip(*ids) {
+                let row = &mut inputs.mask[inputs.ids.len() * window..][..window];
+                sequence.slots(position + 1).for_each(|slots| row[slots].fill(true));
+                inputs.ids.push(id);
+                inputs.positions[usize::from(sequence.long)].push(position as u32);
+                inputs.slots.push(sequence.slot(position) as u32);
+            }
+        }
+        for (piece, first) in pieces.iter().zip(first_rows) {
+            inputs.wanted.extend(piece.wanted.clone().map(|row| (first + row) as u32));
+        }
+        inputs
+    }
+}

@@ -7,16 +7,23 @@ use std::path::{Path, PathBuf};
 use crate::{Error, Result};
 
 const INDEX: &str = ".safetensors.index.json";
+const MAX_INDEX_BYTES: u64 = 64 << 20;
 
 pub(super) fn is_index(path: &Path) -> bool {
     path.to_string_lossy().ends_with(INDEX)
+}
+
+/// Whether `name` is `NAME-00002-of-0000N.gguf` or after it.
+fn is_later_part(name: &str) -> bool {
+    let number = |text: &str| text.parse::<u32>().ok().filter(|_| text.len() == 5);
+    let fields: Vec<_> = name.trim_end_matches(".gguf").rsplit('-').collect();
+    matches!(fields[..], [count, "of", part, ..] if number(count).is_some() && number(part) > Some(1))
 }
 
 /// The one file that stands for the folder's weights.
 pub(super) fn main_file(folder: &Path) -> Result<PathBuf> {
     let entries = fs::read_dir(folder).map_err(Error::io(folder))?;
     let names: BTreeSet<String> = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let is_later_part = |name: &str| name.contains("-of-") && !name.contains("-00001-of-");
     let preferences: [&dyn Fn(&str) -> bool; 5] = [
         &|name| name == "model.safetensors.index.json",
         &|name| name == "model.safetensors",
@@ -43,6 +50,9 @@ pub(super) fn main_file(folder: &Path) -> Result<PathBuf> {
 
 /// The files that an index lists, all in its own folder.
 pub(super) fn shards(index: &Path) -> Result<Vec<PathBuf>> {
+    if fs::metadata(index).map_err(Error::io(index))?.len() > MAX_INDEX_BYTES {
+        return Err(Error::format(index, format!("the index is larger than the limit of {MAX_INDEX_BYTES} bytes")));
+    }
     let text = fs::read(index).map_err(Error::io(index))?;
     let damaged = |problem: String| Error::format(index, format!("the index is damaged: {problem}"));
     let json: serde_json::Value = serde_json::from_slice(&text).map_err(|error| damaged(error.to_string()))?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Header, MAX_TENSORS, TensorInfo, Value};
+use super::{Extent, Header, MAX_TENSORS, TensorInfo, Value};
 use crate::error::{Checked, require};
 use crate::{DType, Error, Result};
 
@@ -20,7 +20,7 @@ pub(super) fn parse(file: &File, length: u64) -> Checked<Header> {
     let mut reader = Reader { file: BufReader::new(file), position: 0, length, values: 0 };
     reader.bytes::<4>()?;
     let version = reader.u32()?;
-    require!(version.swap_bytes() > 3, "big-endian GGUF files are not supported");
+    require!(!(1..=3).contains(&version.swap_bytes()), "big-endian GGUF files are not supported");
     require!((2..=3).contains(&version), "GGUF version {version} is not supported, only 2 and 3");
     let (tensor_count, key_count) = (reader.u64()?, reader.u64()?);
     require!(tensor_count <= MAX_TENSORS as u64, "the header lists {tensor_count} tensors; the limit is {MAX_TENSORS}");
@@ -35,14 +35,28 @@ pub(super) fn parse(file: &File, length: u64) -> Checked<Header> {
     }
     let listed = (0..tensor_count).map(|_| reader.tensor()).collect::<Checked<Vec<_>>>()?;
 
-    let data = reader.position.next_multiple_of(alignment(&metadata)?);
+    let alignment = alignment(&metadata)?;
+    let data = reader.position.next_multiple_of(alignment);
     let tensors = listed.into_iter().map(|(info, type_id, offset)| {
+        require!(offset.is_multiple_of(alignment), "tensor `{}` is not aligned to {alignment} bytes", info.name);
         let Some(dtype) = info.dtype else { return Ok((info, Err(format!("number {type_id}")))) };
         let size = dtype.size_of(&info.shape).map_err(|problem| format!("tensor `{}`: {problem}", info.name))?;
         let start = data.saturating_add(offset);
         Ok((info, Ok(start..start.saturating_add(size as u64))))
     });
-    Ok(Header { tensors: tensors.collect::<Checked<_>>()?, metadata })
+    let tensors = tensors.collect::<Checked<Vec<_>>>()?;
+    check_overlaps(&tensors)?;
+    Ok(Header { tensors, metadata })
+}
+
+/// A damaged offset or size would otherwise load one tensor's bytes as another's.
+fn check_overlaps(tensors: &[(TensorInfo, Extent)]) -> Checked<()> {
+    let mut placed: Vec<_> = tensors.iter().filter_map(|(info, at)| Some((at.as_ref().ok()?, &info.name))).collect();
+    placed.sort_by_key(|(extent, _)| extent.start);
+    for ((first, name), (second, next)) in placed.iter().zip(placed.iter().skip(1)) {
+        require!(first.end <= second.start, "the header is damaged: tensors `{name}` and `{next}` overlap");
+    }
+    Ok(())
 }
 
 pub(super) fn alignment(metadata: &BTreeMap<String, Value>) -> Checked<u64> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::error::{Checked, require};
-use crate::memory::zeroed;
+use crate::memory::{copied, grow, zeroed};
 use crate::{DType, Error, Result, ffi};
 
 /// A named, row-major tensor in host memory. This is where a checkpoint's layout is changed to suit a model.
@@ -29,7 +29,9 @@ impl HostTensor {
 
     /// Copies `values`.
     pub fn from_f32(name: impl Into<String>, shape: impl AsRef<[usize]>, values: &[f32]) -> Result<Self> {
-        Self::new(name, DType::F32, shape, bytemuck::cast_slice(values).to_vec())
+        let name = name.into();
+        let bytes = copied(bytemuck::cast_slice(values), &name)?;
+        Self::new(name, DType::F32, shape, bytes)
     }
 
     /// The name given at creation.
@@ -95,7 +97,8 @@ impl HostTensor {
         let moved = if rows_stay_whole { &axes[..rank - 1] } else { axes };
         let sizes = &source.shape[..moved.len()];
         let piece = source.bytes.len() / sizes.iter().product::<usize>();
-        let walk: Vec<_> = moved.iter().map(|&axis| (sizes[axis], sizes[axis + 1..].iter().product())).collect();
+        let long = moved.iter().filter(|&&axis| sizes[axis] > 1);
+        let walk: Vec<_> = long.map(|&axis| (sizes[axis], sizes[axis + 1..].iter().product())).collect();
         let mut bytes = zeroed(source.bytes.len(), &source.name)?;
         copy_strided(&source.bytes, &mut bytes, &walk, piece);
         Ok(Self { shape: axes.iter().map(|&axis| source.shape[axis]).collect(), bytes, ..source })
@@ -114,6 +117,7 @@ impl HostTensor {
                 (whole, part) = (whole.convert(DType::F32, 1)?, part.convert(DType::F32, 1)?);
             }
             whole.shape[0] += part.shape[0];
+            grow(&mut whole.bytes, part.bytes.len(), &whole.name)?;
             whole.bytes.extend_from_slice(&part.bytes);
             whole = Self::new(whole.name, whole.dtype, whole.shape, whole.bytes)?;
         }

@@ -109,6 +109,11 @@ impl<'c> Loader<'c> {
         self.upload_table(self.read(name, shape)?)
     }
 
+    /// Loads a `[rows, width]` embedding table that is also the output head: see [`Table::tied`].
+    pub fn tied(&self, name: &str, shape: [usize; 2]) -> Result<(Table, Matrix)> {
+        Table::tied(&self.device, self.finer().convert(self.read(name, shape)?)?)
+    }
+
     /// Quantises and uploads a matrix that was read and rearranged.
     pub fn upload_matrix(&self, tensor: HostTensor) -> Result<Matrix> {
         Matrix::new(&self.device, self.convert(tensor)?)

@@ -26,12 +26,33 @@ pub(crate) fn available_on_host() -> Option<u64> {
     Some(container().map_or(machine, |left| left.min(machine)))
 }
 
-/// A zeroed vector, or an error where `vec!` would abort.
+/// Smaller vectors are allocated without asking how much memory is left.
+const BUDGETED_BYTES: u64 = 64 << 20;
+
+/// A zeroed vector, or an error where `vec!` would abort or filling it would get the process killed.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: usize, what: &str) -> crate::Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(count).map_err(|()| crate::Error::OutOfMemory {
+    allocate(count as u64 * size_of::<T>() as u64, what, || bytemuck::allocation::try_zeroed_vec(count).ok())
+}
+
+/// Makes room for `more` bytes, with the same care as [`zeroed`].
+pub(crate) fn grow(bytes: &mut Vec<u8>, more: usize, what: &str) -> crate::Result<()> {
+    allocate(more as u64, what, || bytes.try_reserve_exact(more).ok())
+}
+
+/// A copy of `source`, with the same care as [`zeroed`].
+pub(crate) fn copied(source: &[u8], what: &str) -> crate::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    grow(&mut bytes, source.len(), what)?;
+    bytes.extend_from_slice(source);
+    Ok(bytes)
+}
+
+fn allocate<T>(needed: u64, what: &str, attempt: impl FnOnce() -> Option<T>) -> crate::Result<T> {
+    let fits = needed < BUDGETED_BYTES || available_on_host().is_none_or(|available| needed <= available);
+    fits.then(attempt).flatten().ok_or_else(|| crate::Error::OutOfMemory {
         what: what.to_owned(),
         device: "the host".into(),
-        needed: count as u64 * size_of::<T>() as u64,
+        needed,
         available: available_on_host().unwrap_or(0),
     })
 }

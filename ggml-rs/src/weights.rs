@@ -76,6 +76,16 @@ impl Table {
         self.0.dtype
     }
 
+    /// Uploads an embedding that is also the output head. The two share memory, unless the device multiplies faster by
+    /// a rearranged copy.
+    pub fn tied(device: &Device, tensor: HostTensor) -> Result<(Self, Matrix)> {
+        let repacked = Storage::is_repacked(device, tensor.dtype(), two_axes(&tensor)?)?;
+        let copy = repacked.then(|| Matrix::new(device, tensor.clone())).transpose()?;
+        let table = Self::new(device, tensor)?;
+        let head = copy.unwrap_or_else(|| table.as_matrix());
+        Ok((table, head))
+    }
+
     /// The same memory as an output head, for models that tie the two.
     pub fn as_matrix(&self) -> Matrix {
         Matrix { storage: self.0.clone(), outputs: self.0.shape[0] }
@@ -85,4 +95,31 @@ impl Table {
 fn two_axes(tensor: &HostTensor) -> Result<[usize; 2]> {
     let wrong = |_| Error::tensor(tensor.name(), format!("has shape {:?}, but needs two axes", tensor.shape()));
     tensor.shape().try_into().map_err(wrong)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Session;
+
+    #[test]
+    fn a_tied_head_multiplies_by_the_tables_rows_and_is_a_copy_only_if_repacked() {
+        let device = Device::cpu().unwrap().with_threads(1);
+        // Row `r` is all `r`, which every type stores closely.
+        let values: Vec<f32> = (0..12 * 256).map(|index| (index / 256) as f32).collect();
+        for dtype in [DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K] {
+            let tensor = HostTensor::from_f32("embedding", [12, 256], &values).unwrap().convert(dtype, 1).unwrap();
+            let (table, head) = Table::tied(&device, tensor).unwrap();
+            let repacked = Storage::is_repacked(&device, dtype, [12, 256]).unwrap();
+            assert_eq!(Arc::ptr_eq(&table.0, &head.storage), !repacked, "{dtype}");
+
+            let mut session = Session::new(&device).unwrap();
+            let plan = session.plan((), move |g, ()| g.look_up(&table, g.constant_indices([1])).linear(&head).output());
+            let mut plan = plan.unwrap();
+            let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+            for (row, product) in outputs.get(*outputs.io).unwrap().iter().enumerate() {
+                assert!((product / 256.0 - row as f32).abs() < 0.05, "{dtype}: row {row} gives {product}");
+            }
+        }
+    }
 }

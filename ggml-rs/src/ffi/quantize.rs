@@ -14,6 +14,9 @@ const PIECE: usize = 1 << 16;
 /// Every type but F32 and BF16 stores values or scales in F16.
 const F16_MAX: f32 = 65504.0;
 
+/// Anything larger rounds to infinity in BF16.
+const BF16_MAX: f32 = f32::from_bits(0x7f7f_7fff);
+
 /// Converts `source` into `target`, which must hold the same number of values in whole blocks.
 pub(crate) fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8], threads: usize) -> Checked<()> {
     let piece_bytes = |dtype: DType| PIECE / dtype.block().0 * dtype.block().1;
@@ -66,7 +69,7 @@ impl Scratch {
             return Ok(());
         }
 
-        let limit = if to == DType::BF16 { f32::MAX } else { F16_MAX };
+        let limit = if to == DType::BF16 { BF16_MAX } else { F16_MAX };
         let fits = |value: &f32| value.abs() <= limit;
         if !self.values.iter().fold(true, |all, value| all & fits(value)) {
             let value = self.values.iter().find(|value| !fits(value)).unwrap_or(&f32::NAN);

@@ -8,6 +8,7 @@ use ggml_sys as sys;
 use super::context::Context;
 use super::{RawDevice, caught, refused};
 use crate::dtype::check_shape;
+use crate::memory::grow;
 use crate::{DType, Device, Error, HostTensor, Result};
 
 /// Repacked matrices interleave up to this many rows.
@@ -75,9 +76,15 @@ impl Storage {
         let Some(kind) = repacking_type(device, dtype, shape)? else { return Self::constant(device, &tensor) };
         let mut bytes = tensor.into_bytes();
         let padded = bytes.len() / rows * shape[0];
-        bytes.reserve_exact(padded - bytes.len());
+        let more = padded - bytes.len();
+        grow(&mut bytes, more, &name)?;
         bytes.resize(padded, 0);
         Self::filled(device, kind, &HostTensor::new(name, dtype, shape, bytes)?)
+    }
+
+    /// Whether [`Self::matrix`] would rearrange a matrix of this type and shape.
+    pub(crate) fn is_repacked(device: &Device, dtype: DType, [rows, width]: [usize; 2]) -> Result<bool> {
+        Ok(repacking_type(device, dtype, [rows.next_multiple_of(REPACK_ROWS), width])?.is_some())
     }
 
     pub(crate) fn clear(&self) -> Result<()> {

@@ -18,7 +18,7 @@ pub struct PlanStats {
     pub builds: usize,
     /// The size of the compute buffers, on all devices together.
     pub compute_bytes: usize,
-    /// How often a key needed more than was reserved. Zero if the plan was made with its largest key.
+    /// How often a key needed more than was reserved. Zero if the plan was made with the key that needs the most.
     pub growths: usize,
 }
 
@@ -89,7 +89,9 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
 
     fn rebuild(&mut self, session: &Session, key: K) -> Result<Live<K, Io>> {
         let (mut recording, io) = Graph::record(session, |graph| (self.build)(graph, key.clone()))?;
-        self.scheduler.allocate(&recording)?;
+        self.scheduler
+            .allocate(&recording)
+            .inspect_err(|_| self.stats.compute_bytes = self.scheduler.buffer_bytes())?;
         for (node, bytes) in std::mem::take(&mut recording.constants) {
             self.scheduler.upload(node, &bytes)?;
         }

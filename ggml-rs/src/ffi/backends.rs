@@ -23,7 +23,8 @@ pub(crate) struct Backends {
 
 // SAFETY: a back end is tied to no thread.
 unsafe impl Send for Backends {}
-// SAFETY: plans share this only to keep it alive. They use it in calls that hold their session by `&mut`.
+// SAFETY: plans share this only to keep it alive. They use it in calls that hold their session by `&mut`; freeing a
+// scheduler, which may happen at any time, touches only its buffers.
 unsafe impl Sync for Backends {}
 
 impl Backends {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ggml_sys as sys;
 
 use super::context::{Context, extents};
+use super::holes::{MOST_LIVE, long_lived};
 use super::{Backends, Storage, string};
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
 use crate::{DeviceKind, Error, Pairing, Result};
@@ -15,13 +16,20 @@ type Raw = *mut sys::ggml_tensor;
 /// The most tensors that one node makes beside a view of each argument: attention, without a fused kernel.
 const MOST_PER_ATTENTION: usize = 16;
 
+/// With few queries the CPU sums F16 values in F16, which has 11 bits: past 2048 equal terms, the sum stops growing.
+const MOST_KEYS_SUMMED_IN_F16: i64 = 1024;
+
+/// From this many queries the CPU works in tiles, if keys and values have one type.
+const TILED_QUERIES: i64 = 64;
+
 /// A ggml graph, and everything that it points to.
 pub(super) struct Lowered {
     pub(super) graph: *mut sys::ggml_cgraph,
     /// By node; null where no output or state depends on the node.
     pub(super) tensors: Vec<Raw>,
+    /// Tensors that are placed first and never freed: inputs, constants and the longest-lived nodes.
     pub(super) inputs: Vec<Raw>,
-    /// An upper bound on the graph's nodes and leaves together.
+    /// The graph's nodes and leaves together.
     pub(super) tensor_count: usize,
     context: Context,
     stored: Vec<Arc<Storage>>,
@@ -33,12 +41,12 @@ impl Lowered {
         let nodes = || recording.nodes.iter().enumerate().filter(|(index, _)| needed[*index]);
         let most =
             |node: &Node| node.args.len() + if matches!(node.op, Op::Attend { .. }) { MOST_PER_ATTENTION } else { 1 };
-        let tensor_count = 1 + nodes().map(|(_, node)| most(node)).sum::<usize>();
-        let context = Context::new(tensor_count)?;
+        let room = 1 + nodes().map(|(_, node)| most(node)).sum::<usize>();
+        let context = Context::new(room)?;
         // SAFETY: the context was sized for a graph of this many tensors.
-        let graph = unsafe { sys::ggml_new_graph_custom(context.raw, tensor_count, false) };
+        let graph = unsafe { sys::ggml_new_graph_custom(context.raw, room, false) };
         let tensors = vec![null_mut(); recording.nodes.len()];
-        let mut lowered = Self { graph, tensors, inputs: Vec::new(), tensor_count, context, stored: Vec::new() };
+        let mut lowered = Self { graph, tensors, inputs: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
 
         for (index, node) in nodes() {
             // SAFETY: a recording holds only checked nodes, each after its arguments, and the context has room.
@@ -51,8 +59,32 @@ impl Lowered {
         }
         // SAFETY: outputs are needed, so they were lowered above.
         recording.outputs.iter().for_each(|&node| unsafe { sys::ggml_set_output(lowered.tensors[node]) });
-        lowered.check_support(backends)?;
+        let nodes: Vec<_> = lowered.nodes().collect();
+        lowered.tensor_count = nodes.len() + lowered.inputs.len() + lowered.stored.len();
+        let all_on_device = lowered.check_support(backends)?;
+        // SAFETY: these are the graph's nodes, in order.
+        for node in unsafe { long_lived(&nodes) } {
+            // The scheduler copies an input to another back end without waiting for it to be computed.
+            if !all_on_device {
+                let cause = format!("it keeps over {MOST_LIVE} results at once, and part of it must run on the CPU");
+                return Err(Error::backend("planning a graph", cause));
+            }
+            // SAFETY: the node belongs to this graph, and is no view.
+            unsafe { lowered.keep(node) };
+        }
         Ok(lowered)
+    }
+
+    /// Gives `tensor` memory that nothing else uses. An input's alone would be reused, and a constant gone by the
+    /// second run.
+    ///
+    /// # Safety
+    /// `tensor` belongs to this graph's context, and is no view.
+    unsafe fn keep(&mut self, tensor: Raw) {
+        // `ggml_set_input` takes only leaves, but the allocator places any tensor with that flag first.
+        // SAFETY: the caller's promise.
+        unsafe { (*tensor).flags |= (sys::GGML_TENSOR_FLAG_INPUT | sys::GGML_TENSOR_FLAG_OUTPUT) as i32 };
+        self.inputs.push(tensor);
     }
 
     /// Whether every tensor has memory. GPU back ends dereference the buffer without looking.
@@ -72,8 +104,10 @@ impl Lowered {
         unsafe { (0..sys::ggml_graph_n_nodes(self.graph)).map(|index| sys::ggml_graph_node(self.graph, index)) }
     }
 
-    /// The scheduler aborts on a node that nothing can run. A write to a state cannot move to the CPU.
-    fn check_support(&self, backends: &Backends) -> Result<()> {
+    /// The scheduler aborts on a node that nothing can run. A write to a state cannot move to the CPU. Gives whether
+    /// the chosen device runs every node.
+    fn check_support(&self, backends: &Backends) -> Result<bool> {
+        let mut all_on_device = true;
         for node in self.nodes() {
             // SAFETY: the node is live, and its description is a terminated string.
             unsafe {
@@ -81,6 +115,7 @@ impl Lowered {
                 let mut supported = false;
                 for device in &backends.devices[..candidates] {
                     supported = supported || device.supports(node)?;
+                    all_on_device &= supported;
                 }
                 if !supported {
                     let cause = format!("{} cannot run {}", backends.devices[0].name, string(sys::ggml_op_desc(node)));
@@ -88,7 +123,7 @@ impl Lowered {
                 }
             }
         }
-        Ok(())
+        Ok(all_on_device)
     }
 
     /// # Safety
@@ -106,9 +141,7 @@ impl Lowered {
                 }
                 Op::Leaf => {
                     let leaf = self.context.tensor(type_id(node.scalar), &node.shape);
-                    sys::ggml_set_input(leaf);
-                    sys::ggml_set_output(leaf); // or its memory is reused, and a constant is gone by the second run
-                    self.inputs.push(leaf);
+                    self.keep(leaf);
                     leaf
                 }
                 Op::Copy if (*a).type_ == sys::GGML_TYPE_F32 => sys::ggml_cont(c, a),
@@ -233,9 +266,18 @@ unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f3
     let device = backends.devices[0];
     // SAFETY: the caller's promise.
     unsafe {
+        let widen = |x| sys::ggml_cast(c, x, sys::GGML_TYPE_F32);
+        let (queries, keys) = ((*q).ne[1], (*k).ne[1]);
+        let lossy =
+            device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16 && keys > MOST_KEYS_SUMMED_IN_F16;
+        let k = if lossy && queries >= TILED_QUERIES { widen(k) } else { k };
+        let v = if lossy { widen(v) } else { v };
+
         let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
         let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;
-        if keeps_precision && device.supports(fused)? {
+        // Metal says yes to any number of queries, and then asserts.
+        let fits = device.kind != DeviceKind::Metal || queries <= u16::MAX.into();
+        if keeps_precision && fits && device.supports(fused)? {
             return Ok(fused);
         }
         let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));

@@ -5,6 +5,7 @@
 
 mod backends;
 mod context;
+mod holes;
 mod lower;
 mod quantize;
 mod registry;

@@ -15,6 +15,9 @@ use super::{Backends, caught, refused, take_logged_error};
 use crate::graph::Recording;
 use crate::{Device, DeviceKind, Error, Result};
 
+/// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
+const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
+
 pub(crate) struct Scheduler {
     raw: Option<Raw>,
     live: Option<Lowered>,
@@ -148,8 +151,14 @@ impl Scheduler {
     fn create(&self, tensors: usize) -> Result<Raw> {
         // Smaller keys can have more nodes, as views come and go.
         let capacity = tensors + tensors / 2 + 64;
+        // ggml does not check that allocation, and aborts later, so it is tried here first.
+        let mut trial = Vec::<u8>::new();
+        let tried = trial.try_reserve_exact(capacity.saturating_mul(SCRATCH_PER_TENSOR));
+        drop(std::hint::black_box(trial));
+        tried.map_err(|error| Error::backend(format!("scheduling {tensors} tensors"), error.to_string()))?;
+
         let (mut backends, mut handle) = (self.backends.handles.clone(), null_mut());
-        // SAFETY: one or two live back ends, the CPU last; the recording's limit keeps the size modest.
+        // SAFETY: one or two live back ends, the CPU last; the system has just granted this much memory.
         unsafe {
             let count = backends.len() as i32;
             caught(

@@ -58,7 +58,9 @@ impl<'g> Tensor<'g> {
             let mut args = vec![r.ordered(&x)?, positions];
             if let Some(divisors) = &rope.divisors {
                 require!(divisors.shape() == [dims / 2], "{:?} divisors for {} pairs", divisors.shape(), dims / 2);
-                args.push(r.stored(&divisors.0)?);
+                // The CPU reads one for every pair of the head, and then ignores those that do not rotate.
+                let divisors = r.stored(&divisors.0)?;
+                args.push(r.pad(&divisors, 0, 0, (x.width() - dims) / 2)?);
             }
             r.push(Op::Rope { dims, pairing, base, position_scale, gain }, args, &x.shape)
         })

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::recording::MAX_GRID;
 use super::{Binary, Op, Operand, Recording, Tensor, Unary, View};
 use crate::Weight;
 use crate::error::{Checked, require};
@@ -113,8 +114,12 @@ impl Recording {
             }
             _ => {}
         }
-        let args = vec![self.dense(x)?];
-        self.push(Op::Unary(op), args, &x.shape)
+        let mut dense = self.dense(x)?;
+        if x.shape.iter().rev().skip(2).any(|&size| size > MAX_GRID) {
+            dense = self.rows(&dense, x.width())?;
+        }
+        let shape = dense.shape.clone();
+        Ok(View::whole(self.push(Op::Unary(op), vec![dense], &shape)?.node, &x.shape))
     }
 
     /// Broadcasts as NumPy does. ggml itself repeats only its second operand.

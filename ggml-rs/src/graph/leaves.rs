@@ -46,8 +46,12 @@ impl<'g> Graph<'g> {
     /// Indices that are fixed for this build of the graph. Their bound is one more than the largest.
     #[track_caller]
     pub fn constant_indices(self, values: impl IntoIterator<Item = u32>) -> Index<'g> {
-        let mut values: Vec<u32> = values.into_iter().collect();
-        let tensor = self.op("constant_indices", [], Some(&[values.len()]), |r, []| {
+        let values = values.into_iter();
+        let promised = values.size_hint().0;
+        let mut values: Vec<u32> = values.take(if promised > MAX_BOUND { 0 } else { MAX_BOUND + 1 }).collect();
+        let shape = [promised.max(values.len())];
+        let tensor = self.op("constant_indices", [], Some(&shape), |r, []| {
+            check_shape(&shape)?;
             check_indices(&values, MAX_BOUND)?;
             r.constant(&[values.len()], Scalar::Index, bytemuck::cast_slice(&values).to_vec())
         });

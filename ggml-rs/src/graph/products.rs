@@ -23,7 +23,7 @@ impl<'g> Tensor<'g> {
             let batch = broadcast(&a.shape[..a_rows], &b.shape[..b_rows])?;
             let shape = [&batch[..], &[a.shape[a_rows], b.width()]].concat();
             let a = r.expand(&a, &[&batch[..], &a.shape[a_rows..]].concat())?;
-            let args = vec![r.dense(&b.transpose(b_rows, b_rows + 1))?, r.dense(&a)?];
+            let args = vec![r.aligned(&b.transpose(b_rows, b_rows + 1))?, r.aligned(&a)?];
             r.push(Op::MatMul, args, &shape)
         })
     }
@@ -33,7 +33,7 @@ impl Recording {
     pub(super) fn linear(&mut self, x: &View, matrix: &Matrix) -> Checked<View> {
         let [outputs, inputs] = matrix.shape();
         require!(x.width() == inputs, "the matrix takes {inputs} inputs, not {}", x.width());
-        let (dense, rows) = (self.dense(x)?, x.count() / inputs);
+        let (dense, rows) = (self.aligned(x)?, x.count() / inputs);
         let args = vec![self.stored(&matrix.storage)?, self.reshape(&dense, &[rows, inputs])?];
         let padded = self.push(Op::Linear, args, &[rows, matrix.storage.shape[0]])?;
         self.reshape(&padded.narrow(1, 0..outputs)?, &[&x.shape[..x.rank() - 1], &[outputs]].concat())

@@ -11,8 +11,11 @@ use crate::io::InputRule;
 use crate::session::unique_id;
 use crate::{DType, Device, Error, Session, State};
 
-/// ggml's scheduler takes 20 kB of address space for each tensor, and aborts if it cannot.
+/// ggml's scheduler takes 20 kB of address space for each tensor.
 const MAX_NODES: usize = 50_000;
+
+/// CUDA starts a block for each place on the outer axes of some ops, and aborts beyond this many.
+pub(super) const MAX_GRID: usize = u16::MAX as usize;
 
 /// What a node's elements are.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,7 +125,7 @@ pub(crate) struct Recording {
     pub(super) error: Option<Error>,
     stored: HashMap<usize, usize>,
     session: u64,
-    device: Device,
+    pub(super) device: Device,
 }
 
 impl Recording {
@@ -218,6 +221,11 @@ impl Recording {
     /// `view` as F32 with no gaps, copied if it is not.
     pub(super) fn dense(&mut self, view: &View) -> Checked<View> {
         if self.scalar(view) == F32 && view.is_dense() { Ok(view.clone()) } else { self.copy(view) }
+    }
+
+    /// As [`Self::dense`], and starting on 16 bytes, because GPU products load four values at a time.
+    pub(super) fn aligned(&mut self, view: &View) -> Checked<View> {
+        if view.offset.is_multiple_of(4) { self.dense(view) } else { self.copy(view) }
     }
 
     /// `view` as row-major F32 that may have gaps between rows, copied if it is not.

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::recording::MAX_GRID;
 use super::{Graph, Index, Op, Operand, Recording, Tensor, View};
-use crate::Table;
+use crate::dtype::check_shape;
 use crate::error::{Checked, require};
+use crate::{DeviceKind, Table};
 
 impl<'g> Tensor<'g> {
     /// The same values in the same order, under another shape. Copies only if it must.
@@ -130,7 +132,7 @@ impl Recording {
         let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());
         let reachable = x.rank() <= shape.len() && pairs.all(|(&from, &to)| from == to || from == 1);
         require!(reachable, "{:?} does not broadcast to {shape:?}", x.shape);
-        if crate::dtype::check_shape(shape)? == x.count() {
+        if check_shape(shape)? == x.count() {
             return self.reshape(x, shape);
         }
         let args = vec![self.dense(x)?];
@@ -143,6 +145,15 @@ impl Recording {
         }
         let mut shape = x.shape.clone();
         shape[axis] = shape[axis].saturating_add(before).saturating_add(after);
+        let count = check_shape(&shape)?;
+        if self.device.kind() != DeviceKind::Metal && count / shape[x.rank() - 1] > MAX_GRID {
+            // With the axis first, its padding is that of one long row. Metal has no such limit, and is slow on one row.
+            let step = count / shape[axis];
+            let row = self.reshape(&x.transpose(0, axis), &[x.count()])?;
+            let padded = self.pad(&row, 0, before * step, after * step)?;
+            shape.swap(0, axis);
+            return Ok(View::whole(padded.node, &shape).transpose(0, axis));
+        }
         let args = vec![self.dense(x)?];
         self.push(Op::Pad { axis, before, after }, args, &shape)
     }

@@ -24,7 +24,7 @@ impl Conv1d {
         Ok(Self {
             kernel: Matrix::new(loader.device(), kernel.reshape([outputs, taps * inputs])?)?,
             bias: None,
-            options,
+            options: options.taps(taps),
         })
     }
 
@@ -89,7 +89,7 @@ impl ConvTranspose1d {
     #[track_caller]
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
         let (back, outputs) = (self.taps.div_ceil(self.stride) - 1, self.bias.shape()[0]);
-        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().padding(back, back));
+        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().taps(back + 1).padding(back, back));
         let end = (x.dim(0) - 1) * self.stride + self.taps - self.padding;
         groups.reshape([groups.dim(0) * self.stride, outputs]).narrow(0, self.padding..end) + &self.bias
     }

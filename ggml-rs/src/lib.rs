@@ -33,6 +33,70 @@
 //! first.get(*first.io)?;
 //! # Ok::<(), Error>(())
 //! ```
+//!
+//! A tensor cannot enter another graph:
+//!
+//! ```compile_fail
+//! # use ggml_rs::*;
+//! fn mix<'g>(outer: Tensor<'g>, session: &mut Session) {
+//!     let _ = session.plan((), move |g, ()| (g.input([2]).1 + outer).output());
+//! }
+//! ```
+//!
+//! Only an [`Input`] can be set, and only with its own type of values:
+//!
+//! ```compile_fail,E0308
+//! # use ggml_rs::*;
+//! fn set(feed: &mut Feed, view: Tensor) {
+//!     feed.set(view, &[1.0]);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0308
+//! # use ggml_rs::*;
+//! fn set(feed: &mut Feed, ids: Input<u32>) {
+//!     feed.set(ids, &[1.0]);
+//! }
+//! ```
+//!
+//! Computed values cannot serve as indices, whose bound must be known:
+//!
+//! ```compile_fail,E0308
+//! # use ggml_rs::*;
+//! fn pick<'g>(x: Tensor<'g>) -> Tensor<'g> {
+//!     x.gather(x)
+//! }
+//! ```
+//!
+//! A [`Matrix`] may be rearranged, so it is no tensor:
+//!
+//! ```compile_fail,E0277
+//! # use ggml_rs::*;
+//! fn multiply<'g>(x: Tensor<'g>, matrix: &Matrix) -> Tensor<'g> {
+//!     x.matmul(matrix)
+//! }
+//! ```
+//!
+//! Only a [`State`] can be written:
+//!
+//! ```compile_fail,E0308
+//! # use ggml_rs::*;
+//! fn write<'g>(g: Graph<'g>, weight: &Weight, rows: Index<'g>, values: Tensor<'g>) -> Tensor<'g> {
+//!     g.write_rows(weight, rows, values)
+//! }
+//! ```
+//!
+//! Two threads cannot run on one session:
+//!
+//! ```compile_fail,E0524
+//! # use ggml_rs::*;
+//! fn race(session: &mut Session, first: &mut Plan<(), ()>, second: &mut Plan<(), ()>) {
+//!     std::thread::scope(|scope| {
+//!         scope.spawn(|| first.run(session, (), |_, _| {}).is_ok());
+//!         scope.spawn(|| second.run(session, (), |_, _| {}).is_ok());
+//!     });
+//! }
+//! ```
 
 #![deny(unsafe_code)]
 

@@ -1,0 +1,15 @@
+//! The wrapper, tested through its public API. `GGML_TEST_DEVICE` names the device (default `cpu`).
+
+mod array;
+mod attention;
+mod errors;
+mod files;
+mod gguf;
+mod host;
+mod loading;
+mod ops;
+mod plans;
+mod products;
+mod random;
+mod safetensors;
+mod support;

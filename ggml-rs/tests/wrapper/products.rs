@@ -1,0 +1,127 @@
+//! Matrix products, tables and convolutions.
+
+use ggml_rs::{Conv1dOptions, DType, HostTensor, Matrix, Session, Table};
+
+use crate::array::Array;
+use crate::support::{
+    Rng, assert_close, check, constant, device, evaluate, host, matrix, product_tolerance, session, two_threads,
+};
+
+/// A tensor in `dtype`, and the values that ggml's scalar decoder finds in its bytes.
+fn stored(dtype: DType, shape: [usize; 2]) -> (HostTensor, Array) {
+    let tensor = host("stored", &Rng(7).array(&shape)).convert(dtype, 1).unwrap();
+    let mut values = vec![0.0f32; shape[0] * shape[1]];
+    let aligned: Vec<u32> = bytemuck::pod_collect_to_vec(tensor.bytes());
+    // SAFETY: the type is one of ggml's, and both buffers hold `values.len()` values in whole blocks.
+    unsafe {
+        match (*ggml_sys::ggml_get_type_traits(crate::host::ggml_id(dtype))).to_float {
+            Some(decode) => decode(aligned.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64),
+            None => values.copy_from_slice(bytemuck::cast_slice(&aligned)),
+        }
+    }
+    (tensor, Array::from_f32(&shape, &values))
+}
+
+fn check_linear(session: &mut Session, dtype: DType, shape: [usize; 2], batches: &[usize]) {
+    let (tensor, values) = stored(dtype, shape);
+    // A matrix may be repacked and padded; a table's is always plain.
+    let plain = Table::new(&device(), tensor.clone()).unwrap().as_matrix();
+    for (kind, matrix) in [("plain", plain), ("matrix", Matrix::new(&device(), tensor).unwrap())] {
+        assert_eq!(matrix.shape(), shape);
+        for &rows in batches {
+            let (x, matrix) = (Rng(2).array(&[rows, shape[1]]), matrix.clone());
+            let expected = x.linear(&values).unwrap();
+            let actual = evaluate(session, move |g| constant(g, &x).linear(&matrix)).unwrap();
+            // Activations are rounded to 8 bits, which moves each term by about 1/400 of a weight.
+            let rounding = 0.008 * (shape[1] as f64).sqrt() / expected.largest().max(1.0);
+            let tolerance = if dtype == DType::F32 { product_tolerance() } else { rounding };
+            assert_close(&actual, &expected, tolerance, (dtype, shape, kind, rows));
+        }
+    }
+}
+
+#[test]
+fn linear_in_every_type() {
+    let mut session = session();
+    for &dtype in DType::ALL {
+        for inputs in [7, 32, 96, 256, 768].into_iter().filter(|&inputs| dtype.fitting(inputs) == dtype) {
+            for outputs in [1, 8, 13, 36] {
+                check_linear(&mut session, dtype, [outputs, inputs], &[1, 2, 5, 19]);
+            }
+        }
+        check_linear(&mut session, dtype, [67, 256], &[70]);
+    }
+}
+
+#[test]
+fn linear_on_two_threads() {
+    let mut session = two_threads();
+    for dtype in [DType::F32, DType::F16, DType::Q4_0, DType::Q8_0, DType::Q4_K] {
+        check_linear(&mut session, dtype, [3, 256], &[5]);
+        check_linear(&mut session, dtype, [37, 256], &[1, 9]);
+    }
+}
+
+#[test]
+fn linear_takes_any_layout() {
+    for (dtype, inputs, tolerance) in [(DType::F32, 5, product_tolerance()), (DType::Q4_0, 32, 0.02)] {
+        let (tensor, values) = stored(dtype, [11, inputs]);
+        let matrix = Matrix::new(&device(), tensor).unwrap();
+        for shape in [&[inputs][..], &[3, inputs], &[2, 1, 3, inputs]] {
+            let (x, matrix) = (Rng(1).array(shape), matrix.clone());
+            check((dtype, shape), [&x], x.linear(&values), tolerance, move |[x]| x.linear(&matrix));
+        }
+    }
+}
+
+#[test]
+fn look_up_in_every_type() {
+    let mut session = session();
+    for &dtype in DType::ALL {
+        for width in [7, 96, 512].into_iter().filter(|&width| dtype.fitting(width) == dtype) {
+            for rows in [8, 13] {
+                let (tensor, values) = stored(dtype, [rows, width]);
+                let (table, ids) = (Table::new(&device(), tensor).unwrap(), [rows as u32 - 1, 0, 5, 5]);
+                assert_eq!(table.shape(), [rows, width]);
+                let actual = evaluate(&mut session, move |g| g.look_up(&table, g.constant_indices(ids))).unwrap();
+                assert_close(&actual, &values.gather(&ids).unwrap(), product_tolerance(), (dtype, rows, width));
+            }
+        }
+    }
+}
+
+#[test]
+fn matmul_broadcasts() {
+    let pairs: [(&[usize], &[usize]); 6] = [
+        (&[3, 5], &[5, 2]),
+        (&[1, 1], &[1, 1]),
+        (&[4, 1], &[1, 3]),
+        (&[5, 16], &[2, 16, 8]),
+        (&[2, 3, 2, 7], &[7, 3]),
+        (&[2, 1, 2, 3], &[1, 3, 3, 4]),
+    ];
+    for shapes in pairs {
+        let (a, b) = (Rng(1).array(shapes.0), Rng(2).array(shapes.1));
+        check(shapes, [&a, &b], a.matmul(&b), product_tolerance(), |[a, b]| a.matmul(b));
+    }
+}
+
+#[test]
+fn conv1d() {
+    let cases = [
+        (1, 1, 1, (0, 0)),
+        (1, 2, 1, (1, 0)),
+        (3, 1, 1, (1, 1)),
+        (3, 2, 3, (4, 0)),
+        (4, 5, 2, (0, 3)),
+        (9, 1, 1, (0, 0)),
+    ];
+    for case @ (taps, stride, dilation, padding) in cases {
+        for channels in [1, 3] {
+            let (x, kernel) = (Rng(1).array(&[9, channels]), Rng(2).array(&[5, taps * channels]));
+            let options = Conv1dOptions::default().stride(stride).dilation(dilation).padding(padding.0, padding.1);
+            let (expected, kernel) = (x.conv1d(&kernel, stride, dilation, padding), matrix(&kernel));
+            check((case, channels), [&x], expected, product_tolerance(), move |[x]| x.conv1d(&kernel, options));
+        }
+    }
+}

@@ -56,7 +56,7 @@ impl Evaluator {
     /// Scores `text` as `llama-perplexity` does, so that figures compare: it is cut into chunks of the context (512
     /// there, by default), each starts afresh, and the second half of each is scored. The ids fed before are forgotten.
     ///
-    /// `progress` counts chunks.
+    /// Unlike there, control tokens that the text spells are recognised. `progress` counts chunks.
     pub fn perplexity(&mut self, text: &str, progress: &Reporter) -> Result<Perplexity> {
         let (ids, bos) = (self.llm.tokenizer().encode(text)?, self.llm.tokenizer().added_bos());
         let (length, context) = (ids.len(), self.runner.context);

@@ -73,8 +73,8 @@ impl Blocks {
         self.free.extend(sequence.blocks.drain(sequence.ids.len().div_ceil(BLOCK)..));
     }
 
-    /// Brings the blocks of `running` into the smallest window that can hold them, and returns the pairs of blocks whose
-    /// contents must trade places. Every other block must be free, or belong to `idle`.
+    /// Brings the blocks of `running` into the smallest window that can hold them, and returns the pairs of blocks
+    /// whose contents must trade places. Every other block must be free, or belong to `idle`.
     pub fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Vec<[usize; 2]> {
         let held = || running.iter().flat_map(|sequence| sequence.blocks.iter().copied());
         let limit = held().count().next_multiple_of(WINDOW_STEP / BLOCK);

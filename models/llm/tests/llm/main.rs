@@ -1,0 +1,69 @@
+//! The crate's integration tests, in one binary.
+
+mod architectures;
+mod bad_input;
+mod batching;
+mod chat;
+mod convert;
+mod full_size;
+mod published;
+
+use std::path::Path;
+
+use ggml_llm::{DType, Llm, LoadOptions, Reply, ReplyOptions, Result, RunOptions};
+use ggml_test_support::llm::{self as tiny, Greedy};
+use ggml_test_support::{device, max_error};
+use tempfile::TempDir;
+
+/// How far F32 logits and log-probabilities may be from transformers'.
+const TOLERANCE: f32 = 1e-4;
+
+fn options(dtype: impl Into<Option<DType>>) -> LoadOptions {
+    LoadOptions::default().on(device()).quantized(dtype)
+}
+
+fn context(tokens: usize) -> RunOptions {
+    RunOptions::default().context(tokens)
+}
+
+fn folder(model: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    tiny::write_folder(model, folder.path());
+    folder
+}
+
+fn load_f32(path: impl AsRef<Path>) -> Llm {
+    Llm::load(path, &options(DType::F32)).unwrap()
+}
+
+fn load_tiny(model: &str) -> Llm {
+    load_f32(folder(model))
+}
+
+/// Sets the keys of `changes` in a JSON file.
+fn patch_json(path: &Path, changes: serde_json::Value) {
+    let mut json: serde_json::Map<_, _> = ggml_test_support::read_json(path);
+    json.extend(changes.as_object().unwrap().clone());
+    std::fs::write(path, serde_json::to_vec(&json).unwrap()).unwrap();
+}
+
+/// The options that reproduce `expected`.
+fn like(expected: &Greedy) -> ReplyOptions {
+    let mut options = ReplyOptions::greedy().max_tokens(expected.ids.len());
+    (options.ignore_stop_ids, options.sampling.logprobs) = (true, Some(0));
+    options
+}
+
+#[track_caller]
+fn assert_reply(reply: &Reply, expected: &Greedy) {
+    assert_eq!((&reply.prompt_ids, &reply.ids), (&expected.prompt_ids, &expected.ids));
+    let logprobs: Vec<f32> = reply.logprobs.iter().map(|logprobs| logprobs.chosen).collect();
+    let error = max_error(&logprobs, &expected.logprobs);
+    assert!(error < TOLERANCE, "the log-probabilities are off by {error}");
+}
+
+#[track_caller]
+fn assert_error<T>(result: Result<T>, parts: &[&str]) {
+    let Err(error) = result else { panic!("expected an error about {parts:?}") };
+    assert!(parts.iter().all(|part| error.to_string().contains(part)), "expected {parts:?} in: {error}");
+}

@@ -15,8 +15,7 @@ pub fn emit(out: &Path, options: &Options) -> Result<(), String> {
     }
 
     link("static", &["ggml", "ggml-cpu"]);
-    let backends =
-        [(options.metal, "metal"), (options.cuda, "cuda"), (options.vulkan, "vulkan"), (options.rpc, "rpc")];
+    let backends = [(options.metal, "metal"), (options.cuda, "cuda"), (options.vulkan, "vulkan"), (options.rpc, "rpc")];
     for (_, name) in backends.iter().filter(|(on, _)| *on) {
         link("static", &[&format!("ggml-{name}")]);
     }

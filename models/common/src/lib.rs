@@ -3,12 +3,16 @@
 #![forbid(unsafe_code)]
 
 mod error;
+#[cfg(feature = "hub")]
+mod hub;
 mod load;
+mod locate;
 mod progress;
 pub mod sampling;
 mod speech;
 
 pub use error::{Error, Result};
-pub use load::{LoadOptions, read_json};
+pub use load::{LoadOptions, config_path, read_json};
+pub use locate::locate;
 pub use progress::{Progress, Reporter, Stage};
 pub use speech::{Request, Speech, SpeechSource, SpeechStats, Tts, TtsInfo};

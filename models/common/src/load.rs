@@ -1,7 +1,7 @@
 //! Options and helpers for loading any model.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ggml_rs::{Checkpoint, DType, Device, Loader};
 use serde::de::DeserializeOwned;
@@ -43,6 +43,11 @@ impl LoadOptions {
         let report = |done, total| self.progress.report(Stage::Load, done, total);
         load(&checkpoint.loader(&self.resolve_device()?).quantize(self.quantize).on_progress(&report))
     }
+}
+
+/// The `config.json` of the model at `path`, which is its folder or a file in it.
+pub fn config_path(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("config.json") } else { path.with_file_name("config.json") }
 }
 
 /// Reads a model's JSON file, which may start with a byte-order mark.

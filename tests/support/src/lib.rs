@@ -1,6 +1,9 @@
 //! Fixtures and comparisons for the workspace's tests. The scripts in `tests/oracles` make the fixtures.
 
 pub mod chat;
+pub mod piper;
+pub mod dia;
+pub mod llm;
 pub mod seeded;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +19,18 @@ pub fn fixture(name: &str) -> PathBuf {
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> T {
     let bytes = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     serde_json::from_slice(&bytes).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// The sample rate and samples of a mono WAV, 16-bit or float.
+pub fn read_wav(path: &Path) -> (u32, Vec<f32>) {
+    let wav = hound::WavReader::open(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    let spec = wav.spec();
+    assert_eq!(spec.channels, 1);
+    let samples = match spec.sample_format {
+        hound::SampleFormat::Float => wav.into_samples::<f32>().map(Result::unwrap).collect(),
+        hound::SampleFormat::Int => wav.into_samples::<i16>().map(|sample| f32::from(sample.unwrap()) / 32768.0).collect(),
+    };
+    (spec.sample_rate, samples)
 }
 
 /// The device named by `GGML_TEST_DEVICE`, or the CPU. It has one thread, because tests run side by side.

@@ -1,0 +1,187 @@
+//! The network. Signals are `[time, channels]`.
+
+use ggml_nn::{Conv1d, ConvTranspose1d};
+use ggml_rs::{DType, Graph, HostTensor, Index, Loader, Matrix, Result, Table, Tensor, Weight};
+
+use crate::layout::{Config, Layout, Pair};
+
+const TAPS: usize = 7;
+const DILATIONS: [usize; 3] = [1, 3, 9];
+
+/// Sums each codebook's projected entry.
+#[derive(Debug)]
+struct Quantizer {
+    /// All codebooks, one after the other.
+    entries: Table,
+    /// All projections side by side, so that one product also sums them.
+    projection: Matrix,
+    bias: Weight,
+}
+
+impl Quantizer {
+    fn load(loader: &Loader, layout: Layout, config: &Config) -> Result<Self> {
+        let &Config { codebook_size, code_width, latent_width, .. } = config;
+        let stacked = |name: &str, shape: [usize; 2]| {
+            let read = |index| loader.at(layout.quantizer(index)).read(name, shape)?.convert(DType::F32, 1);
+            HostTensor::concat((0..config.codebooks).map(read).collect::<Result<Vec<_>>>()?)
+        };
+        let projection = stacked("out_proj.weight", [latent_width, code_width])?
+            .reshape([config.codebooks, latent_width, code_width])?
+            .permute([1, 0, 2])?
+            .reshape([latent_width, config.codebooks * code_width])?;
+        let biases = stacked("out_proj.bias", [1, latent_width])?.to_f32()?;
+        let bias: Vec<f32> = (0..latent_width).map(|at| biases[at..].iter().step_by(latent_width).sum()).collect();
+        Ok(Self {
+            entries: Table::new(loader.device(), stacked("codebook.weight", [codebook_size, code_width])?)?,
+            projection: Matrix::new(loader.device(), projection)?,
+            bias: Weight::new(loader.device(), HostTensor::from_f32("out_proj.bias", [latent_width], &bias)?)?,
+        })
+    }
+
+    fn forward<'g>(&self, g: Graph<'g>, entries: Index<'g>, frames: usize) -> Tensor<'g> {
+        let [_, joined] = self.projection.shape();
+        g.look_up(&self.entries, entries).reshape([frames, joined]).linear(&self.projection) + &self.bias
+    }
+}
+
+#[derive(Debug)]
+struct Snake {
+    alpha: Weight,
+    inverse: Weight,
+}
+
+impl Snake {
+    fn load(loader: &Loader, channels: usize) -> Result<Self> {
+        let alpha = loader.read("alpha", [channels])?;
+        let inverse: Vec<f32> = alpha.to_f32()?.iter().map(|alpha| (alpha + 1e-9).recip()).collect();
+        let inverse = HostTensor::from_f32(alpha.name(), [channels], &inverse)?;
+        Ok(Self { alpha: Weight::new(loader.device(), alpha)?, inverse: Weight::new(loader.device(), inverse)? })
+    }
+
+    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        x.snake(&self.alpha, &self.inverse)
+    }
+}
+
+/// A snake, then a convolution that keeps the length.
+#[derive(Debug)]
+struct SnakeConv {
+    snake: Snake,
+    conv: Conv1d,
+}
+
+impl SnakeConv {
+    fn load(loader: &Loader, names: Pair, shape: [usize; 3], dilation: usize) -> Result<Self> {
+        let [_, inputs, taps] = shape;
+        let conv = Conv1d::load(&loader.at(names.conv), shape, Conv1d::same(taps, dilation))?;
+        Ok(Self { snake: Snake::load(&loader.at(names.snake), inputs)?, conv })
+    }
+
+    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        self.conv.forward(self.snake.forward(x))
+    }
+}
+
+/// Upsamples by `stride` into half the channels, then refines with three residual units.
+#[derive(Debug)]
+struct Block {
+    snake: Snake,
+    upsample: ConvTranspose1d,
+    units: Vec<[SnakeConv; 2]>,
+    stride: usize,
+}
+
+impl Block {
+    fn load(loader: &Loader, layout: Layout, index: usize, inputs: usize, stride: usize) -> Result<Self> {
+        let (names, width) = (layout.upsampler(index), inputs / 2);
+        let unit = |(unit, dilation)| {
+            let [dilated, pointwise] = layout.unit(index, unit);
+            let dilated = SnakeConv::load(loader, dilated, [width, width, TAPS], dilation)?;
+            Ok([dilated, SnakeConv::load(loader, pointwise, [width, width, 1], 1)?])
+        };
+        Ok(Self {
+            snake: Snake::load(&loader.at(names.snake), inputs)?,
+            upsample: ConvTranspose1d::load(&loader.at(names.conv), [inputs, width, 2 * stride], stride, stride / 2)?,
+            units: DILATIONS.into_iter().enumerate().map(unit).collect::<Result<_>>()?,
+            stride,
+        })
+    }
+
+    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        let x = self.upsample.forward(self.snake.forward(x));
+        self.units.iter().fold(x, |x, [dilated, pointwise]| x + pointwise.forward(dilated.forward(x)))
+    }
+
+    /// The input steps on each side that make `context` output steps on each side exact.
+    fn context_for(&self, context: usize) -> usize {
+        let units = DILATIONS.iter().sum::<usize>() * (TAPS / 2);
+        (context + units + self.stride / 2).div_ceil(self.stride)
+    }
+}
+
+/// Steps to decode, between steps that only give them context.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Window {
+    pub(crate) before: usize,
+    pub(crate) body: usize,
+    pub(crate) after: usize,
+}
+
+impl Window {
+    pub(crate) fn len(self) -> usize {
+        self.before + self.body + self.after
+    }
+
+    fn times(self, stride: usize) -> Self {
+        Self { before: self.before * stride, body: self.body * stride, after: self.after * stride }
+    }
+
+    /// Cuts `x`, which spans this window, down to at most `context` steps on each side.
+    fn crop(self, x: Tensor<'_>, context: usize) -> (Self, Tensor<'_>) {
+        let kept = Self { before: self.before.min(context), after: self.after.min(context), ..self };
+        let start = self.before - kept.before;
+        (kept, x.narrow(0, start..start + kept.len()))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Model {
+    quantizer: Quantizer,
+    first: Conv1d,
+    blocks: Vec<Block>,
+    last: SnakeConv,
+}
+
+impl Model {
+    pub(crate) fn load(loader: &Loader, layout: Layout, config: &Config) -> Result<Self> {
+        let block = |(index, &stride)| Block::load(loader, layout, index, config.width >> index, stride);
+        let first_shape = [config.width, config.latent_width, TAPS];
+        Ok(Self {
+            quantizer: Quantizer::load(loader, layout, config)?,
+            first: Conv1d::load(&loader.at(layout.first_conv()), first_shape, Conv1d::same(TAPS, 1))?,
+            blocks: config.strides.iter().enumerate().map(block).collect::<Result<_>>()?,
+            last: SnakeConv::load(loader, layout.last(), [1, config.width >> config.strides.len(), TAPS], 1)?,
+        })
+    }
+
+    /// The frames on each side of a window that make it exact: 10 for the 44 kHz codec.
+    pub(crate) fn context(&self) -> usize {
+        self.context_into(0) + TAPS / 2
+    }
+
+    fn context_into(&self, block: usize) -> usize {
+        self.blocks[block..].iter().rev().fold(TAPS / 2, |context, block| block.context_for(context))
+    }
+
+    /// The samples of the window's body. `entries` holds `codebook * codebook_size + code` for each frame in turn.
+    ///
+    /// Context is dropped as soon as it is used up, so the later and costlier blocks see almost none.
+    pub(crate) fn forward<'g>(&self, g: Graph<'g>, entries: Index<'g>, mut window: Window) -> Tensor<'g> {
+        let mut x = self.first.forward(self.quantizer.forward(g, entries, window.len()));
+        for (index, block) in self.blocks.iter().enumerate() {
+            (window, x) = window.crop(x, self.context_into(index));
+            (window, x) = (window.times(block.stride), block.forward(x));
+        }
+        window.crop(self.last.forward(x), 0).1.tanh()
+    }
+}

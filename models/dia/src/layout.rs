@@ -1,0 +1,149 @@
+//! The three ways that Dia's tensors are named and shaped. The model sees only transformers' shapes.
+
+use ggml_common::Error;
+use ggml_nn::{GatedMlp, RmsNorm};
+use ggml_rs::{Checkpoint, HostTensor, Loader, Matrix, Result, Table};
+
+use crate::config::{Heads, Stack};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Layout {
+    Transformers,
+    /// Inputs come first, and heads have an axis of their own.
+    Nari,
+    /// Transformers' matrices, split up, under shorter names.
+    TtsCpp,
+}
+
+impl Layout {
+    pub(crate) fn of(checkpoint: &Checkpoint) -> ggml_common::Result<Self> {
+        let marks = [
+            (Self::Transformers, "model.decoder.embeddings.embed.weight"),
+            (Self::Nari, "decoder.embeddings.0.weight"),
+            (Self::TtsCpp, "dia.decoder.embeddings.0"),
+        ];
+        let found = marks.into_iter().find(|(_, name)| checkpoint.tensor(name).is_some());
+        found.map(|(layout, _)| layout).ok_or_else(|| Error::model(checkpoint.path(), "these are not Dia's weights"))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Attention {
+    Encoder,
+    Decoder,
+    Cross,
+}
+
+/// The tensors under one stack or layer, whatever the layout.
+#[derive(Clone)]
+pub(crate) struct Weights<'c> {
+    loader: Loader<'c>,
+    /// Transformers keeps the output head outside the `model.` prefix.
+    root: Loader<'c>,
+    layout: Layout,
+    sizes: Stack,
+}
+
+impl<'c> Weights<'c> {
+    /// `name` is `encoder` or `decoder`.
+    pub(crate) fn of_stack(root: &Loader<'c>, layout: Layout, name: &str, sizes: Stack) -> Self {
+        let loader = match layout {
+            Layout::Transformers => root.at("model").at(name),
+            Layout::Nari => root.at(name),
+            Layout::TtsCpp => root.at("dia").at(name),
+        };
+        Self { loader, root: root.clone(), layout, sizes }
+    }
+
+    pub(crate) fn layers(&self) -> impl Iterator<Item = Self> {
+        (0..self.sizes.layers).map(|index| Self { loader: self.loader.at("layers").at(index), ..self.clone() })
+    }
+
+    pub(crate) fn norm(&self, name: &str) -> Result<RmsNorm> {
+        Ok(RmsNorm::new(self.loader.weight(&self.named(name), [self.sizes.width])?, self.sizes.eps))
+    }
+
+    pub(crate) fn text_embedding(&self) -> Result<Table> {
+        self.loader.table(&self.named("embedding"), [self.sizes.vocabulary, self.sizes.width])
+    }
+
+    /// Row `channel * vocabulary + code`.
+    pub(crate) fn code_embeddings(&self, channels: usize) -> Result<Table> {
+        let Stack { vocabulary, width, .. } = self.sizes;
+        match self.layout {
+            Layout::Transformers => self.loader.table("embeddings.embed.weight", [channels * vocabulary, width]),
+            _ => self.loader.upload_table(self.by_channel("embeddings", channels)?),
+        }
+    }
+
+    /// Output `channel * vocabulary + code`.
+    pub(crate) fn head(&self, channels: usize) -> Result<Matrix> {
+        let Stack { vocabulary, width, .. } = self.sizes;
+        self.loader.finer().upload_matrix(match self.layout {
+            Layout::Transformers => self.root.read("logits_dense.weight", [channels * vocabulary, width])?,
+            Layout::Nari => self.linear("logits_dense", &[channels, vocabulary], &[width])?,
+            Layout::TtsCpp => self.by_channel("heads", channels)?,
+        })
+    }
+
+    /// Those of the projections `q`, `k` and `v` that `parts` names, fused into one matrix.
+    pub(crate) fn inputs(&self, attention: Attention, parts: &str, heads: Heads, width: usize) -> Result<Matrix> {
+        self.fused(parts.chars().map(|part| {
+            let count = if part == 'q' { heads.query } else { heads.kv };
+            self.linear(&self.projection(attention, part), &[count, heads.size], &[width])
+        }))
+    }
+
+    pub(crate) fn output(&self, attention: Attention, heads: Heads) -> Result<Matrix> {
+        self.fused([self.linear(&self.projection(attention, 'o'), &[self.sizes.width], &[heads.query, heads.size])])
+    }
+
+    pub(crate) fn mlp(&self) -> Result<GatedMlp> {
+        let Stack { width, hidden, .. } = self.sizes;
+        let (gate_up, down) = match self.layout {
+            Layout::Transformers => {
+                (self.fused([self.linear("mlp.gate_up_proj", &[2, hidden], &[width])]), "mlp.down_proj")
+            }
+            Layout::Nari => (self.fused([self.linear("mlp.wi_fused", &[2, hidden], &[width])]), "mlp.wo"),
+            Layout::TtsCpp => (self.fused(["gate", "up"].map(|name| self.linear(name, &[hidden], &[width]))), "wo"),
+        };
+        Ok(GatedMlp::new(gate_up?, self.fused([self.linear(down, &[width], &[hidden])])?))
+    }
+
+    fn named(&self, name: &str) -> String {
+        if self.layout == Layout::TtsCpp { name.into() } else { format!("{name}.weight") }
+    }
+
+    fn projection(&self, attention: Attention, part: char) -> String {
+        let prefix = match (self.layout, attention) {
+            (Layout::TtsCpp, Attention::Encoder) => "",
+            (Layout::TtsCpp, Attention::Decoder) => "self_",
+            (Layout::TtsCpp, Attention::Cross) => "cross_",
+            (_, Attention::Encoder | Attention::Decoder) => "self_attention.",
+            (_, Attention::Cross) => "cross_attention.",
+        };
+        format!("{prefix}{part}_proj")
+    }
+
+    /// A matrix as `[outputs, inputs]`, given the axes that nari-labs divides each side into.
+    fn linear(&self, name: &str, outputs: &[usize], inputs: &[usize]) -> Result<HostTensor> {
+        let (name, rows, columns) = (self.named(name), outputs.iter().product(), inputs.iter().product());
+        match self.layout {
+            Layout::Nari => {
+                self.loader.read(&name, [inputs, outputs].concat())?.reshape([columns, rows])?.permute([1, 0])
+            }
+            _ => self.loader.read(&name, [rows, columns]),
+        }
+    }
+
+    fn fused(&self, parts: impl IntoIterator<Item = Result<HostTensor>>) -> Result<Matrix> {
+        let parts = parts.into_iter().map(|part| self.loader.convert(part?)).collect::<Result<Vec<_>>>()?;
+        self.loader.upload_matrix(HostTensor::concat(parts)?)
+    }
+
+    fn by_channel(&self, name: &str, channels: usize) -> Result<HostTensor> {
+        let shape = [self.sizes.vocabulary, self.sizes.width];
+        let read = |channel| self.loader.read(&self.named(&format!("{name}.{channel}")), shape);
+        HostTensor::concat((0..channels).map(read).collect::<Result<Vec<_>>>()?)
+    }
+}

@@ -1,0 +1,91 @@
+//! [Dia](https://github.com/nari-labs/dia), which speaks dialogue marked with `[S1]` and `[S2]`.
+//!
+//! A byte-level encoder reads the text. A decoder then draws nine DAC codes a step, with classifier-free guidance, and
+//! the codec turns them into audio while it goes on.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod decoder;
+mod delay;
+mod encoder;
+mod generate;
+mod layout;
+mod model;
+mod sampler;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use config::{Release, Rules};
+use ggml_common::{Error, LoadOptions, Request, Result, Speech, Tts, TtsInfo};
+use ggml_dac::Dac;
+use ggml_rs::Checkpoint;
+
+use crate::config::Config;
+use crate::generate::{Generation, Utterance};
+use crate::layout::Layout;
+use crate::model::Model;
+
+/// A loaded model with its codec. Clones share the weights.
+#[derive(Clone, Debug)]
+pub struct Dia {
+    model: Arc<Model>,
+    dac: Dac,
+    rules: Rules,
+    info: TtsInfo,
+}
+
+impl Dia {
+    /// Loads safetensors in transformers' or nari-labs' layout (a folder, or a file beside its `config.json`), or one of
+    /// TTS.cpp's GGUFs.
+    pub fn load(path: impl AsRef<Path>, dac: Dac, options: &LoadOptions) -> Result<Self> {
+        let checkpoint = Checkpoint::open(&path)?;
+        let layout = Layout::of(&checkpoint)?;
+        let config = Config::read(&checkpoint)?;
+        let (needed, given) = ((config.delays.len(), config.eos as usize), (dac.codebooks(), dac.codebook_size()));
+        if needed != given {
+            let describe = |(count, size)| format!("{count} codebooks of {size}");
+            let problem =
+                format!("the model needs a codec with {}, but this one has {}", describe(needed), describe(given));
+            return Err(Error::model(path.as_ref(), problem));
+        }
+        let (rules, mut info) = (Rules::of(config.release), TtsInfo::new("Dia", dac.sample_rate()));
+        info.draws_tokens = true;
+        let model = options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
+        Ok(Self { model: Arc::new(model), dac, rules, info })
+    }
+
+    /// Whether `checkpoint` has Dia's tensors, in a layout that [`Dia::load`] reads.
+    pub fn recognizes(checkpoint: &Checkpoint) -> bool {
+        Layout::of(checkpoint).is_ok()
+    }
+
+    /// The rules in use. At first they are those of the release that the files seem to come from.
+    pub fn rules(&self) -> Rules {
+        self.rules
+    }
+
+    /// Overrides the rules, for weights that were converted from the other release's format.
+    #[must_use]
+    pub fn with_rules(self, rules: Rules) -> Self {
+        Self { rules, ..self }
+    }
+}
+
+impl Tts for Dia {
+    fn info(&self) -> &TtsInfo {
+        &self.info
+    }
+
+    fn speak(&self, request: &Request) -> Result<Speech> {
+        let (started, mut warnings) = (Instant::now(), Vec::new());
+        request.check_for(&self.info)?;
+        let generation = Generation::start(&self.model, self.rules, request, &mut warnings)?;
+        Ok(Speech::new(Utterance::new(generation, self.dac.decoder()?), &self.info, started, warnings))
+    }
+}

@@ -1,0 +1,95 @@
+//! Downloads, from a mock of the Hub on loopback.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::{fs, thread};
+
+use ggml_test_support::{piper, snr_db};
+
+use crate::Desk;
+
+/// Serves `files` by URL path until the tests end, and refuses all else. A body is cut after `most` bytes.
+fn serve(files: BTreeMap<String, Vec<u8>>, most: usize) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let head: Vec<_> =
+                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let mut words = head.iter().flat_map(|line| line.split([' ', '?']));
+            let (Some(method), Some(path)) = (words.next(), words.next()) else { continue };
+            let (status, body) = files.get(path).map_or(("403 Forbidden", &[][..]), |body| ("200 OK", body));
+            let mut etag = DefaultHasher::new();
+            body.hash(&mut etag);
+            let (etag, commit, length) = (etag.finish(), "1".repeat(40), body.len());
+            let head = format!(
+                "HTTP/1.1 {status}\r\nETag: \"{etag:x}\"\r\nX-Repo-Commit: {commit}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+            );
+            let body = if method == "HEAD" { &[] } else { &body[..length.min(most)] };
+            let _ = client.write_all(&[head.as_bytes(), body].concat());
+        }
+    });
+    endpoint
+}
+
+fn online(desk: &Desk, line: &str, endpoint: &str) -> Command {
+    let mut command = desk.command(line);
+    command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", endpoint).env("NO_PROXY", "127.0.0.1");
+    command
+}
+
+fn default_voice(desk: &Desk) -> BTreeMap<String, Vec<u8>> {
+    let voice = piper::write_voice(desk.folder.path());
+    let url = "/rhasspy/piper-voices/resolve/main/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx";
+    ["", ".json"].map(|end| (format!("{url}{end}"), fs::read(format!("{}{end}", voice.display())).unwrap())).into()
+}
+
+#[test]
+fn dia_means_the_june_model_with_its_codec_and_then_works_offline() {
+    let (desk, mut files) = (Desk::new("june"), BTreeMap::new());
+    for (repo, folder) in [("nari-labs/Dia-1.6B-0626", &desk.case.dia), ("descript/dac_44khz", &desk.case.dac)] {
+        let siblings = ["config.json", "model.safetensors", "pytorch_model.bin"]
+            .map(|name| serde_json::json!({"rfilename": name}));
+        files.insert(
+            format!("/api/models/{repo}"),
+            serde_json::json!({"id": repo, "siblings": siblings}).to_string().into(),
+        );
+        for name in ["config.json", "model.safetensors"] {
+            files.insert(format!("/{repo}/resolve/main/{name}"), fs::read(folder.join(name)).unwrap());
+        }
+    }
+    let line = "-mp dia -t 0 -mt 48";
+    for mut command in [online(&desk, line, &serve(files, usize::MAX)), desk.command(line)] {
+        let (_, audio) = desk.succeeds(command.args(["-p", &desk.case.expected.prompt]));
+        assert!(snr_db(&audio, &desk.case.audio) > 50.0);
+    }
+}
+
+#[test]
+fn the_default_voice_is_downloaded_once() {
+    let desk = Desk::new("june");
+    let (serving, refusing) = (serve(default_voice(&desk), usize::MAX), serve(BTreeMap::new(), 0));
+    let (_, first) = desk.succeeds(&mut online(&desk, "-p Hello --seed 1", &serving));
+    assert_eq!(desk.succeeds(&mut online(&desk, "-p Hello --seed 1", &refusing)).1, first);
+}
+
+#[test]
+fn a_broken_download_is_an_error_and_is_not_cached() {
+    let desk = Desk::new("june");
+    let files = default_voice(&desk);
+    let all_but_the_end = files.values().map(Vec::len).max().unwrap() - 1;
+    desk.refuses(&mut online(&desk, "-p Hello", &serve(files.clone(), all_but_the_end)), &["cannot download"]);
+    assert!(!desk.succeeds(&mut online(&desk, "-p Hello", &serve(files, usize::MAX))).1.is_empty());
+}
+
+#[test]
+fn a_refused_download_names_the_model_and_the_reason() {
+    let (desk, refusing) = (Desk::new("june"), serve(BTreeMap::new(), 0));
+    desk.refuses(&mut online(&desk, "-p Hi", &refusing), &["cannot download", "rhasspy/piper-voices", "refused"]);
+    desk.refuses(&mut online(&desk, "-p Hi -mp dia", &refusing), &["nari-labs/Dia-1.6B-0626", "refused"]);
+    desk.refuses(&mut online(&desk, "-p Hi -mp dia-files/dia", &refusing), &["descript/dac_44khz", "refused"]);
+    desk.refuses(&mut desk.command("-p Hi"), &["HF_HUB_OFFLINE"]);
+}

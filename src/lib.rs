@@ -1,0 +1,31 @@
+//! Open speech models on [`ggml_rs`], in one import. Each model is a feature, and `hub` adds downloads.
+//!
+//! ```no_run
+//! # #[cfg(any(feature = "dia", feature = "piper"))] {
+//! use ggml_models::{DEFAULT_VOICE, Request, TtsOptions, load_tts};
+//!
+//! let voice = load_tts(DEFAULT_VOICE, &TtsOptions::default())?;
+//! for chunk in voice.speak(&Request::new("Hello from Rust."))? {
+//!     println!("{} samples at {} Hz", chunk?.len(), voice.info().sample_rate);
+//! }
+//! # }
+//! # Ok::<(), ggml_models::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[cfg(any(feature = "dia", feature = "piper"))]
+mod tts;
+
+pub use ggml_common::{
+    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, locate,
+};
+#[cfg(feature = "dia")]
+pub use ggml_dac as dac;
+#[cfg(feature = "dia")]
+pub use ggml_dia as dia;
+#[cfg(feature = "piper")]
+pub use ggml_piper as piper;
+pub use ggml_rs::{self, DType, Device, DeviceKind};
+#[cfg(any(feature = "dia", feature = "piper"))]
+pub use tts::{DEFAULT_VOICE, TtsOptions, load_tts};

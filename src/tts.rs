@@ -1,0 +1,100 @@
+//! Finding a speech model, and recognising it from its contents.
+
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, LoadOptions, Result, Tts, locate};
+use ggml_rs::Checkpoint;
+
+/// A small English Piper voice on the Hugging Face Hub.
+pub const DEFAULT_VOICE: &str = "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx";
+
+const DIA: &str = "nari-labs/Dia-1.6B-0626";
+
+/// How to load a speech model. Options for other models than the one found do not apply.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TtsOptions {
+    /// The device, the type and progress.
+    pub load: LoadOptions,
+    /// Dia's codec. `None` is the one in the model's GGUF, or else `descript/dac_44khz` from the Hub.
+    pub dac: Option<PathBuf>,
+    /// Overrides [`Rules::cross_rope`](ggml_dia::Rules::cross_rope).
+    #[cfg(feature = "dia")]
+    pub dia_cross_rope: Option<bool>,
+    /// Overrides [`Rules::sampling`](ggml_dia::Rules::sampling).
+    #[cfg(feature = "dia")]
+    pub dia_sampling: Option<ggml_dia::Release>,
+}
+
+/// Loads whichever speech model `name` holds. It is a file, a folder, a Hub id (see [`locate`]), or `dia` for
+/// `nari-labs/Dia-1.6B-0626`; write `./dia` for a folder of that name.
+pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn Tts>> {
+    let name = if name.as_ref().as_os_str().eq_ignore_ascii_case("dia") { Path::new(DIA) } else { name.as_ref() };
+    let path = locate(name, &options.load.progress)?;
+
+    #[cfg(feature = "piper")]
+    if let Some(voice) = piper_voice(&path)? {
+        return Ok(Box::new(ggml_piper::Piper::load(&voice, &options.load)?));
+    }
+    let checkpoint = Checkpoint::open(&path)?;
+    #[cfg(feature = "dia")]
+    if ggml_dia::Dia::recognizes(&checkpoint) {
+        return Ok(Box::new(load_dia(&checkpoint, options)?));
+    }
+    Err(Error::model(
+        &path,
+        format!("this is {}, not a speech model that this build knows ({})", describe(&checkpoint), known()),
+    ))
+}
+
+fn known() -> String {
+    let models = [(cfg!(feature = "dia"), "Dia"), (cfg!(feature = "piper"), "Piper")];
+    models.iter().filter_map(|&(built, name)| built.then_some(name)).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(checkpoint: &Checkpoint) -> String {
+    let config = || ggml_common::read_json::<serde_json::Value>(&ggml_common::config_path(checkpoint.path())).ok();
+    let stated = match checkpoint.metadata().get("general.architecture") {
+        Some(architecture) => architecture.as_str().map(String::from),
+        None => config().and_then(|config| config["model_type"].as_str().map(String::from)),
+    };
+    stated.map_or("a set of unfamiliar tensors".into(), |name| format!("a `{name}` model"))
+}
+
+/// `path` if it is an ONNX file, or the voice in it if it is a voice's folder.
+#[cfg(feature = "piper")]
+fn piper_voice(path: &Path) -> Result<Option<PathBuf>> {
+    use std::io::Read;
+    if path.is_dir() {
+        let files = path.read_dir().map_err(Error::io(path))?.flatten().map(|entry| entry.path());
+        let is_voice = |file: &PathBuf| {
+            file.extension().is_some_and(|ending| ending == "onnx")
+                && !file.file_name().unwrap_or_default().to_string_lossy().starts_with('.')
+        };
+        let mut voices: Vec<_> = files.filter(is_voice).collect();
+        if voices.len() > 1 {
+            return Err(Error::model(path, format!("the folder has {} voices; name one .onnx file", voices.len())));
+        }
+        return Ok(voices.pop());
+    }
+    let mut start = Vec::new();
+    std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).map_err(Error::io(path))?;
+    // A safetensors file begins with its header's length, which can look like the start of a protobuf.
+    let is_safetensors = start.get(4..9) == Some(b"\0\0\0\0{");
+    Ok((!is_safetensors && ggml_piper::is_onnx(&start)).then(|| path.to_owned()))
+}
+
+#[cfg(feature = "dia")]
+fn load_dia(checkpoint: &Checkpoint, options: &TtsOptions) -> Result<ggml_dia::Dia> {
+    let codec = match &options.dac {
+        Some(name) => name,
+        None if ggml_dac::Dac::recognizes(checkpoint) => checkpoint.path(),
+        None => Path::new("descript/dac_44khz"),
+    };
+    let dac = ggml_dac::Dac::load(locate(codec, &options.load.progress)?, &options.load)?;
+    let dia = ggml_dia::Dia::load(checkpoint.path(), dac, &options.load)?;
+    let mut rules = dia.rules();
+    rules.cross_rope = options.dia_cross_rope.unwrap_or(rules.cross_rope);
+    rules.sampling = options.dia_sampling.unwrap_or(rules.sampling);
+    Ok(dia.with_rules(rules))
+}

@@ -20,9 +20,11 @@
 
 #![forbid(unsafe_code)]
 
+mod matcher;
 mod message;
 mod reply;
 mod sampler;
+mod template;
 mod tokenizer;
 
 pub use message::{Message, Prompt, Role, TemplateOptions};

@@ -26,7 +26,8 @@ pub const VOCAB_SIZE: usize = 262;
 pub const CHATML: &str = "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n\
     {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
-/// Writes `tokenizer.json` and `tokenizer_config.json`, with [`CHATML`]. Text becomes its bytes, with no BOS.
+/// Writes `tokenizer.json`, `tokenizer_config.json` with [`CHATML`], and `generation_config.json` unless there is one.
+/// Text becomes its bytes, with no BOS.
 pub fn write_tokenizer(folder: &Path) {
     let mut stand_ins = ('\u{100}'..).map(String::from);
     let bytes = (0..=255).map(|byte| match byte {
@@ -50,4 +51,8 @@ pub fn write_tokenizer(folder: &Path) {
     let config = json!({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": ADDED[2], "chat_template": CHATML});
     fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
     fs::write(folder.join("tokenizer_config.json"), config.to_string()).unwrap();
+    let generation = folder.join("generation_config.json");
+    if !generation.exists() {
+        fs::write(generation, json!({"eos_token_id": [IM_END, END_OF_TEXT]}).to_string()).unwrap();
+    }
 }

@@ -1,0 +1,260 @@
+//! Reads the tokeniser files of a model folder.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::Path;
+
+use ggml_common::{Error, Result, read_json};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Source;
+use super::pipeline::{self, Flags, Pipeline};
+use super::vocabulary::{self, Alphabet, Kind, SPACE, TURN_ENDS, Token, Vocabulary};
+use crate::template::Template;
+
+/// How many ids may have no token. It keeps a damaged id from sizing the table.
+const MAX_GAPS: usize = 1 << 20;
+const SUPPORTED: &str = "the supported tokenisers are byte-level BPE, and SentencePiece BPE with byte fallback";
+
+/// `tokenizer.json`.
+#[derive(Deserialize)]
+struct File {
+    #[serde(default)]
+    added_tokens: Vec<Added>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    #[serde(default)]
+    post_processor: Value,
+    model: Bpe,
+}
+
+#[derive(Deserialize)]
+struct Bpe {
+    vocab: HashMap<Box<str>, u32>,
+    merges: Vec<Merge>,
+    #[serde(default)]
+    byte_fallback: bool,
+    #[serde(default)]
+    ignore_merges: bool,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Merge {
+    Joined(Box<str>),
+    Pair([Box<str>; 2]),
+}
+
+#[derive(Deserialize)]
+struct Added {
+    id: Option<u32>,
+    content: Box<str>,
+    #[serde(default)]
+    special: bool,
+    #[serde(flatten)]
+    flags: Flags,
+}
+
+/// `tokenizer_config.json`.
+#[derive(Default, Deserialize)]
+struct TokenizerConfig {
+    added_tokens_decoder: Option<BTreeMap<u32, Added>>,
+    add_bos_token: Option<bool>,
+    add_prefix_space: Option<bool>,
+    legacy: Option<bool>,
+    tokenizer_class: Option<String>,
+    chat_template: Option<Templates>,
+    bos_token: Option<Named>,
+    eos_token: Option<Named>,
+    unk_token: Option<Named>,
+    pad_token: Option<Named>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a token is neither a string nor an object with `content`")]
+enum Named {
+    Text(String),
+    Object { content: String },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`chat_template` is neither a string nor a list of named templates")]
+enum Templates {
+    One(String),
+    Several(Vec<NamedTemplate>),
+}
+
+#[derive(Deserialize)]
+struct NamedTemplate {
+    name: String,
+    template: String,
+}
+
+/// `config.json` and `generation_config.json`.
+#[derive(Default, Deserialize)]
+struct ModelConfig {
+    model_type: Option<String>,
+    eos_token_id: Option<Ids>,
+}
+
+/// Some files write -1 for no id.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`eos_token_id` is neither an id nor a list of ids")]
+enum Ids {
+    One(i64),
+    Several(Vec<i64>),
+}
+
+pub(super) fn read(folder: &Path) -> Result<Source> {
+    let (path, config_path) = (folder.join("tokenizer.json"), folder.join("tokenizer_config.json"));
+    let mut file: File = read_json(&path).map_err(|error| other_model(&path).unwrap_or(error))?;
+    let mut config: TokenizerConfig = read_optional(&config_path)?;
+    let generation: ModelConfig = read_optional(&folder.join("generation_config.json"))?;
+    let model: ModelConfig = read_optional(&folder.join("config.json"))?;
+
+    let added_bos = added_bos(&file.post_processor);
+    let listed = config.added_tokens_decoder.take().unwrap_or_default();
+    file.added_tokens.extend(listed.into_iter().map(|(id, added)| Added { id: Some(id), ..added }));
+    let mut vocabulary = vocabulary_of(file).map_err(|problem| Error::model(&path, problem))?;
+    if model.model_type.as_deref() != Some("phi3") {
+        follow_llama_class(&mut vocabulary, &config);
+    }
+
+    let mut named = BTreeMap::new();
+    let TokenizerConfig { bos_token, eos_token, unk_token, pad_token, .. } = config;
+    for (name, token) in
+        [("bos_token", bos_token), ("eos_token", eos_token), ("unk_token", unk_token), ("pad_token", pad_token)]
+    {
+        let Some(Named::Text(text) | Named::Object { content: text }) = token else { continue };
+        if let Some(id) = vocabulary.tokens.iter().position(|token| *token.text == text && !text.is_empty()) {
+            // Some models pad with an ordinary token, which text still needs.
+            if name != "pad_token" || vocabulary.tokens[id].kind.is_added() {
+                vocabulary.tokens[id].kind = Kind::Control;
+            }
+            named.insert(name, id as u32);
+        }
+    }
+    if let Some(Some(id)) = added_bos {
+        if id as usize >= vocabulary.tokens.len() {
+            return Err(Error::model(&path, format!("the post-processor adds the id {id}, which is not a token")));
+        }
+        named.insert("bos_token", id);
+    }
+    let add_bos = added_bos.map_or(config.add_bos_token == Some(true), |id| id.is_some());
+
+    let template = read_template(folder, &config_path, config.chat_template)?;
+    let declared = [generation.eos_token_id, model.eos_token_id].into_iter().flatten().flat_map(|ids| match ids {
+        Ids::One(id) => vec![id],
+        Ids::Several(ids) => ids,
+    });
+    let is_used = |end: &&str| template.as_ref().is_some_and(|template| template.source.contains(end));
+    let turn_ends = TURN_ENDS.into_iter().filter(is_used).filter_map(|end| vocabulary.added_id(end));
+    let stop_ids =
+        declared.filter_map(|id| id.try_into().ok()).chain(named.get("eos_token").copied()).chain(turn_ends).collect();
+    Ok(Source { path, vocabulary, named, add_bos, stop_ids, template })
+}
+
+fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    if is_there(path) { read_json(path) } else { Ok(T::default()) }
+}
+
+/// A dangling link counts, so that a broken download is reported instead of passed over.
+fn is_there(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// A better error for a sound file whose model is not BPE.
+fn other_model(path: &Path) -> Option<Error> {
+    let file: Value = read_json(path).ok()?;
+    let kind = file["model"]["type"].as_str().filter(|&kind| kind != "BPE")?;
+    Some(Error::model(path, format!("the tokeniser is {kind}; {SUPPORTED}")))
+}
+
+/// What the post-processor puts before a text, or `None` if it has no template to say so.
+fn added_bos(post_processor: &Value) -> Option<Option<u32>> {
+    let template = pipeline::steps(post_processor).into_iter().find(|step| step["type"] == "TemplateProcessing")?;
+    let name = template["single"][0]["SpecialToken"]["id"].as_str();
+    Some(name.and_then(|name| template["special_tokens"][name]["ids"][0].as_u64()?.try_into().ok()))
+}
+
+fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
+    let File { added_tokens, normalizer, pre_tokenizer, model, .. } = file;
+    let mut pipeline =
+        Pipeline { normalizer, pre_tokenizer, ignore_merges: model.ignore_merges, flags: BTreeMap::new() };
+    let has_affixes =
+        [model.continuing_subword_prefix, model.end_of_word_suffix].iter().flatten().any(|affix| !affix.is_empty());
+    let alphabet = match (has_affixes, pipeline.has("ByteLevel"), model.byte_fallback) {
+        (false, true, _) => Alphabet::ByteLevel,
+        (false, false, true) => Alphabet::SentencePiece,
+        _ => return Err(format!("the tokeniser is another kind of BPE; {SUPPORTED}")),
+    };
+
+    let limit = model.vocab.len() + added_tokens.len() + MAX_GAPS;
+    let mut tokens = Vec::<Token>::new();
+    let mut place = |id: u32, token: Token| {
+        let id = id as usize;
+        if id >= limit {
+            return Err(format!("the token {:?} has the id {id}, far past all the others", token.text));
+        }
+        tokens.resize(tokens.len().max(id + 1), Token::default());
+        if tokens[id].kind == Kind::Piece && token.kind == Kind::Piece {
+            return Err(format!("the tokens {:?} and {:?} both have the id {id}", tokens[id].text, token.text));
+        }
+        tokens[id] = token;
+        Ok(())
+    };
+    for (text, id) in model.vocab {
+        place(id, Token { text, kind: Kind::Piece })?;
+    }
+    for Added { id, content, special, flags } in added_tokens {
+        let id = id.ok_or_else(|| format!("the added token {content:?} has no id"))?;
+        place(id, Token { kind: Kind::of_added(&content, special), text: content })?;
+        pipeline.flags.insert(id, flags);
+    }
+    pipeline.flags.retain(|_, flags| *flags != Flags::default());
+    if tokens.is_empty() {
+        return Err("the vocabulary is empty".into());
+    }
+
+    let index = vocabulary::index(&tokens);
+    let merges = model.merges.into_iter().map(|merge| match merge {
+        Merge::Joined(merge) => vocabulary::parse_merge(&index, &merge),
+        Merge::Pair([left, right]) => vocabulary::merge_ids(&index, &left, &right),
+    });
+    let merges = merges.collect::<Result<_, _>>()?;
+    Ok(Vocabulary { alphabet, tokens, merges, pipeline })
+}
+
+/// transformers' `LlamaTokenizer` treats spaces as its own options say, whatever `tokenizer.json` does.
+fn follow_llama_class(vocabulary: &mut Vocabulary, config: &TokenizerConfig) {
+    let is_llama = matches!(config.tokenizer_class.as_deref(), Some("LlamaTokenizer" | "LlamaTokenizerFast"));
+    if is_llama && vocabulary.alphabet == Alphabet::SentencePiece {
+        let scheme = match (config.add_prefix_space, config.legacy) {
+            (Some(false), _) => "never",
+            (_, Some(true)) => "always",
+            _ => "first",
+        };
+        vocabulary.pipeline.normalizer = Value::Null;
+        vocabulary.pipeline.pre_tokenizer =
+            json!({"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": false});
+    }
+}
+
+/// `chat_template.jinja` comes before the template in the config.
+fn read_template(folder: &Path, config_path: &Path, in_config: Option<Templates>) -> Result<Option<Template>> {
+    let path = folder.join("chat_template.jinja");
+    if is_there(&path) {
+        return Ok(Template::new(&path, &fs::read_to_string(&path).map_err(Error::io(&path))?));
+    }
+    let source = in_config.and_then(|templates| match templates {
+        Templates::One(source) => Some(source),
+        Templates::Several(all) => all.into_iter().find(|named| named.name == "default").map(|named| named.template),
+    });
+    Ok(source.and_then(|source| Template::new(config_path, &source)))
+}

@@ -1,4 +1,4 @@
-//! Open speech models on [`ggml_rs`], in one import. Each model is a feature, and `hub` adds downloads.
+//! Open speech and language models on [`ggml_rs`], in one import. Each model is a feature, and `hub` adds downloads.
 //!
 //! ```no_run
 //! # #[cfg(any(feature = "dia", feature = "piper"))] {
@@ -24,8 +24,21 @@ pub use ggml_common::{
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
 pub use ggml_dia as dia;
+#[cfg(feature = "llm")]
+pub use ggml_llm as llm;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, DType, Device, DeviceKind};
 #[cfg(any(feature = "dia", feature = "piper"))]
 pub use tts::{DEFAULT_VOICE, TtsOptions, load_tts};
+
+/// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
+#[cfg(feature = "llm")]
+pub fn load_llm(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<llm::Llm> {
+    llm::Llm::load(locate(name.as_ref(), &options.progress)?, options)
+}
+
+/// Compiles the README's examples.
+#[cfg(all(doctest, feature = "llm", feature = "piper"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

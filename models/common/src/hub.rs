@@ -125,7 +125,7 @@ fn choose(files: &[String], weights: Option<&str>) -> Result<Vec<String>, String
 
 /// The error with its root cause, which the HTTP client leaves out.
 fn explain(error: HFError) -> String {
-    let root = std::iter::successors(error.source(), |cause| cause.source()).last();
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
     match (&error, root) {
         (HFError::AuthRequired { .. } | HFError::Forbidden { .. }, _) => {
             format!("the server refused ({error}); check the name, and set HF_TOKEN for a gated or private model")

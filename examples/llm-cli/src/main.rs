@@ -1,0 +1,40 @@
+//! Chats with, times, scores and converts language models.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod convert;
+mod model;
+mod perplexity;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs Llama, Qwen2, Qwen3 and Phi-3 models.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Chat in the terminal, or answer --prompt once
+    Run(run::Args),
+    /// Time a 512-token prompt and 128 tokens of decoding
+    Bench(bench::Args),
+    /// Score a text file, as llama-perplexity does
+    Perplexity(perplexity::Args),
+    /// Save a quantised GGUF that llama.cpp opens
+    Convert(convert::Args),
+    /// List the devices, best first
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    ggml_terminal::run(|| match command {
+        Command::Run(args) => run::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Perplexity(args) => perplexity::run(&args),
+        Command::Convert(args) => convert::run(&args),
+        Command::Devices => ggml_terminal::list_devices(),
+    })
+}

@@ -1,0 +1,38 @@
+//! The flags that name a model and place it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ggml_models::llm::Llm;
+use ggml_models::{DType, LoadOptions, load_llm};
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// A GGUF, a safetensors folder, or a Hugging Face id (owner/repo or owner/repo/file.gguf)
+    #[arg(short, long, alias = "model-id")]
+    pub model: PathBuf,
+    /// Quantise while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
+    #[arg(long, value_name = "TYPE")]
+    isq: Option<DType>,
+    /// A name from `llm-cli devices`, or cuda, metal, vulkan or cpu
+    #[arg(long, default_value = "auto")]
+    device: String,
+    /// CPU threads [default: one for each core]
+    #[arg(long)]
+    threads: Option<usize>,
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> Result<LoadOptions> {
+        let device = ggml_terminal::open_device(&self.device, self.threads)?;
+        let mut options = LoadOptions::default().on(device).quantized(self.isq);
+        options.progress = ggml_terminal::progress_bars();
+        Ok(options)
+    }
+
+    pub fn load(&self) -> Result<Llm> {
+        let llm = load_llm(&self.model, &self.options()?)?;
+        ggml_terminal::clear_progress();
+        Ok(llm)
+    }
+}

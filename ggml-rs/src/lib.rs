@@ -100,6 +100,7 @@
 
 #![deny(unsafe_code)]
 
+mod attention_kernel;
 mod checkpoint;
 mod device;
 mod dtype;

@@ -102,6 +102,11 @@ impl Checkpoint {
         &self.path
     }
 
+    /// The files that hold the tensors.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|(path, _)| path.as_path())
+    }
+
     /// Whether the files are GGUF.
     pub fn is_gguf(&self) -> bool {
         self.is_gguf

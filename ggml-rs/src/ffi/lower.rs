@@ -7,7 +7,8 @@ use ggml_sys as sys;
 
 use super::context::{Context, extents};
 use super::holes::{MOST_LIVE, long_lived};
-use super::{Backends, Storage, string};
+use super::{Backends, Storage, cpu_attention, string};
+use crate::attention_kernel::takes_head_size;
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
 use crate::{DeviceKind, Error, Pairing, Result};
 
@@ -16,10 +17,7 @@ type Raw = *mut sys::ggml_tensor;
 /// The most tensors that one node makes beside a view of each argument: attention, without a fused kernel.
 const MOST_PER_ATTENTION: usize = 16;
 
-/// With few queries the CPU sums F16 values in F16, which has 11 bits: past 2048 equal terms, the sum stops growing.
-const MOST_KEYS_SUMMED_IN_F16: i64 = 1024;
-
-/// From this many queries the CPU works in tiles, if keys and values have one type.
+/// From this many queries, ggml's CPU attention works in tiles and sums in F32.
 const TILED_QUERIES: i64 = 64;
 
 /// A ggml graph, and everything that it points to.
@@ -266,12 +264,14 @@ unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f3
     let device = backends.devices[0];
     // SAFETY: the caller's promise.
     unsafe {
-        let widen = |x| sys::ggml_cast(c, x, sys::GGML_TYPE_F32);
-        let (queries, keys) = ((*q).ne[1], (*k).ne[1]);
-        let lossy =
-            device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16 && keys > MOST_KEYS_SUMMED_IN_F16;
-        let k = if lossy && queries >= TILED_QUERIES { widen(k) } else { k };
-        let v = if lossy { widen(v) } else { v };
+        // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
+        let (queries, has_kernel) = ((*q).ne[1], takes_head_size((*q).ne[0] as usize));
+        let f16_on_cpu = device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16;
+        if f16_on_cpu && has_kernel && queries < TILED_QUERIES {
+            return Ok(cpu_attention::node(c, [q, k, v, mask], scale));
+        }
+        let [k, v] =
+            [k, v].map(|x| if f16_on_cpu && !has_kernel { sys::ggml_cast(c, x, sys::GGML_TYPE_F32) } else { x });
 
         let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
         let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;

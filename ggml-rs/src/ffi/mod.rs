@@ -5,6 +5,7 @@
 
 mod backends;
 mod context;
+mod cpu_attention;
 mod holes;
 mod lower;
 mod quantize;

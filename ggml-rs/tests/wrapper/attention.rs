@@ -107,22 +107,33 @@ fn attention_over_long_sequences() {
 
 #[test]
 fn attention_on_two_threads() {
-    for sizes in [[0, 1, 515, 3, 1, 8], [0, 65, 9, 3, 3, 5], [2, 3, 4, 2, 1, 16]] {
+    for sizes in [
+        [0, 1, 515, 3, 1, 8],
+        [0, 65, 9, 3, 3, 5],
+        [2, 3, 4, 2, 1, 16],
+        [0, 1, 70, 9, 3, 64],
+        [0, 1, 33, 14, 2, 48],
+        [0, 1, 2, 1, 1, 16],
+    ] {
         check_attention(&mut two_threads(), sizes, &DENSE);
     }
 }
 
-/// The CPU's kernel sums F16 values in F16, where 2048 + 1 is 2048 and 65504 is the largest.
+/// One of ggml's CPU kernels sums F16 values in F16, where 2048 + 1 is 2048 and 65504 is the largest.
 #[test]
 fn a_long_f16_cache_is_summed_in_f32() {
     const KEYS: usize = 8192;
-    let (mut session, row) = (session(), Array::from_f32(&[1, 1, 8], &[1.0, -1.0, 0.75, 3.0, 100.0, -500.0, 0.0, 9.0]));
-    let (cache, expected) = (session.state(DType::F16, [KEYS, 1, 8]).unwrap(), row.clone());
-    let mean = evaluate(&mut session, move |g| {
-        let kv = g.write_rows(&cache, g.constant_indices(0..KEYS as u32), constant(g, &row).expand([KEYS, 1, 8]));
-        g.constant([1, 1, 8], &[0.0; 8]).attend(kv, kv, None, 1.0)
-    });
-    assert_close(&mean.unwrap(), &expected, 1e-4, "the mean of equal rows");
+    for (queries, width) in [(1, 8), (1, 16), (63, 16), (64, 16)] {
+        let row = Array::from_f32(&[1, 1, width], &[1.0, -1.0, 0.75, 3.0, 100.0, -500.0, 0.0, 9.0].repeat(width / 8));
+        let (mut session, expected) = (session(), row.clone());
+        let cache = session.state(DType::F16, [KEYS, 1, width]).unwrap();
+        let mean = evaluate(&mut session, move |g| {
+            let kv =
+                g.write_rows(&cache, g.constant_indices(0..KEYS as u32), constant(g, &row).expand([KEYS, 1, width]));
+            g.constant([queries, 1, width], &vec![0.0; queries * width]).attend(kv, kv, None, 1.0).narrow(0, 0..1)
+        });
+        assert_close(&mean.unwrap(), &expected, 1e-4, (queries, width));
+    }
 }
 
 #[test]

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
+/// Existing files that a WAV never replaces: they may belong to a model that was named by its folder.
+const MODEL_ENDINGS: [&str; 4] = ["gguf", "safetensors", "onnx", "json"];
+
 /// A place that was writable when the program started.
 pub struct Output {
     path: PathBuf,
@@ -33,6 +36,8 @@ impl Output {
             let output = Self { path: fs::canonicalize(path)?, stream: None };
             let is_output = |input: &&Path| fs::canonicalize(input).is_ok_and(|input| input == output.path);
             ensure!(!inputs.iter().any(is_output), "it is one of the inputs");
+            let is_model = path.extension().is_some_and(|ending| MODEL_ENDINGS.iter().any(|model| ending == *model));
+            ensure!(!is_model, "it looks like part of a model");
             output.temporary()?;
             Ok(output)
         };

@@ -2,12 +2,20 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
+use hf_hub::{HFClientSync, HFError, HFRepositorySync, HFResult, RepoTypeModel};
 
 use crate::locate::HubId;
 use crate::{Reporter, Stage};
+
+type Handle = HFRepositorySync<RepoTypeModel>;
+
+/// How long a server may stay silent.
+const PATIENCE_SECONDS: u64 = 60;
 
 /// What a safetensors model may need beside its weights.
 const COMPANIONS: [&str; 7] = [
@@ -22,7 +30,7 @@ const COMPANIONS: [&str; 7] = [
 
 pub(crate) fn fetch(id: &HubId, progress: &Reporter) -> Result<PathBuf, String> {
     let handle = HFClientSync::new().map_err(explain)?.model(id.owner, id.repo);
-    let repo = Repo { handle, progress };
+    let repo = Repo { handle: Arc::new(handle), progress };
     match id.file {
         Some(file) if !file.ends_with(".safetensors") => repo.file(file),
         _ => repo.model(id.file),
@@ -30,7 +38,7 @@ pub(crate) fn fetch(id: &HubId, progress: &Reporter) -> Result<PathBuf, String> 
 }
 
 struct Repo<'p> {
-    handle: HFRepositorySync<RepoTypeModel>,
+    handle: Arc<Handle>,
     progress: &'p Reporter,
 }
 
@@ -45,35 +53,70 @@ impl Repo<'_> {
         }
     }
 
-    /// The repository's one model, or its safetensors file `weights`. Without the network, the cached copy serves.
+    /// The repository's one model, or its safetensors file `weights`. Without the network, a whole cached copy serves.
     fn model(&self, weights: Option<&str>) -> Result<PathBuf, String> {
-        let listed = online().and_then(|()| self.handle.info().send().map_err(explain));
-        let files: Vec<String> = match listed {
-            Ok(info) => info.siblings.into_iter().flatten().map(|file| file.rfilename).collect(),
-            Err(cause) => {
-                let folder = || Some(self.cached("config.json")?.parent()?.to_owned());
-                return weights.map_or_else(folder, |name| self.cached(name)).ok_or(cause);
+        let (main, name) = match self.watched(|repo, _| repo.info().send()) {
+            Ok(info) => {
+                let files: Vec<_> = info.siblings.into_iter().flatten().map(|file| file.rfilename).collect();
+                let mut names = choose(&files, weights)?;
+                (self.download(&names)?, names.swap_remove(0))
             }
+            Err(cause) => self.cached_model(weights).ok_or(cause)?,
         };
-        let names = choose(&files, weights)?;
-        let main = self.download(&names)?;
-        let whole_folder = weights.is_none() && names[0].ends_with(".safetensors");
+        let whole_folder = weights.is_none() && name.ends_with(".safetensors");
         Ok(main.parent().filter(|_| whole_folder).map_or(main.clone(), PathBuf::from))
+    }
+
+    /// The first weight file's path and name. It is downloaded last, so if it is there, all are.
+    fn cached_model(&self, weights: Option<&str>) -> Option<(PathBuf, String)> {
+        let folder = self.handle.snapshot_download().local_files_only(true).send().ok()?;
+        let mut files: Vec<_> =
+            folder.read_dir().ok()?.filter_map(|file| file.ok()?.file_name().into_string().ok()).collect();
+        files.sort();
+        let name = choose(&files, weights).ok()?.swap_remove(0);
+        (!is_later_part(&name)).then(|| (folder.join(&name), name))
     }
 
     fn cached(&self, name: &str) -> Option<PathBuf> {
         self.handle.download_file().filename(name).local_files_only(true).send().ok()
     }
 
-    /// Downloads all of `names`, and gives the path of the first. That one comes last, since it is the largest.
+    /// Downloads all of `names`, the first one last, and gives its path.
     fn download(&self, names: &[String]) -> Result<PathBuf, String> {
-        online()?;
         names.iter().rev().try_fold(PathBuf::new(), |_, name| {
-            let progress = Progress::new(Forward(self.progress.clone()));
-            let request = self.handle.download_file().filename(name).progress(progress);
-            request.send().map_err(|error| format!("{name}: {}", explain(error)))
+            let file = name.clone();
+            self.watched(move |repo, progress| repo.download_file().filename(file).progress(progress).send())
+                .map_err(|cause| format!("{name}: {cause}"))
         })
     }
+
+    /// Makes a request, and gives up on it if the server falls silent. The client has no time limit of its own, so the
+    /// request runs on a thread that can be left behind.
+    fn watched<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&Handle, Progress) -> HFResult<T> + Send + 'static,
+    ) -> Result<T, String> {
+        online()?;
+        let stated = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
+        let (seconds, handle) = (stated.unwrap_or(PATIENCE_SECONDS), self.handle.clone());
+        let (sender, news) = mpsc::channel();
+        let run = move || {
+            let outcome = request(&handle, Progress::new(Forward(sender.clone())));
+            let _ = sender.send(News::Done(outcome.map_err(explain)));
+        };
+        thread::Builder::new().spawn(run).map_err(|error| error.to_string())?;
+        loop {
+            match news.recv_timeout(Duration::from_secs(seconds)) {
+                Ok(News::Bytes { done, total }) => self.progress.report(Stage::Download, done, total),
+                Ok(News::Done(outcome)) => return outcome,
+                Err(_) => return Err(format!("the server sent nothing for {seconds} s (HF_HUB_DOWNLOAD_TIMEOUT)")),
+            }
+        }
+    }
+}
+
+fn is_later_part(name: &str) -> bool {
+    name.contains("-of-0") && !name.contains("-00001-of-")
 }
 
 fn online() -> Result<(), String> {
@@ -111,8 +154,7 @@ fn choose(files: &[String], weights: Option<&str>) -> Result<Vec<String>, String
     if let Some(wanted) = weights {
         return Err(format!("the repository has no {wanted}"));
     }
-    let later_part = |name: &str| name.contains("-of-") && !name.contains("-00001-of-");
-    let whole_model = |name: &&str| name.ends_with(".onnx") || name.ends_with(".gguf") && !later_part(name);
+    let whole_model = |name: &&str| name.ends_with(".onnx") || name.ends_with(".gguf") && !is_later_part(name);
     match files.iter().map(String::as_str).filter(whole_model).collect::<Vec<_>>()[..] {
         [] => Err("the repository has no safetensors, GGUF or ONNX model".into()),
         [only] => Ok(with_companions(only)),
@@ -135,16 +177,22 @@ fn explain(error: HFError) -> String {
     }
 }
 
-struct Forward(Reporter);
+enum News<T> {
+    Bytes { done: u64, total: u64 },
+    Done(Result<T, String>),
+}
 
-impl ProgressHandler for Forward {
+struct Forward<T>(mpsc::Sender<News<T>>);
+
+impl<T: Send> ProgressHandler for Forward<T> {
     fn on_progress(&self, event: &ProgressEvent) {
+        let send = |done, total| drop(self.0.send(News::Bytes { done, total }));
         match event {
             ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().for_each(|file| self.0.report(Stage::Download, file.bytes_completed, file.total_bytes));
+                files.iter().for_each(|file| send(file.bytes_completed, file.total_bytes));
             }
             ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
-                self.0.report(Stage::Download, *bytes_completed, *total_bytes);
+                send(*bytes_completed, *total_bytes);
             }
             _ => {}
         }

@@ -94,7 +94,13 @@ fn truncated_files_are_named() {
 fn an_unwritable_output_is_found_before_the_model_is_read() {
     let desk = Desk::new("june");
     let too_long = format!("out/{}.wav", "a".repeat(300));
-    for path in ["absent/speech.wav", "out", "dia-files/dia/config.json/speech.wav", &too_long] {
+    for path in [
+        "absent/speech.wav",
+        "out",
+        "dia-files/dia/config.json/speech.wav",
+        "dia-files/dia/model.safetensors",
+        &too_long,
+    ] {
         desk.refuses(desk.command("-mp absent.gguf -p Hi").args(["-sp", path]), &["cannot write", path]);
     }
 }

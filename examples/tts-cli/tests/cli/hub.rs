@@ -93,3 +93,25 @@ fn a_refused_download_names_the_model_and_the_reason() {
     desk.refuses(&mut online(&desk, "-p Hi -mp dia-files/dia", &refusing), &["descript/dac_44khz", "refused"]);
     desk.refuses(&mut desk.command("-p Hi"), &["HF_HUB_OFFLINE"]);
 }
+
+#[test]
+fn a_silent_server_is_given_up_on() {
+    let (desk, silent) = (Desk::new("june"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = online(&desk, "-p Hi", &format!("http://{}", silent.local_addr().unwrap()));
+    desk.refuses(command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1"), &["cannot download", "sent nothing for 1 s"]);
+}
+
+#[test]
+fn a_repository_serves_offline_only_once_it_is_whole() {
+    let desk = Desk::new("june");
+    let voice = default_voice(&desk).into_values().zip(["v.onnx", "v.onnx.json"]);
+    let mut files: BTreeMap<_, _> = voice.map(|(bytes, name)| (format!("/a/b/resolve/main/{name}"), bytes)).collect();
+    let listing = r#"{"id": "a/b", "siblings": [{"rfilename": "v.onnx"}, {"rfilename": "v.onnx.json"}]}"#;
+    files.insert("/api/models/a/b".into(), listing.into());
+    let (line, all_but_the_end) = ("-mp a/b -p Hello --seed 1", files["/a/b/resolve/main/v.onnx"].len() - 1);
+
+    desk.refuses(&mut online(&desk, line, &serve(files.clone(), all_but_the_end)), &["cannot download", "v.onnx"]);
+    desk.refuses(&mut desk.command(line), &["HF_HUB_OFFLINE"]);
+    let (_, downloaded) = desk.succeeds(&mut online(&desk, line, &serve(files, usize::MAX)));
+    assert_eq!(desk.succeeds(&mut desk.command(line)).1, downloaded);
+}

@@ -85,6 +85,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "original_max_position_embeddings": SWITCH,
         "rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75, **long_rope(6)},
     },
+    "phi3-window": {
+        "model_type": "phi3",
+        "original_max_position_embeddings": SWITCH,
+        "sliding_window": 45,
+        "rope_theta": 10000.0,
+        "rope_scaling": {"type": "yarn", **long_rope(8)},
+    },
+    "qwen2-window": {"model_type": "qwen2", "sliding_window": 64, "use_sliding_window": True, "max_window_layers": 0},
 }
 
 
@@ -169,7 +177,8 @@ def make_case(name: str, seed: int, tokenizer: Any) -> None:
     folder.mkdir(exist_ok=True)
     save_json(folder / "config.json", COMMON | CONFIGS[name])
     model = make_model(folder, seed)
-    describe_gguf(folder, model, tokenizer)
+    if name != "qwen2-window":  # llama.cpp's converter drops Qwen's window
+        describe_gguf(folder, model, tokenizer)
 
     ids = [int((value + 1) * 128) for value in uniform(seed, "ids", LENGTHS[-1])]
     save_file({"logits": torch.stack([logits(model, ids[:n])[-1] for n in LENGTHS])}, folder / "logits.safetensors")

@@ -26,7 +26,6 @@ pub fn run(args: &Args) -> Result<()> {
     let source = locate(&args.model.model, &options.progress)?;
     if let Ok(existing) = fs::canonicalize(target) {
         let name = target.display();
-        ensure!(existing != fs::canonicalize(&source)?, "cannot write {name}: it is the model that is being converted");
         let is_gguf =
             existing.is_file() && target.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
         ensure!(is_gguf, "cannot write {name}: it exists, and only a .gguf file is ever replaced");

@@ -1,21 +1,24 @@
 //! Saving a model as a GGUF that llama.cpp opens.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use ggml_chat::Tokenizer;
 use ggml_common::{Error, LoadOptions, Result};
-use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
+use ggml_rs::{Checkpoint, DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
-use crate::config::Config;
+use crate::config::{Config, folder_of};
 use crate::layout::{self, EMBEDDING, HEAD, gguf_name, stored_name};
 
 /// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
 /// it under the same options.
 ///
-/// It holds one tensor at a time, and `target` appears only once it is whole. A source that is already quantised is
-/// refused, as the errors of two roundings would add up.
+/// It converts one tensor at a time, and `target` appears only once it is whole. It may not be a file of the source. A
+/// source that is already quantised is refused, as the errors of two roundings would add up.
 pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &LoadOptions) -> Result<()> {
     let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref())?;
+    check_target(&checkpoint, target.as_ref())?;
     let mut metadata = if checkpoint.is_gguf() {
         let whole = checkpoint.metadata().iter().filter(|(key, _)| !key.starts_with("split."));
         whole.map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -24,6 +27,9 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
         metadata.extend(tokenizer.gguf_metadata(config.vocab)?);
         metadata
     };
+    if !metadata.contains_key("general.name") {
+        metadata.insert("general.name".into(), Value::String(model_name(&config, &tokenizer)?));
+    }
     metadata.insert("general.quantization_version".into(), Value::U32(2));
     metadata.extend(options.quantize.and_then(file_type).map(|id| ("general.file_type".into(), Value::U32(id))));
 
@@ -33,6 +39,7 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
     let mut sources = BTreeMap::new();
     for (name, shape) in layout::tensors(&config) {
         let stored = stored_name(&checkpoint, &name);
+        let name = if name == config.embedding { EMBEDDING } else { &name };
         // A type that cannot be read is reported when its tensor is.
         let found = checkpoint.tensor(&stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
         let wanted =
@@ -43,8 +50,8 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
         }
         let dtype =
             if let [_, row] = shape[..] { wanted.map_or(found, |dtype| dtype.fitting(row)) } else { DType::F32 };
-        tensors.push(TensorInfo::new(gguf_name(&name), dtype, shape));
-        sources.insert(gguf_name(&name), (stored, wanted));
+        tensors.push(TensorInfo::new(gguf_name(name), dtype, shape));
+        sources.insert(gguf_name(name), (stored, wanted));
     }
 
     options.with_loader(&checkpoint, |loader| {
@@ -53,6 +60,38 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
             None => HostTensor::from_f32(&info.name, &info.shape, divisors[info.name.as_str()]),
         };
         Ok(write_gguf(target, &metadata, &tensors, produce)?)
+    })
+}
+
+/// Refuses a target that is one of the source's files, under any spelling or symbolic link.
+fn check_target(checkpoint: &Checkpoint, target: &Path) -> Result<()> {
+    let Ok(existing) = fs::canonicalize(target) else { return Ok(()) };
+    let mut files: Vec<PathBuf> = checkpoint.files().map(Path::to_owned).collect();
+    if !checkpoint.is_gguf() {
+        // The index, the configs, the tokeniser and the template.
+        let entries = fs::read_dir(Path::new(".").join(folder_of(checkpoint))).into_iter().flatten().flatten();
+        let describes = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "json" || ending == "jinja");
+        files.extend(entries.map(|entry| entry.path()).filter(describes));
+    }
+    if files.iter().any(|file| fs::canonicalize(file).is_ok_and(|file| file == existing)) {
+        let target = target.display();
+        return Err(Error::Request(format!("cannot write {target}: it is part of the model that is being converted")));
+    }
+    Ok(())
+}
+
+/// If `general.name` contains `phi3`, llama.cpp has control tokens swallow the whitespace after them, and cannot load a
+/// vocabulary that lacks Phi-3's own. So that part of the name follows the tokeniser, whatever the architecture.
+fn model_name(config: &Config, tokenizer: &Tokenizer) -> Result<String> {
+    let mut has_phi3_rule = tokenizer.encode("<|end|>\n")? == tokenizer.encode("<|end|>")?;
+    let one_token = tokenizer.encode("")?.len() + 1;
+    for needed in ["<unk>", "<s>", "</s>", "<|endoftext|>"] {
+        has_phi3_rule &= tokenizer.encode(needed)?.len() == one_token;
+    }
+    Ok(match (config.architecture.name, has_phi3_rule) {
+        ("phi3", false) => "phi".into(),
+        (name @ "phi3", true) | (name, false) => name.into(),
+        (name, true) => format!("{name}-phi3"),
     })
 }
 

@@ -107,7 +107,7 @@ impl Decoder {
         // The largest tensors come first, while there is most room for their unconverted copies.
         let (name, shape) = (|name| stored_name(loader.checkpoint(), name), [config.vocab, config.width]);
         let (embedding, head) = if config.tied {
-            loader.tied(&name(EMBEDDING), shape)?
+            loader.tied(&name(config.embedding), shape)?
         } else {
             (loader.table(&name(EMBEDDING), shape)?, loader.finer().matrix(&name(HEAD), shape)?)
         };

@@ -75,7 +75,7 @@ pub(crate) struct BlockLayout {
 pub(crate) fn tensors(config: &Config) -> Vec<(String, Vec<usize>)> {
     let Config { vocab, width, head_dim, .. } = *config;
     let block = (config.architecture.block)(config);
-    let mut tensors = vec![(EMBEDDING.to_owned(), vec![vocab, width]), (FINAL_NORM.to_owned(), vec![width])];
+    let mut tensors = vec![(config.embedding.to_owned(), vec![vocab, width]), (FINAL_NORM.to_owned(), vec![width])];
     tensors.extend((!config.tied).then(|| (HEAD.to_owned(), vec![vocab, width])));
     for layer in 0..config.layers {
         let mut add = |part: &str, kind: &str, shape: &[usize]| {
@@ -97,7 +97,7 @@ pub(crate) fn tensors(config: &Config) -> Vec<(String, Vec<usize>)> {
     tensors
 }
 
-/// Holds the checkpoint to the config before any weight is read. A tensor too many means a feature that we lack.
+/// Holds the checkpoint's names and shapes to the config. A tensor too many means a feature that we lack.
 pub(crate) fn check(checkpoint: &Checkpoint, config: &Config) -> Result<()> {
     let wrong = |problem| Err(Error::model(checkpoint.path(), problem));
     let mut known: BTreeSet<String> = config.rope.divisors().iter().map(|(name, _)| (*name).to_owned()).collect();

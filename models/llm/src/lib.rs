@@ -35,6 +35,7 @@ mod reply;
 mod rope;
 mod runner;
 mod stream;
+mod tying;
 
 pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer};
 pub use ggml_common::{Error, LoadOptions, Result};

@@ -11,7 +11,7 @@ use ggml_rs::{Checkpoint, DType, Device};
 use crate::cache::Cache;
 use crate::config::{Config, folder_of};
 use crate::layers::Decoder;
-use crate::{Chat, DEFAULT_CONTEXT, Engine, Evaluator, RunOptions, layout};
+use crate::{Chat, DEFAULT_CONTEXT, Engine, Evaluator, RunOptions, layout, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -24,10 +24,11 @@ struct Shared {
     cache_dtype: DType,
 }
 
-/// Opens a model's files, and checks them against each other without reading the weights.
+/// Opens a model's files, and checks them against each other. Of the weights, only a tied pair is read.
 pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
     let checkpoint = Checkpoint::open(path)?;
-    let config = Config::read(&checkpoint)?;
+    let mut config = Config::read(&checkpoint)?;
+    tying::settle(&checkpoint, &mut config)?;
     layout::check(&checkpoint, &config)?;
     let tokenizer = if checkpoint.is_gguf() {
         Tokenizer::from_gguf(&checkpoint)?
@@ -40,9 +41,15 @@ pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
 impl Llm {
     /// Loads a folder as transformers writes it, or a GGUF as llama.cpp does (the first file, if it is split).
     ///
-    /// The KV cache will be F16, unless the options ask for F32 weights.
+    /// The KV cache will be F16, unless the options ask for F32 weights. Weights that are already quantised are not
+    /// quantised again: asking for that gives a warning.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let (checkpoint, config, tokenizer) = open(path.as_ref())?;
+        let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
+        if let Some(wanted) = options.quantize.filter(|wanted| is_quantized && wanted.is_quantized()) {
+            let path = checkpoint.path().display();
+            tracing::warn!("{path} is already quantised, so {wanted} is ignored for all but its float matrices");
+        }
         let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
         options.with_loader(&checkpoint, |loader| {
             let decoder = Decoder::load(loader, config)?;
@@ -90,9 +97,9 @@ impl Llm {
         self.config().trained_context
     }
 
-    /// [`DEFAULT_CONTEXT`], or less if the model's own context or its sliding window is.
+    /// [`DEFAULT_CONTEXT`], or the model's own context if that is less.
     pub fn default_context(&self) -> usize {
-        DEFAULT_CONTEXT.min(self.trained_context()).min(self.config().sliding_window.unwrap_or(usize::MAX))
+        DEFAULT_CONTEXT.min(self.trained_context())
     }
 
     /// The bytes that `tokens` take in the KV cache.

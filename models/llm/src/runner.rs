@@ -47,6 +47,8 @@ pub(crate) struct Runner {
     pub window: usize,
     pub vocab: usize,
     switch: Option<usize>,
+    /// How many tokens each one sees, itself included.
+    reach: usize,
     session: Session,
     cache: Cache,
     plan: Plan<Key, Io>,
@@ -67,12 +69,6 @@ impl Runner {
         }
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
         llm.device().check_room(&format!("a KV cache of {asked} tokens"), llm.cache_bytes(cache_tokens))?;
-        if let Some(window) = config.sliding_window.filter(|&window| window < context) {
-            return Err(Error::Request(format!(
-                "this model has a sliding window of {window} tokens, which is not supported: \
-                 the context must be at most that, not {context}"
-            )));
-        }
         if context > config.trained_context {
             tracing::warn!("a context of {context} is past the {} tokens of the model's own", config.trained_context);
         }
@@ -89,7 +85,8 @@ impl Runner {
         let (llm, layers) = (llm.clone(), cache.layers.clone());
         let plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
         let (blocks, vocab) = (Blocks::new(cache_tokens), config.vocab);
-        Ok(Self { blocks, context, cache_tokens, step_tokens, window: 0, vocab, switch, session, cache, plan })
+        let reach = config.sliding_window.unwrap_or(usize::MAX);
+        Ok(Self { blocks, context, cache_tokens, step_tokens, window: 0, vocab, switch, reach, session, cache, plan })
     }
 
     /// Whether a text of `length` tokens is past LongRoPE's switch.
@@ -117,7 +114,7 @@ impl Runner {
 
     /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
     pub fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
-        let inputs = Inputs::new(pieces);
+        let inputs = Inputs::new(pieces, self.reach);
         let tokens = inputs.positions.each_ref().map(Vec::len);
         self.window = inputs.window;
         let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len() };
@@ -180,8 +177,8 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn new(pieces: &[Piece]) -> Self {
-        let seen = pieces.iter().flat_map(|piece| piece.sequence.slots(piece.sequence.ids.len() + piece.ids.len()));
+    fn new(pieces: &[Piece], reach: usize) -> Self {
+        let seen = pieces.iter().flat_map(|piece| piece.sequence.slots(0..piece.sequence.ids.len() + piece.ids.len()));
         let window = seen.map(|slots| slots.end).max().unwrap_or(1).next_multiple_of(WINDOW_STEP);
         let mut inputs = Self { window, ..Self::default() };
         inputs.mask = vec![false; window * pieces.iter().map(|piece| piece.ids.len()).sum::<usize>()];
@@ -194,7 +191,8 @@ impl Inputs {
             let Piece { sequence, ids, .. } = &pieces[index];
             for (position, &id) in (sequence.ids.len()..).zip(*ids) {
                 let row = &mut inputs.mask[inputs.ids.len() * window..][..window];
-                sequence.slots(position + 1).for_each(|slots| row[slots].fill(true));
+                let end = position + 1;
+                sequence.slots(end.saturating_sub(reach)..end).for_each(|slots| row[slots].fill(true));
                 inputs.ids.push(id);
                 inputs.positions[usize::from(sequence.long)].push(position as u32);
                 inputs.slots.push(sequence.slot(position) as u32);

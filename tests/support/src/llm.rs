@@ -10,8 +10,12 @@ use serde::Deserialize;
 
 use crate::{fixture, read_json, seeded};
 
-/// Every tiny model. `llama3` has Llama 3's RoPE scaling and biases; `phi3-partial` rotates only part of each head.
-pub const MODELS: [&str; 6] = ["llama", "llama3", "qwen2", "qwen3", "phi3", "phi3-partial"];
+/// The tiny models that come in both formats. `llama3` has Llama 3's RoPE scaling and biases; `phi3-partial` rotates
+/// only part of each head; `phi3-window` has a sliding window, and calls LongRoPE `yarn`.
+pub const MODELS: [&str; 7] = ["llama", "llama3", "qwen2", "qwen3", "phi3", "phi3-partial", "phi3-window"];
+
+/// One more, with no [`Gguf`]: Qwen2 with a sliding window on every layer.
+pub const QWEN2_WINDOW: &str = "qwen2-window";
 
 /// The user's message in [`Expected::chat`].
 pub const QUESTION: &str = "Hello there";

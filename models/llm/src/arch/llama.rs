@@ -2,13 +2,13 @@
 
 use ggml_rs::Pairing;
 
-use super::Architecture;
+use super::{Architecture, Window};
 use crate::config::Config;
 use crate::layout::{BlockLayout, linear};
 
 /// llama.cpp's converter puts the rows of Q and K back in Meta's order, where neighbours rotate together.
 pub(super) const LLAMA: Architecture =
-    Architecture { name: "llama", gguf_pairing: Pairing::Neighbours, long_rope: false, block };
+    Architecture { name: "llama", gguf_pairing: Pairing::Neighbours, long_rope: false, window: Window::Never, block };
 
 fn block(config: &Config) -> BlockLayout {
     let Config { width, hidden, attention_bias, mlp_bias, .. } = *config;

@@ -19,7 +19,17 @@ pub(crate) struct Architecture {
     pub gguf_pairing: Pairing,
     /// Whether `partial_rotary_factor` and LongRoPE are part of it.
     pub long_rope: bool,
+    pub window: Window,
     pub block: fn(&Config) -> BlockLayout,
+}
+
+/// Where transformers applies the `sliding_window` of a `config.json`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Window {
+    Never,
+    EveryLayer,
+    /// Only with `use_sliding_window`, on the layers that `layer_types` or `max_window_layers` picks.
+    ByLayer,
 }
 
 static ALL: [Architecture; 4] = [llama::LLAMA, qwen2::QWEN2, qwen3::QWEN3, phi3::PHI3];

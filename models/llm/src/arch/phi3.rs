@@ -3,12 +3,12 @@
 
 use ggml_rs::Pairing;
 
-use super::Architecture;
+use super::{Architecture, Window};
 use crate::config::Config;
 use crate::layout::{BlockLayout, linear};
 
 pub(super) const PHI3: Architecture =
-    Architecture { name: "phi3", gguf_pairing: Pairing::Halves, long_rope: true, block };
+    Architecture { name: "phi3", gguf_pairing: Pairing::Halves, long_rope: true, window: Window::EveryLayer, block };
 
 fn block(config: &Config) -> BlockLayout {
     let Config { width, hidden, .. } = *config;

@@ -3,12 +3,12 @@
 
 use ggml_rs::Pairing;
 
-use super::Architecture;
+use super::{Architecture, Window};
 use crate::config::Config;
 use crate::layout::{BlockLayout, linear};
 
 pub(super) const QWEN3: Architecture =
-    Architecture { name: "qwen3", gguf_pairing: Pairing::Halves, long_rope: false, block };
+    Architecture { name: "qwen3", gguf_pairing: Pairing::Halves, long_rope: false, window: Window::ByLayer, block };
 
 fn block(config: &Config) -> BlockLayout {
     let Config { width, hidden, attention_bias, .. } = *config;

@@ -1,6 +1,7 @@
 //! Which blocks of the pool belong to which sequence. This is bookkeeping only: no device is involved.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 /// Tokens in a block: the tile that the CPU's attention skips when a query sees none of it.
 pub(crate) const BLOCK: usize = 64;
@@ -24,10 +25,12 @@ impl Sequence {
         self.blocks[position / BLOCK] * BLOCK + position % BLOCK
     }
 
-    /// The cache rows of the first `count` tokens, block by block.
-    pub fn slots(&self, count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-        let firsts = (0..count).step_by(BLOCK);
-        firsts.map(move |first| self.slot(first)..self.slot(first) + BLOCK.min(count - first))
+    /// The cache rows of the tokens at `positions`, block by block.
+    pub fn slots(&self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        (positions.start / BLOCK..positions.end.div_ceil(BLOCK)).map(move |block| {
+            let (start, end) = (positions.start.max(block * BLOCK), positions.end.min((block + 1) * BLOCK));
+            self.slot(start)..self.slot(start) + (end - start)
+        })
     }
 
     /// How many blocks it holds.

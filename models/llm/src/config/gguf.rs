@@ -6,6 +6,7 @@ use ggml_rs::{Checkpoint, Value};
 
 use super::{Checked, Config, require};
 use crate::arch;
+use crate::layout::EMBEDDING;
 use crate::rope::{FIXED_DIVISORS, LONG_DIVISORS, RopeConfig, SHORT_DIVISORS, Scaling};
 
 /// Settings that change the computation unless they are zero, and that are not implemented.
@@ -47,6 +48,8 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Checked<Config> {
     }
     let causal = keys.optional("attention.causal", Value::as_bool)?.unwrap_or(true);
     require!(causal, "`{prefix}.attention.causal` is false; only causal attention is supported");
+    let pattern = format!("{prefix}.attention.sliding_window_pattern");
+    require!(!checkpoint.metadata().contains_key(&pattern), "`{pattern}` is not supported");
 
     let (width, heads) = (keys.required("embedding_length", size)?, keys.required("attention.head_count", size)?);
     let head_dim = keys.optional("attention.key_length", size)?.unwrap_or(width / heads.max(1));
@@ -66,6 +69,7 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Checked<Config> {
         trained_context: keys.required("context_length", size)?,
         eps: keys.required("attention.layer_norm_rms_epsilon", Value::as_f64)? as f32,
         tied: !has("output.weight"),
+        embedding: EMBEDDING,
         attention_bias: has("blk.0.attn_output.bias"),
         mlp_bias: has("blk.0.ffn_down.bias"),
         sliding_window: keys.optional("attention.sliding_window", size)?.filter(|&window| window > 0),

@@ -4,7 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Checked, Config, require};
-use crate::arch;
+use crate::arch::{self, Window};
+use crate::layout::EMBEDDING;
 use crate::rope::{Llama3, RopeConfig, Scaling};
 
 /// A JSON object whose errors name the key.
@@ -51,9 +52,10 @@ pub(super) fn read(json: Value) -> Checked<Config> {
         trained_context: json.required("max_position_embeddings")?,
         eps: json.required("rms_norm_eps")?,
         tied: json.flag("tie_word_embeddings")?,
+        embedding: EMBEDDING,
         attention_bias: json.flag("attention_bias")?,
         mlp_bias: json.flag("mlp_bias")?,
-        sliding_window: sliding_window(json, architecture.name.starts_with("qwen"), layers)?,
+        sliding_window: sliding_window(json, architecture.window, layers)?,
         rope: RopeConfig::default(),
     };
     config.check_sizes()?;
@@ -62,22 +64,29 @@ pub(super) fn read(json: Value) -> Checked<Config> {
     Ok(config)
 }
 
-/// Qwen's configs name a window even when it is switched off, or starts after the last layer.
-fn sliding_window(json: Object, opt_in: bool, layers: usize) -> Checked<Option<usize>> {
+fn sliding_window(json: Object, rule: Window, layers: usize) -> Checked<Option<usize>> {
     let kinds = json.optional::<Vec<String>>("layer_types")?;
     if let Some(kind) = kinds.iter().flatten().find(|kind| !["full_attention", "sliding_attention"].contains(&&***kind))
     {
         return Err(format!("`layer_types` has {kind}, which is not supported"));
     }
-    if !opt_in {
-        return json.optional("sliding_window");
-    }
-    let some_layer_slides = match kinds {
-        Some(kinds) => kinds.iter().any(|kind| kind == "sliding_attention"),
-        None => json.optional("max_window_layers")?.unwrap_or(28) < layers,
+    let window = match rule {
+        Window::Never => return Ok(None),
+        Window::EveryLayer => return json.optional("sliding_window"),
+        Window::ByLayer if !json.flag("use_sliding_window")? => return Ok(None),
+        Window::ByLayer if json.0.get("sliding_window").is_none() => Some(4096),
+        Window::ByLayer => json.optional("sliding_window")?,
     };
-    let window = if json.0.get("sliding_window").is_some() { json.optional("sliding_window")? } else { Some(4096) };
-    Ok(if json.flag("use_sliding_window")? && some_layer_slides { window } else { None })
+    let (key, sliding) = match kinds {
+        Some(kinds) => ("layer_types", kinds.iter().filter(|kind| *kind == "sliding_attention").count()),
+        None => ("max_window_layers", layers.saturating_sub(json.optional("max_window_layers")?.unwrap_or(28))),
+    };
+    let window = window.filter(|_| sliding > 0);
+    require!(
+        window.is_none() || sliding == layers,
+        "`{key}` gives {sliding} of {layers} layers a sliding window; only one on every layer is supported"
+    );
+    Ok(window)
 }
 
 fn rope(json: Object, config: &Config) -> Checked<RopeConfig> {
@@ -106,7 +115,8 @@ fn rope(json: Object, config: &Config) -> Checked<RopeConfig> {
             };
             Ok(RopeConfig { scaling: Scaling::Fixed(llama3.divisors(base, plain.dims)), ..plain })
         }
-        "longrope" | "su" if long_rope => {
+        // Phi-3's first configs called LongRoPE `su` or `yarn`. YaRN itself has no lists of factors.
+        kind @ ("longrope" | "su" | "yarn") if long_rope && (kind != "yarn" || !rope.0["short_factor"].is_null()) => {
             let switch = original()?;
             let stretch = rope.optional("factor")?.unwrap_or(config.trained_context as f64 / switch as f64);
             let gain = (1.0 + stretch.max(1.0).ln() / (switch as f64).ln()).sqrt() as f32;

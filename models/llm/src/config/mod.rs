@@ -41,9 +41,11 @@ pub(crate) struct Config {
     pub eps: f32,
     /// Whether the embedding is also the output head.
     pub tied: bool,
+    /// transformers' name for the tensor that holds the embedding. A tied model may store it as the head.
+    pub embedding: &'static str,
     pub attention_bias: bool,
     pub mlp_bias: bool,
-    /// Not implemented, so no context may be longer.
+    /// How many tokens each one sees in every layer, itself included.
     pub sliding_window: Option<usize>,
     pub rope: RopeConfig,
 }

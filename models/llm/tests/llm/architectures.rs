@@ -5,8 +5,9 @@ use ggml_llm::{DType, Llm};
 use ggml_rs::Value;
 use ggml_test_support::llm::{self as tiny, Gguf, MODELS};
 use ggml_test_support::{fixture, max_error, snr_db, write_safetensors};
+use serde_json::json;
 
-use crate::{TOLERANCE, assert_reply, context, folder, like, load_f32, load_tiny, options};
+use crate::{TOLERANCE, assert_reply, context, folder, like, load_f32, load_tiny, options, patch_json};
 
 /// Feeds the text up to each length in turn, so that later rows depend on the cache and cross LongRoPE's switch.
 pub fn logits(llm: &Llm, model: &str, step_tokens: usize) -> Vec<f32> {
@@ -66,6 +67,27 @@ fn going_back_below_the_switch_recomputes_too() {
         evaluator.truncate(length - 1);
         let logits = evaluator.feed(&expected.ids[evaluator.ids().len()..length]).unwrap();
         assert!(max_error(&logits, row) < TOLERANCE, "at {length} tokens");
+    }
+}
+
+#[test]
+fn a_sliding_window_applies_where_transformers_applies_it() {
+    let cases = [
+        ("phi3-window", json!({})),
+        (tiny::QWEN2_WINDOW, json!({})),
+        (tiny::QWEN2_WINDOW, json!({"max_window_layers": 2, "layer_types": vec!["sliding_attention"; 2]})),
+        ("qwen2", json!({"use_sliding_window": true, "max_window_layers": 2})),
+        ("llama", json!({"sliding_window": 16})),
+    ];
+    for (model, changes) in cases {
+        let folder = folder(model);
+        patch_json(&folder.path().join("config.json"), changes);
+        let converted = folder.path().join("out.gguf");
+        ggml_llm::convert(&folder, &converted, &options(DType::F32)).unwrap();
+        for llm in [load_f32(&folder), load_f32(&converted)] {
+            assert_eq!(llm.default_context(), 2048);
+            [1, 512].into_iter().for_each(|step_tokens| assert_logits(&llm, model, step_tokens));
+        }
     }
 }
 
@@ -143,7 +165,7 @@ fn shards_load_and_a_missing_one_is_named() {
     let places = [(&first, "one.safetensors"), (&second, "two.safetensors")];
     let map: std::collections::BTreeMap<_, _> =
         places.iter().flat_map(|(tensors, file)| tensors.keys().map(move |name| (name, file))).collect();
-    std::fs::write(path("model.safetensors.index.json"), serde_json::json!({"weight_map": map}).to_string()).unwrap();
+    std::fs::write(path("model.safetensors.index.json"), json!({"weight_map": map}).to_string()).unwrap();
     std::fs::remove_file(path("model.safetensors")).unwrap();
     write_safetensors(&path("one.safetensors"), first.values());
     crate::assert_error(Llm::load(&folder, &options(None)), &["two.safetensors"]);

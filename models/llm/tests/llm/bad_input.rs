@@ -96,6 +96,9 @@ fn features_that_are_not_implemented_are_refused_by_name() {
         ("llama", json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         ("llama", json!({"quantization_config": {"quant_method": "awq"}}), "quantization_config"),
         ("qwen3", json!({"layer_types": ["full_attention", "linear_attention"]}), "linear_attention"),
+        ("phi3", json!({"rope_scaling": {"type": "yarn", "factor": 4.0}}), "yarn"),
+        ("qwen2", json!({"use_sliding_window": true}), "`max_window_layers` gives 1 of 2 layers a sliding window"),
+        (tiny::QWEN2_WINDOW, json!({"layer_types": ["sliding_attention", "full_attention"]}), "`layer_types` gives 1"),
         ("llama3", json!({"mlp_bias": false}), "mlp.down_proj.bias"),
     ];
     for (model, changes, name) in configs {
@@ -104,24 +107,10 @@ fn features_that_are_not_implemented_are_refused_by_name() {
     assert_error(with_key("qwen2", "qwen2.rope.scaling.type", Value::String("yarn".into())), &["yarn"]);
     assert_error(with_key("llama", "llama.rope.scaling.factor", Value::F32(4.0)), &["linear"]);
     assert_error(with_key("llama", "llama.expert_count", Value::U32(8)), &["expert_count"]);
+    assert_error(with_key("phi3", "phi3.attention.sliding_window_pattern", Value::U32(2)), &["window_pattern"]);
     let sinks = HostTensor::from_f32("sinks", [4], &[0.0; 4]).unwrap();
     let with_sinks = with_gguf("llama", |gguf| drop(gguf.tensors.insert("blk.0.attn_sinks.weight".into(), sinks)));
     assert_error(with_sinks, &["attn_sinks"]);
-}
-
-#[test]
-fn a_sliding_window_limits_the_context() {
-    let models = [
-        with_config("phi3", json!({"sliding_window": 16})),
-        with_config("qwen2", json!({"use_sliding_window": true})),
-        with_key("phi3", "phi3.attention.sliding_window", Value::U32(16)),
-    ];
-    for llm in models.map(Result::unwrap) {
-        assert_eq!(llm.engine(&RunOptions::default()).unwrap().context(), 16);
-        assert_error(llm.engine(&context(17)), &["sliding window", "16", "17"]);
-    }
-    let no_layer_slides = with_config("qwen2", json!({"use_sliding_window": true, "max_window_layers": 2}));
-    assert_eq!(no_layer_slides.unwrap().default_context(), 2048);
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! What `convert` writes, against the layout from Python's `gguf` package.
 
+use std::fs;
+
 use ggml_llm::{DType, Llm, convert};
-use ggml_rs::Checkpoint;
-use ggml_test_support::llm::{Gguf, MODELS};
-use ggml_test_support::max_error;
+use ggml_rs::{Checkpoint, HostTensor, Value};
+use ggml_test_support::llm::{self as tiny, Gguf, MODELS};
+use ggml_test_support::{fixture, max_error, write_safetensors};
+use serde_json::json;
 
 use crate::architectures::{assert_logits, logits};
-use crate::{assert_error, folder, load_f32, options};
+use crate::{assert_error, folder, load_f32, options, patch_json};
 
 #[test]
 fn names_rows_and_keys_are_the_references() {
@@ -53,7 +56,66 @@ fn a_refused_conversion_leaves_the_target_alone() {
     let folder = folder("llama");
     let [source, target] = ["q8.gguf", "out.gguf"].map(|name| folder.path().join(name));
     convert(&folder, &source, &options(DType::Q8_0)).unwrap();
-    std::fs::write(&target, "kept").unwrap();
+    fs::write(&target, "kept").unwrap();
     assert_error(convert(&source, &target, &options(DType::Q4_0)), &["already Q8_0"]);
-    assert_eq!(std::fs::read(&target).unwrap(), b"kept");
+    assert_eq!(fs::read(&target).unwrap(), b"kept");
+}
+
+#[test]
+fn no_file_of_the_source_is_replaced() {
+    let (folder, mut first) = (folder("phi3"), Gguf::new("phi3"));
+    let second = Gguf { metadata: Default::default(), tensors: first.tensors.split_off("blk.1") };
+    first.metadata.insert("split.count".into(), Value::U16(2));
+    let [one, two] = ["model-00001-of-00002.gguf", "model-00002-of-00002.gguf"];
+    let (path, weights) = (|name| folder.path().join(name), "model.safetensors");
+    first.write(&path(one));
+    second.write(&path(two));
+    fs::create_dir(path("inner")).unwrap();
+    let detour = format!("inner/../{two}");
+    for (source, target) in [(one, one), (one, two), (one, &detour), (weights, weights), (weights, "config.json")] {
+        let before = fs::read(path(target)).unwrap();
+        assert_error(convert(path(source), path(target), &options(DType::Q8_0)), &["being converted"]);
+        assert!(fs::read(path(target)).unwrap() == before, "{target}");
+    }
+}
+
+/// The `general.name` that `source` gets.
+fn converted_name(source: impl AsRef<std::path::Path>) -> String {
+    let scratch = tempfile::tempdir().unwrap();
+    let target = scratch.path().join("out.gguf");
+    convert(source, &target, &options(None)).unwrap();
+    Checkpoint::open(&target).unwrap().metadata()["general.name"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn the_name_asks_llama_cpp_for_phi3s_whitespace_rule_only_with_phi3s_tokeniser() {
+    let cases = [
+        ("phi3-partial", "phi3", "phi3"),
+        ("phi3-partial", "llama2", "phi"),
+        ("phi3-partial", "llama3", "phi"),
+        ("llama", "phi3", "llama-phi3"),
+        ("llama", "llama2", "llama"),
+    ];
+    for (model, tokenizer, name) in cases {
+        let (folder, mut weights) = (folder(model), tiny::weights(model));
+        for file in ["tokenizer.json", "tokenizer_config.json"] {
+            fs::copy(fixture("chat").join(tokenizer).join(file), folder.path().join(file)).unwrap();
+        }
+        let embedding = weights.get_mut("model.embed_tokens.weight").unwrap();
+        *embedding = HostTensor::from_f32(embedding.name(), [1024, 64], &vec![0.0; 1024 * 64]).unwrap();
+        write_safetensors(&folder.path().join("model.safetensors"), weights.values());
+        patch_json(&folder.path().join("config.json"), json!({"vocab_size": 1024}));
+        assert_eq!(converted_name(&folder), name, "{model} with {tokenizer}");
+    }
+}
+
+#[test]
+fn a_gguf_keeps_its_name_or_gets_one() {
+    let (folder, mut gguf) = (tempfile::tempdir().unwrap(), Gguf::new("qwen3"));
+    let source = folder.path().join("model.gguf");
+    gguf.write(&source);
+    assert_eq!(converted_name(&source), "qwen3");
+    gguf.metadata.insert("general.name".into(), Value::String("Tide".into()));
+    gguf.write(&source);
+    assert_eq!(converted_name(&source), "Tide");
 }

@@ -7,6 +7,8 @@ mod chat;
 mod convert;
 mod full_size;
 mod published;
+mod tying;
+mod warnings;
 
 use std::path::Path;
 

@@ -115,7 +115,8 @@ fn published_conversion_opens_in_llama_cpp() {
 #[test]
 #[ignore = "needs GGML_LLM_CASES"]
 fn published_llama_cpp_agrees_with_transformers_on_each_converted_architecture() {
-    for model in tiny::MODELS {
+    // llama.cpp ignores Phi-3's sliding window.
+    for model in tiny::MODELS.into_iter().filter(|&model| model != "phi3-window") {
         let folder = folder(model);
         let target = folder.path().join("converted.gguf");
         convert(&folder, &target, &options(DType::F32)).unwrap();

@@ -22,7 +22,7 @@ mod sentences;
 
 use std::fmt;
 
-/// The variety of English to speak. It also decides how numbers and dates are read.
+/// The variety of English to speak. It also decides the wording, unless [`Phonemizer::with_wording`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Accent {
@@ -36,17 +36,24 @@ pub enum Accent {
 #[derive(Clone, Debug)]
 pub struct Phonemizer {
     accent: Accent,
+    wording: Accent,
 }
 
 impl Phonemizer {
     /// Makes a phonemizer for one accent. This loads nothing: the lexicon is searched where it lies in the program.
     pub fn new(accent: Accent) -> Self {
-        Self { accent }
+        Self { accent, wording: accent }
+    }
+
+    /// Words numbers and dates, and orders day and month, as `wording` does. The phonemes keep their accent.
+    #[must_use]
+    pub fn with_wording(self, wording: Accent) -> Self {
+        Self { wording, ..self }
     }
 
     /// Normalises `text`, splits it into sentences and pronounces them, in time linear in its length.
     pub fn phonemize(&self, text: &str) -> Phonemized {
-        let (words, warnings) = normalize::read(text, self.accent);
+        let (words, warnings) = normalize::read(text, self.accent, self.wording);
         Phonemized { sentences: sentences::build(words, self.accent), warnings }
     }
 }
@@ -110,5 +117,5 @@ impl fmt::Display for Warning {
 ///
 /// What cannot be spoken is left out; [`Phonemizer::phonemize`] reports it.
 pub fn normalize(text: &str, accent: Accent) -> String {
-    normalize::join(&normalize::read(text, accent).0)
+    normalize::join(&normalize::read(text, accent, accent).0)
 }

@@ -1,6 +1,6 @@
 //! What the normaliser makes of written text, against what a person would read aloud.
 
-use ggml_phonemes::{Accent, normalize};
+use ggml_phonemes::{Accent, Phonemizer, normalize};
 
 /// Capitals matter only in single letters, where they tell "A" from "a".
 fn check(accent: Accent, cases: &[(&str, &str)]) {
@@ -118,6 +118,11 @@ fn money() {
             ("20 €", "twenty euros"),
             ("¥500", "five hundred yen"),
             ("$5-$10", "five to ten dollars"),
+            ("$2 Million", "two million dollars"),
+            ("$2-BILLION", "two billion dollars"),
+            ("₹5 crore", "five crore rupees"),
+            ("$1.50-$2.50", "one dollar and fifty cents to two dollars and fifty cents"),
+            ("$5-€10", "five dollars to ten euros"),
             ("-$8", "minus eight dollars"),
             ("$9/month", "nine dollars per month"),
         ],
@@ -138,7 +143,7 @@ fn units_and_signs() {
             ("40 m²", "forty square meters"),
             ("6 ft", "six feet"),
             ("wait 30s", "wait thirty seconds"),
-            ("5'11\"", "five foot eleven"),
+            ("5'11\"", "five feet eleven inches"),
             ("a 5-km run", "a five kilometer run"),
             ("5 men", "five men"),
             ("10-15%", "ten to fifteen percent"),
@@ -152,6 +157,131 @@ fn units_and_signs() {
             ("2π", "two pi"),
         ],
     );
+}
+
+#[test]
+fn a_dash_as_minus() {
+    check(
+        Accent::American,
+        &[
+            ("5-3=2", "five minus three equals two"),
+            ("10-2-3=5", "ten minus two minus three equals five"),
+            ("2=5-3", "two equals five minus three"),
+            ("x-y=2", "X minus Y equals two"),
+            ("n-1", "N minus one"),
+            ("$5-$3=$2", "five dollars minus three dollars equals two dollars"),
+            ("1e-5", "one E minus five"),
+            ("2.5E-10", "two point five E minus ten"),
+            ("UTC-5", "U T C minus five"),
+            ("GMT+05:30", "G M T plus five thirty"),
+            ("2024-03-15T09:30-05:00", "March fifteenth, twenty twenty four at nine thirty U T C minus five"),
+            ("-₹5", "minus five rupees"),
+            ("$-5", "minus five dollars"),
+            ("F-16", "F sixteen"),
+            ("1-5 = poor", "one to five equals poor"),
+        ],
+    );
+}
+
+#[test]
+fn a_dash_as_to() {
+    check(
+        Accent::American,
+        &[
+            ("10%-20%", "ten percent to twenty percent"),
+            ("5kg-10kg", "five kilograms to ten kilograms"),
+            ("5 kg – 10 kg", "five kilograms to ten kilograms"),
+            ("10°-20°", "ten degrees to twenty degrees"),
+            ("1st-3rd", "first to third"),
+            ("1/2-3/4", "one half to three quarters"),
+            ("1980s-1990s", "nineteen eighties to nineteen nineties"),
+            ("Mon-Fri", "Monday to Friday"),
+            ("Sat–Sun", "Saturday to Sunday"),
+            ("Mon-Wed-Fri", "Monday, Wednesday, Friday"),
+            ("Sun - May I go", "Sun, May I go"),
+            ("Jan-Mar", "January to March"),
+            ("May 1st-June 2nd", "May first to June second"),
+            ("May 2020 - June 2021", "May twenty twenty to June twenty twenty one"),
+            ("2020-present", "twenty twenty to present"),
+            ("9am-noon", "nine A M to noon"),
+            ("A-Z", "A to Z"),
+            ("1-2-3", "one two three"),
+            ("up 10% - 20 agreed", "up ten percent, twenty agreed"),
+        ],
+    );
+}
+
+#[test]
+fn feet_and_inches() {
+    check(
+        Accent::American,
+        &[
+            ("a 12\" pizza", "a twelve inch pizza"),
+            ("5'10\"", "five feet ten inches"),
+            ("5′10″", "five feet ten inches"),
+            ("5’10” tall", "five feet ten inches tall"),
+            ("the '90s, 5' of rope", "the nineties, five feet of rope"),
+            ("6' tall", "six feet tall"),
+            ("8\"x10\"", "eight inches by ten inches"),
+            ("\"a 12\" pizza\"", "a twelve inch pizza"),
+            ("\"I am 12\" he said", "I am twelve he said"),
+            ("'route 66' and \"7\"", "route sixty six and seven"),
+            ("40°26'46\"", "forty degrees twenty six minutes forty six seconds"),
+        ],
+    );
+}
+
+#[test]
+fn grouped_digits() {
+    check(
+        Accent::American,
+        &[
+            ("10 000 people", "ten thousand people"),
+            ("about 12 500", "about twelve thousand five hundred"),
+            ("12\u{202f}500", "twelve thousand five hundred"),
+            ("$1 500 000", "one million five hundred thousand dollars"),
+            ("₹1,00,000", "one hundred thousand rupees"),
+            ("12,34,567", "one million two hundred thirty four thousand five hundred sixty seven"),
+            ("1,000,2,500", "one thousand, two thousand five hundred"),
+            ("25,50,100", "twenty five, fifty, one hundred"),
+            ("rooms 101 102", "rooms one hundred one one hundred two"),
+            ("on day 2 500 came", "on day two five hundred came"),
+            ("in 2019 100 left", "in twenty nineteen one hundred left"),
+        ],
+    );
+}
+
+#[test]
+fn numbers_known_by_their_neighbours() {
+    check(
+        Accent::American,
+        &[
+            ("on 12/25", "on December twenty fifth"),
+            ("due 3/4.", "due March fourth."),
+            ("from 12/25-12/31", "from December twenty fifth to December thirty first"),
+            ("on 3/4 of them", "on three quarters of them"),
+            ("cut by 1/2", "cut by one half"),
+            ("Call 911", "Call nine one one"),
+            ("she dialled 999 twice", "she dialled nine nine nine twice"),
+            ("a 911 call", "a nine one one call"),
+            ("call 200 people", "call two hundred people"),
+            ("911 cars", "nine hundred eleven cars"),
+            ("Nº 5", "number five"),
+            ("n°5", "number five"),
+            ("№ 5", "number five"),
+        ],
+    );
+}
+
+#[test]
+fn the_wording_is_chosen_apart_from_the_accent() {
+    let british = Phonemizer::new(Accent::British);
+    let mixed = british.clone().with_wording(Accent::American);
+    assert_eq!(mixed.phonemize("12/11/2024"), british.phonemize("December eleventh, twenty twenty four"));
+    for text in ["Go", "5 km", "2 m", "3 L", "4 ml", "6 cm"] {
+        let ipa = |phonemizer: &Phonemizer| phonemizer.phonemize(text).sentences[0].espeak_ipa();
+        assert_eq!(ipa(&mixed), ipa(&british), "{text}");
+    }
 }
 
 #[test]

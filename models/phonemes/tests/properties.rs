@@ -99,7 +99,10 @@ fn every_letter_or_digit_is_spoken_or_warned_about() {
 #[test]
 fn time_is_linear() {
     let phonemizer = Phonemizer::new(Accent::British);
-    for piece in ["1", "1,", "111,", "1.", "1-", "1 ", "a-", "B.", "aB", "B", "x'", ".", "\n", "中", "$", "the "] {
+    for piece in [
+        "1", "1,", "111,", "1.", "1-", "1 ", "a-", "B.", "aB", "B", "x'", ".", "\n", "中", "$", "the ", "111 ", "11,",
+        "1\"", "1%-",
+    ] {
         let fastest = |repeats: usize| {
             let text = piece.repeat(repeats);
             let time = |_| {

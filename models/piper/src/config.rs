@@ -23,6 +23,7 @@ pub(crate) struct Config {
     pub(crate) audio: Audio,
     #[serde(default)]
     espeak: Espeak,
+    language: Option<Language>,
     #[serde(default)]
     inference: Inference,
     phoneme_type: Option<String>,
@@ -41,6 +42,12 @@ pub(crate) struct Audio {
 #[derive(Debug, Default, Deserialize)]
 struct Espeak {
     voice: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct Language {
+    code: Option<String>,
+    region: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -106,7 +113,8 @@ impl Config {
 
     /// The ids of each sentence of `text`, and a warning for all that is left out.
     pub(crate) fn read_aloud(&self, text: &str) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
-        let spoken = Phonemizer::new(self.accent()?).phonemize(text);
+        let accent = self.accent()?;
+        let spoken = Phonemizer::new(accent).with_wording(self.wording().unwrap_or(accent)).phonemize(text);
         let mut warnings: Vec<_> = spoken.warnings.iter().map(ToString::to_string).collect();
         let (mut sentences, mut all_missing) = (Vec::new(), BTreeSet::new());
         for sentence in &spoken.sentences {
@@ -142,6 +150,14 @@ impl Config {
         }
         ids.extend(&map[END]);
         (ids, missing)
+    }
+
+    /// How the speaker's country words numbers and dates, if the file names it.
+    fn wording(&self) -> Option<Accent> {
+        let Language { code, region } = self.language.as_ref()?;
+        let in_code = || code.as_deref()?.split(['_', '-']).nth(1);
+        let region = region.as_deref().filter(|region| !region.is_empty()).or_else(in_code)?;
+        Some(if region.eq_ignore_ascii_case("US") { Accent::American } else { Accent::British })
     }
 
     /// The accent that the voice was trained on. Many `en_US` voices declare `en`, which is British.

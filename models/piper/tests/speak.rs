@@ -86,6 +86,22 @@ fn the_accent_follows_the_espeak_voice() {
 }
 
 #[test]
+fn the_wording_follows_the_language() {
+    let (american, british) = ("December eleventh, twenty twenty four", "the twelfth of November twenty twenty four");
+    for (language, words) in [
+        (json!({ "code": "en_US" }), american),
+        (json!({ "region": "US" }), american),
+        (json!({ "code": "en_GB", "region": "GB" }), british),
+        (json!({ "code": "en" }), british),
+        (json!(null), british),
+    ] {
+        let dated = voice_with(|voice| voice.config["language"] = language.clone());
+        let expected = say(&voice(), &request(words, Some(1), 1.0)).unwrap();
+        assert!(say(&dated, &request("12/11/2024", Some(1), 1.0)).unwrap() == expected, "{language}");
+    }
+}
+
+#[test]
 fn a_voice_of_another_language_takes_only_ids() {
     let voice = voice_with(|voice| voice.config["espeak"]["voice"] = json!("de"));
     assert_refused(voice.speak(&Request::new("Guten Tag")), "\"de\", but only English");

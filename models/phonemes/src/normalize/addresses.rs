@@ -1,8 +1,9 @@
 //! Things read piece by piece: URLs, e-mail addresses, phone numbers and version numbers.
 
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
-use super::{numbers, signs, words};
+use super::{numbers, quantities, signs, units, words};
 use crate::Accent;
+use crate::pronounce::is_function_word;
 
 /// How far ahead to look for the end of a host name. The bound keeps the time linear.
 const LONGEST_HOST: usize = 128;
@@ -72,7 +73,30 @@ pub fn phone(c: &mut Cursor, _: Accent) -> Option<String> {
         _ => (10..=11).contains(&total) && groups[0].starts_with('0') && groups[0].len() > 2,
     };
     let groups: Vec<String> = groups.into_iter().map(numbers::digit_by_digit).collect();
-    is_phone.then(|| format!("{}{}", if is_international { "plus " } else { "" }, groups.join(" , ")))
+    (is_phone && !c.rest().trim_start_matches(' ').starts_with('='))
+        .then(|| format!("{}{}", if is_international { "plus " } else { "" }, groups.join(" , ")))
+}
+
+/// A short phone number, known by the words around it: "call 911", "a 999 call", "text 60123".
+pub fn short_code(c: &mut Cursor, accent: Accent) -> Option<String> {
+    const SERVICES: [&str; 11] = ["911", "999", "112", "111", "101", "211", "311", "411", "511", "811", "988"];
+    const VERBS: [&str; 6] = ["call", "dial", "text", "ring", "rang", "phon"];
+    const ENDINGS: [&str; 8] = ["", "e", "es", "s", "ed", "ing", "led", "ling"];
+    let start = *c;
+    let digits = c.digits_of(3..=6)?;
+    let goes_on = c.rest().strip_prefix([',', '.', '-', '/', ':', ' ']).is_some_and(|rest| rest.starts_with(is_digit));
+    if goes_on || c.next_is(is_letter) || units::read(&mut { *c }, false, accent).is_some() {
+        return None;
+    }
+    let (previous, next) = (start.previous_word().to_ascii_lowercase(), c.next_word());
+    let is_code = if SERVICES.contains(&digits) {
+        let after_verb = VERBS.iter().any(|verb| previous.strip_prefix(verb).is_some_and(|end| ENDINGS.contains(&end)));
+        (after_verb && !quantities::is_counted(next)) || ["call", "operator", "dispatcher", "emergency"].contains(&next)
+    } else {
+        ["call", "dial", "text"].contains(&previous.as_str())
+            && (next.is_empty() || (is_function_word(next) && next != "of"))
+    };
+    is_code.then(|| numbers::digit_by_digit(digits))
 }
 
 /// "v2.1", "1.2.3", "192.168.0.1".

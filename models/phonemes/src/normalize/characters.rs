@@ -28,8 +28,11 @@ pub fn clean(text: &str) -> (String, Vec<Warning>) {
         if is_superscript(c) && !is_superscript(previous) && (is_superscript(next) || !"²³".contains(c)) {
             cleaned.push('^');
         }
-        if "²³".contains(c) && !is_superscript(previous) && !is_superscript(next) {
+        let is_prime = "′″".contains(c) && previous.is_numeric();
+        if is_prime || ("²³".contains(c) && !is_superscript(previous) && !is_superscript(next)) {
             cleaned.push(c);
+        } else if is_group_separator(c, &cleaned, &text[end..]) {
+            cleaned.push(',');
         } else if in_greek_word || !fold(c, &mut cleaned) {
             push(&mut cleaned, ' ');
             match runs.last_mut() {
@@ -109,7 +112,7 @@ fn replacement(c: char) -> Option<&'static str> {
         '、' => ", ",
         'º' => "°",
         'µ' => "μ",
-        '№' => "#",
+        '№' => " number ",
         '\r' => "",
         '\u{2028}' | '\u{85}' => "\n",
         '\u{2029}' | '\u{c}' => "\n\n",
@@ -121,6 +124,13 @@ fn replacement(c: char) -> Option<&'static str> {
 fn is_invisible(c: char) -> bool {
     matches!(c, '\u{ad}' | '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
         || matches!(c, '\u{e0020}'..='\u{e007f}')
+}
+
+/// A thin or no-break space between the thousands of a number.
+fn is_group_separator(c: char, behind: &str, rest: &str) -> bool {
+    matches!(c, '\u{a0}' | '\u{2007}' | '\u{2009}' | '\u{202f}')
+        && (1..=3).contains(&behind.bytes().rev().take_while(u8::is_ascii_digit).count())
+        && rest.bytes().take_while(u8::is_ascii_digit).count() == 3
 }
 
 fn is_greek(c: char) -> bool {

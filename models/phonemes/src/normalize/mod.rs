@@ -7,7 +7,10 @@ mod addresses;
 mod calendar;
 mod characters;
 mod cursor;
+mod dashes;
+mod grouping;
 mod numbers;
+mod primes;
 mod quantities;
 mod signs;
 mod units;
@@ -36,44 +39,55 @@ impl Word {
 /// Returns words separated by spaces, with a lone comma for a pause.
 type Reader = fn(&mut Cursor, Accent) -> Option<String>;
 
-/// From the most specific to the most general.
-const READERS: [Reader; 21] = [
-    addresses::internet,
+/// The readers that depend on the wording and not on the lexicon, from the most specific to the most general.
+const READERS: [Reader; 22] = [
     calendar::numeric_date,
+    calendar::date_without_year,
+    calendar::named_range,
+    calendar::zone,
     calendar::day_then_month,
     calendar::month_then_day,
     calendar::times,
     addresses::phone,
+    addresses::short_code,
     addresses::version,
-    quantities::negative,
+    dashes::minus,
     quantities::money,
     quantities::ordinal,
     quantities::decade,
     quantities::fraction,
     quantities::ratio,
     quantities::dimensions,
-    quantities::height,
     quantities::measure,
     |c, _| signs::read(c).map(str::to_owned),
     words::abbreviation,
     words::roman_numeral,
     words::initials,
-    words::word,
 ];
 
-/// The words of `text`, and the parts of it that cannot be spoken.
-pub(crate) fn read(text: &str, accent: Accent) -> (Vec<Word>, Vec<Warning>) {
+/// The words of `text`, and the parts of it that cannot be spoken. `accent` picks the lexicon.
+pub(crate) fn read(text: &str, accent: Accent, wording: Accent) -> (Vec<Word>, Vec<Warning>) {
     let (cleaned, warnings) = characters::clean(text);
+    let cleaned = primes::mark(&cleaned);
     let mut words = Vec::new();
+    // Where the words just read began.
+    let mut previous = None;
     let mut c = Cursor::new(&cleaned);
     while let Some(next) = c.peek() {
-        if c.eat(" ") || c.attempt(markup).is_some() {
+        let range = previous.take().and_then(|left| c.attempt(|c| dashes::range(c, left, wording)));
+        if range.is_none() && (c.eat(" ") || c.attempt(markup).is_some()) {
             continue;
         }
-        let Some(spoken) = READERS.iter().find_map(|reader| c.attempt(|c| reader(c, accent))) else {
+        let start = c;
+        let spoken = range
+            .or_else(|| c.attempt(|c| addresses::internet(c, accent)))
+            .or_else(|| READERS.iter().find_map(|reader| c.attempt(|c| reader(c, wording))))
+            .or_else(|| c.attempt(|c| words::word(c, accent)));
+        let Some(spoken) = spoken else {
             punctuation(next, &mut c, words.last_mut());
             continue;
         };
+        previous = Some(start);
         for text in spoken.split_whitespace() {
             match words.last_mut() {
                 Some(last) if text == "," => last.mark = Some(','),

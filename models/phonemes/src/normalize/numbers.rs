@@ -68,10 +68,10 @@ pub fn digit_by_digit(digits: &str) -> String {
     digits.chars().filter_map(|c| Some(SMALL[c.to_digit(10)? as usize])).collect::<Vec<_>>().join(" ")
 }
 
-/// Digits with or without commas: a cardinal, unless a leading zero or their length makes them look like a code.
+/// Digits with or without separators: a cardinal, unless a leading zero or their length makes them look like a code.
 pub fn integer(written: &str, accent: Accent) -> String {
-    let digits = written.replace(',', "");
-    let is_round = written.contains(',') || written.ends_with("000");
+    let digits = written.replace([',', ' '], "");
+    let is_round = written.contains([',', ' ']) || written.ends_with("000");
     let is_code = digits.starts_with('0') || digits.len() > if is_round { 15 } else { 9 };
     match digits.parse() {
         Ok(n) if !is_code => cardinal(n, accent),

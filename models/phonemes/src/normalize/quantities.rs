@@ -1,7 +1,7 @@
 //! Amounts: plain numbers, ordinals, fractions, ranges, years, measures and money.
 
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
-use super::{numbers, signs, units};
+use super::{dashes, grouping, numbers, signs, units};
 use crate::Accent;
 use crate::pronounce::is_function_word;
 
@@ -15,11 +15,7 @@ struct Number<'a> {
 impl<'a> Number<'a> {
     fn read(c: &mut Cursor<'a>) -> Option<Self> {
         let start = *c;
-        let first_group = c.take_while(is_digit);
-        if (1..=3).contains(&first_group.len()) {
-            while c.attempt(|c| c.expect(",").and_then(|_| c.digits_of(3..=3))).is_some() {}
-        }
-        let whole = &c.behind()[start.behind().len()..];
+        let whole = grouping::whole(c);
         let decimals = c.attempt(|c| c.expect(".").and_then(|_| c.digits())).unwrap_or("");
         let is_bare_decimal = !decimals.is_empty() && !start.previous_is(|c| is_alphanumeric(c) || c == '.');
         (!whole.is_empty() || is_bare_decimal).then_some(Self { whole, decimals })
@@ -46,18 +42,28 @@ impl<'a> Number<'a> {
     }
 }
 
-/// The minus of "-5" or "-$5", which is not the hyphen of "COVID-19".
-pub fn negative(c: &mut Cursor, _: Accent) -> Option<String> {
-    let is_free = !c.previous_is(|c| is_alphanumeric(c) || "-%)".contains(c));
-    c.expect("-")?;
-    let digits = c.rest().strip_prefix(['$', '£', '€', '¥', '.']).unwrap_or(c.rest());
-    (is_free && digits.starts_with(is_digit)).then(|| "minus".to_owned())
+/// Whether a number comes next, with or without a currency.
+pub fn starts_amount(mut c: Cursor) -> bool {
+    if currency_at(&mut c).is_some() {
+        c.eat(" ");
+    }
+    c.eat(".");
+    c.next_is(is_digit)
+}
+
+/// Whether a number before `word` is likely to count it.
+pub fn is_counted(word: &str) -> bool {
+    word == "people" || (word.ends_with('s') && !is_function_word(word))
+}
+
+pub fn is_common_fraction(numerator: u64, denominator: u64) -> bool {
+    (1..denominator).contains(&numerator) && matches!(denominator, 2..=10 | 12 | 16 | 32 | 64 | 100)
 }
 
 pub fn ordinal(c: &mut Cursor, accent: Accent) -> Option<String> {
     let number = Number::read(c).filter(|n| n.decimals.is_empty() && n.whole.len() < 16)?;
     c.one_word_of(&["st", "nd", "rd", "th", "ST", "ND", "RD", "TH"])?;
-    Some(numbers::ordinal(number.whole.replace(',', "").parse().ok()?, accent))
+    Some(numbers::ordinal(number.whole.replace([',', ' '], "").parse().ok()?, accent))
 }
 
 /// "1980s", "'90s", "20's".
@@ -82,7 +88,7 @@ pub fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
         return None;
     }
     let cardinal = |n| numbers::cardinal(n, accent);
-    let is_common = (1..denominator).contains(&numerator) && matches!(denominator, 2..=10 | 12 | 16 | 32 | 64 | 100);
+    let is_common = is_common_fraction(numerator, denominator);
     let mut words = match (whole, numerator, denominator) {
         (None, 24, 7) | (None, 50, 50) | (None, 9, 11) => format!("{} {}", cardinal(numerator), cardinal(denominator)),
         (None, ..) if !is_common => format!("{} over {}", cardinal(numerator), cardinal(denominator)),
@@ -115,15 +121,6 @@ pub fn dimensions(c: &mut Cursor, accent: Accent) -> Option<String> {
     Some(format!("{} by", width.year().map_or_else(|| width.words(accent), |n| numbers::year(n, accent))))
 }
 
-/// Feet and inches: 5'11".
-pub fn height(c: &mut Cursor, accent: Accent) -> Option<String> {
-    let feet = c.integer(1..=1)?;
-    c.one_of(&["' ", "'"])?;
-    let inches = c.integer(1..=2).filter(|inches| *inches < 12)?;
-    c.one_of(&["\"", "''"])?;
-    Some(format!("{} foot {}", numbers::cardinal(feet, accent), numbers::cardinal(inches, accent)))
-}
-
 /// A number or a range, with any unit. This reads any digits that no other reader takes.
 pub fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_chained = c.behind().strip_suffix('-').is_some_and(|behind| behind.ends_with(is_digit));
@@ -132,13 +129,15 @@ pub fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_in_name = c.previous_is(is_letter);
     let first = Number::read(c)?;
     let last = c.attempt(|c| {
-        let dash = c.one_of(&["-", " - "]).filter(|_| !is_chained && !signs::is_equation(c.rest()))?;
+        let is_range = !is_chained && !dashes::is_subtraction(*c);
+        let dash = c.one_of(&["-", " - "]).filter(|_| is_range)?;
         let last = Number::read(c)?;
         let goes_on = c.rest().strip_prefix(['-', '/', ':']).is_some_and(|rest| rest.starts_with(is_digit));
         (!goes_on && (dash == "-" || last.whole.len() >= first.whole.len())).then_some(last)
     });
     let unit = c.attempt(|c| {
-        let unit = (!is_in_name).then(|| units::read(c, last.is_none() && first.is_one(), accent))??;
+        let takes_unit = !is_in_name || c.next_is(|c| c == '′' || c == '″');
+        let unit = takes_unit.then(|| units::read(c, last.is_none() && first.is_one(), accent))??;
         Some(format!(" {unit}"))
     });
     let unit = unit.or_else(|| {
@@ -147,8 +146,7 @@ pub fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
         let suffix = c.one_word_of(suffixes).filter(|_| !is_in_name)?;
         Some(format!(" {}", if suffix == "x" { "times" } else { scale_name(suffix) }))
     });
-    let next = c.next_word();
-    let is_count = !follows_year_word && (next == "people" || (next.ends_with('s') && !is_function_word(next)));
+    let is_count = !follows_year_word && is_counted(c.next_word());
     let are_years = !is_count
         && unit.is_none()
         && first.year().is_some()
@@ -174,21 +172,29 @@ const CURRENCIES: [Currency; 5] = [
     Currency { symbols: &["£", "GBP"], main: ["pound", "pounds"], hundredth: Some(["penny", "pence"]) },
     Currency { symbols: &["€", "EUR"], main: ["euro", "euros"], hundredth: CENTS },
     Currency { symbols: &["¥", "JPY"], main: ["yen", "yen"], hundredth: None },
-    Currency { symbols: &["₹", "INR"], main: ["rupee", "rupees"], hundredth: None },
+    Currency { symbols: &["₹", "INR"], main: ["rupee", "rupees"], hundredth: Some(["paisa", "paise"]) },
 ];
+
+fn currency_at(c: &mut Cursor) -> Option<&'static Currency> {
+    CURRENCIES.iter().find(|currency| c.one_word_of(currency.symbols).is_some())
+}
 
 /// "$4.50", "£3.5 million", "$5-$10", "20 €", "$9/month".
 pub fn money(c: &mut Cursor, accent: Accent) -> Option<String> {
-    let currency_at = |c: &mut Cursor| CURRENCIES.iter().find(|currency| c.one_word_of(currency.symbols).is_some());
     let leading = currency_at(c);
     if leading.is_some() {
         c.eat(" ");
     }
+    let sign = if leading.is_some() && c.eat("-") { "minus" } else { "" };
     let first = Number::read(c)?;
     let first_scale = c.attempt(scale);
     let last = c.attempt(|c| {
-        c.expect("-")?;
-        currency_at(c);
+        let is_range = !dashes::is_subtraction(*c);
+        c.expect("-").filter(|_| is_range)?;
+        // An amount in another currency is read on its own.
+        if currency_at(c).is_some_and(|other| leading.is_none_or(|leading| leading.main != other.main)) {
+            return None;
+        }
         Some((Number::read(c)?, c.attempt(scale)))
     });
     let currency = leading.or_else(|| {
@@ -199,11 +205,14 @@ pub fn money(c: &mut Cursor, accent: Accent) -> Option<String> {
     let words = match (last, first_scale) {
         (None, None) => price(first, currency, accent),
         (None, _) => format!("{} {}", scaled(first, first_scale), currency.main[1]),
+        (Some((last, None)), None) if first.decimals.len() == 2 || last.decimals.len() == 2 => {
+            format!("{} to {}", price(first, currency, accent), price(last, currency, accent))
+        }
         (Some((last, scale)), _) => {
             format!("{} to {} {}", scaled(first, first_scale), scaled(last, scale), currency.main[1])
         }
     };
-    Some(words + &c.attempt(|c| units::per(c, accent)).unwrap_or_default())
+    Some(format!("{sign} {words}{}", c.attempt(|c| units::per(c, accent)).unwrap_or_default()))
 }
 
 fn price(amount: Number, currency: &Currency, accent: Accent) -> String {
@@ -222,16 +231,26 @@ fn price(amount: Number, currency: &Currency, accent: Accent) -> String {
 }
 
 fn scale(c: &mut Cursor) -> Option<&'static str> {
-    const SCALES: [&str; 13] =
-        [" thousand", " million", " billion", " trillion", " bn", "bn", "tn", "k", "K", "m", "M", "B", "T"];
-    c.one_word_of(&SCALES).map(|written| scale_name(written.trim_start()))
+    const NAMES: [&str; 6] = ["thousand", "million", "billion", "trillion", "lakh", "crore"];
+    let separator = c.one_of(&[" ", "-"]);
+    let written = c.take_while(is_letter).to_ascii_lowercase();
+    if let Some(name) = NAMES.into_iter().find(|name| written.strip_suffix('s').unwrap_or(&written) == *name) {
+        return Some(name);
+    }
+    // "$5 T-shirts" and "$2 M&Ms" have no scale.
+    let is_scale = match written.as_str() {
+        "mn" | "mil" | "mm" | "bn" | "tn" => true,
+        "k" | "m" | "b" | "t" => separator.is_none() || (written != "t" && !c.next_is(|c| "-&'".contains(c))),
+        _ => false,
+    };
+    is_scale.then(|| scale_name(&written))
 }
 
 fn scale_name(written: &str) -> &'static str {
     match written {
-        "thousand" | "k" | "K" => "thousand",
-        "million" | "m" | "M" => "million",
-        "billion" | "bn" | "B" => "billion",
+        "k" | "K" => "thousand",
+        "m" | "M" | "mm" | "mn" | "mil" => "million",
+        "b" | "B" | "bn" => "billion",
         _ => "trillion",
     }
 }

@@ -1,6 +1,6 @@
 //! Signs that are read as words.
 
-use super::cursor::{Cursor, is_alphanumeric, is_digit};
+use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
 
 /// A sign, read according to its neighbours.
 pub fn read(c: &mut Cursor) -> Option<&'static str> {
@@ -23,11 +23,13 @@ pub fn read(c: &mut Cursor) -> Option<&'static str> {
     let rest = c.rest();
     let before_number = rest.strip_prefix(' ').unwrap_or(rest).starts_with(is_digit);
     match sign {
+        'x' | '×' if before_number && behind.trim_end_matches(' ').ends_with(['′', '″']) => Some("by"),
         '*' | 'x' if after_number && before_number => Some("times"),
         '/' if after_number && before_number && !after_word => Some("divided by"),
-        '-' if after_number && before_number && rest.starts_with(' ') && is_equation(rest) => Some("minus"),
         '.' if after_word && c.next_is(|c| c.is_ascii_lowercase()) => Some("dot"),
         '.' if behind.ends_with(' ') && c.next_is(|c| c.is_ascii_alphabetic()) => Some("dot"),
+        '′' => Some("feet"),
+        '″' => Some("inches"),
         '#' if c.next_is(is_digit) => Some("number"),
         '#' if after_word => Some("sharp"),
         '~' if before_number || rest.starts_with(['$', '£', '€']) => Some("about"),
@@ -36,9 +38,25 @@ pub fn read(c: &mut Cursor) -> Option<&'static str> {
     }
 }
 
-/// Whether `rest` goes on like "3 = 2".
+/// Whether `rest` goes on like "3 = 2" or "y) = z", and not like the key "5 = poor".
 pub fn is_equation(rest: &str) -> bool {
-    rest.chars().take(24).find(|c| !c.is_ascii_digit() && !" .+-*×".contains(*c)) == Some('=')
+    let mut c = Cursor::new(rest);
+    let mut has_equals = false;
+    for _ in 0..24 {
+        let Some(next) = c.peek() else { break };
+        let is_variable = is_letter(next) && c.next_word().len() == 1;
+        if is_variable || is_digit(next) || "π√∞".contains(next) {
+            if has_equals {
+                return true;
+            }
+        } else if "=≠≈".contains(next) {
+            has_equals = true;
+        } else if c.rest().starts_with(". ") || !" .+-*×/÷^²³()%$£€¥₹".contains(next) {
+            return false;
+        }
+        c.advance(next.len_utf8());
+    }
+    has_equals
 }
 
 /// What a sign is called on its own.

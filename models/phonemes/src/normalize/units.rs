@@ -2,6 +2,7 @@
 
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
 use crate::Accent;
+use crate::pronounce::is_function_word;
 
 /// Symbols and names. The plural's "s" goes where the `*` is.
 #[rustfmt::skip]
@@ -33,6 +34,9 @@ const UNITS: &[(&[&str], &str)] = &[
 
 /// A unit after a number, and what it is divided by: "km/h", "m²".
 pub fn read(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<String> {
+    if let Some(name) = c.attempt(|c| prime(c, is_one)) {
+        return Some(name.to_owned());
+    }
     // "a 5-km run" keeps the singular.
     let is_adjective = c.one_of(&[" ", "-"]) == Some("-");
     let symbol_start = *c;
@@ -41,6 +45,24 @@ pub fn read(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<String> {
         return None;
     }
     Some(unit + &c.attempt(|c| per(c, accent)).unwrap_or_default())
+}
+
+/// Feet and inches, or the minutes and seconds of an angle.
+fn prime(c: &mut Cursor, is_one: bool) -> Option<&'static str> {
+    const AFTER_LENGTH: [&str; 14] = [
+        "x", "long", "wide", "tall", "high", "deep", "thick", "apart", "away", "across", "each", "last", "today",
+        "square",
+    ];
+    let is_angle = c.behind().chars().rev().take(12).find(|&c| !is_digit(c) && !" .′".contains(c)) == Some('°');
+    let names = match (c.one_of(&["′", "″"])?, is_angle) {
+        ("′", true) => ["minute", "minutes"],
+        (_, true) => ["second", "seconds"],
+        ("′", false) => ["foot", "feet"],
+        (_, false) => ["inch", "inches"],
+    };
+    let next = c.next_word();
+    let is_before_noun = !is_angle && !next.is_empty() && !is_function_word(next) && !AFTER_LENGTH.contains(&next);
+    Some(names[usize::from(!is_one && !is_before_noun)])
 }
 
 /// "/h" or "/month", with a space in front.

@@ -66,6 +66,9 @@ pub fn abbreviation(c: &mut Cursor, _: Accent) -> Option<String> {
     if let Some(long) = find(c, DOTTED_TITLES) {
         return (c.eat(". ") && c.next_is(is_capital)).then(|| long.to_owned());
     }
+    if !c.previous_is(is_digit) && c.one_of(&["N°", "n°", "N.°", "n.°"]).is_some() {
+        return Some("number".to_owned());
+    }
     let word = c.take_while(is_letter);
     let (_, long) = LABELS.iter().find(|(short, _)| short.eq_ignore_ascii_case(word))?;
     // "He said no. 5 people left."

@@ -32,12 +32,13 @@ fn codes(dia: &Dia, request: &Request) -> Vec<Vec<u32>> {
     std::iter::from_fn(|| generation.next_frame().unwrap()).collect()
 }
 
-fn first_logits_error(dia: &Dia, case: &Case) -> f32 {
+/// Our first step's logits for channel 0, with the text and without, and then transformers'.
+fn first_logits(dia: &Dia, case: &Case) -> (Vec<f32>, Vec<f32>) {
     let mut run = dia.model.start(&text::ids(&case.expected.prompt), 1, dia.rules.cross_rope).unwrap();
     let (logits, expected) = (run.step(&[1026; 9]).unwrap(), &case.expected.first_step_channel0_logits);
-    max_error(
-        &[&logits.conditional[..1028], &logits.blank[..1028]].concat(),
-        &[&expected["cond"][..], &expected["uncond"]].concat(),
+    (
+        [&logits.conditional[..1028], &logits.blank[..1028]].concat(),
+        [&expected["cond"][..], &expected["uncond"]].concat(),
     )
 }
 
@@ -45,7 +46,8 @@ fn first_logits_error(dia: &Dia, case: &Case) -> f32 {
 #[track_caller]
 fn assert_matches(dia: &Dia, case: &Case) -> Speech {
     assert_eq!(text::ids(&case.expected.prompt), case.expected.text_ids);
-    let error = first_logits_error(dia, case);
+    let (logits, expected) = first_logits(dia, case);
+    let error = max_error(&logits, &expected);
     assert!(error < 1e-3, "the first logits are off by {error}");
     assert_eq!(codes(dia, &greedy(case)), case.expected.codes);
     let mut speech = dia.speak(&greedy(case)).unwrap();
@@ -127,14 +129,15 @@ fn the_rules_can_be_overridden() {
 #[test]
 fn rounded_weights_stay_close() {
     let (folder, case) = case("june");
-    // The logits have a deviation near 1, or 3 for the special ids. Q4_0 rounds 16 times as coarsely as Q8_0.
-    for (dtype, tolerance) in [(DType::F16, 0.01), (DType::Q8_0, 0.1), (DType::Q4_0, 1.6)] {
+    // Each bit is worth 6 dB, and some 20 rounded products lose up to 20 dB. Unrounded weights would pass the top.
+    for (dtype, bits) in [(DType::F16, 12.0), (DType::Q8_0, 8.0), (DType::Q4_0, 4.0)] {
         let gguf = folder.path().join("dia.gguf");
         case.write_gguf(&gguf, dtype, DType::F32);
         let stored = load(&gguf, &gguf, None).unwrap().with_rules(Rules::of(Release::June));
         for dia in [stored, load(&case.dia, &case.dac, Some(dtype)).unwrap()] {
-            let error = first_logits_error(&dia, &case);
-            assert!(error > tolerance / 100.0 && error < tolerance, "{dtype} is off by {error}");
+            let (logits, expected) = first_logits(&dia, &case);
+            let snr = snr_db(&logits, &expected);
+            assert!((6.0 * bits - 20.0..6.0 * bits).contains(&snr), "{dtype} gives {snr} dB");
             assert!(dtype != DType::F16 || codes(&dia, &greedy(&case)) == case.expected.codes);
         }
     }

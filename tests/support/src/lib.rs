@@ -1,9 +1,9 @@
 //! Fixtures and comparisons for the workspace's tests. The scripts in `tests/oracles` make the fixtures.
 
 pub mod chat;
-pub mod piper;
 pub mod dia;
 pub mod llm;
+pub mod piper;
 pub mod seeded;
 
 use std::path::{Path, PathBuf};
@@ -28,7 +28,9 @@ pub fn read_wav(path: &Path) -> (u32, Vec<f32>) {
     assert_eq!(spec.channels, 1);
     let samples = match spec.sample_format {
         hound::SampleFormat::Float => wav.into_samples::<f32>().map(Result::unwrap).collect(),
-        hound::SampleFormat::Int => wav.into_samples::<i16>().map(|sample| f32::from(sample.unwrap()) / 32768.0).collect(),
+        hound::SampleFormat::Int => {
+            wav.into_samples::<i16>().map(|sample| f32::from(sample.unwrap()) / 32768.0).collect()
+        }
     };
     (spec.sample_rate, samples)
 }

@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# The tests that need Python references or published weights. See docs/testing.md.
+#
+#   tests/slow.sh [SUITE...]    piper, whisper, dia, llm (the default is these), dia-full, llm-full
+#
+# PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
+# LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+target=${CARGO_TARGET_DIR:-$PWD/target}
+cases=$target/cases
+
+if [[ -z ${PYTHON:-} ]]; then
+    [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+    .venv/bin/pip install --quiet uv
+    .venv/bin/uv pip install --quiet --python .venv/bin/python -r tests/oracles/requirements.txt
+    PYTHON=.venv/bin/python
+fi
+
+# Runs the ignored tests that the arguments select, and fails if there are none. The whole workspace is selected so that
+# the build is the one that `cargo test --workspace` made.
+ignored_tests() {
+    local log
+    log=$(cargo test --quiet --workspace --lib --tests -- --ignored --show-output "$@" 2>&1) || { echo "$log"; return 1; }
+    grep -vE '^(running 0 tests|test result: ok. 0 passed.*)?$' <<<"$log"
+    grep -qE '^test result: ok. [1-9]' <<<"$log"
+}
+
+suite_piper() {
+    "$PYTHON" tests/oracles/make_piper_cases.py "$cases/piper"
+    GGML_PIPER_CASES=$cases/piper ignored_tests published_voice
+}
+
+suite_whisper() {
+    cargo test --quiet --workspace --no-run # builds the programs too
+    "$PYTHON" tests/oracles/whisper_wer.py "$target/debug/tts-cli"
+}
+
+# Another seed than the committed fixtures', in files that transformers itself saved.
+suite_dia() {
+    "$PYTHON" tests/oracles/make_dia_case.py "$cases/dia" --seed 2
+    GGML_DIA_CASE=$cases/dia ignored_tests generated_case
+}
+
+suite_dia-full() {
+    "$PYTHON" tests/oracles/make_dia_case.py "$cases/dia-full" --size full --max-tokens 24
+    GGML_DIA_CASE=$cases/dia-full ignored_tests generated_case
+}
+
+find_llama_cpp() {
+    if [[ -z ${LLAMA_CPP:-} ]] && command -v llama-quantize >/dev/null; then
+        LLAMA_CPP=$(dirname "$(command -v llama-quantize)")
+    elif [[ -z ${LLAMA_CPP:-} ]]; then
+        command -v micromamba >/dev/null || { echo "the llm suite needs llama.cpp: set LLAMA_CPP" >&2; exit 1; }
+        LLAMA_CPP=$cases/llama.cpp/bin
+        [[ -d $LLAMA_CPP ]] || micromamba create --quiet --yes -p "$cases/llama.cpp" -c conda-forge 'llama.cpp=*=cpu*'
+    fi
+}
+
+suite_llm() {
+    find_llama_cpp
+    "$PYTHON" tests/oracles/chat_published.py "$cases/chat"
+    "$PYTHON" tests/oracles/make_llm_cases.py "$cases/llm" --llama-cpp "$LLAMA_CPP"
+    PATH=$PATH:$LLAMA_CPP GGML_CHAT_CASES=$cases/chat GGML_LLM_CASES=$cases/llm \
+        ignored_tests published_ llama_cpp_tokenises --skip published_voices
+}
+
+suite_llm-full() {
+    "$PYTHON" tests/oracles/make_full_size_llm.py "$cases/llm-full"
+    GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_r1
+    GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
+}
+
+(($#)) || set -- piper whisper dia llm
+for suite; do
+    declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
+    echo "-- $suite"
+    "suite_$suite"
+done

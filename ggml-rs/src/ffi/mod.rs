@@ -4,6 +4,7 @@
 //! and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
 
 mod backends;
+mod buffer;
 mod context;
 mod cpu_attention;
 mod holes;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use ggml_sys as sys;
 
+use super::buffer::BUDGETED_BYTES;
 use super::lower::Lowered;
-use super::storage::BUDGETED_BYTES;
 use super::{Backends, caught, refused, take_logged_error};
 use crate::graph::Recording;
 use crate::{Device, DeviceKind, Error, Result};

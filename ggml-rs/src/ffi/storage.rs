@@ -1,10 +1,11 @@
-//! A tensor that owns its buffer: the only kind that outlives a graph.
+//! A tensor that owns its memory: the only kind that outlives a graph.
 
 use std::fmt;
-use std::ptr::null_mut;
+use std::sync::Arc;
 
 use ggml_sys as sys;
 
+use super::buffer::{Buffer, Place};
 use super::context::Context;
 use super::{RawDevice, caught, refused};
 use crate::dtype::check_shape;
@@ -14,13 +15,10 @@ use crate::{DType, Device, Error, HostTensor, Result};
 /// Repacked matrices interleave up to this many rows.
 const REPACK_ROWS: usize = 8;
 
-/// Smaller buffers are allocated without asking how much memory is left.
-pub(super) const BUDGETED_BYTES: usize = 1 << 20;
-
 /// An allocated, initialised tensor.
 pub(crate) struct Storage {
     pub(super) tensor: *mut sys::ggml_tensor,
-    buffer: Buffer,
+    buffer: Arc<Buffer>,
     _context: Context,
     pub(crate) device: &'static RawDevice,
     pub(crate) name: String,
@@ -34,32 +32,9 @@ unsafe impl Send for Storage {}
 // data changes only for a state, in calls that hold its one session by `&mut`.
 unsafe impl Sync for Storage {}
 
-struct Buffer(sys::ggml_backend_buffer_t);
-
-impl Buffer {
-    /// # Safety
-    /// `kind` is one of `device`'s buffer types.
-    unsafe fn new(device: &Device, kind: sys::ggml_backend_buffer_type_t, bytes: usize, what: &str) -> Result<Self> {
-        if bytes >= BUDGETED_BYTES {
-            device.check_room(what, bytes as u64)?;
-        }
-        let mut buffer = null_mut();
-        // SAFETY: the caller's promise.
-        unsafe { caught("allocating a buffer", sys::ggml_try_backend_buft_alloc_buffer(kind, bytes, &mut buffer))? };
-        if buffer.is_null() { Err(device.out_of_memory(what, bytes as u64)) } else { Ok(Self(buffer)) }
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of its storage.
-        unsafe { sys::ggml_backend_buffer_free(self.0) }
-    }
-}
-
 impl Storage {
     pub(crate) fn zeroed(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        let storage = Self::allocate(device, device.raw.buffer_type()?, "state", dtype, shape)?;
+        let storage = Self::allocate(device, device.raw.buffer_type()?, Place::for_state, "state", dtype, shape)?;
         storage.clear()?;
         Ok(storage)
     }
@@ -88,16 +63,15 @@ impl Storage {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
-        // SAFETY: the buffer is live, and callers hold the only session that may touch it.
+        // SAFETY: only states are cleared, and each has a buffer to itself. Callers hold the only session that may touch it.
         unsafe { caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.0, 0)) }
     }
 
     fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
-        let storage = Self::allocate(device, kind, tensor.name(), tensor.dtype(), tensor.shape())?;
+        let storage = Self::allocate(device, kind, Place::for_weight, tensor.name(), tensor.dtype(), tensor.shape())?;
         let bytes = tensor.bytes();
         // SAFETY: a `HostTensor` has exactly the bytes of its shape, so this is one whole upload, as repacking demands.
         unsafe {
-            sys::ggml_backend_buffer_set_usage(storage.buffer.0, sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
             let exception = sys::ggml_try_backend_tensor_set(storage.tensor, bytes.as_ptr().cast(), 0, bytes.len());
             caught("uploading a weight", exception)?;
         }
@@ -107,6 +81,7 @@ impl Storage {
     fn allocate(
         device: &Device,
         kind: sys::ggml_backend_buffer_type_t,
+        place: unsafe fn(&Device, sys::ggml_backend_buffer_type_t, usize, &str) -> Result<Place>,
         name: &str,
         dtype: DType,
         shape: &[usize],
@@ -115,15 +90,15 @@ impl Storage {
             .and(dtype.size_of(shape))
             .map_err(|why| Error::tensor(name, format!("is unusable: {why}")))?;
         let context = Context::new(1)?;
-        // SAFETY: the shape was just checked; `kind` comes from `device`; the buffer has the size that it asks for this
-        // tensor, which is placed at its start.
+        // SAFETY: the shape was just checked; `kind` comes from `device`; the place has the size and alignment
+        // that it asks for this tensor.
         unsafe {
             let tensor = sys::ggml_set_name(context.tensor(dtype.id(), shape), c"stored".as_ptr());
             let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind));
-            let buffer = Buffer::new(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
-            let (start, mut status) = (sys::ggml_backend_buffer_get_base(buffer.0), sys::GGML_STATUS_FAILED);
-            caught("placing a tensor", sys::ggml_try_backend_tensor_alloc(buffer.0, tensor, start, &mut status))?;
+            let Place { buffer, address } = place(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
+            let mut status = sys::GGML_STATUS_FAILED;
+            caught("placing a tensor", sys::ggml_try_backend_tensor_alloc(buffer.0, tensor, address, &mut status))?;
             if status != sys::GGML_STATUS_SUCCESS {
                 return Err(refused(format!("placing `{name}`")));
             }

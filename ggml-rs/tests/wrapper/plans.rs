@@ -216,3 +216,20 @@ fn hundreds_of_holes_in_the_compute_buffer() {
         }
     }
 }
+
+/// On a Linux CPU these fill more than one shared buffer.
+#[test]
+fn weights_stay_whole_while_their_neighbours_come_and_go() {
+    const VALUES: usize = 3 << 20;
+    let filled = |level: usize| {
+        let tensor = ggml_rs::HostTensor::from_f32("filled", [VALUES], &vec![level as f32; VALUES]).unwrap();
+        (level as f32, ggml_rs::Weight::new(&device(), tensor).unwrap())
+    };
+    let kept: Vec<_> = (0..14).map(filled).filter(|(level, _)| level % 3.0 != 1.0).collect();
+    for (level, weight) in kept {
+        let ends = evaluate(&mut session(), move |g| {
+            g.weight(&weight).narrow(0, 0..1).concat(g.weight(&weight).narrow(0, VALUES - 1..VALUES), 0)
+        });
+        assert_close(&ends.unwrap(), &Array::from_f32(&[2], &[level; 2]), 1e-9, level);
+    }
+}

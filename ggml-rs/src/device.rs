@@ -45,8 +45,11 @@ pub struct Device {
 impl Device {
     /// Every device that this build can use on this machine, best first.
     pub fn all() -> Result<Vec<Self>> {
-        let threads = num_cpus::get_physical().min(usable_cores());
-        Ok(ffi::devices()?.iter().map(|raw| Self { raw, threads }).collect())
+        Ok(ffi::devices()?.iter().map(Self::from_raw).collect())
+    }
+
+    pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
+        Self { raw, threads: num_cpus::get_physical().min(usable_cores()) }
     }
 
     /// The first device that starts: CUDA, Metal, Vulkan, then the CPU.
@@ -104,6 +107,12 @@ impl Device {
     /// The device's family.
     pub fn kind(&self) -> DeviceKind {
         self.raw.kind
+    }
+
+    /// ggml's names for the ops that this device lacked, and that plans therefore gave to the CPU, since the process
+    /// began. Each costs a round trip in every run.
+    pub fn fallbacks(&self) -> Vec<String> {
+        self.raw.fallbacks().iter().cloned().collect()
     }
 
     /// The device's memory now.

@@ -74,7 +74,9 @@ fn build() -> Result<(), String> {
         .flag_if_supported("/EHs") // MSVC otherwise assumes that C functions never throw
         .opt_level(2)
         .include(source.join("include"))
+        .include(source.join("src"))
         .file("shim/shim.cpp")
+        .files(env::var_os("CARGO_FEATURE_STRICT_DEVICE").map(|_| "shim/strict.cpp"))
         .compile("ggml-rs-shim");
     configure(&vendor, &source, &options).build();
     link::emit(&out, &options)

@@ -6,6 +6,7 @@
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
 #include "ggml-cpu.h"
+#include "strict.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -114,6 +114,9 @@ impl Lowered {
                 for device in &backends.devices[..candidates] {
                     supported = supported || device.supports(node)?;
                     all_on_device &= supported;
+                    if !supported {
+                        device.fallbacks().insert(string(sys::ggml_op_desc(node)));
+                    }
                 }
                 if !supported {
                     let cause = format!("{} cannot run {}", backends.devices[0].name, string(sys::ggml_op_desc(node)));

@@ -1,9 +1,10 @@
 //! ggml's list of devices, and what each can do.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ggml_sys as sys;
 
@@ -18,6 +19,8 @@ pub(crate) struct RawDevice {
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) kind: DeviceKind,
+    /// The ops that graphs have had to run on the CPU instead.
+    fallbacks: Mutex<BTreeSet<String>>,
 }
 
 // SAFETY: ggml's devices are never freed or changed after registration, and any thread may query them.
@@ -81,12 +84,34 @@ unsafe fn describe(handle: sys::ggml_backend_dev_t) -> Option<RawDevice> {
             (_, "Vulkan") => DeviceKind::Vulkan,
             _ => DeviceKind::Other,
         };
-        let name = string(sys::ggml_backend_dev_name(handle));
-        Some(RawDevice { handle, name, description: string(sys::ggml_backend_dev_description(handle)), kind })
+        Some(RawDevice::new(handle, kind))
     }
 }
 
 impl RawDevice {
+    /// # Safety
+    /// `handle` is a device that is never freed.
+    unsafe fn new(handle: sys::ggml_backend_dev_t, kind: DeviceKind) -> Self {
+        // SAFETY: the handle is valid, and ggml's strings are terminated.
+        let (name, description) =
+            unsafe { (string(sys::ggml_backend_dev_name(handle)), string(sys::ggml_backend_dev_description(handle))) };
+        Self { handle, name, description, kind, fallbacks: Mutex::default() }
+    }
+
+    /// A device that is not in the list. Call [`devices`] first, which sets ggml up.
+    ///
+    /// # Safety
+    /// `handle` is a device that is never freed.
+    #[cfg(any(feature = "rpc", feature = "strict-device"))]
+    pub(super) unsafe fn adopt(handle: sys::ggml_backend_dev_t, kind: DeviceKind) -> &'static Self {
+        // SAFETY: the caller's promise.
+        Box::leak(Box::new(unsafe { Self::new(handle, kind) }))
+    }
+
+    pub(crate) fn fallbacks(&self) -> std::sync::MutexGuard<'_, BTreeSet<String>> {
+        self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Free and total bytes.
     pub(crate) fn memory(&self) -> Result<(u64, u64)> {
         let (mut free, mut total) = (0, 0);

@@ -1,0 +1,2 @@
+// The strict test device, which the `strict-device` feature builds.
+#pragma once

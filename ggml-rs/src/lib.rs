@@ -114,6 +114,8 @@ mod loader;
 mod memory;
 mod plan;
 mod session;
+#[cfg(feature = "strict-device")]
+pub mod testing;
 mod weights;
 
 pub use checkpoint::{Checkpoint, TensorInfo, Value, write_gguf};

@@ -629,6 +629,31 @@ pub struct ggml_type_traits_cpu {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct ggml_strict_options {
+    pub budget: usize,
+    pub overcommit: bool,
+    pub bf16: bool,
+    pub compiles: bool,
+}
+pub const GGML_STRICT_FAULT_START: ggml_strict_fault = 0;
+pub const GGML_STRICT_FAULT_ALLOCATION: ggml_strict_fault = 1;
+pub const GGML_STRICT_FAULT_COMPUTE: ggml_strict_fault = 2;
+pub const GGML_STRICT_FAULT_LATE_COMPUTE: ggml_strict_fault = 3;
+pub type ggml_strict_fault = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct ggml_strict_counts {
+    pub backends: usize,
+    pub buffers: usize,
+    pub bytes: usize,
+    pub peak_bytes: usize,
+    pub allocations: usize,
+    pub computes: usize,
+    pub replans: usize,
+    pub faults: usize,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct ggml_backend_buffer {
     pub _address: u8,
 }
@@ -2890,6 +2915,17 @@ unsafe extern "C" {
     pub fn ggml_cpu_fp16_to_fp32(arg1: *const ggml_fp16_t, arg2: *mut f32, arg3: i64);
     pub fn ggml_cpu_fp32_to_bf16(arg1: *const f32, arg2: *mut ggml_bf16_t, arg3: i64);
     pub fn ggml_cpu_bf16_to_fp32(arg1: *const ggml_bf16_t, arg2: *mut f32, arg3: i64);
+    pub fn ggml_strict_new(options: ggml_strict_options) -> ggml_backend_dev_t;
+    pub fn ggml_strict_refuse(
+        device: ggml_backend_dev_t,
+        name: *const ::std::os::raw::c_char,
+    ) -> bool;
+    pub fn ggml_strict_fail(
+        device: ggml_backend_dev_t,
+        fault: ggml_strict_fault,
+        nth: usize,
+    );
+    pub fn ggml_strict_count(device: ggml_backend_dev_t) -> ggml_strict_counts;
     pub fn ggml_try_backend_load_all_from_path(
         folder: *const ::std::os::raw::c_char,
     ) -> *const ::std::os::raw::c_char;

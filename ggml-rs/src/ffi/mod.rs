@@ -13,6 +13,8 @@ mod quantize;
 mod registry;
 mod scheduler;
 mod storage;
+#[cfg(feature = "strict-device")]
+mod strict;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
@@ -23,6 +25,8 @@ pub(crate) use quantize::convert;
 pub(crate) use registry::{RawDevice, devices};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use storage::Storage;
+#[cfg(feature = "strict-device")]
+pub(crate) use strict::RawStrict;
 
 use crate::{Error, Result};
 

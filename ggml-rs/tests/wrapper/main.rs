@@ -1,4 +1,4 @@
-//! The wrapper, tested through its public API. `GGML_TEST_DEVICE` names the device (default `cpu`).
+//! The wrapper, tested through its public API. `GGML_TEST_DEVICE` names the device (default `cpu`), or is `strict`.
 
 mod array;
 mod attention;
@@ -12,4 +12,5 @@ mod plans;
 mod products;
 mod random;
 mod safetensors;
+mod strict;
 mod support;

@@ -8,17 +8,31 @@ use std::{env, fs};
 const VERSION: &str = "0.26";
 const CARRIER: &str = "llama-cpp-sys-2";
 
-/// The tree to build. `scratch` is a folder that may be written to.
-pub fn locate(vendor: &Path, scratch: &Path) -> Result<PathBuf, String> {
+/// The tree to build. `package` is the folder of `ggml-sys`, and `scratch` one that may be written to.
+pub fn locate(package: &Path, scratch: &Path) -> Result<PathBuf, String> {
+    let vendor = package.with_file_name("vendor");
     let source = match env::var_os("GGML_SOURCE_DIR") {
         Some(dir) => PathBuf::from(dir),
+        None if package.join("ggml").exists() => package.join("ggml"),
         None if vendor.join("ggml/CMakeLists.txt").exists() => vendor.join("ggml"),
-        None => download_pin(vendor, scratch)?,
+        None if vendor.join("pin").exists() => download_pin(&vendor, scratch)?,
+        None => {
+            return Err("this ggml-sys lacks ggml's source: set GGML_SOURCE_DIR, or use `cargo xtask package`".into());
+        }
     };
     match version_of(&source) {
         Some(version) if version == VERSION => Ok(source),
         Some(version) => Err(format!("{} holds ggml {version}, but ggml-sys needs {VERSION}", source.display())),
         None => Err(format!("{} is not a ggml source tree", source.display())),
+    }
+}
+
+/// The paths whose change calls for another build.
+pub fn inputs(package: &Path) -> Vec<PathBuf> {
+    match env::var_os("GGML_SOURCE_DIR") {
+        Some(dir) => ["src", "include"].map(|part| Path::new(&dir).join(part)).into(),
+        None if package.join("ggml").exists() => Vec::new(),
+        None => vec![package.with_file_name("vendor")],
     }
 }
 

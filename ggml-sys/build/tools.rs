@@ -4,9 +4,9 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::Options;
+use crate::plan::Plan;
 
-pub fn require(options: &Options) -> Result<(), String> {
+pub fn require(plan: &Plan) -> Result<(), String> {
     let missing = |what: &str, advice: &str| format!("building ggml needs {what}, which was not found: {advice}");
     let cmake = env::var_os("CMAKE").unwrap_or("cmake".into());
     find(&cmake).ok_or_else(|| missing("cmake", "install it, or set CMAKE to its path"))?;
@@ -17,10 +17,10 @@ pub fn require(options: &Options) -> Result<(), String> {
         let name = format!("a {language} compiler ({})", compiler.path().display());
         find(compiler.path().as_os_str()).ok_or_else(|| missing(&name, &advice))?;
     }
-    if options.cuda {
+    if plan.cuda {
         cuda_root().ok_or_else(|| missing("nvcc", "install the CUDA toolkit, or set CUDA_PATH"))?;
     }
-    if options.vulkan && env::var_os("VULKAN_SDK").is_none() {
+    if plan.vulkan && env::var_os("VULKAN_SDK").is_none() {
         find("glslc".as_ref()).ok_or_else(|| missing("glslc", "install the Vulkan SDK, or set VULKAN_SDK"))?;
     }
     Ok(())

@@ -36,6 +36,8 @@ pub(crate) fn devices() -> Result<&'static [RawDevice]> {
 }
 
 fn discover() -> Result<Vec<RawDevice>> {
+    // Nothing compiled for one kind of CPU is reached except through a device.
+    sys::check_cpu().map_err(|error| Error::Usage(error.to_string()))?;
     let mut count = 0;
     // SAFETY: this runs once, before any other use of the registry; the folder's name is terminated.
     unsafe {

@@ -1,0 +1,33 @@
+# Builds ggml and our C and C++ beside it. The pinned copy of ggml has no ggml.pc.in, so it builds only as a subproject.
+cmake_minimum_required(VERSION 3.18)
+project(ggml_sys C CXX)
+
+# Symbols are renamed after the build, which needs machine code and not a compiler's intermediate form.
+if("${CMAKE_C_FLAGS} ${CMAKE_CXX_FLAGS}" MATCHES "-flto")
+    add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fno-lto>)
+endif()
+
+add_subdirectory("${GGML_SOURCE_DIR}" ggml)
+
+# Only the CPU module may be tuned: the other libraries run code as they load, before the CPU is checked.
+if(GGML_RS_TUNE_MODULE)
+    target_compile_options(ggml-cpu PRIVATE -march=native)
+endif()
+
+file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
+if(NOT GGML_RS_STRICT_DEVICE)
+    list(FILTER shim EXCLUDE REGEX "/strict[^/]*$")
+endif()
+add_library(ggml-shim STATIC ${shim} src/cpu/required.c)
+target_include_directories(ggml-shim PRIVATE "${GGML_SOURCE_DIR}/include" "${GGML_SOURCE_DIR}/src")
+set_target_properties(ggml-shim PROPERTIES CXX_STANDARD 17)
+install(TARGETS ggml-shim)
+
+get_target_property(cpu_options ggml-cpu COMPILE_OPTIONS)
+get_target_property(cpu_definitions ggml-cpu COMPILE_DEFINITIONS)
+if(cpu_options)
+    set_source_files_properties(src/cpu/required.c PROPERTIES COMPILE_OPTIONS "${cpu_options}")
+endif()
+if(cpu_definitions)
+    set_source_files_properties(src/cpu/required.c PROPERTIES COMPILE_DEFINITIONS "${cpu_definitions}")
+endif()

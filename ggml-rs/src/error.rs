@@ -49,6 +49,10 @@ pub enum Error {
     /// An argument makes no sense, or belongs to another session.
     #[error("{0}")]
     Usage(String),
+
+    /// A [`Cancel`](crate::Cancel) that this thread watches was raised.
+    #[error("cancelled")]
+    Cancelled,
 }
 
 impl Error {

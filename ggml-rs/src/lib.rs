@@ -101,6 +101,7 @@
 #![deny(unsafe_code)]
 
 mod attention_kernel;
+mod cancel;
 mod checkpoint;
 mod device;
 mod dtype;
@@ -118,6 +119,7 @@ mod session;
 pub mod testing;
 mod weights;
 
+pub use cancel::Cancel;
 pub use checkpoint::{Checkpoint, TensorInfo, Value, write_gguf};
 pub use device::{Device, DeviceKind};
 pub use dtype::DType;

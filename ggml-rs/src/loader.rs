@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use crate::{Checkpoint, DType, Device, Error, HostTensor, Matrix, Result, Table, Weight};
+use crate::{Cancel, Checkpoint, DType, Device, Error, HostTensor, Matrix, Result, Table, Weight};
 
 /// Reads tensors under a name prefix, checks their shapes and uploads them, one at a time.
 ///
@@ -79,6 +79,7 @@ impl<'c> Loader<'c> {
     /// Reads a tensor to be rearranged before its upload. Its stored shape may differ from `shape` only by axes of size
     /// one, which GGUF writers drop.
     pub fn read(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<HostTensor> {
+        Cancel::check()?;
         let (full_name, shape) = (self.full_name(name), shape.as_ref());
         let long = |size: &&usize| **size != 1;
         if let Some(stored) = self.shape(name).filter(|s| !s.iter().filter(long).eq(shape.iter().filter(long))) {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use crate::ffi::Scheduler;
 use crate::graph::Recording;
 use crate::memory::zeroed;
-use crate::{Error, Feed, Graph, Outputs, Result, Session};
+use crate::{Cancel, Error, Feed, Graph, Outputs, Result, Session};
 
 type Build<K, Io> = Box<dyn for<'g> Fn(Graph<'g>, K) -> Io + Send>;
 
@@ -58,6 +58,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         if session.id != self.session {
             return Err(Error::Usage("this plan belongs to another session".into()));
         }
+        Cancel::check()?;
         let live = match self.live.take() {
             Some(live) if live.key == key => live,
             _ => self.rebuild(session, key)?,

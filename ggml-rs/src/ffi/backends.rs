@@ -1,17 +1,23 @@
 //! A session's running back ends.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use ggml_sys as sys;
 
 use super::{RawDevice, caught, refused, take_logged_error};
-use crate::{Device, DeviceKind, Error, Result};
+use crate::{Cancel, Device, DeviceKind, Error, Result};
 
 type NewPool = unsafe extern "C" fn(*mut sys::ggml_threadpool_params) -> sys::ggml_threadpool_t;
 type FreePool = unsafe extern "C" fn(sys::ggml_threadpool_t);
 type SetPool = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_threadpool_t);
 type SetThreads = unsafe extern "C" fn(sys::ggml_backend_t, c_int);
+type SetAbort = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_abort_callback, *mut c_void);
+
+/// The CPU asks after each op, on the thread that began the run.
+extern "C" fn is_cancelled(_: *mut c_void) -> bool {
+    Cancel::check().is_err()
+}
 
 /// The chosen device first and the CPU last, as the scheduler demands. For the CPU, there is only one.
 #[derive(Debug)]
@@ -45,6 +51,8 @@ impl Backends {
             let free_pool = cpu.function::<FreePool>(c"ggml_threadpool_free").ok_or_else(missing)?;
             let set_pool = cpu.function::<SetPool>(c"ggml_backend_cpu_set_threadpool").ok_or_else(missing)?;
             let set_threads = cpu.function::<SetThreads>(c"ggml_backend_set_n_threads").ok_or_else(missing)?;
+            let set_abort = cpu.function::<SetAbort>(c"ggml_backend_set_abort_callback").ok_or_else(missing)?;
+            set_abort(handle, Some(is_cancelled), null_mut());
 
             // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
             // take cores from another session.

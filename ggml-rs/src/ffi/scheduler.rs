@@ -134,6 +134,7 @@ impl Scheduler {
         // Metal notices a failure while it waits, and then only logs it.
         let cause = match (take_logged_error(), status) {
             (None, sys::GGML_STATUS_SUCCESS) => return Ok(()),
+            (None, sys::GGML_STATUS_ABORTED) => return Err(Error::Cancelled),
             (Some(logged), _) => logged,
             (None, sys::GGML_STATUS_ALLOC_FAILED) => "out of memory".into(),
             (None, _) => format!("status {status}"),

@@ -2,6 +2,7 @@
 
 mod array;
 mod attention;
+mod cancel;
 mod errors;
 mod files;
 mod gguf;

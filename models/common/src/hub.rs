@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, HFResult, RepoTypeModel};
@@ -105,10 +105,16 @@ impl Repo<'_> {
             let _ = sender.send(News::Done(outcome.map_err(explain)));
         };
         thread::Builder::new().spawn(run).map_err(|error| error.to_string())?;
+        let mut heard = Instant::now();
         loop {
-            match news.recv_timeout(Duration::from_secs(seconds)) {
-                Ok(News::Bytes { done, total }) => self.progress.report(Stage::Download, done, total),
+            ggml_rs::Cancel::check().map_err(|error| error.to_string())?;
+            match news.recv_timeout(Duration::from_millis(20)) {
+                Ok(News::Bytes { done, total }) => {
+                    self.progress.report(Stage::Download, done, total);
+                    heard = Instant::now();
+                }
                 Ok(News::Done(outcome)) => return outcome,
+                Err(mpsc::RecvTimeoutError::Timeout) if heard.elapsed().as_secs() < seconds => {}
                 Err(_) => return Err(format!("the server sent nothing for {seconds} s (HF_HUB_DOWNLOAD_TIMEOUT)")),
             }
         }

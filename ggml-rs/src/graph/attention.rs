@@ -1,6 +1,7 @@
 //! Attention and rotary positions.
 
-use super::{Index, Mask, Op, Recording, Tensor, View};
+use super::limits::{MAX_BATCH, MAX_GRID, MAX_SIDE, check_row};
+use super::{Index, Mask, Node, Op, Recording, Tensor, View};
 use crate::Weight;
 use crate::error::{Checked, require};
 
@@ -55,6 +56,7 @@ impl<'g> Tensor<'g> {
                 usable,
                 "base {base}, position scale {position_scale} and gain {gain} must be positive and finite"
             );
+            check_row(x.width())?;
             let mut args = vec![r.ordered(&x)?, positions];
             if let Some(divisors) = &rope.divisors {
                 require!(divisors.shape() == [dims / 2], "{:?} divisors for {} pairs", divisors.shape(), dims / 2);
@@ -92,21 +94,58 @@ impl Recording {
         require!(batch == key_batch && head_dim == key_dim, "queries and keys must agree in batch and head size");
         require!(heads.is_multiple_of(kv_heads), "{heads} query heads cannot share {kv_heads} key heads evenly");
         crate::dtype::element_count(&[batch, heads, queries, keys])?;
+        require!(keys.max(head_dim) <= MAX_SIDE, "there may be at most {MAX_SIDE} keys, or values in a head");
         if let Some(mask) = &mask {
             let fits = (mask.shape[0] == 1 || mask.shape[0] == batch) && mask.shape[2..] == [queries, keys];
             require!(fits, "the mask must be for {queries} queries and {keys} keys, in a batch of 1 or {batch}");
         }
 
-        // GPU kernels load rows in 16-byte pieces, and want keys and values of one type.
-        let aligned =
-            |x: &View| x.has_dense_rows() && x.ggml_strides()[1..].iter().chain([&x.offset]).all(|n| n % 8 == 0);
-        let in_place =
-            self.scalar(&k) == self.scalar(&v) && aligned(&k) && aligned(&v) && k.is_ordered() && v.is_ordered();
+        let (token_axis, head_axis) = (q.rank() - 3, q.rank() - 2);
+        if queries > MAX_GRID || batch * heads > MAX_BATCH {
+            let (parts, axis, mask_axis) = match (queries > MAX_GRID, batch, kv_heads) {
+                (true, ..) => (queries, token_axis, 2),
+                (_, 2.., _) => (batch, 0, 0),
+                (_, _, 2..) => (kv_heads, head_axis, 1),
+                _ => (heads, head_axis, 1),
+            };
+            return self.by_halves(parts, axis, |r, half| {
+                let keyed = |x: &View| if axis == token_axis { Ok(x.clone()) } else { half.of(x, axis) };
+                let mask = mask.as_ref().map(|mask| half.of(mask, mask_axis)).transpose()?;
+                r.attend([half.of(&q, axis)?, keyed(&k)?, keyed(&v)?], mask, scale)
+            });
+        }
+
+        // GPU kernels load rows in 16-byte pieces, and want keys and values of one type with no gap between heads.
+        let aligned = |x: &View| x.is_ordered() && x.rows_start_on(8) && self.is_aligned(x);
+        let readable = |x: &View| aligned(x) && x.ggml_strides()[1] == head_dim;
+        let (in_place, q_in_place) = (self.scalar(&k) == self.scalar(&v) && readable(&k) && readable(&v), aligned(&q));
         let (k, v) = if in_place { (k, v) } else { (self.realigned(&k)?, self.realigned(&v)?) };
         let shape = q.shape.clone();
-        let q = if aligned(&q) { self.ordered(&q)? } else { self.realigned(&q)? };
-        let by_head = |x: View| x.transpose(x.rank() - 3, x.rank() - 2);
+        let q = if q_in_place { self.ordered(&q)? } else { self.realigned(&q)? };
+        let mask = mask.map(|mask| self.readable_mask(mask, batch)).transpose()?;
+        let by_head = |x: View| x.transpose(token_axis, head_axis);
         self.push(Op::Attend { scale }, [q, k, v].map(by_head).into_iter().chain(mask).collect(), &shape)
+    }
+
+    /// `mask` as kernels can read it, copied at most once for all layers.
+    ///
+    /// Where the keys divide by 256, CUDA first scans the mask for hidden blocks. The scan takes it that each sequence
+    /// has a mask of its own, and reads up to 63 rows past the last.
+    fn readable_mask(&mut self, mask: View, batch: usize) -> Checked<View> {
+        let (queries, keys) = (mask.shape[2], mask.shape[3]);
+        let scanned = !self.is_on_cpu() && keys.is_multiple_of(256) && (batch > 1 || queries >= 1024);
+        let overrun = scanned && (mask.shape[0] < batch || !queries.is_multiple_of(64));
+        if !overrun && mask.offset == 0 && mask.is_dense() {
+            return Ok(mask);
+        }
+        let spare = if overrun { 64usize.div_ceil(batch * queries) } else { 0 };
+        let shape = [batch * (1 + spare), 1, queries, keys];
+        let is_the_copy = |node: &Node| matches!(node.op, Op::Repeat) && node.args[0] == mask && node.shape == shape;
+        let copy = match self.nodes.iter().position(is_the_copy) {
+            Some(node) => View::whole(node, &shape),
+            None => self.push_typed(Op::Repeat, vec![mask.clone()], &shape, self.scalar(&mask))?,
+        };
+        copy.narrow(0, 0..batch)
     }
 
     /// Dense F32 that starts where its node does.

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use super::recording::MAX_GRID;
+use super::limits::MAX_GRID;
 use super::{Binary, Op, Operand, Recording, Tensor, Unary, View};
 use crate::Weight;
 use crate::error::{Checked, require};
@@ -112,14 +112,27 @@ impl Recording {
             Unary::LeakyRelu { slope } => {
                 require!(slope.is_finite(), "the slope is {slope}");
             }
+            Unary::Square if self.is_sine_of_scaled_rows(x) => return self.binary(Binary::Mul, x, x),
             _ => {}
         }
-        let mut dense = self.dense(x)?;
-        if x.shape.iter().rev().skip(2).any(|&size| size > MAX_GRID) {
-            dense = self.rows(&dense, x.width())?;
+        let by_rows = matches!(op, Unary::Softmax | Unary::LayerNorm { .. } | Unary::RmsNorm { .. });
+        if by_rows && x.shape[..x.rank() - 1].iter().any(|&size| size > MAX_GRID) {
+            let rows = self.rows(x, x.width())?;
+            let joined = self.by_halves(rows.shape[0], 0, |r, half| r.unary(op, &half.of(&rows, 0)?))?;
+            return Ok(View::whole(joined.node, &x.shape));
         }
-        let shape = dense.shape.clone();
-        Ok(View::whole(self.push(Op::Unary(op), vec![dense], &shape)?.node, &x.shape))
+        let args = vec![if by_rows { self.aligned(x)? } else { self.dense(x)? }];
+        self.push(Op::Unary(op), args, &x.shape)
+    }
+
+    /// Whether squaring `x` would continue the form of snake that GPUs fuse, which has one factor for each row. CUDA
+    /// may then write over the factors while it reads them, and Vulkan aborts on views and on many rows.
+    fn is_sine_of_scaled_rows(&self, x: &View) -> bool {
+        let sine = &self.nodes[x.node];
+        matches!(sine.op, Op::Unary(Unary::Sin)) && {
+            let phase = &self.nodes[sine.args[0].node];
+            matches!(phase.op, Op::Binary(Binary::Mul)) && phase.args[1].width() == 1
+        }
     }
 
     /// Broadcasts as NumPy does. ggml itself repeats only its second operand.
@@ -128,7 +141,10 @@ impl Recording {
         let commutes = matches!(op, Binary::Add | Binary::Mul);
         let (a, b) = if commutes && b.count() > a.count() { (b, a) } else { (a, b) };
         let a = self.expand(a, &shape)?;
-        let args = vec![self.ordered(&a)?, self.ordered(b)?];
+        // Vulkan fuses a norm, its gain and a rope without looking at where the gain starts.
+        let is_norm = |x: &View| matches!(self.nodes[x.node].op, Op::Unary(Unary::RmsNorm { .. }));
+        let prepare = if op == Binary::Mul && (is_norm(&a) || is_norm(b)) { Self::aligned } else { Self::ordered };
+        let args = vec![prepare(self, &a)?, prepare(self, b)?];
         self.push(Op::Binary(op), args, &shape)
     }
 }

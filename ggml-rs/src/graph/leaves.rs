@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use super::recording::F32;
-use super::{Graph, Index, Mask, Op, Scalar, Tensor, View};
+use super::{Graph, Index, Mask, Op, Recording, Scalar, Tensor, View};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 use crate::io::{InputRule, check_indices};
@@ -39,7 +39,7 @@ impl<'g> Graph<'g> {
         let shape = shape.as_ref();
         self.op("constant", [], Some(&shape), |r, []| {
             require!(check_shape(shape)? == values.len(), "{} values do not fill the shape", values.len());
-            r.constant(shape, F32, bytemuck::cast_slice(values).to_vec())
+            r.given(shape, F32, bytemuck::cast_slice(values))
         })
     }
 
@@ -48,12 +48,13 @@ impl<'g> Graph<'g> {
     pub fn constant_indices(self, values: impl IntoIterator<Item = u32>) -> Index<'g> {
         let values = values.into_iter();
         let promised = values.size_hint().0;
-        let mut values: Vec<u32> = values.take(if promised > MAX_BOUND { 0 } else { MAX_BOUND + 1 }).collect();
+        let hopeless = promised > MAX_BOUND || self.recording.borrow().error.is_some();
+        let mut values: Vec<u32> = values.take(if hopeless { 0 } else { MAX_CONSTANT_BYTES / 4 + 1 }).collect();
         let shape = [promised.max(values.len())];
         let tensor = self.op("constant_indices", [], Some(&shape), |r, []| {
             check_shape(&shape)?;
             check_indices(&values, MAX_BOUND)?;
-            r.constant(&[values.len()], Scalar::Index, bytemuck::cast_slice(&values).to_vec())
+            r.given(&[values.len()], Scalar::Index, bytemuck::cast_slice(&values))
         });
         values.sort_unstable();
         let bound = values.last().map_or(0, |&largest| (largest as usize).saturating_add(1));
@@ -116,6 +117,21 @@ impl<'g> Graph<'g> {
 
 /// ggml's indices are signed 32-bit integers.
 const MAX_BOUND: usize = i32::MAX as usize;
+
+/// A recording keeps a copy of each constant, in memory that no budget covers.
+const MAX_CONSTANT_BYTES: usize = 64 << 20;
+
+impl Recording {
+    /// A constant that the caller gave.
+    fn given(&mut self, shape: &[usize], scalar: Scalar, bytes: &[u8]) -> Checked<View> {
+        self.given_bytes += bytes.len();
+        require!(
+            self.given_bytes <= MAX_CONSTANT_BYTES,
+            "the graph has more than {MAX_CONSTANT_BYTES} bytes of constants; use a Weight or an input"
+        );
+        self.constant(shape, scalar, bytes.to_vec())
+    }
+}
 
 impl Index<'_> {
     /// The number of indices.

@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod elementwise;
 mod leaves;
+mod limits;
 mod products;
 mod recording;
 mod shape;
@@ -21,6 +22,9 @@ pub(crate) use view::View;
 
 use crate::error::Checked;
 use crate::{Error, Result, Session, Weight};
+
+/// Views make no node, so a loop of them needs a limit of its own.
+const MAX_OPS: usize = 500_000;
 
 /// The graph that a [`Session::plan`] closure is building.
 ///
@@ -103,7 +107,9 @@ impl<'g> Graph<'g> {
             recording.values[tensor.value.expect("placeholders exist only after a mistake")].clone()
         };
         let views = operands.map(|tensor| view(&recording, tensor));
-        match rule(&mut recording, views) {
+        let has_room = recording.values.len() < MAX_OPS;
+        let too_many = || Err(format!("the graph has more than {MAX_OPS} ops and views"));
+        match if has_room { rule(&mut recording, views) } else { too_many() } {
             Ok(result) => {
                 recording.values.push(result);
                 Tensor { graph: self, value: Some(recording.values.len() - 1) }

@@ -1,8 +1,10 @@
 //! Matrix products.
 
 use super::elementwise::broadcast;
+use super::limits::{MAX_BATCH, MAX_SIDE, check_row};
 use super::{Op, Operand, Recording, Tensor, View};
 use crate::Matrix;
+use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 
 impl<'g> Tensor<'g> {
@@ -21,22 +23,45 @@ impl<'g> Tensor<'g> {
             let (a_rows, b_rows) = (a.axis(-2)?, b.axis(-2)?);
             require!(a.width() == b.shape[b_rows], "the inner sizes {} and {} differ", a.width(), b.shape[b_rows]);
             let batch = broadcast(&a.shape[..a_rows], &b.shape[..b_rows])?;
-            let shape = [&batch[..], &[a.shape[a_rows], b.width()]].concat();
             let a = r.expand(&a, &[&batch[..], &a.shape[a_rows..]].concat())?;
-            let args = vec![r.aligned(&b.transpose(b_rows, b_rows + 1))?, r.aligned(&a)?];
-            r.push(Op::MatMul, args, &shape)
+            let b = r.reshape(&b, &[&[1, 1][..a.rank() - b.rank()], &b.shape].concat())?;
+            r.matmul(&a, &b)
         })
     }
 }
 
 impl Recording {
+    /// `a` has the whole batch, and `b` as many axes.
+    fn matmul(&mut self, a: &View, b: &View) -> Checked<View> {
+        let (rows, columns) = (a.rank() - 2, a.rank() - 1);
+        let shape = [&a.shape[..columns], &[b.width()]].concat();
+        check_shape(&shape)?;
+        let too_long = |&axis: &usize| shape[axis] > if axis < rows { MAX_BATCH } else { MAX_SIDE };
+        if let Some(axis) = (0..shape.len()).find(too_long) {
+            return self.by_halves(shape[axis], axis, |r, half| {
+                let a = if axis == columns { a.clone() } else { half.of(a, axis)? };
+                let b = if axis == rows { b.clone() } else { half.of(b, axis)? };
+                r.matmul(&a, &b)
+            });
+        }
+        let args = vec![self.aligned(&b.transpose(rows, columns))?, self.aligned(a)?];
+        self.push(Op::MatMul, args, &shape)
+    }
+
     pub(super) fn linear(&mut self, x: &View, matrix: &Matrix) -> Checked<View> {
         let [outputs, inputs] = matrix.shape();
         require!(x.width() == inputs, "the matrix takes {inputs} inputs, not {}", x.width());
-        let (dense, rows) = (self.aligned(x)?, x.count() / inputs);
-        let args = vec![self.stored(&matrix.storage)?, self.reshape(&dense, &[rows, inputs])?];
-        let padded = self.push(Op::Linear, args, &[rows, matrix.storage.shape[0]])?;
-        self.reshape(&padded.narrow(1, 0..outputs)?, &[&x.shape[..x.rank() - 1], &[outputs]].concat())
+        require!(outputs <= MAX_SIDE, "the matrix has more than {MAX_SIDE} outputs");
+        check_row(inputs)?;
+        let (dense, count) = (self.aligned(x)?, x.count() / inputs);
+        let rows = self.reshape(&dense, &[count, inputs])?;
+        let product = if count > MAX_SIDE {
+            self.by_halves(count, 0, |r, half| r.linear(&half.of(&rows, 0)?, matrix))?
+        } else {
+            let args = vec![self.stored(&matrix.storage)?, rows];
+            self.push(Op::Linear, args, &[count, matrix.storage.shape[0]])?.narrow(1, 0..outputs)?
+        };
+        self.reshape(&product, &[&x.shape[..x.rank() - 1], &[outputs]].concat())
     }
 }
 

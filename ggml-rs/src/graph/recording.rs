@@ -9,13 +9,10 @@ use crate::error::{Checked, require};
 use crate::ffi::Storage;
 use crate::io::InputRule;
 use crate::session::unique_id;
-use crate::{DType, Device, Error, Session, State};
+use crate::{DType, Device, DeviceKind, Error, Session, State};
 
 /// ggml's scheduler takes 20 kB of address space for each tensor.
 const MAX_NODES: usize = 50_000;
-
-/// CUDA starts a block for each place on the outer axes of some ops, and aborts beyond this many.
-pub(super) const MAX_GRID: usize = u16::MAX as usize;
 
 /// What a node's elements are.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,6 +114,8 @@ pub(crate) struct Recording {
     pub(crate) inputs: Vec<InputRule>,
     /// Nodes, and the bytes to upload to them once.
     pub(crate) constants: Vec<(usize, Vec<u8>)>,
+    /// The bytes of those constants that the caller gave.
+    pub(super) given_bytes: usize,
     pub(crate) outputs: Vec<usize>,
     pub(crate) states: Vec<StateUse>,
     /// What each `Tensor` handle stands for.
@@ -135,6 +134,7 @@ impl Recording {
             nodes: Vec::new(),
             inputs: Vec::new(),
             constants: Vec::new(),
+            given_bytes: 0,
             outputs: Vec::new(),
             states: Vec::new(),
             values: Vec::new(),
@@ -215,22 +215,43 @@ impl Recording {
             widened.node = whole.node;
             return self.copy(&widened);
         }
+        if view.resembles_a_transpose() {
+            let swapped = |x: &View| x.transpose(x.rank() - 2, x.rank() - 1);
+            let upright = self.copy(&swapped(view))?;
+            return self.copy(&swapped(&upright));
+        }
         self.push(Op::Copy, vec![view.clone()], &view.shape)
     }
 
     /// `view` as F32 with no gaps, copied if it is not.
     pub(super) fn dense(&mut self, view: &View) -> Checked<View> {
-        if self.scalar(view) == F32 && view.is_dense() { Ok(view.clone()) } else { self.copy(view) }
+        if self.is_loadable(view) && view.is_dense() { Ok(view.clone()) } else { self.copy(view) }
     }
 
-    /// As [`Self::dense`], and starting on 16 bytes, because GPU products load four values at a time.
+    /// As [`Self::dense`], and [starting where any kernel can](Self::is_aligned).
     pub(super) fn aligned(&mut self, view: &View) -> Checked<View> {
-        if view.offset.is_multiple_of(4) { self.dense(view) } else { self.copy(view) }
+        if self.is_aligned(view) { self.dense(view) } else { self.copy(view) }
     }
 
     /// `view` as row-major F32 that may have gaps between rows, copied if it is not.
     pub(super) fn ordered(&mut self, view: &View) -> Checked<View> {
-        if self.scalar(view) == F32 && view.is_ordered() { Ok(view.clone()) } else { self.copy(view) }
+        if self.is_loadable(view) && view.is_ordered() { Ok(view.clone()) } else { self.copy(view) }
+    }
+
+    /// Whether `view` is F32 that kernels can load. Metal takes four values at a time from rows that divide by four.
+    fn is_loadable(&self, view: &View) -> bool {
+        self.scalar(view) == F32 && (!view.width().is_multiple_of(4) || view.rows_start_on(4))
+    }
+
+    /// Whether `view` starts on 16 bytes, or for a GPU on the 256 that Vulkan may demand of products and softmax.
+    pub(super) fn is_aligned(&self, view: &View) -> bool {
+        let size = if self.scalar(view) == F32 { 4 } else { 2 };
+        view.offset.is_multiple_of(if self.is_on_cpu() { 16 } else { 256 } / size)
+    }
+
+    /// Whether no other device takes part.
+    pub(super) fn is_on_cpu(&self) -> bool {
+        self.device.kind() == DeviceKind::Cpu
     }
 
     pub(super) fn reshape(&mut self, view: &View, shape: &[usize]) -> Checked<View> {

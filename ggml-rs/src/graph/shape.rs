@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::recording::MAX_GRID;
+use super::limits::{MAX_GRID, check_row};
 use super::{Graph, Index, Op, Operand, Recording, Tensor, View};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
@@ -120,6 +120,7 @@ impl<'g> Graph<'g> {
         self.op("look_up", [ids.tensor], Some(&table.0), |r, [indices]| {
             let [rows, width] = table.shape();
             ids.fits(rows)?;
+            check_row(width)?;
             let shape = [indices.count(), width];
             let args = vec![r.stored(&table.0)?, indices];
             r.push(Op::Gather, args, &shape)
@@ -161,6 +162,7 @@ impl Recording {
     /// The caller has checked the indices' bound.
     pub(super) fn gather(&mut self, x: &View, indices: View) -> Checked<View> {
         let (count, width) = (indices.count(), x.count() / x.shape[0]);
+        check_row(width)?;
         // ggml reads F16 rows by itself, so a cache is not converted whole.
         let rows = match x.reshape(&[x.shape[0], width])? {
             Some(rows) if rows.is_dense() => rows,

@@ -61,6 +61,20 @@ impl View {
         self.has_dense_rows() && self.long_axes().map(|(_, stride)| stride).is_sorted()
     }
 
+    /// Whether every row starts at a multiple of `count` elements.
+    pub(super) fn rows_start_on(&self, count: usize) -> bool {
+        self.ggml_strides()[1..].iter().chain([&self.offset]).all(|start| start.is_multiple_of(count))
+    }
+
+    /// Whether CUDA would copy this as a stack of whole transposed matrices, which it is not. CUDA looks at two strides,
+    /// and assumes the third.
+    pub(super) fn resembles_a_transpose(&self) -> bool {
+        let (&[.., height, width], [across, down, between, _]) = (&self.shape[..], self.ggml_strides()) else {
+            return false;
+        };
+        width > 1 && down == 1 && between == width * height && across != height
+    }
+
     /// Strides in ggml's order. Axes of size one get the stride that makes ggml see no permutation.
     pub(crate) fn ggml_strides(&self) -> [usize; 4] {
         let mut axes = self.shape.iter().zip(&self.strides).rev();

@@ -1,6 +1,6 @@
 //! The reference: a naive array in `f64`, with each op written from its definition. `None` means invalid operands.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
@@ -8,11 +8,22 @@ pub struct Array {
     pub data: Vec<f64>,
 }
 
+/// An index or a shape that needs no allocation, since one is made for each value. A host tensor may have five axes.
+#[derive(Clone, Copy)]
+struct Coordinates([usize; 5], usize);
+
+impl Deref for Coordinates {
+    type Target = [usize];
+
+    fn deref(&self) -> &[usize] {
+        &self.0[..self.1]
+    }
+}
+
 /// `index` with one coordinate replaced.
-fn with(index: &[usize], axis: usize, value: usize) -> Vec<usize> {
-    let mut index = index.to_vec();
-    index[axis] = value;
-    index
+fn with(index: &[usize], axis: usize, value: usize) -> Coordinates {
+    let coordinate = |at| if at == axis { value } else { index.get(at).copied().unwrap_or(0) };
+    Coordinates(std::array::from_fn(coordinate), index.len())
 }
 
 fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
@@ -41,11 +52,12 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-/// `x` times the normal distribution function, integrated by the midpoint rule.
+/// `x` times the normal distribution function, which is 1/2 plus the density times `x + x³/3 + x⁵/(3·5) + …`.
 pub fn gelu(x: f64) -> f64 {
-    let step = x.clamp(-8.0, 8.0) / 400.0;
-    let area: f64 = (0..400).map(|i| (-((f64::from(i) + 0.5) * step).powi(2) / 2.0).exp() * step).sum();
-    x * (0.5 + area / std::f64::consts::TAU.sqrt())
+    let z = x.clamp(-8.0, 8.0);
+    let terms = (1..).scan(z, |term: &mut f64, n| Some(std::mem::replace(term, *term * z * z / f64::from(2 * n + 1))));
+    let series: f64 = terms.take_while(|term| term.abs() > 1e-12).sum();
+    x * (0.5 + series * (-z * z / 2.0).exp() / std::f64::consts::TAU.sqrt())
 }
 
 /// The settings of [`Array::rope`].
@@ -62,11 +74,16 @@ pub struct Rotation {
 impl Array {
     pub fn from_fn(shape: &[usize], mut value: impl FnMut(&[usize]) -> f64) -> Self {
         let mut index = vec![0; shape.len()];
-        let data = (0..shape.iter().product()).map(|mut flat: usize| {
-            for (coordinate, size) in index.iter_mut().zip(shape).rev() {
-                (*coordinate, flat) = (flat % size, flat / size);
+        let data = (0..shape.iter().product()).map(|_: usize| {
+            let here = value(&index);
+            for (coordinate, &size) in index.iter_mut().zip(shape).rev() {
+                *coordinate += 1;
+                if *coordinate < size {
+                    break;
+                }
+                *coordinate = 0;
             }
-            value(&index)
+            here
         });
         Self { shape: shape.to_vec(), data: data.collect() }
     }
@@ -125,7 +142,9 @@ impl Array {
         let places = (0..self.rank()).map(|axis| axes.iter().position(|&from| from == axis));
         let places = places.collect::<Option<Vec<_>>>().filter(|_| axes.len() == self.rank())?;
         let shape: Vec<_> = axes.iter().map(|&axis| self.shape[axis]).collect();
-        Some(Self::from_fn(&shape, |i| self.at(&places.iter().map(|&place| i[place]).collect::<Vec<_>>())))
+        Some(Self::from_fn(&shape, |i| {
+            self.at(&Coordinates(std::array::from_fn(|at| places.get(at).map_or(0, |&place| i[place])), i.len()))
+        }))
     }
 
     pub fn transpose(&self, first: usize, second: usize) -> Option<Self> {
@@ -134,13 +153,14 @@ impl Array {
     }
 
     pub fn expand(&self, shape: &[usize]) -> Option<Self> {
-        (shape.len() <= 4 && broadcast(&self.shape, shape)? == shape).then(|| Self::from_fn(shape, |i| self.at(i)))
+        (shape.len() <= 4 && !shape.contains(&0) && broadcast(&self.shape, shape)? == shape)
+            .then(|| Self::from_fn(shape, |i| self.at(i)))
     }
 
     pub fn concat(&self, other: &Self, axis: usize) -> Option<Self> {
         let (first, second) = (*self.shape.get(axis)?, *other.shape.get(axis)?);
         let value = |i: &[usize]| if i[axis] < first { self.at(i) } else { other.at(&with(i, axis, i[axis] - first)) };
-        (with(&other.shape, axis, first) == self.shape)
+        (other.rank() == self.rank() && *with(&other.shape, axis, first) == *self.shape)
             .then(|| Self::from_fn(&with(&self.shape, axis, first + second), value))
     }
 
@@ -166,7 +186,7 @@ impl Array {
     pub fn with_rows(&self, rows: &[u32], values: &Self) -> Option<Self> {
         let usable = |(at, row): (usize, &u32)| (*row as usize) < self.shape[0] && !rows[..at].contains(row);
         let source = |i: &[usize]| rows.iter().position(|&row| row as usize == i[0]);
-        (values.shape == with(&self.shape, 0, rows.len()) && rows.iter().enumerate().all(usable))
+        (*values.shape == *with(&self.shape, 0, rows.len()) && rows.iter().enumerate().all(usable))
             .then(|| Self::from_fn(&self.shape, |i| source(i).map_or(self.at(i), |at| values.at(&with(i, 0, at)))))
     }
 
@@ -183,7 +203,7 @@ impl Array {
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum();
         let rows = self.data.chunks(self.width());
         let data = rows.flat_map(|x| matrix.data.chunks(matrix.width()).map(move |row| dot(x, row))).collect();
-        let shape = with(&self.shape, self.rank() - 1, matrix.shape[0]);
+        let shape = with(&self.shape, self.rank() - 1, matrix.shape[0]).to_vec();
         (self.width() == matrix.width()).then_some(Self { shape, data })
     }
 

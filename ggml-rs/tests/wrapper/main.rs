@@ -4,6 +4,7 @@ mod array;
 mod attention;
 mod cancel;
 mod errors;
+mod extremes;
 mod files;
 mod gguf;
 mod host;

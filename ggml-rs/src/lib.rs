@@ -114,6 +114,7 @@ mod io;
 mod loader;
 mod memory;
 mod plan;
+mod self_test;
 mod session;
 #[cfg(feature = "strict-device")]
 pub mod testing;
@@ -130,5 +131,6 @@ pub use io::{Element, Feed, Input, Output, Outputs};
 pub use loader::Loader;
 pub use memory::Memory;
 pub use plan::{Plan, PlanStats};
+pub use self_test::self_test;
 pub use session::{Session, State};
 pub use weights::{Matrix, Table, Weight};

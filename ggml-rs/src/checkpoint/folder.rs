@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::limits::{Limit, MAX_FILES, check_json, check_name};
 use crate::{Error, Result};
 
 const INDEX: &str = ".safetensors.index.json";
-const MAX_INDEX_BYTES: u64 = 64 << 20;
+const MAX_INDEX_BYTES: u64 = 16 << 20;
+/// Two for each tensor that a checkpoint may have, and some to spare.
+const MAX_INDEX_VALUES: u64 = 150_000;
 
 pub(super) fn is_index(path: &Path) -> bool {
     path.to_string_lossy().ends_with(INDEX)
@@ -50,17 +54,24 @@ pub(super) fn main_file(folder: &Path) -> Result<PathBuf> {
 
 /// The files that an index lists, all in its own folder.
 pub(super) fn shards(index: &Path) -> Result<Vec<PathBuf>> {
-    if fs::metadata(index).map_err(Error::io(index))?.len() > MAX_INDEX_BYTES {
+    let (file, length) = super::open_file(index)?;
+    if length > MAX_INDEX_BYTES {
         return Err(Error::format(index, format!("the index is larger than the limit of {MAX_INDEX_BYTES} bytes")));
     }
-    let text = fs::read(index).map_err(Error::io(index))?;
+    let (mut text, refused) = (Vec::new(), |problem| Error::format(index, problem));
+    file.take(length).read_to_end(&mut text).map_err(Error::io(index))?;
+    check_json(&text, &mut Limit::new(MAX_INDEX_VALUES, "JSON values in its index")).map_err(refused)?;
     let damaged = |problem: String| Error::format(index, format!("the index is damaged: {problem}"));
     let json: serde_json::Value = serde_json::from_slice(&text).map_err(|error| damaged(error.to_string()))?;
     let map = json["weight_map"].as_object().ok_or_else(|| damaged("it has no weight_map".into()))?;
     let mut names = BTreeSet::new();
     for shard in map.values() {
+        check_name(shard.as_str().map_or(0, str::len) as u64).map_err(refused)?;
         let name = shard.as_str().filter(|name| Path::new(name).file_name().is_some_and(|plain| plain == *name));
         names.insert(name.ok_or_else(|| damaged(format!("{shard} is not a file name")))?);
+    }
+    if names.len() > MAX_FILES {
+        return Err(refused(format!("the index lists {} files; the limit is {MAX_FILES}", names.len())));
     }
     Ok(names.into_iter().map(|name| index.with_file_name(name)).collect())
 }

@@ -5,30 +5,26 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Extent, Header, MAX_TENSORS, TensorInfo, Value};
+use super::limits::{Budget, MAX_FILES, MAX_NESTING, check_name};
+use super::{Extent, Header, TensorInfo, Value};
 use crate::error::{Checked, require};
 use crate::{DType, Error, Result};
 
-const MAX_HEADER_BYTES: u64 = 48 << 20;
-const MAX_KEYS: u64 = 65_536;
-/// Array elements in all. The largest vocabularies, with their scores, types and merges, have about half of this.
-const MAX_VALUES: u64 = 2_250_000;
-const MAX_NESTING: usize = 4;
 pub(super) const DEFAULT_ALIGNMENT: u64 = 32;
 
-pub(super) fn parse(file: &File, length: u64) -> Checked<Header> {
-    let mut reader = Reader { file: BufReader::new(file), position: 0, length, values: 0 };
+pub(super) fn parse(file: &File, length: u64, budget: &mut Budget) -> Checked<Header> {
+    let mut reader = Reader { file: BufReader::new(file), position: 0, length, budget };
     reader.bytes::<4>()?;
     let version = reader.u32()?;
     require!(!(1..=3).contains(&version.swap_bytes()), "big-endian GGUF files are not supported");
     require!((2..=3).contains(&version), "GGUF version {version} is not supported, only 2 and 3");
     let (tensor_count, key_count) = (reader.u64()?, reader.u64()?);
-    require!(tensor_count <= MAX_TENSORS as u64, "the header lists {tensor_count} tensors; the limit is {MAX_TENSORS}");
-    require!(key_count <= MAX_KEYS, "the header lists {key_count} keys; the limit is {MAX_KEYS}");
+    reader.budget.tensors.take(tensor_count)?;
+    reader.budget.keys.take(key_count)?;
 
     let mut metadata = BTreeMap::new();
     for _ in 0..key_count {
-        let (key, kind) = (reader.string()?, reader.u32()?);
+        let (key, kind) = (reader.name()?, reader.u32()?);
         let value = reader.value(kind, 0)?;
         require!(!metadata.contains_key(&key), "the key `{key}` appears twice");
         metadata.insert(key, value);
@@ -73,9 +69,12 @@ pub(super) fn other_parts(first: &Path, metadata: &BTreeMap<String, Value>) -> R
     if count <= 1 {
         return Ok(Vec::new());
     }
+    if count > MAX_FILES {
+        return Err(Error::format(first, format!("the model is split into {count} files; the limit is {MAX_FILES}")));
+    }
     let suffix = |part: usize| format!("-{part:05}-of-{count:05}.gguf");
     let name = first.file_name().unwrap_or_default().to_string_lossy();
-    let Some(stem) = name.strip_suffix(&suffix(1)).filter(|_| count <= u16::MAX.into()) else {
+    let Some(stem) = name.strip_suffix(&suffix(1)) else {
         return Err(Error::format(
             first,
             format!("this is one of {count} parts: open the one that ends in {}", suffix(1)),
@@ -88,7 +87,7 @@ struct Reader<'f> {
     file: BufReader<&'f File>,
     position: u64,
     length: u64,
-    values: u64,
+    budget: &'f mut Budget,
 }
 
 impl Reader<'_> {
@@ -100,8 +99,7 @@ impl Reader<'_> {
             "the file is truncated or damaged: its header runs past its {} bytes",
             self.length
         );
-        require!(self.position <= MAX_HEADER_BYTES, "the header is larger than the limit of {MAX_HEADER_BYTES} bytes");
-        Ok(())
+        self.budget.header_bytes.take(size)
     }
 
     fn bytes<const N: usize>(&mut self) -> Checked<[u8; N]> {
@@ -119,9 +117,13 @@ impl Reader<'_> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    fn string(&mut self) -> Checked<String> {
+    fn name(&mut self) -> Checked<String> {
+        self.string(check_name)
+    }
+
+    fn string(&mut self, check_size: fn(u64) -> Checked<()>) -> Checked<String> {
         let size = self.u64()?;
-        self.claim(size)?;
+        self.claim(size).and_then(|()| check_size(size))?;
         let mut bytes = vec![0; size as usize];
         self.file.read_exact(&mut bytes).map_err(|error| error.to_string())?;
         String::from_utf8(bytes).map_err(|_| format!("the string that ends at byte {} is not UTF-8", self.position))
@@ -137,12 +139,11 @@ impl Reader<'_> {
             5 => Value::I32(i32::from_le_bytes(self.bytes()?)),
             6 => Value::F32(f32::from_le_bytes(self.bytes()?)),
             7 => Value::Bool(self.bytes()? != [0]),
-            8 => Value::String(self.string()?),
+            8 => Value::String(self.string(|_| Ok(()))?),
             9 => {
                 require!(depth < MAX_NESTING, "arrays are nested more than {MAX_NESTING} deep");
                 let (kind, count) = (self.u32()?, self.u64()?);
-                self.values = self.values.saturating_add(count);
-                require!(self.values <= MAX_VALUES, "the header has more than {MAX_VALUES} array elements");
+                self.budget.elements.take(count)?;
                 let mut values = Vec::with_capacity(count as usize);
                 for _ in 0..count {
                     values.push(self.value(kind, depth + 1)?);
@@ -158,7 +159,7 @@ impl Reader<'_> {
 
     /// A tensor's description, type number and offset into the data.
     fn tensor(&mut self) -> Checked<(TensorInfo, u32, u64)> {
-        let (name, rank) = (self.string()?, self.u32()?);
+        let (name, rank) = (self.name()?, self.u32()?);
         require!(rank <= 4, "tensor `{name}` has {rank} axes; the limit is 4");
         let sizes = (0..rank).map(|_| Ok(self.u64()?.try_into().unwrap_or(usize::MAX)));
         let mut shape = sizes.collect::<Checked<Vec<usize>>>()?;

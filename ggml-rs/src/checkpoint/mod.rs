@@ -3,11 +3,12 @@
 mod folder;
 mod gguf;
 mod gguf_writer;
+mod limits;
 mod safetensors;
 mod value;
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -15,11 +16,9 @@ use std::sync::{Mutex, PoisonError};
 pub use gguf_writer::write_gguf;
 pub use value::Value;
 
-use crate::memory::zeroed;
+use self::limits::Budget;
+use crate::memory::{copied, zeroed};
 use crate::{DType, Device, Error, HostTensor, Loader, Result};
-
-/// The most tensors that one file may list.
-const MAX_TENSORS: usize = 65_536;
 
 /// A tensor's description.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +51,7 @@ type Extent = Result<std::ops::Range<u64>, String>;
 #[derive(Debug)]
 enum Place {
     File { index: usize, extent: Extent },
-    Memory(HostTensor),
+    Memory(Box<HostTensor>),
 }
 
 /// An open set of weight files. Tensors are read when they are asked for.
@@ -61,7 +60,8 @@ pub struct Checkpoint {
     path: PathBuf,
     files: Vec<(PathBuf, Mutex<File>)>,
     metadata: BTreeMap<String, Value>,
-    tensors: BTreeMap<String, (TensorInfo, Place)>,
+    /// In the order of their names.
+    tensors: Vec<(TensorInfo, Place)>,
     data_bytes: u64,
     is_gguf: bool,
 }
@@ -72,14 +72,15 @@ impl Checkpoint {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let main = if path.is_dir() { folder::main_file(path)? } else { path.to_owned() };
-        let mut checkpoint = Self::empty(path);
-        if folder::is_index(&main) {
-            folder::shards(&main)?.iter().try_for_each(|shard| checkpoint.add_file(shard))?;
+        let (mut checkpoint, mut budget) = (Self::empty(path), Budget::default());
+        let others = if folder::is_index(&main) {
+            folder::shards(&main)?
         } else {
-            checkpoint.add_file(&main)?;
-            gguf::other_parts(&main, &checkpoint.metadata)?.iter().try_for_each(|part| checkpoint.add_file(part))?;
-        }
-        Ok(checkpoint)
+            checkpoint.add_file(&main, &mut budget)?;
+            gguf::other_parts(&main, &checkpoint.metadata)?
+        };
+        others.iter().try_for_each(|file| checkpoint.add_file(file, &mut budget))?;
+        checkpoint.sorted()
     }
 
     /// Holds tensors that were parsed elsewhere, so that a [`Loader`] can check and upload them. Errors name `origin`.
@@ -87,9 +88,10 @@ impl Checkpoint {
         let mut checkpoint = Self::empty(origin.as_ref());
         for tensor in tensors {
             checkpoint.data_bytes += tensor.bytes().len() as u64;
-            checkpoint.insert(TensorInfo::new(tensor.name(), tensor.dtype(), tensor.shape()), Place::Memory(tensor))?;
+            let info = TensorInfo::new(tensor.name(), tensor.dtype(), tensor.shape());
+            checkpoint.tensors.push((info, Place::Memory(Box::new(tensor))));
         }
-        Ok(checkpoint)
+        checkpoint.sorted()
     }
 
     /// A loader that uploads this checkpoint's tensors to `device`.
@@ -119,12 +121,12 @@ impl Checkpoint {
 
     /// Every tensor, in the order of their names.
     pub fn tensors(&self) -> impl Iterator<Item = &TensorInfo> {
-        self.tensors.values().map(|(info, _)| info)
+        self.tensors.iter().map(|(info, _)| info)
     }
 
     /// One tensor's description.
     pub fn tensor(&self, name: &str) -> Option<&TensorInfo> {
-        self.tensors.get(name).map(|(info, _)| info)
+        self.find(name).map(|(info, _)| info)
     }
 
     /// The size of all readable tensors together.
@@ -135,9 +137,11 @@ impl Checkpoint {
     /// Reads one tensor into memory.
     pub fn read(&self, name: &str) -> Result<HostTensor> {
         let missing = || Error::tensor(name, format!("is missing from {}", self.path.display()));
-        let (info, place) = self.tensors.get(name).ok_or_else(missing)?;
+        let (info, place) = self.find(name).ok_or_else(missing)?;
         let (index, extent) = match place {
-            Place::Memory(tensor) => return Ok(tensor.clone()),
+            Place::Memory(held) => {
+                return HostTensor::new(name, held.dtype(), held.shape(), copied(held.bytes(), name)?);
+            }
             Place::File { index, extent } => (*index, extent),
         };
         let (path, file) = &self.files[index];
@@ -152,22 +156,28 @@ impl Checkpoint {
     }
 
     fn empty(path: &Path) -> Self {
-        let (metadata, tensors) = (BTreeMap::new(), BTreeMap::new());
+        let (metadata, tensors) = (BTreeMap::new(), Vec::new());
         Self { path: path.to_owned(), files: Vec::new(), metadata, tensors, data_bytes: 0, is_gguf: false }
     }
 
-    fn add_file(&mut self, path: &Path) -> Result<()> {
-        let mut file = File::open(path).map_err(Error::io(path))?;
-        let length = file.metadata().map_err(Error::io(path))?.len();
+    fn find(&self, name: &str) -> Option<&(TensorInfo, Place)> {
+        self.tensors.binary_search_by(|(info, _)| info.name.as_str().cmp(name)).ok().map(|at| &self.tensors[at])
+    }
+
+    fn add_file(&mut self, path: &Path, budget: &mut Budget) -> Result<()> {
+        let (mut file, length) = open_file(path)?;
         let mut start = Vec::new();
         file.by_ref().take(64).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(Error::io(path))?;
-        self.is_gguf = start.starts_with(b"GGUF");
+        let was_gguf = std::mem::replace(&mut self.is_gguf, start.starts_with(b"GGUF"));
         let header = match start.get(8) {
-            _ if self.is_gguf => gguf::parse(&file, length),
-            Some(b'{') => safetensors::parse(&file, length),
+            _ if self.is_gguf => gguf::parse(&file, length, budget),
+            Some(b'{') => safetensors::parse(&file, length, budget),
             _ => Err(describe_foreign(&start)),
         };
         let header = header.map_err(|problem| Error::format(path, problem))?;
+        if !self.files.is_empty() && was_gguf != self.is_gguf {
+            return Err(Error::format(path, "the checkpoint mixes GGUF and safetensors files"));
+        }
 
         for (key, value) in header.metadata {
             self.metadata.entry(key).or_insert(value);
@@ -181,18 +191,28 @@ impl Checkpoint {
                 }
                 self.data_bytes += extent.end - extent.start;
             }
-            self.insert(info, Place::File { index: self.files.len(), extent })?;
+            self.tensors.push((info, Place::File { index: self.files.len(), extent }));
         }
         self.files.push((path.to_owned(), Mutex::new(file)));
         Ok(())
     }
 
-    fn insert(&mut self, info: TensorInfo, place: Place) -> Result<()> {
-        match self.tensors.insert(info.name.clone(), (info, place)) {
-            Some((twice, _)) => Err(Error::format(&self.path, format!("tensor `{}` appears twice", twice.name))),
-            None => Ok(()),
+    fn sorted(mut self) -> Result<Self> {
+        self.tensors.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        match self.tensors.windows(2).find(|pair| pair[0].0.name == pair[1].0.name) {
+            Some(twice) => Err(Error::format(&self.path, format!("tensor `{}` appears twice", twice[0].0.name))),
+            None => Ok(self),
         }
     }
+}
+
+/// An ordinary file and its length. Opening a pipe could block for ever, and a device has no length.
+fn open_file(path: &Path) -> Result<(File, u64)> {
+    let metadata = fs::metadata(path).map_err(Error::io(path))?;
+    if !metadata.is_file() {
+        return Err(Error::format(path, "this is not a file"));
+    }
+    Ok((File::open(path).map_err(Error::io(path))?, metadata.len()))
 }
 
 /// Says what a file is instead, for the mix-ups that people meet.

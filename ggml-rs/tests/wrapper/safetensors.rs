@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use ggml_rs::{Checkpoint, DType};
 use tempfile::tempdir;
 
-use crate::files::{damage, put, read_all, safetensors, with_header};
+use crate::files::{Gguf, damage, put, read_all, safetensors, with_header};
 use crate::support::assert_fails;
 
 /// 1.5 and -2 in each type.
@@ -83,6 +83,8 @@ fn shards() {
     }
     shard("two.safetensors", "a", 2.0);
     assert_fails(Checkpoint::open(&folder), "`a` appears twice");
+    put(folder.path(), "two.safetensors", Gguf::default().tensor("b", 0, &[1], &[0; 4]).bytes());
+    assert_fails(Checkpoint::open(&folder), "mixes GGUF and safetensors");
     fs::remove_file(second).unwrap();
     assert_fails(Checkpoint::open(&folder), "two.safetensors");
 
@@ -92,6 +94,14 @@ fn shards() {
     assert_fails(Checkpoint::open(index("{")), "damaged");
     File::create(&path).unwrap().set_len(65 << 20).unwrap();
     assert_fails(Checkpoint::open(&path), "limit");
+}
+
+#[test]
+fn brackets_in_strings_are_not_nesting() {
+    let json = r#"{"__metadata__":{"a\\":"[[[[[\"{{{{{"}}"#;
+    let folder = tempdir().unwrap();
+    let checkpoint = Checkpoint::open(put(folder.path(), "m.safetensors", with_header(json, &[]))).unwrap();
+    assert_eq!(checkpoint.metadata()["a\\"].as_str(), Some("[[[[[\"{{{{{"));
 }
 
 #[test]

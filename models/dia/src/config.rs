@@ -74,6 +74,7 @@ const ROPE_BASE: f32 = 10_000.0;
 
 /// No size is larger, so that no product of three overflows.
 const MAX_SIZE: usize = 1 << 17;
+const MAX_CHANNELS: usize = 64;
 
 /// A result whose error does not yet name the file.
 type Parsed<T> = std::result::Result<T, String>;
@@ -246,5 +247,8 @@ fn number(json: &Json, path: &str) -> Option<f32> {
 }
 
 fn delays(json: &Json, path: &str) -> Parsed<Vec<usize>> {
-    serde_json::from_value(at(json, path).clone()).map_err(|_| format!("`{path}` is missing, or not a list of delays"))
+    let delay = |delay: &Json| delay.as_u64()?.try_into().ok();
+    let delays = at(json, path).as_array().filter(|delays| delays.len() <= MAX_CHANNELS);
+    let delays = delays.and_then(|delays| delays.iter().map(delay).collect());
+    delays.ok_or_else(|| format!("`{path}` is missing, or not a list of up to {MAX_CHANNELS} delays"))
 }

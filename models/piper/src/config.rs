@@ -9,8 +9,6 @@ use serde::Deserialize;
 
 use crate::{Controls, Noise};
 
-/// Published files have a few kilobytes.
-const MAX_BYTES: u64 = 1 << 20;
 /// The most ids or replacements for one phoneme. Published voices have one.
 const MAX_EXPANSION: usize = 4;
 
@@ -73,7 +71,6 @@ pub(crate) fn path_beside(onnx: &Path) -> PathBuf {
 impl Config {
     /// Reads the settings of a model that knows `symbols` ids.
     pub(crate) fn read(path: &Path, symbols: usize) -> Result<Self> {
-        crate::onnx::check_size(path, MAX_BYTES)?;
         let config: Self = read_json(path)?;
         config.check(symbols).map_err(|problem| Error::model(path, problem))?;
         Ok(config)

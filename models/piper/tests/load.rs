@@ -63,6 +63,8 @@ fn missing_and_foreign_files_are_named() {
         (model(field(1, "").repeat(200_000)), "nodes"),
         (model(field(5, "").repeat(20_000)), "tensors"),
         (model(field(5, field(1, [1; 100]))), "axes"),
+        // The last of two types counts, and no weight is an integer.
+        (model(field(5, [2 << 3, 1, 2 << 3, 7])), "not a Piper voice"),
         (model(field(5, [14 << 3, 1])), "separate files"),
     ] {
         fs::write(&onnx, bytes).unwrap();

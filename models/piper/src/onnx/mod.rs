@@ -4,13 +4,13 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 use ggml_common::{Error, Result};
 use ggml_rs::{DType, HostTensor};
 
-use wire::{Field, Parsed, each_field, push_bounded};
+use wire::{Field, Parsed, Reader, Span, push_bounded};
 
 // The largest published voices have 114 MB, about 500 tensors and 7,000 nodes.
 const MAX_BYTES: u64 = 512 << 20;
@@ -29,14 +29,19 @@ pub fn is_onnx(start_of_file: &[u8]) -> bool {
     matches!(start_of_file, [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
 }
 
-/// Refuses all but an ordinary file of up to `most` bytes.
-pub(crate) fn check_size(path: &Path, most: u64) -> Result<()> {
+/// An ordinary file that starts as ONNX does, and its length.
+fn open(path: &Path) -> Result<(File, u64)> {
     let metadata = fs::metadata(path).map_err(Error::io(path))?;
-    match metadata.len() {
-        _ if !metadata.is_file() => Err(Error::model(path, "this is not a file")),
-        bytes if bytes > most => Err(Error::model(path, format!("{bytes} bytes is too large: the limit is {most}"))),
-        _ => Ok(()),
+    let length = metadata.len();
+    if !metadata.is_file() {
+        return Err(Error::model(path, "this is not a file"));
     }
+    if length > MAX_BYTES {
+        return Err(Error::model(path, format!("{length} bytes is too large: the limit is {MAX_BYTES}")));
+    }
+    let (mut file, mut start) = (File::open(path).map_err(Error::io(path))?, Vec::new());
+    file.by_ref().take(16).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(Error::io(path))?;
+    if is_onnx(&start) { Ok((file, length)) } else { Err(Error::model(path, "this is not an ONNX model")) }
 }
 
 /// What a convolution's weight does not say about it.
@@ -56,31 +61,28 @@ pub(crate) struct Export {
 }
 
 impl Export {
+    /// No weight is read until the whole file has passed the limits.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        check_size(path, MAX_BYTES)?;
-        let (mut file, mut bytes) = (File::open(path).map_err(Error::io(path))?, Vec::new());
-        file.by_ref().take(16).read_to_end(&mut bytes).map_err(Error::io(path))?;
-        if !is_onnx(&bytes) {
-            return Err(Error::model(path, "this is not an ONNX model"));
-        }
-        file.read_to_end(&mut bytes).map_err(Error::io(path))?;
-        Graph::parse(&bytes).and_then(Self::from_graph).map_err(|problem| Error::model(path, problem))
+        let (file, length) = open(path)?;
+        let mut reader = Reader::new(file);
+        let export = Graph::parse(&mut reader, 0..length).and_then(|graph| Self::from_graph(graph, &mut reader));
+        export.map_err(|problem| Error::model(path, problem))
     }
 
     /// Tensors that the exporter renamed are recognised by how they are used, as node names differ between versions.
-    fn from_graph(Graph { nodes, initializers }: Graph) -> Parsed<Self> {
-        let stored: BTreeMap<_, _> = initializers.iter().map(|tensor| (tensor.name, tensor)).collect();
+    fn from_graph(Graph { nodes, initializers }: Graph, reader: &mut Reader) -> Parsed<Self> {
+        let stored: BTreeMap<_, _> = initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
         let (mut renamed, mut spacings) = (BTreeMap::new(), Spacings::new());
         for node in &nodes {
-            match (node.op, &node.inputs[..]) {
-                ("Gather", &[table, "input"]) => _ = renamed.insert(table, EMBEDDING.to_owned()),
-                ("Exp", &[logs]) if stored.get(logs).is_some_and(|tensor| tensor.shape == [2, 1]) => {
+            match (node.op.as_str(), &node.inputs[..]) {
+                ("Gather", [table, ids]) if ids == "input" => _ = renamed.insert(table, EMBEDDING.to_owned()),
+                ("Exp", [logs]) if stored.get(logs).is_some_and(|tensor| tensor.shape == [2, 1]) => {
                     renamed.insert(logs, NEGATED_LOGS.to_owned());
                 }
-                ("Conv" | "ConvTranspose", &[_, weight, ref bias @ ..]) => {
+                ("Conv" | "ConvTranspose", [_, weight, bias @ ..]) if stored.contains_key(weight) => {
                     // Folding weight norm loses the weight's name, but not the bias's.
                     let layer = bias.first().and_then(|bias| bias.strip_suffix(".bias"));
-                    let name = layer.map_or(weight.to_owned(), |layer| format!("{layer}.weight"));
+                    let name = layer.map_or(weight.clone(), |layer| format!("{layer}.weight"));
                     spacings.insert(name.clone(), node.spacing);
                     renamed.insert(weight, name);
                 }
@@ -88,8 +90,8 @@ impl Export {
             }
         }
         let tensors = initializers.iter().filter_map(|tensor| {
-            let name = renamed.get(tensor.name).map_or(tensor.name, String::as_str);
-            tensor.dtype.map(|dtype| tensor.to_host(name, dtype))
+            let name = renamed.get(&tensor.name).unwrap_or(&tensor.name);
+            tensor.dtype.map(|dtype| tensor.to_host(name, dtype, reader))
         });
         Ok(Self { tensors: tensors.collect::<Parsed<_>>()?, spacings })
     }
@@ -98,43 +100,44 @@ impl Export {
 // The field numbers below are those of onnx.proto.
 
 #[derive(Default)]
-struct Graph<'a> {
-    nodes: Vec<Node<'a>>,
-    initializers: Vec<Initializer<'a>>,
+struct Graph {
+    nodes: Vec<Node>,
+    initializers: Vec<Initializer>,
 }
 
-impl<'a> Graph<'a> {
-    fn parse(model: &'a [u8]) -> Parsed<Self> {
-        let mut graph = Self::default();
-        each_field(model, |number, field| match (number, field) {
-            (7, Field::Bytes(message)) => each_field(message, |number, field| match (number, field) {
-                (1, Field::Bytes(node)) => push_bounded(&mut graph.nodes, Node::parse(node)?, MAX_NODES, "nodes"),
+impl Graph {
+    fn parse(reader: &mut Reader, model: Span) -> Parsed<Self> {
+        let Self { mut nodes, mut initializers } = Self::default();
+        reader.each_field(model, |reader, number, field| match (number, field) {
+            (7, Field::Bytes(graph)) => reader.each_field(graph, |reader, number, field| match (number, field) {
+                (1, Field::Bytes(node)) => push_bounded(&mut nodes, Node::parse(reader, node)?, MAX_NODES, "nodes"),
                 (5, Field::Bytes(tensor)) => {
-                    push_bounded(&mut graph.initializers, Initializer::parse(tensor)?, MAX_TENSORS, "tensors")
+                    push_bounded(&mut initializers, Initializer::parse(reader, tensor)?, MAX_TENSORS, "tensors")
                 }
                 _ => Ok(()),
             }),
             _ => Ok(()),
         })?;
-        Ok(graph)
+        Ok(Self { nodes, initializers })
     }
 }
 
-struct Node<'a> {
-    op: &'a str,
+struct Node {
+    op: String,
     /// The first three at most.
-    inputs: Vec<&'a str>,
+    inputs: Vec<String>,
     spacing: Spacing,
 }
 
-impl<'a> Node<'a> {
-    fn parse(message: &'a [u8]) -> Parsed<Self> {
-        let mut node = Self { op: "", inputs: vec![], spacing: Spacing { stride: 1, dilation: 1, padding: (0, 0) } };
-        each_field(message, |number, field| {
+impl Node {
+    fn parse(reader: &mut Reader, message: Span) -> Parsed<Self> {
+        let spacing = Spacing { stride: 1, dilation: 1, padding: (0, 0) };
+        let mut node = Self { op: String::new(), inputs: Vec::new(), spacing };
+        reader.each_field(message, |reader, number, field| {
             match (number, field) {
-                (1, Field::Bytes(input)) if node.inputs.len() < 3 => node.inputs.push(wire::name(input)?),
-                (4, Field::Bytes(op)) => node.op = wire::name(op)?,
-                (5, Field::Bytes(attribute)) => node.read_attribute(attribute)?,
+                (1, Field::Bytes(input)) if node.inputs.len() < 3 => node.inputs.push(reader.name(input)?),
+                (4, Field::Bytes(op)) => node.op = reader.name(op)?,
+                (5, Field::Bytes(attribute)) => node.read_attribute(reader, attribute)?,
                 _ => {}
             }
             Ok(())
@@ -142,20 +145,20 @@ impl<'a> Node<'a> {
         Ok(node)
     }
 
-    fn read_attribute(&mut self, message: &[u8]) -> Parsed<()> {
-        let (mut name, mut values) = (&b""[..], Vec::new());
-        each_field(message, |number, field| {
+    fn read_attribute(&mut self, reader: &mut Reader, message: Span) -> Parsed<()> {
+        let (mut name, mut values) = (String::new(), Vec::new());
+        reader.each_field(message, |reader, number, field| {
             match (number, field) {
-                (1, Field::Bytes(bytes)) => name = bytes,
-                (8, field) => field.append_to(&mut values, 2 * MAX_AXES)?,
+                (1, Field::Bytes(text)) => name = reader.name(text)?,
+                (8, field) => reader.append(field, &mut values, 2 * MAX_AXES)?,
                 _ => {}
             }
             Ok(())
         })?;
-        match (name, &values[..]) {
-            (b"strides", &[stride]) => self.spacing.stride = stride,
-            (b"dilations", &[dilation]) => self.spacing.dilation = dilation,
-            (b"pads", &[before, after]) => self.spacing.padding = (before, after),
+        match (name.as_str(), &values[..]) {
+            ("strides", &[stride]) => self.spacing.stride = stride,
+            ("dilations", &[dilation]) => self.spacing.dilation = dilation,
+            ("pads", &[before, after]) => self.spacing.padding = (before, after),
             _ => {}
         }
         Ok(())
@@ -163,25 +166,26 @@ impl<'a> Node<'a> {
 }
 
 #[derive(Default)]
-struct Initializer<'a> {
-    name: &'a str,
+struct Initializer {
+    name: String,
     /// `None` for a type that no weight has.
     dtype: Option<DType>,
     shape: Vec<usize>,
-    data: &'a [u8],
+    data: Span,
 }
 
-impl<'a> Initializer<'a> {
-    fn parse(message: &'a [u8]) -> Parsed<Self> {
+impl Initializer {
+    fn parse(reader: &mut Reader, message: Span) -> Parsed<Self> {
         let mut tensor = Self::default();
-        each_field(message, |number, field| {
+        reader.each_field(message, |reader, number, field| {
             match (number, field) {
-                (1, field) => field.append_to(&mut tensor.shape, MAX_AXES)?,
+                (1, field) => reader.append(field, &mut tensor.shape, MAX_AXES)?,
                 (2, Field::Number(1)) => tensor.dtype = Some(DType::F32),
                 (2, Field::Number(10)) => tensor.dtype = Some(DType::F16),
+                (2, Field::Number(_)) => tensor.dtype = None,
                 // Packed `float_data` has the layout of `raw_data`.
                 (4 | 9, Field::Bytes(data)) => tensor.data = data,
-                (8, Field::Bytes(name)) => tensor.name = wire::name(name)?,
+                (8, Field::Bytes(name)) => tensor.name = reader.name(name)?,
                 (14, Field::Number(1)) => return Err("weights in separate files are not supported".into()),
                 _ => {}
             }
@@ -193,7 +197,7 @@ impl<'a> Initializer<'a> {
         Ok(tensor)
     }
 
-    fn to_host(&self, name: &str, dtype: DType) -> Parsed<HostTensor> {
-        HostTensor::new(name, dtype, &self.shape, self.data.to_vec()).map_err(|error| error.to_string())
+    fn to_host(&self, name: &str, dtype: DType, reader: &mut Reader) -> Parsed<HostTensor> {
+        HostTensor::new(name, dtype, &self.shape, reader.bytes(self.data.clone())?).map_err(|error| error.to_string())
     }
 }

@@ -1,7 +1,6 @@
 //! Reads the tokeniser files of a model folder.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
 use std::path::Path;
 
 use ggml_common::{Error, Result, read_json};
@@ -10,13 +9,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Source;
+use super::limits::{MAX_CONFIG_BYTES, MAX_FILE_BYTES, MAX_TOKENS, read_text};
+use super::outline::{OfConfig, OfFile, Outline, SUPPORTED};
 use super::pipeline::{self, Flags, Pipeline};
-use super::vocabulary::{self, Alphabet, Kind, SPACE, TURN_ENDS, Token, Vocabulary};
+use super::vocabulary::{self, Alphabet, Kind, SPACE, TURN_ENDS, Token, Vocabulary, quoted};
 use crate::template::Template;
 
-/// How many ids may have no token. It keeps a damaged id from sizing the table.
-const MAX_GAPS: usize = 1 << 20;
-const SUPPORTED: &str = "the supported tokenisers are byte-level BPE, and SentencePiece BPE with byte fallback";
+/// A template has a lower limit of its own, but a model whose template passes that one still takes raw text.
+const MAX_TEMPLATE_FILE_BYTES: usize = 1 << 20;
 
 /// `tokenizer.json`.
 #[derive(Deserialize)]
@@ -44,11 +44,29 @@ struct Bpe {
     end_of_word_suffix: Option<String>,
 }
 
+/// Both halves in one allocation, as there are so many.
 #[derive(Deserialize)]
-#[serde(untagged)]
-enum Merge {
+#[serde(from = "WrittenMerge")]
+struct Merge {
+    text: Box<str>,
+    /// Where the second half starts, unless a space marks it.
+    cut: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a merge is neither a string nor a pair of them")]
+enum WrittenMerge {
     Joined(Box<str>),
     Pair([Box<str>; 2]),
+}
+
+impl From<WrittenMerge> for Merge {
+    fn from(written: WrittenMerge) -> Self {
+        match written {
+            WrittenMerge::Joined(text) => Self { text, cut: None },
+            WrittenMerge::Pair(halves) => Self { text: halves.concat().into(), cut: Some(halves[0].len() as u32) },
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -113,8 +131,12 @@ enum Ids {
 
 pub(super) fn read(folder: &Path) -> Result<Source> {
     let (path, config_path) = (folder.join("tokenizer.json"), folder.join("tokenizer_config.json"));
-    let mut file: File = read_json(&path).map_err(|error| other_model(&path).unwrap_or(error))?;
-    let mut config: TokenizerConfig = read_optional(&config_path)?;
+    let mut file: File = read_large::<OfFile, _>(&path, MAX_FILE_BYTES)?;
+    let mut config: TokenizerConfig = if is_there(&config_path) {
+        read_large::<OfConfig, _>(&config_path, MAX_CONFIG_BYTES)?
+    } else {
+        TokenizerConfig::default()
+    };
     let generation: ModelConfig = read_optional(&folder.join("generation_config.json"))?;
     let model: ModelConfig = read_optional(&folder.join("config.json"))?;
 
@@ -160,6 +182,10 @@ pub(super) fn read(folder: &Path) -> Result<Source> {
     Ok(Source { path, vocabulary, named, add_bos, stop_ids, template })
 }
 
+fn read_large<O: Outline, T: DeserializeOwned>(path: &Path, most_bytes: usize) -> Result<T> {
+    O::parse(&read_text(path, most_bytes)?).map_err(|problem| Error::model(path, problem))
+}
+
 fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     if is_there(path) { read_json(path) } else { Ok(T::default()) }
 }
@@ -167,13 +193,6 @@ fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
 /// A dangling link counts, so that a broken download is reported instead of passed over.
 fn is_there(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
-}
-
-/// A better error for a sound file whose model is not BPE.
-fn other_model(path: &Path) -> Option<Error> {
-    let file: Value = read_json(path).ok()?;
-    let kind = file["model"]["type"].as_str().filter(|&kind| kind != "BPE")?;
-    Some(Error::model(path, format!("the tokeniser is {kind}; {SUPPORTED}")))
 }
 
 /// What the post-processor puts before a text, or `None` if it has no template to say so.
@@ -195,16 +214,16 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
         _ => return Err(format!("the tokeniser is another kind of BPE; {SUPPORTED}")),
     };
 
-    let limit = model.vocab.len() + added_tokens.len() + MAX_GAPS;
     let mut tokens = Vec::<Token>::new();
     let mut place = |id: u32, token: Token| {
         let id = id as usize;
-        if id >= limit {
-            return Err(format!("the token {:?} has the id {id}, far past all the others", token.text));
+        if id >= MAX_TOKENS {
+            return Err(format!("the token {} has the id {id}; the limit is {MAX_TOKENS} ids", quoted(&token.text)));
         }
         tokens.resize(tokens.len().max(id + 1), Token::default());
         if tokens[id].kind == Kind::Piece && token.kind == Kind::Piece {
-            return Err(format!("the tokens {:?} and {:?} both have the id {id}", tokens[id].text, token.text));
+            let (first, second) = (quoted(&tokens[id].text), quoted(&token.text));
+            return Err(format!("the tokens {first} and {second} both have the id {id}"));
         }
         tokens[id] = token;
         Ok(())
@@ -213,7 +232,7 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
         place(id, Token { text, kind: Kind::Piece })?;
     }
     for Added { id, content, special, flags } in added_tokens {
-        let id = id.ok_or_else(|| format!("the added token {content:?} has no id"))?;
+        let id = id.ok_or_else(|| format!("the added token {} has no id", quoted(&content)))?;
         place(id, Token { kind: Kind::of_added(&content, special), text: content })?;
         pipeline.flags.insert(id, flags);
     }
@@ -223,9 +242,9 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
     }
 
     let index = vocabulary::index(&tokens);
-    let merges = model.merges.into_iter().map(|merge| match merge {
-        Merge::Joined(merge) => vocabulary::parse_merge(&index, &merge),
-        Merge::Pair([left, right]) => vocabulary::merge_ids(&index, &left, &right),
+    let merges = model.merges.into_iter().map(|Merge { text, cut }| match cut.map(|cut| text.split_at(cut as usize)) {
+        Some((left, right)) => vocabulary::merge_ids(&index, left, right),
+        None => vocabulary::parse_merge(&index, &text),
     });
     let merges = merges.collect::<Result<_, _>>()?;
     Ok(Vocabulary { alphabet, tokens, merges, pipeline })
@@ -250,7 +269,7 @@ fn follow_llama_class(vocabulary: &mut Vocabulary, config: &TokenizerConfig) {
 fn read_template(folder: &Path, config_path: &Path, in_config: Option<Templates>) -> Result<Option<Template>> {
     let path = folder.join("chat_template.jinja");
     if is_there(&path) {
-        return Ok(Template::new(&path, &fs::read_to_string(&path).map_err(Error::io(&path))?));
+        return Ok(Template::new(&path, &read_text(&path, MAX_TEMPLATE_FILE_BYTES)?));
     }
     let source = in_config.and_then(|templates| match templates {
         Templates::One(source) => Some(source),

@@ -6,6 +6,8 @@ use std::path::Path;
 use ggml_rs::Value;
 
 use super::Source;
+use super::limits::{MAX_MERGES, MAX_TEXT_BYTES, MAX_TOKENS, at_most};
+use super::outline::{OfPipeline, Outline};
 use super::pipeline::{self, Flags, Pipeline};
 use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary};
 use crate::template::Template;
@@ -32,6 +34,9 @@ const NAMED: [(&str, &str, Option<u32>); 4] = [
     ("unk_token", "tokenizer.ggml.unknown_token_id", Some(0)),
     ("pad_token", "tokenizer.ggml.padding_token_id", None),
 ];
+
+/// Finding SentencePiece's merges takes the square of each token's length. This bounds the sum.
+const MAX_CUTTING_WORK: usize = 1 << 27;
 
 const NORMAL: i64 = 1;
 const UNKNOWN: i64 = 2;
@@ -128,7 +133,11 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
         "llama" => Alphabet::SentencePiece,
         other => return Err(format!("the tokeniser {other:?} is not supported; the supported ones are gpt2, llama")),
     };
+    let length = |key| keys.0.get(key).and_then(Value::as_array).map_or(0, <[Value]>::len);
+    at_most(length(TOKENS), MAX_TOKENS, "tokens")?;
+    at_most(length(MERGES), MAX_MERGES, "merges")?;
     let texts = keys.list(TOKENS, Value::as_str)?.filter(|texts| !texts.is_empty()).ok_or_else(|| missing(TOKENS))?;
+    at_most(texts.iter().map(|text| text.len()).sum(), MAX_TEXT_BYTES, "bytes of tokens")?;
     let types = keys.column(TYPES, texts.len(), Value::as_i64)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
     let tokens = texts.into_iter().zip(types).enumerate().map(|(id, (text, code))| match code {
         _ if text.is_empty() || code == UNUSED || code != NORMAL && text == padding(id) => Token::default(),
@@ -141,7 +150,7 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
     tokens.truncate(tokens.iter().rposition(|token| token.kind != Kind::Unused).ok_or_else(|| missing(TOKENS))? + 1);
 
     let pipeline = match (keys.get(OUR_PIPELINE, Value::as_str)?, alphabet) {
-        (Some(json), _) => serde_json::from_str(json).map_err(|error| format!("{OUR_PIPELINE} is damaged: {error}"))?,
+        (Some(json), _) => OfPipeline::parse(json).map_err(|problem| format!("{OUR_PIPELINE}: {problem}"))?,
         (None, Alphabet::ByteLevel) => {
             let name = keys.get(PRE, Value::as_str)?.unwrap_or("default");
             Pipeline::named(name).ok_or_else(|| {
@@ -171,27 +180,30 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
         Alphabet::SentencePiece => merges_from_scores(
             &tokens,
             &keys.column(SCORES, tokens.len(), Value::as_f64)?.ok_or_else(|| missing(SCORES))?,
-        ),
+        )?,
     };
     Ok(Vocabulary { alphabet, tokens, merges, pipeline })
 }
 
 /// SentencePiece joins the neighbours that make the best-scoring token, so every way to cut a token is a merge.
 /// Among equal scores the longer left half comes first, which grows a run of spaces from its left as SentencePiece does.
-fn merges_from_scores(tokens: &[Token], scores: &[f64]) -> Vec<[u32; 2]> {
-    let index = vocabulary::index(tokens);
-    let mut merges = Vec::new();
-    for (token, &score) in tokens.iter().zip(scores).filter(|(token, _)| token.kind == Kind::Piece) {
-        // Cutting is quadratic in a token's length, and real ones have a few dozen bytes.
-        for (at, _) in token.text.char_indices().skip(1).take_while(|_| token.text.len() <= 1024) {
+fn merges_from_scores(tokens: &[Token], scores: &[f64]) -> Result<Vec<[u32; 2]>, String> {
+    let pieces = tokens.iter().zip(scores).filter(|(token, _)| token.kind == Kind::Piece);
+    let work = pieces.clone().map(|(token, _)| token.text.len().saturating_pow(2)).fold(0, usize::saturating_add);
+    at_most(work, MAX_CUTTING_WORK, "as the sum of its tokens' squared lengths")?;
+    let (index, mut merges) = (vocabulary::index(tokens), Vec::new());
+    for (token, &score) in pieces {
+        let length = token.text.chars().count() as u32;
+        for (before, (at, _)) in (0u32..).zip(token.text.char_indices()).skip(1) {
             let (left, right) = token.text.split_at(at);
-            if let (Some(&left_id), Some(&right_id)) = (index.get(left), index.get(right)) {
-                merges.push((score, (left.chars().count(), right.chars().count()), [left_id, right_id]));
+            if let Some(pair) = index.get(left).and_then(|&left| Some([left, *index.get(right)?])) {
+                merges.push((score, (before, length - before), pair));
+                at_most(merges.len(), MAX_MERGES, "merges or more")?;
             }
         }
     }
     merges.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
-    merges.into_iter().map(|(_, _, pair)| pair).collect()
+    Ok(merges.into_iter().map(|(_, _, pair)| pair).collect())
 }
 
 /// Each token scores less the later its first merge comes. Those that no merge makes score least.

@@ -4,6 +4,8 @@ mod encoder;
 mod folder;
 mod gguf;
 mod guard;
+mod limits;
+mod outline;
 mod pipeline;
 mod vocabulary;
 
@@ -65,6 +67,7 @@ impl Tokenizer {
     }
 
     fn new(mut source: Source) -> Result<Self> {
+        source.vocabulary.check_limits().map_err(|problem| Error::model(&source.path, problem))?;
         source.stop_ids.sort_unstable();
         source.stop_ids.dedup();
         let encoder = Encoder::new(&source.vocabulary).map_err(|problem| Error::model(&source.path, problem))?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::limits::{MAX_ADDED_BYTES, MAX_ADDED_TOKENS, at_most, check_pipeline};
 use super::pipeline::Pipeline;
 
 /// SentencePiece's stand-in for a space.
@@ -94,6 +95,11 @@ fn byte_of(c: char) -> Option<u8> {
     Some(byte as u8)
 }
 
+/// The start of a token's text, for an error.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(100).collect::<String>())
+}
+
 /// The id of each token's text.
 pub fn index(tokens: &[Token]) -> HashMap<&str, u32> {
     (0..).zip(tokens).filter(|(_, token)| token.kind != Kind::Unused).map(|(id, token)| (&*token.text, id)).collect()
@@ -102,8 +108,10 @@ pub fn index(tokens: &[Token]) -> HashMap<&str, u32> {
 /// The ids of a merge, whose halves and result must all be tokens.
 pub fn merge_ids(index: &HashMap<&str, u32>, left: &str, right: &str) -> Result<[u32; 2], String> {
     let id = |text: &str| {
-        let missing = || format!("the merge of {left:?} and {right:?} needs the token {text:?}, which is missing");
-        index.get(text).copied().ok_or_else(missing)
+        index.get(text).copied().ok_or_else(|| {
+            let [left, right, text] = [left, right, text].map(quoted);
+            format!("the merge of {left} and {right} needs the token {text}, which is missing")
+        })
     };
     id(&[left, right].concat())?;
     Ok([id(left)?, id(right)?])
@@ -111,11 +119,20 @@ pub fn merge_ids(index: &HashMap<&str, u32>, left: &str, right: &str) -> Result<
 
 /// The ids of a merge that is written as its halves with a space between.
 pub fn parse_merge(index: &HashMap<&str, u32>, merge: &str) -> Result<[u32; 2], String> {
-    let (left, right) = merge.split_once(' ').ok_or_else(|| format!("the merge {merge:?} is not two tokens"))?;
+    let (left, right) =
+        merge.split_once(' ').ok_or_else(|| format!("the merge {} is not two tokens", quoted(merge)))?;
     merge_ids(index, left, right)
 }
 
 impl Vocabulary {
+    /// The limits that are the same for both sources, and that guard the building of the encoder.
+    pub fn check_limits(&self) -> Result<(), String> {
+        let added = self.tokens.iter().filter(|token| token.kind.is_added());
+        at_most(added.clone().count(), MAX_ADDED_TOKENS, "added tokens")?;
+        at_most(added.map(|token| token.text.len()).sum(), MAX_ADDED_BYTES, "bytes of added tokens")?;
+        check_pipeline(&self.pipeline)
+    }
+
     /// The id of the added or control token with this text.
     pub fn added_id(&self, text: &str) -> Option<u32> {
         self.tokens.iter().position(|token| token.kind.is_added() && *token.text == *text).map(|id| id as u32)

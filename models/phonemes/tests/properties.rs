@@ -97,6 +97,14 @@ fn every_letter_or_digit_is_spoken_or_warned_about() {
 }
 
 #[test]
+fn a_mark_that_stands_alone_is_warned_about() {
+    for mark in ["¨", "¯", "¸", "˘", "˜", "‾"] {
+        let spoken = Phonemizer::new(Accent::British).phonemize(&format!("one {mark} two"));
+        assert_eq!(spoken.warnings.iter().map(|warning| warning.text()).collect::<Vec<_>>(), [mark]);
+    }
+}
+
+#[test]
 fn time_is_linear() {
     let phonemizer = Phonemizer::new(Accent::British);
     for piece in [

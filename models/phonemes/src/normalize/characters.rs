@@ -7,6 +7,9 @@ use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 use super::signs;
 use crate::Warning;
 
+/// The combining slash that strikes a sign out, as in "≮".
+const NEGATION: char = '\u{338}';
+
 /// The text as printable ASCII, line feeds and known signs, with single spaces; and one warning per run left out.
 pub fn clean(text: &str) -> (String, Vec<Warning>) {
     let mut cleaned = String::with_capacity(text.len());
@@ -23,7 +26,15 @@ pub fn clean(text: &str) -> (String, Vec<Warning>) {
             }
             continue;
         }
+        let c = match (c, next) {
+            ('\r', next) if next != '\n' => '\n',
+            ('=', NEGATION) => '≠',
+            _ => c,
+        };
         let length = cleaned.len();
+        if next == NEGATION && c != '≠' {
+            negate(c, &mut cleaned);
+        }
         let in_greek_word = is_greek(c) && (is_greek(previous) || is_greek(next));
         if is_superscript(c) && !is_superscript(previous) && (is_superscript(next) || !"²³".contains(c)) {
             cleaned.push('^');
@@ -57,13 +68,17 @@ fn fold(c: char, cleaned: &mut String) -> bool {
     } else if c.is_whitespace() {
         push(cleaned, ' ');
     } else {
-        let mut parts = Vec::new();
-        decompose_compatible(c, |part| parts.extend(Some(part).filter(|&part| !is_combining_mark(part))));
-        let mut folded = String::new();
+        let (mut parts, mut folded) = (Vec::new(), String::new());
+        decompose_compatible(c, |part| parts.push(part));
+        if let [sign, NEGATION] = parts[..] {
+            negate(sign, &mut folded);
+        }
+        parts.retain(|&part| !is_combining_mark(part));
         if parts == [c] || !parts.iter().all(|&part| fold(part, &mut folded)) {
             return false;
         }
-        if c.is_alphanumeric() && folded.trim().is_empty() {
+        // Marks that stand alone, such as "¨", leave only a space.
+        if folded.trim().is_empty() {
             return false;
         }
         if parts.contains(&'⁄') {
@@ -73,6 +88,13 @@ fn fold(c: char, cleaned: &mut String) -> bool {
         folded.chars().for_each(|c| push(cleaned, c));
     }
     true
+}
+
+/// Appends the word that a slash through `sign` stands for.
+fn negate(sign: char, cleaned: &mut String) {
+    if signs::name(sign).is_some() {
+        " not ".chars().for_each(|c| push(cleaned, c));
+    }
 }
 
 fn push(cleaned: &mut String, c: char) {

@@ -1,0 +1,46 @@
+//! The bodies of the fuzz targets. They live in the workspace so that its lints and tests keep them working.
+//!
+//! Each module has `seeds`, and a `check` that panics on a broken promise and says whether the input was accepted.
+
+pub mod gguf;
+pub mod onnx;
+pub mod text;
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+/// Writes `seeds` into the folder that `GGML_FUZZ_CORPUS` names, if it is set.
+pub fn plant(seeds: Vec<Vec<u8>>) {
+    let Some(corpus) = env::var_os("GGML_FUZZ_CORPUS").map(PathBuf::from) else { return };
+    for (index, seed) in seeds.iter().enumerate() {
+        fs::write(corpus.join(format!("seed-{index}")), seed).unwrap();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Seeds that are refused at once would leave a fuzzer nothing to work from.
+    fn run(seeds: Vec<Vec<u8>>, check: fn(&[u8]) -> bool, sound: usize) {
+        assert_eq!(seeds.iter().filter(|seed| check(seed)).count(), sound);
+        for seed in seeds {
+            (0..4).for_each(|quarters| _ = check(&seed[..seed.len() * quarters / 4]));
+        }
+    }
+
+    #[test]
+    fn gguf_seeds() {
+        run(gguf::seeds(), gguf::check, gguf::seeds().len());
+    }
+
+    #[test]
+    fn onnx_seeds() {
+        run(onnx::seeds(), onnx::check, 2);
+    }
+
+    #[test]
+    fn text_seeds() {
+        run(text::seeds(), text::check, text::seeds().len());
+    }
+}

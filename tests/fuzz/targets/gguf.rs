@@ -1,0 +1,7 @@
+#![no_main]
+
+use ggml_bad_input::{plant, gguf};
+
+libfuzzer_sys::fuzz_target!(init: plant(gguf::seeds()), |bytes: &[u8]| {
+    gguf::check(bytes);
+});

@@ -1,0 +1,7 @@
+#![no_main]
+
+use ggml_bad_input::{plant, onnx};
+
+libfuzzer_sys::fuzz_target!(init: plant(onnx::seeds()), |bytes: &[u8]| {
+    onnx::check(bytes);
+});

@@ -17,7 +17,7 @@ const IGNORED: &str = "Accepted from TTS.cpp, and ignored with a warning";
 pub struct Args {
     /// What to say. For Dia, [S1] and [S2] mark the speakers
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    #[arg(required_unless_present_any = ["prompt_file", "list_devices"])]
+    #[arg(required_unless_present_any = ["prompt_file", "list_devices", "self_test"])]
     pub prompt: Option<String>,
     /// Read the prompt from a UTF-8 file, or from stdin for `-`
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
@@ -81,6 +81,9 @@ pub struct Args {
     /// List the devices, best first, and exit
     #[arg(long, help_heading = DEVICE)]
     pub list_devices: bool,
+    /// Check the device against the CPU with small graphs, print a report, and exit. Needs no model
+    #[arg(long, conflicts_with = "list_devices", help_heading = DEVICE)]
+    pub self_test: bool,
 
     /// The audio is saved instead
     #[arg(long, help_heading = IGNORED)]

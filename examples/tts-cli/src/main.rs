@@ -10,8 +10,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use ggml_models::{Request, SpeechStats, TtsInfo, TtsOptions, load_tts};
+use anyhow::{Context, Result, ensure};
+use ggml_models::{Device, Request, SpeechStats, TtsInfo, TtsOptions, load_tts};
 use ggml_terminal::{clear_progress, note, progress_bars, warn};
 
 use crate::args::Args;
@@ -19,7 +19,20 @@ use crate::output::Output;
 
 fn main() -> ExitCode {
     let args = Args::from_env();
-    ggml_terminal::run(|| if args.list_devices { ggml_terminal::list_devices() } else { speak(&args) })
+    ggml_terminal::run(|| match args {
+        Args { list_devices: true, .. } => ggml_terminal::list_devices(),
+        Args { self_test: true, .. } => self_test(&args),
+        _ => speak(&args),
+    })
+}
+
+fn self_test(args: &Args) -> Result<()> {
+    let device = device(args)?;
+    let failed = writeln!(io::stdout(), "tts-cli {}", env!("CARGO_PKG_VERSION"))
+        .and_then(|()| ggml_models::ggml_rs::self_test(&device, io::stdout()))
+        .context("cannot print the report")?;
+    ensure!(failed.is_empty(), "{} checks failed on {}", failed.len(), device.name());
+    Ok(())
 }
 
 fn speak(args: &Args) -> Result<()> {
@@ -79,10 +92,13 @@ fn read_prompt(path: &Path) -> io::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end_matches('\n').to_owned())
 }
 
+fn device(args: &Args) -> Result<Device> {
+    ggml_terminal::open_device(if args.use_metal { "Metal" } else { &args.device }, args.n_threads)
+}
+
 fn options(args: &Args) -> Result<TtsOptions> {
     let mut options = TtsOptions::default();
-    let device = if args.use_metal { "Metal" } else { &args.device };
-    options.load.device = Some(ggml_terminal::open_device(device, args.n_threads)?);
+    options.load.device = Some(device(args)?);
     options.load.quantize = args.isq;
     options.load.progress = progress_bars();
     options.dac.clone_from(&args.dac_path);

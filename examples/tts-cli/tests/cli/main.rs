@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod hub;
+mod self_test;
 mod speaking;
 
 use std::fs;

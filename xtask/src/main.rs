@@ -1,5 +1,6 @@
 //! Maintenance commands.
 
+mod package;
 #[allow(dead_code, reason = "the build script uses the rest")]
 #[path = "../../ggml-sys/build/source.rs"]
 mod source;
@@ -11,6 +12,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   vendor            unpack the pinned ggml into vendor/ggml
+  package           write each crate to target/package, with its licences and ggml's source
   bindings          regenerate ggml-sys/src/bindings.rs (needs libclang)
   bindings --check  fail if the committed bindings are out of date";
 
@@ -19,6 +21,7 @@ fn main() -> Result<()> {
     let committed = root().join("ggml-sys/src/bindings.rs");
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["vendor"] => vendor()?,
+        ["package"] => package::package()?,
         ["bindings"] => fs::write(committed, bindings()?)?,
         ["bindings", "--check"] => {
             ensure!(fs::read_to_string(committed)? == bindings()?, "the bindings are stale: run `cargo xtask bindings`")
@@ -32,17 +35,19 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
 }
 
-fn pinned_source() -> Result<PathBuf> {
-    source::download_pin(&root().join("vendor"), &root().join("target/xtask")).map_err(Error::msg)
-}
-
 fn vendor() -> Result<()> {
-    let (from, to) = (pinned_source()?, root().join("vendor/ggml"));
+    let to = root().join("vendor/ggml");
     ensure!(!to.exists(), "{} already exists: delete it first", to.display());
-    copy_tree(&from, &to)?;
-    fs::copy(from.with_file_name("LICENSE"), to.join("LICENSE"))?;
+    unpack_ggml(&to)?;
     println!("unpacked ggml into {}", to.display());
     Ok(())
+}
+
+/// Copies the pinned source and its licence.
+fn unpack_ggml(to: &Path) -> Result<()> {
+    let from = source::download_pin(&root().join("vendor"), &root().join("target/xtask")).map_err(Error::msg)?;
+    copy_tree(&from, to)?;
+    copy_tree(&from.with_file_name("LICENSE"), &to.join("LICENSE"))
 }
 
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {

@@ -35,9 +35,13 @@ pub(crate) fn devices() -> Result<&'static [RawDevice]> {
     devices.as_deref().map_err(|cause| Error::backend("starting ggml", cause))
 }
 
+/// Comes before a device is found or made: nothing compiled for one kind of CPU is reached except through a device.
+pub(super) fn check_cpu() -> Result<()> {
+    sys::check_cpu().map_err(|error| Error::Usage(error.to_string()))
+}
+
 fn discover() -> Result<Vec<RawDevice>> {
-    // Nothing compiled for one kind of CPU is reached except through a device.
-    sys::check_cpu().map_err(|error| Error::Usage(error.to_string()))?;
+    check_cpu()?;
     let mut count = 0;
     // SAFETY: this runs once, before any other use of the registry; the folder's name is terminated.
     unsafe {

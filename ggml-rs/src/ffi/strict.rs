@@ -4,12 +4,14 @@ use std::ffi::CString;
 
 use ggml_sys as sys;
 
+use super::registry::check_cpu;
 use super::{RawDevice, devices};
 use crate::testing::{Fault, StrictCounts, StrictDevice, StrictOptions};
 use crate::{Device, DeviceKind, Error, Result};
 
 fn create(options: &StrictOptions) -> Result<sys::ggml_backend_dev_t> {
     let StrictOptions { budget, overcommit, bf16, compiles, ref refused } = *options;
+    check_cpu()?;
     // SAFETY: any options are valid.
     let handle = unsafe { sys::ggml_strict_new(sys::ggml_strict_options { budget, overcommit, bf16, compiles }) };
     for name in refused {

@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# Checks on how the project builds and what it depends on, none of which compiles ggml. See docs/building.md.
+#
+#   tests/platforms/check.sh [CHECK...]    trees, licences, workflows, apple, tools (the default is these), oldest
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+source tests/platforms/common.sh
+
+lint_tools() { conda lint actionlint=1.7 shellcheck=0.11 cargo-deny=0.19; }
+
+# compiles yes|no PATTERN CARGO_ARGUMENT...: whether a crate that matches is built for a user of that selection.
+compiles() {
+    local crates found
+    crates=$(cargo tree --quiet --locked --edges normal,build --target all --prefix none "${@:3}")
+    found=$(cut -d' ' -f1 <<<"$crates" | grep -xE "$2" | sort -u | xargs || true)
+    if [[ $1 == no && -n $found ]]; then fail "${*:3} compiles $found"; fi
+    if [[ $1 == yes && -z $found ]]; then fail "${*:3} compiles nothing like $2"; fi
+}
+
+check_trees() {
+    local runtime='tokio.*' tls='rustls.*|native-tls|openssl.*|aws-lc.*|ring' lexicon='misaki-rs|ggml-phonemes' kind model
+    for kind in "$runtime" "$tls" "$lexicon"; do
+        compiles yes "$kind" -p ggml-models --features hub
+    done
+    compiles no "$runtime|$tls|$lexicon" -p ggml-rs
+    compiles no "$runtime|$tls" -p ggml-models
+    for model in dia llm piper; do
+        kind="$runtime|$tls"
+        [[ $model == piper ]] || kind+="|$lexicon"
+        compiles no "$kind" -p "ggml-$model"
+        compiles no "$kind" -p ggml-models --no-default-features --features "$model"
+    done
+}
+
+check_licences() {
+    lint_tools
+    cargo-deny --locked check --hide-inclusion-graph licenses sources
+}
+
+check_workflows() {
+    lint_tools
+    actionlint .github/workflows/*.yml
+    shellcheck --external-sources tests/install.sh tests/safety/older-cpu.sh tests/platforms/*.sh
+}
+
+check_apple() { tests/platforms/apple.sh; }
+
+# refuses VARIABLE MESSAGE: with that tool missing, the build script says one line.
+refuses() {
+    local said
+    said=$(env "$1=/no/such/tool" cargo check --quiet --locked -p ggml-sys 2>&1) && fail "ggml-sys built without $1"
+    grep -F "building ggml needs $2" <<<"$said" | grep -F "or set $1 " || fail "without $1: $said"
+    [[ $(grep -vc '^error: build script logged errors' <<<"$said") == 1 ]] || fail "without $1, not one line: $said"
+}
+
+check_tools() {
+    export CARGO_TARGET_DIR=$platforms/tools
+    refuses CMAKE cmake
+    refuses CC 'a C compiler'
+    refuses CXX 'a C++ compiler'
+}
+
+# Type-checks the libraries, without `hub`, on the Rust that they declare.
+check_oldest() {
+    oldest_rust
+    DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features rpc \
+        --target x86_64-unknown-linux-gnu --target x86_64-pc-windows-msvc
+    echo "the libraries type-check for Linux and Windows on $(rustc --version)"
+}
+
+(($#)) || set -- trees licences workflows apple tools
+for check; do
+    declare -F "check_$check" >/dev/null || { echo "there is no check called $check" >&2; exit 2; }
+    echo "-- $check"
+    ("check_$check")
+done

@@ -1,11 +1,17 @@
 //! Listing and choosing devices.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZero;
+use std::sync::Arc;
 
+use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice};
 use crate::memory::{Memory, available_on_host};
-use crate::{Error, Result};
+use crate::{Error, Result, rpc};
+
+/// ggml's scheduler takes 16 back ends, and one is the CPU.
+const MOST_MEMBERS: usize = 15;
 
 /// A family of devices, in the order that [`Device::best`] prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +23,8 @@ pub enum DeviceKind {
     Metal,
     /// A GPU driven through Vulkan.
     Vulkan,
+    /// A device of an [`RpcWorker`](crate::RpcWorker). It is never chosen automatically.
+    Rpc,
     /// A GPU of a back end that was loaded as a module.
     Other,
     /// The host's processor.
@@ -29,6 +37,7 @@ impl fmt::Display for DeviceKind {
             Self::Cuda => "CUDA",
             Self::Metal => "Metal",
             Self::Vulkan => "Vulkan",
+            Self::Rpc => "RPC",
             Self::Other => "other",
             Self::Cpu => "CPU",
         })
@@ -36,10 +45,19 @@ impl fmt::Display for DeviceKind {
 }
 
 /// Where weights live and graphs run, and how many CPU threads may help.
+///
+/// A [group](Self::group) is a device too. Apart from its name and its sessions, it stands for its first member.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) raw: &'static RawDevice,
     threads: usize,
+    connection: Option<Arc<Connection>>,
+    group: Option<Arc<Group>>,
+}
+
+struct Group {
+    name: String,
+    members: Vec<Device>,
 }
 
 impl Device {
@@ -49,7 +67,50 @@ impl Device {
     }
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
-        Self { raw, threads: num_cpus::get_physical().min(usable_cores()) }
+        Self { raw, threads: num_cpus::get_physical().min(usable_cores()), connection: None, group: None }
+    }
+
+    pub(crate) fn over(self, connection: Arc<Connection>) -> Self {
+        Self { connection: Some(connection), ..self }
+    }
+
+    /// Several devices as one. Its sessions take weights and states on any [member](Self::members), run each op where
+    /// those are, and pass results along. It has the first one's threads.
+    pub fn group(devices: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut members: Vec<Self> = Vec::new();
+        for member in devices.into_iter().flat_map(|device| device.members()) {
+            if members.iter().any(|earlier| earlier.holds(&member)) {
+                return Err(Error::Usage(format!("{} is named twice", member.name())));
+            }
+            members.push(member);
+        }
+        if !(1..=MOST_MEMBERS).contains(&members.len()) {
+            return Err(Error::Usage(format!("a group has 1 to {MOST_MEMBERS} devices, not {}", members.len())));
+        }
+        let (first, name) = (members[0].clone(), members.iter().map(Self::name).collect::<Vec<_>>().join(","));
+        Ok(Self { group: (members.len() > 1).then(|| Arc::new(Group { name, members })), ..first })
+    }
+
+    /// A group's devices in order, or just this one.
+    pub fn members(&self) -> Vec<Self> {
+        self.parts().iter().map(|member| Self { threads: self.threads, ..member.clone() }).collect()
+    }
+
+    pub(crate) fn first(&self) -> Self {
+        Self { group: None, ..self.clone() }
+    }
+
+    pub(crate) fn raws(&self) -> impl Iterator<Item = &'static RawDevice> {
+        self.parts().iter().map(|member| member.raw)
+    }
+
+    /// Whether `device` is this one, or a member of it.
+    pub(crate) fn holds(&self, device: &Self) -> bool {
+        self.raws().any(|member| std::ptr::eq(member, device.raw))
+    }
+
+    fn parts(&self) -> &[Self] {
+        self.group.as_ref().map_or(std::slice::from_ref(self), |group| &group.members)
     }
 
     /// The first device that starts: CUDA, Metal, Vulkan, then the CPU.
@@ -68,9 +129,21 @@ impl Device {
         Self::named("CPU")
     }
 
-    /// A device by its name (`CUDA1`), the first of a kind (`cuda`, `metal`, `vulkan`, `cpu`), or `auto` for the
-    /// [best](Self::best). Case does not matter.
+    /// A device by its name (`CUDA1`), the first of a kind (`cuda`, `metal`, `vulkan`, `cpu`), `auto` for the
+    /// [best](Self::best), or `rpc:HOST:PORT` for a [worker](crate::RpcWorker). Case does not matter, and a list with
+    /// commas is a [group](Self::group).
     pub fn named(name: &str) -> Result<Self> {
+        let names = name.split(',').map(str::trim);
+        if names.clone().any(str::is_empty) {
+            return Err(Error::Usage(format!("a device's name is missing in `{name}`")));
+        }
+        Self::group(names.map(Self::one_named).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn one_named(name: &str) -> Result<Self> {
+        if let Some((_, address)) = name.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("rpc")) {
+            return rpc::connect(address);
+        }
         if name.eq_ignore_ascii_case("auto") {
             return Self::best();
         }
@@ -96,7 +169,7 @@ impl Device {
 
     /// The name that [`Device::named`] takes.
     pub fn name(&self) -> &str {
-        &self.raw.name
+        self.group.as_ref().map_or(&self.raw.name, |group| &group.name)
     }
 
     /// The hardware's own name.
@@ -112,7 +185,8 @@ impl Device {
     /// ggml's names for the ops that this device lacked, and that plans therefore gave to the CPU, since the process
     /// began. Each costs a round trip in every run.
     pub fn fallbacks(&self) -> Vec<String> {
-        self.raw.fallbacks().iter().cloned().collect()
+        let ops: BTreeSet<_> = self.raws().flat_map(|member| member.fallbacks().clone()).collect();
+        ops.into_iter().collect()
     }
 
     /// The device's memory now.
@@ -124,14 +198,17 @@ impl Device {
 
     /// Fails if `bytes` more would not fit. `what` names them in the error.
     pub fn check_room(&self, what: &str, bytes: u64) -> Result<()> {
-        let Memory { available, total } = self.memory()?;
+        if self.has_room(bytes)? { Ok(()) } else { Err(self.out_of_memory(what, bytes)) }
+    }
+
+    pub(crate) fn has_room(&self, bytes: u64) -> Result<bool> {
         // A total of zero means that the back end does not know.
-        if total > 0 && bytes > available { Err(self.out_of_memory(what, bytes)) } else { Ok(()) }
+        self.memory().map(|Memory { available, total }| total == 0 || bytes <= available)
     }
 
     pub(crate) fn out_of_memory(&self, what: &str, needed: u64) -> Error {
         let available = self.memory().map_or(0, |memory| memory.available);
-        Error::OutOfMemory { what: what.to_owned(), device: self.name().to_owned(), needed, available }
+        Error::OutOfMemory { what: what.to_owned(), device: self.raw.name.clone(), needed, available }
     }
 }
 

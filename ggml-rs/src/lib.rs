@@ -114,6 +114,7 @@ mod io;
 mod loader;
 mod memory;
 mod plan;
+mod rpc;
 mod self_test;
 mod session;
 #[cfg(feature = "strict-device")]
@@ -131,6 +132,7 @@ pub use io::{Element, Feed, Input, Output, Outputs};
 pub use loader::Loader;
 pub use memory::Memory;
 pub use plan::{Plan, PlanStats};
+pub use rpc::RpcWorker;
 pub use self_test::self_test;
 pub use session::{Session, State};
 pub use weights::{Matrix, Table, Weight};

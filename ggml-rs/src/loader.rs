@@ -61,6 +61,12 @@ impl<'c> Loader<'c> {
         Self { prefix: format!("{}{scope}.", self.prefix), ..self.clone() }
     }
 
+    /// A loader for another device, such as one [member](Device::members) of a group.
+    #[must_use]
+    pub fn on(&self, device: &Device) -> Self {
+        Self { device: device.clone(), ..self.clone() }
+    }
+
     /// The device that tensors go to.
     pub fn device(&self) -> &Device {
         &self.device

@@ -1,6 +1,7 @@
 //! A graph that is built once and run many times.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::ffi::Scheduler;
@@ -14,7 +15,7 @@ type Build<K, Io> = Box<dyn for<'g> Fn(Graph<'g>, K) -> Io + Send>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlanStats {
-    /// Graphs built to be run: one for the first run, and one for each change of key.
+    /// Graphs built to be run: one for the first run, and one after each change of key or failure.
     pub builds: usize,
     /// The size of the compute buffers, on all devices together.
     pub compute_bytes: usize,
@@ -42,7 +43,7 @@ struct Live<K, Io> {
 impl<K: Clone + PartialEq, Io> Plan<K, Io> {
     pub(crate) fn new(session: &mut Session, largest: K, build: Build<K, Io>) -> Result<Self> {
         let (recording, _) = Graph::record(session, |graph| build(graph, largest))?;
-        let mut scheduler = Scheduler::new(session.device().clone(), session.backends.clone());
+        let mut scheduler = Scheduler::new(session.device().clone(), session.backends()?.clone());
         scheduler.reserve(&recording)?;
         let stats = PlanStats { compute_bytes: scheduler.buffer_bytes(), ..PlanStats::default() };
         Ok(Self { session: session.id, build, scheduler, live: None, stats })
@@ -59,6 +60,10 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
             return Err(Error::Usage("this plan belongs to another session".into()));
         }
         Cancel::check()?;
+        let backends = session.backends()?.clone();
+        if !Arc::ptr_eq(&backends, &self.scheduler.backends) {
+            (self.live, self.scheduler) = (None, Scheduler::new(session.device().clone(), backends));
+        }
         let live = match self.live.take() {
             Some(live) if live.key == key => live,
             _ => self.rebuild(session, key)?,
@@ -73,6 +78,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         feed(&mut inputs, &live.io);
         inputs.finish()?;
         self.scheduler.compute().inspect_err(|_| {
+            session.failed = true;
             for used in states.iter().filter(|used| used.written) {
                 used.state.damaged.store(true, Ordering::Relaxed);
             }

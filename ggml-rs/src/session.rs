@@ -20,13 +20,23 @@ pub(crate) fn unique_id() -> u64 {
 pub struct Session {
     pub(crate) id: u64,
     device: Device,
-    pub(crate) backends: Arc<Backends>,
+    backends: Arc<Backends>,
+    /// Whether a compute has failed, after which Metal refuses all work until it is started again.
+    pub(crate) failed: bool,
 }
 
 impl Session {
     /// Starts `device`, and the CPU beside it for any op that it lacks.
     pub fn new(device: &Device) -> Result<Self> {
-        Ok(Self { id: unique_id(), device: device.clone(), backends: Arc::new(Backends::new(device)?) })
+        Ok(Self { id: unique_id(), device: device.clone(), backends: Arc::new(Backends::new(device)?), failed: false })
+    }
+
+    /// Back ends that have not failed.
+    pub(crate) fn backends(&mut self) -> Result<&Arc<Backends>> {
+        if self.failed {
+            (self.backends, self.failed) = (Arc::new(Backends::new(&self.device)?), false);
+        }
+        Ok(&self.backends)
     }
 
     /// The device that this session runs on.
@@ -36,12 +46,20 @@ impl Session {
 
     /// Allocates zeroed memory that this session's graphs can read and write, in F32 or F16.
     pub fn state(&mut self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<State> {
+        self.state_on(&self.device.first(), dtype, shape)
+    }
+
+    /// As [`Self::state`], on one [member](Device::members) of a group.
+    pub fn state_on(&mut self, device: &Device, dtype: DType, shape: impl AsRef<[usize]>) -> Result<State> {
+        if !self.device.holds(device) {
+            return Err(Error::Usage(format!("this session is on {}, not on {}", self.device.name(), device.name())));
+        }
         let shape = shape.as_ref();
         check_shape(shape).map_err(|problem| Error::Usage(format!("cannot make a state: {problem}")))?;
         if !matches!(dtype, DType::F32 | DType::F16) {
             return Err(Error::Usage(format!("a state is F32 or F16, not {dtype}")));
         }
-        let storage = Arc::new(Storage::zeroed(&self.device, dtype, shape)?);
+        let storage = Arc::new(Storage::zeroed(device, dtype, shape)?);
         Ok(State { storage, session: self.id, damaged: Arc::default() })
     }
 

@@ -37,8 +37,8 @@ pub struct Matrix {
 impl Matrix {
     /// Uploads `tensor` in its own type, or as F16 if the device cannot multiply by that.
     pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
-        let [outputs, _] = two_axes(&tensor)?;
-        let dtype = if device.raw.can_multiply(tensor.dtype())? { tensor.dtype() } else { DType::F16 };
+        let [outputs, inputs] = two_axes(&tensor)?;
+        let dtype = if device.raw.can_multiply(tensor.dtype(), inputs)? { tensor.dtype() } else { DType::F16 };
         let storage = Storage::matrix(device, tensor.convert(dtype, device.threads())?)?;
         Ok(Self { storage: Arc::new(storage), outputs })
     }
@@ -61,8 +61,8 @@ pub struct Table(pub(crate) Arc<Storage>);
 impl Table {
     /// Uploads `tensor` in its own type, or as F16 if the device cannot read rows of that.
     pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
-        two_axes(&tensor)?;
-        let dtype = if device.raw.can_look_up(tensor.dtype())? { tensor.dtype() } else { DType::F16 };
+        let [_, width] = two_axes(&tensor)?;
+        let dtype = if device.raw.can_look_up(tensor.dtype(), width)? { tensor.dtype() } else { DType::F16 };
         Storage::constant(device, &tensor.convert(dtype, device.threads())?).map(Arc::new).map(Self)
     }
 

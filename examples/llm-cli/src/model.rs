@@ -14,7 +14,7 @@ pub struct ModelArgs {
     /// Quantise while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
     #[arg(long, value_name = "TYPE")]
     isq: Option<DType>,
-    /// A name from `llm-cli devices`, or cuda, metal, vulkan or cpu
+    /// A name from `llm-cli devices`, cuda, metal, vulkan, cpu or rpc:HOST:PORT; a list such as a,b spreads the layers
     #[arg(long, default_value = "auto")]
     device: String,
     /// CPU threads [default: one for each core]
@@ -33,6 +33,16 @@ impl ModelArgs {
     pub fn load(&self) -> Result<Llm> {
         let llm = load_llm(&self.model, &self.options()?)?;
         ggml_terminal::clear_progress();
+        if llm.device().members().len() > 1 {
+            for (device, layers) in llm.placement() {
+                ggml_terminal::note(format_args!(
+                    "layers {} to {} are on {}",
+                    layers.start,
+                    layers.end - 1,
+                    device.name()
+                ));
+            }
+        }
         Ok(llm)
     }
 }

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use ggml_sys as sys;
 
+use super::exit::Call;
 use super::{RawDevice, caught, refused, take_logged_error};
 use crate::{Cancel, Device, DeviceKind, Error, Result};
 
@@ -19,15 +20,44 @@ extern "C" fn is_cancelled(_: *mut c_void) -> bool {
     Cancel::check().is_err()
 }
 
-/// The chosen device first and the CPU last, as the scheduler demands. For the CPU, there is only one.
+/// One running back end.
 #[derive(Debug)]
-pub(crate) struct Backends {
-    pub(super) handles: Vec<sys::ggml_backend_t>,
-    pub(super) devices: Vec<&'static RawDevice>,
-    pool: Option<(sys::ggml_threadpool_t, FreePool)>,
-}
+pub(super) struct Backend(pub(super) sys::ggml_backend_t);
 
 // SAFETY: a back end is tied to no thread.
+unsafe impl Send for Backend {}
+
+impl Backend {
+    pub(super) fn start(device: &RawDevice) -> Result<Self> {
+        let _call = Call::begin()?;
+        let (action, mut handle) = (format!("starting {}", device.name), null_mut());
+        take_logged_error();
+        // SAFETY: the device's handle is valid for ever.
+        unsafe { caught(&action, sys::ggml_try_backend_dev_init(device.handle, &mut handle))? };
+        if handle.is_null() { Err(refused(action)) } else { Ok(Self(handle)) }
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        if let Ok(_call) = Call::begin() {
+            // SAFETY: every scheduler holds an `Arc` of its back ends, so none is left; every compute was waited for.
+            unsafe { sys::ggml_backend_free(self.0) }
+        }
+    }
+}
+
+/// A device's members in order, and the CPU last whether or not it is one, as the scheduler demands.
+#[derive(Debug)]
+pub(crate) struct Backends {
+    pub(super) running: Vec<Backend>,
+    pub(super) devices: Vec<&'static RawDevice>,
+    pool: Option<(sys::ggml_threadpool_t, FreePool)>,
+    /// Keeps workers connected.
+    _device: Device,
+}
+
+// SAFETY: the pool is tied to no thread.
 unsafe impl Send for Backends {}
 // SAFETY: plans share this only to keep it alive. They use it in calls that hold their session by `&mut`; freeing a
 // scheduler, which may happen at any time, touches only its buffers.
@@ -35,12 +65,12 @@ unsafe impl Sync for Backends {}
 
 impl Backends {
     pub(crate) fn new(device: &Device) -> Result<Self> {
-        let mut backends = Self { handles: Vec::new(), devices: Vec::new(), pool: None };
-        if device.kind() != DeviceKind::Cpu {
-            backends.start(device.raw)?;
-        }
         let cpu = Device::cpu()?.raw;
-        let handle = backends.start(cpu)?;
+        let gpus = device.raws().filter(|member| member.kind != DeviceKind::Cpu);
+        let devices: Vec<_> = gpus.chain([cpu]).collect();
+        let running = devices.iter().map(|device| Backend::start(device)).collect::<Result<Vec<_>>>()?;
+        let handle = running[running.len() - 1].0;
+        let mut backends = Self { running, devices, pool: None, _device: device.clone() };
         let threads = device.threads().min(sys::GGML_MAX_N_THREADS as usize) as c_int;
 
         // SAFETY: the types are those of the CPU back end's functions; `handle` is that back end, and is freed before
@@ -65,28 +95,17 @@ impl Backends {
         Ok(backends)
     }
 
-    fn start(&mut self, device: &'static RawDevice) -> Result<sys::ggml_backend_t> {
-        let (action, mut handle) = (format!("starting {}", device.name), null_mut());
-        take_logged_error();
-        // SAFETY: the device's handle is valid for ever.
-        unsafe { caught(&action, sys::ggml_try_backend_dev_init(device.handle, &mut handle))? };
-        if handle.is_null() {
-            return Err(refused(action));
-        }
-        self.handles.push(handle);
-        self.devices.push(device);
-        Ok(handle)
+    pub(super) fn position(&self, device: &RawDevice) -> Option<usize> {
+        self.devices.iter().position(|&own| std::ptr::eq(own, device))
     }
 }
 
 impl Drop for Backends {
     fn drop(&mut self) {
-        // SAFETY: every scheduler holds an `Arc` of this, so none is left; every compute was waited for.
-        unsafe {
-            self.handles.iter().for_each(|&handle| sys::ggml_backend_free(handle));
-            if let Some((pool, free)) = self.pool {
-                free(pool);
-            }
+        self.running.clear();
+        if let Some((pool, free)) = self.pool {
+            // SAFETY: the pool is ours, and the back end that used it is gone.
+            unsafe { free(pool) }
         }
     }
 }

@@ -11,18 +11,20 @@ use std::sync::{Arc, Weak};
 use ggml_sys as sys;
 
 use super::caught;
+use super::exit::Owned;
 use crate::{Device, DeviceKind, Result};
 
 type Kind = sys::ggml_backend_buffer_type_t;
 
-/// Smaller buffers are allocated without asking how much memory is left.
+/// The CPU's smaller buffers are allocated without asking how much memory is left.
 pub(super) const BUDGETED_BYTES: usize = 1 << 20;
 
 /// The size of a shared buffer. Its unused end is never touched, and so takes no memory.
 const SLAB_BYTES: usize = 128 << 20;
 const LARGEST_IN_SLAB: usize = SLAB_BYTES / 8;
 
-pub(super) struct Buffer(pub(super) sys::ggml_backend_buffer_t);
+/// Made and used only during a `Call`.
+pub(super) struct Buffer(Owned<sys::ggml_backend_buffer>);
 
 // SAFETY: a buffer is tied to no thread.
 unsafe impl Send for Buffer {}
@@ -55,7 +57,7 @@ impl Buffer {
     /// # Safety
     /// `kind` is one of `device`'s buffer types.
     pub(super) unsafe fn new(device: &Device, kind: Kind, bytes: usize, what: &str) -> Result<Self> {
-        if bytes >= BUDGETED_BYTES {
+        if bytes >= BUDGETED_BYTES || device.kind() != DeviceKind::Cpu {
             device.check_room(what, bytes as u64)?;
         }
         let mut buffer = null_mut();
@@ -64,7 +66,9 @@ impl Buffer {
         if buffer.is_null() {
             return Err(device.out_of_memory(what, bytes as u64));
         }
-        let buffer = Self(buffer);
+        // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of a storage in it.
+        let buffer =
+            Self(unsafe { Owned::new(buffer, |buffer| sys::ggml_backend_buffer_free(buffer.cast()), &[device.raw]) });
         #[cfg(target_os = "linux")]
         if has_huge_pages(device) {
             buffer.ask_for_huge_pages(bytes);
@@ -83,22 +87,19 @@ impl Buffer {
         }
     }
 
+    pub(super) fn handle(&self) -> sys::ggml_backend_buffer_t {
+        self.0.handle
+    }
+
     fn at(&self, offset: usize) -> *mut c_void {
         // SAFETY: the buffer is live.
-        unsafe { sys::ggml_backend_buffer_get_base(self.0) }.wrapping_byte_add(offset)
+        unsafe { sys::ggml_backend_buffer_get_base(self.handle()) }.wrapping_byte_add(offset)
     }
 
     fn holding_weights(self) -> Self {
         // SAFETY: the buffer is live, and not shared yet.
-        unsafe { sys::ggml_backend_buffer_set_usage(self.0, sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS) };
+        unsafe { sys::ggml_backend_buffer_set_usage(self.handle(), sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS) };
         self
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of a storage in it.
-        unsafe { sys::ggml_backend_buffer_free(self.0) }
     }
 }
 

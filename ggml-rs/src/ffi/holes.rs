@@ -9,8 +9,10 @@ use ggml_sys as sys;
 
 type Raw = *mut sys::ggml_tensor;
 
-/// Leaves a margin for the copies that the scheduler makes between devices.
 pub(super) const MOST_LIVE: usize = 200;
+
+/// What is left for the copies that the scheduler makes between devices.
+pub(super) const MOST_COPIES: usize = 50;
 
 /// The tensors to place with the leaves so that at most [`MOST_LIVE`] others are live at once. Usually none.
 ///

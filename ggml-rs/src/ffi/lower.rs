@@ -6,8 +6,9 @@ use std::sync::Arc;
 use ggml_sys as sys;
 
 use super::context::{Context, extents};
-use super::holes::{MOST_LIVE, long_lived};
-use super::{Backends, Storage, cpu_attention, string};
+use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
+use super::placement::{homes, most_copies, place};
+use super::{Backends, RawDevice, Storage, cpu_attention};
 use crate::attention_kernel::takes_head_size;
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
 use crate::{DeviceKind, Error, Pairing, Result};
@@ -25,8 +26,8 @@ pub(super) struct Lowered {
     pub(super) graph: *mut sys::ggml_cgraph,
     /// By node; null where no output or state depends on the node.
     pub(super) tensors: Vec<Raw>,
-    /// Tensors that are placed first and never freed: inputs, constants and the longest-lived nodes.
-    pub(super) inputs: Vec<Raw>,
+    /// The leaves and the nodes that compute, each with its back end. Views go where their memory is.
+    pub(super) placed: Vec<(Raw, usize)>,
     /// The graph's nodes and leaves together.
     pub(super) tensor_count: usize,
     context: Context,
@@ -44,45 +45,63 @@ impl Lowered {
         // SAFETY: the context was sized for a graph of this many tensors.
         let graph = unsafe { sys::ggml_new_graph_custom(context.raw, room, false) };
         let tensors = vec![null_mut(); recording.nodes.len()];
-        let mut lowered = Self { graph, tensors, inputs: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
+        let mut lowered = Self { graph, tensors, placed: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
 
+        let homes = homes(recording, &needed, backends);
         for (index, node) in nodes() {
             // SAFETY: a recording holds only checked nodes, each after its arguments, and the context has room.
-            unsafe {
-                let tensor = lowered.node(node, backends)?;
-                // Adding nodes one by one keeps state writes in program order, and ggml's recursion shallow.
-                sys::ggml_build_forward_expand(graph, tensor);
-                lowered.tensors[index] = tensor;
-            }
+            lowered.tensors[index] = unsafe { lowered.add(node, homes[index], backends)? };
         }
         // SAFETY: outputs are needed, so they were lowered above.
         recording.outputs.iter().for_each(|&node| unsafe { sys::ggml_set_output(lowered.tensors[node]) });
-        let nodes: Vec<_> = lowered.nodes().collect();
-        lowered.tensor_count = nodes.len() + lowered.inputs.len() + lowered.stored.len();
-        let all_on_device = lowered.check_support(backends)?;
-        // SAFETY: these are the graph's nodes, in order.
-        for node in unsafe { long_lived(&nodes) } {
-            // The scheduler copies an input to another back end without waiting for it to be computed.
-            if !all_on_device {
-                let cause = format!("it keeps over {MOST_LIVE} results at once, and part of it must run on the CPU");
-                return Err(Error::backend("planning a graph", cause));
-            }
-            // SAFETY: the node belongs to this graph, and is no view.
-            unsafe { lowered.keep(node) };
-        }
+        lowered.tensor_count += lowered.nodes().count();
+        lowered.bound_holes()?;
         Ok(lowered)
     }
 
-    /// Gives `tensor` memory that nothing else uses. An input's alone would be reused, and a constant gone by the
-    /// second run.
+    /// Lowers one node, and finds a back end for each tensor that it makes.
     ///
     /// # Safety
-    /// `tensor` belongs to this graph's context, and is no view.
-    unsafe fn keep(&mut self, tensor: Raw) {
-        // `ggml_set_input` takes only leaves, but the allocator places any tensor with that flag first.
-        // SAFETY: the caller's promise.
-        unsafe { (*tensor).flags |= (sys::GGML_TENSOR_FLAG_INPUT | sys::GGML_TENSOR_FLAG_OUTPUT) as i32 };
-        self.inputs.push(tensor);
+    /// As for [`Self::node`].
+    unsafe fn add(&mut self, node: &Node, home: usize, backends: &Backends) -> Result<Raw> {
+        // SAFETY: the caller's promise; each index is below the graph's node count.
+        unsafe {
+            let (tensor, before) = (self.node(node, backends.devices[home])?, sys::ggml_graph_n_nodes(self.graph));
+            // Adding nodes one by one keeps state writes in program order, and ggml's recursion shallow.
+            sys::ggml_build_forward_expand(self.graph, tensor);
+            if matches!(node.op, Op::Leaf | Op::Stored(_)) {
+                self.tensor_count += 1;
+                self.placed.push((tensor, home));
+            }
+            for made in (before..sys::ggml_graph_n_nodes(self.graph)).map(|at| sys::ggml_graph_node(self.graph, at)) {
+                if (*made).view_src.is_null() || (*made).op == sys::GGML_OP_SET_ROWS {
+                    self.placed.push((made, place(made, home, backends)?));
+                }
+            }
+            Ok(tensor)
+        }
+    }
+
+    /// See `super::holes`.
+    fn bound_holes(&mut self) -> Result<()> {
+        let nodes: Vec<_> = self.nodes().collect();
+        // SAFETY: these are the graph's nodes, in order.
+        let long_lived = unsafe { long_lived(&nodes) };
+        if self.placed.windows(2).all(|pair| pair[0].1 == pair[1].1) {
+            // SAFETY: the nodes belong to this graph, and are no views.
+            long_lived.into_iter().for_each(|node| unsafe { keep(node) });
+            return Ok(());
+        }
+        // The scheduler would copy a kept node to another back end without waiting for it to be computed.
+        let cause = if !long_lived.is_empty() {
+            format!("it runs on several devices, and keeps over {MOST_LIVE} results at once")
+        // SAFETY: this is the graph's own list.
+        } else if unsafe { most_copies(&self.placed) } > MOST_COPIES {
+            format!("it passes over {MOST_COPIES} tensors between devices at once")
+        } else {
+            return Ok(());
+        };
+        Err(Error::backend("planning a graph", cause))
     }
 
     /// Whether every tensor has memory. GPU back ends dereference the buffer without looking.
@@ -102,34 +121,9 @@ impl Lowered {
         unsafe { (0..sys::ggml_graph_n_nodes(self.graph)).map(|index| sys::ggml_graph_node(self.graph, index)) }
     }
 
-    /// The scheduler aborts on a node that nothing can run. A write to a state cannot move to the CPU. Gives whether
-    /// the chosen device runs every node.
-    fn check_support(&self, backends: &Backends) -> Result<bool> {
-        let mut all_on_device = true;
-        for node in self.nodes() {
-            // SAFETY: the node is live, and its description is a terminated string.
-            unsafe {
-                let candidates = if (*node).op == sys::GGML_OP_SET_ROWS { 1 } else { backends.devices.len() };
-                let mut supported = false;
-                for device in &backends.devices[..candidates] {
-                    supported = supported || device.supports(node)?;
-                    all_on_device &= supported;
-                    if !supported {
-                        device.fallbacks().insert(string(sys::ggml_op_desc(node)));
-                    }
-                }
-                if !supported {
-                    let cause = format!("{} cannot run {}", backends.devices[0].name, string(sys::ggml_op_desc(node)));
-                    return Err(Error::backend("planning a graph", cause));
-                }
-            }
-        }
-        Ok(all_on_device)
-    }
-
     /// # Safety
     /// `node` comes from a recording whose earlier needed nodes are lowered, and the context has room for it.
-    unsafe fn node(&mut self, node: &Node, backends: &Backends) -> Result<Raw> {
+    unsafe fn node(&mut self, node: &Node, device: &RawDevice) -> Result<Raw> {
         let (c, ne) = (self.context.raw, extents(&node.shape));
         // SAFETY: `crate::graph` checked the shapes, types, strides and parameters that each of these ops asserts.
         unsafe {
@@ -142,7 +136,7 @@ impl Lowered {
                 }
                 Op::Leaf => {
                     let leaf = self.context.tensor(type_id(node.scalar), &node.shape);
-                    self.keep(leaf);
+                    keep(leaf);
                     leaf
                 }
                 Op::Copy if (*a).type_ == sys::GGML_TYPE_F32 => sys::ggml_cont(c, a),
@@ -184,7 +178,7 @@ impl Lowered {
                         1.0,
                     )
                 }
-                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, backends)?,
+                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, device)?,
             })
         }
     }
@@ -210,6 +204,16 @@ impl Lowered {
             tensor
         }
     }
+}
+
+/// Gives `tensor` memory that nothing else uses. An input's alone would be reused, and a constant gone by the second run.
+///
+/// # Safety
+/// `tensor` belongs to a graph that is being built, and is no view.
+unsafe fn keep(tensor: Raw) {
+    // `ggml_set_input` takes only leaves, but the allocator places any tensor with that flag first.
+    // SAFETY: the caller's promise.
+    unsafe { (*tensor).flags |= (sys::GGML_TENSOR_FLAG_INPUT | sys::GGML_TENSOR_FLAG_OUTPUT) as i32 };
 }
 
 fn type_id(scalar: Scalar) -> sys::ggml_type {
@@ -263,8 +267,7 @@ unsafe fn unary(c: *mut sys::ggml_context, op: Unary, x: Raw) -> Raw {
 /// # Safety
 /// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
 /// [`MOST_PER_ATTENTION`] tensors.
-unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f32, backends: &Backends) -> Result<Raw> {
-    let device = backends.devices[0];
+unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f32, device: &RawDevice) -> Result<Raw> {
     // SAFETY: the caller's promise.
     unsafe {
         // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
@@ -279,7 +282,7 @@ unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f3
         let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
         let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;
         // Metal says yes to any number of queries, and then asserts.
-        let fits = device.kind != DeviceKind::Metal || queries <= u16::MAX.into();
+        let fits = !matches!(device.kind, DeviceKind::Metal | DeviceKind::Rpc) || queries <= u16::MAX.into();
         if keeps_precision && fits && device.supports(fused)? {
             return Ok(fused);
         }

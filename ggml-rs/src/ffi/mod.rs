@@ -7,14 +7,18 @@ mod backends;
 mod buffer;
 mod context;
 mod cpu_attention;
+mod exit;
 mod holes;
 mod lower;
+mod placement;
 mod quantize;
 mod registry;
+pub(crate) mod rpc;
 mod scheduler;
 mod storage;
 #[cfg(feature = "strict-device")]
 mod strict;
+mod turns;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};

@@ -9,7 +9,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use ggml_sys as sys;
 
 use super::context::Context;
-use super::{caught, log, string};
+use super::exit::Call;
+use super::turns::Remembered;
+use super::{caught, log, rpc, string};
 use crate::{DType, DeviceKind, Error, Result};
 
 /// An entry of ggml's registry, which lasts as long as the process.
@@ -21,6 +23,8 @@ pub(crate) struct RawDevice {
     pub(crate) kind: DeviceKind,
     /// The ops that graphs have had to run on the CPU instead.
     fallbacks: Mutex<BTreeSet<String>>,
+    /// For a device of an RPC worker, what it shares with that worker's others.
+    pub(super) worker: Option<&'static Remembered>,
 }
 
 // SAFETY: ggml's devices are never freed or changed after registration, and any thread may query them.
@@ -97,18 +101,18 @@ unsafe fn describe(handle: sys::ggml_backend_dev_t) -> Option<RawDevice> {
 impl RawDevice {
     /// # Safety
     /// `handle` is a device that is never freed.
-    unsafe fn new(handle: sys::ggml_backend_dev_t, kind: DeviceKind) -> Self {
+    pub(super) unsafe fn new(handle: sys::ggml_backend_dev_t, kind: DeviceKind) -> Self {
         // SAFETY: the handle is valid, and ggml's strings are terminated.
         let (name, description) =
             unsafe { (string(sys::ggml_backend_dev_name(handle)), string(sys::ggml_backend_dev_description(handle))) };
-        Self { handle, name, description, kind, fallbacks: Mutex::default() }
+        Self { handle, name, description, kind, fallbacks: Mutex::default(), worker: None }
     }
 
     /// A device that is not in the list. Call [`devices`] first, which sets ggml up.
     ///
     /// # Safety
     /// `handle` is a device that is never freed.
-    #[cfg(any(feature = "rpc", feature = "strict-device"))]
+    #[cfg(feature = "strict-device")]
     pub(super) unsafe fn adopt(handle: sys::ggml_backend_dev_t, kind: DeviceKind) -> &'static Self {
         // SAFETY: the caller's promise.
         Box::leak(Box::new(unsafe { Self::new(handle, kind) }))
@@ -120,27 +124,30 @@ impl RawDevice {
 
     /// Free and total bytes.
     pub(crate) fn memory(&self) -> Result<(u64, u64)> {
-        let (mut free, mut total) = (0, 0);
+        let (_call, mut free, mut total) = (Call::begin()?, 0, 0);
         // SAFETY: the handle is valid for ever.
         unsafe { caught("reading free memory", sys::ggml_try_backend_dev_memory(self.handle, &mut free, &mut total))? };
         // Metal lets allocations pass its total, and the subtraction that gives `free` then wraps.
         Ok((if free > total { 0 } else { free as u64 }, total as u64))
     }
 
-    pub(crate) fn can_multiply(&self, dtype: DType) -> Result<bool> {
+    /// Whether the device multiplies by a matrix with rows of `width` values, which divide into blocks of `dtype`.
+    pub(crate) fn can_multiply(&self, dtype: DType, width: usize) -> Result<bool> {
         let context = Context::new(3)?;
-        // SAFETY: three tensors, with rows that fit every block size and each other.
+        // SAFETY: three tensors, with rows that fit the type and each other.
         unsafe {
-            let (matrix, x) = (context.tensor(dtype.id(), &[256, 256]), context.tensor(sys::GGML_TYPE_F32, &[1, 256]));
+            let (matrix, x) =
+                (context.tensor(dtype.id(), &[8, width]), context.tensor(sys::GGML_TYPE_F32, &[1, width]));
             self.supports(sys::ggml_mul_mat(context.raw, matrix, x))
         }
     }
 
-    pub(crate) fn can_look_up(&self, dtype: DType) -> Result<bool> {
+    /// As [`Self::can_multiply`], for a table. CUDA reads IQ4_NL only in rows of whole 256s.
+    pub(crate) fn can_look_up(&self, dtype: DType, width: usize) -> Result<bool> {
         let context = Context::new(3)?;
-        // SAFETY: three tensors: a table whose rows fit every block size, a list of indices, and the result.
+        // SAFETY: three tensors: a table whose rows fit its type, a list of indices, and the result.
         unsafe {
-            let (table, rows) = (context.tensor(dtype.id(), &[256, 256]), context.tensor(sys::GGML_TYPE_I32, &[1]));
+            let (table, rows) = (context.tensor(dtype.id(), &[8, width]), context.tensor(sys::GGML_TYPE_I32, &[1]));
             self.supports(sys::ggml_get_rows(context.raw, table, rows))
         }
     }
@@ -148,14 +155,18 @@ impl RawDevice {
     /// # Safety
     /// `op` and its sources are live tensors.
     pub(super) unsafe fn supports(&self, op: *const sys::ggml_tensor) -> Result<bool> {
-        let mut answer = false;
+        // SAFETY: the caller's promise.
+        if self.kind == DeviceKind::Rpc && !rpc::every_worker_runs(unsafe { &*op }) {
+            return Ok(false);
+        }
+        let (_call, mut answer) = (Call::begin()?, false);
         // SAFETY: the caller's promise.
         unsafe { caught("querying a device", sys::ggml_try_backend_dev_supports_op(self.handle, op, &mut answer))? };
         Ok(answer)
     }
 
     pub(super) fn buffer_type(&self) -> Result<sys::ggml_backend_buffer_type_t> {
-        let mut kind = null_mut();
+        let (_call, mut kind) = (Call::begin()?, null_mut());
         // SAFETY: the handle is valid for ever.
         unsafe { caught("querying a device", sys::ggml_try_backend_dev_buffer_type(self.handle, &mut kind))? };
         if kind.is_null() { Err(super::refused(format!("opening {}", self.name))) } else { Ok(kind) }
@@ -178,10 +189,16 @@ impl RawDevice {
     /// `F` is the pointer type of the function called `name`.
     pub(super) unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
         // SAFETY: the handle is valid, and the caller vouches for the type.
-        unsafe {
-            let registry = sys::ggml_backend_dev_backend_reg(self.handle);
-            let address = sys::ggml_backend_reg_get_proc_address(registry, name.as_ptr());
-            (!address.is_null()).then(|| std::mem::transmute_copy::<*mut c_void, F>(&address))
-        }
+        unsafe { function_of(sys::ggml_backend_dev_backend_reg(self.handle), name) }
+    }
+}
+
+/// # Safety
+/// `registry` is live, and `F` is the pointer type of its function called `name`.
+pub(super) unsafe fn function_of<F: Copy>(registry: sys::ggml_backend_reg_t, name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address = sys::ggml_backend_reg_get_proc_address(registry, name.as_ptr());
+        (!address.is_null()).then(|| std::mem::transmute_copy::<*mut c_void, F>(&address))
     }
 }

@@ -4,14 +4,18 @@
 //! afresh on a twin, because ggml would reuse the plan of any graph with the same node sizes; and after a failed
 //! allocation the scheduler is dropped, because its plan outlives its buffer.
 
-use std::ptr::{NonNull, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
+use std::thread;
 
 use ggml_sys as sys;
 
+use super::backends::Backend;
 use super::buffer::BUDGETED_BYTES;
+use super::exit::{Call, Owned};
 use super::lower::Lowered;
-use super::{Backends, caught, refused, take_logged_error};
+use super::turns::Turn;
+use super::{Backends, caught, refused, rpc, take_logged_error};
 use crate::graph::Recording;
 use crate::{Device, DeviceKind, Error, Result};
 
@@ -22,23 +26,16 @@ pub(crate) struct Scheduler {
     raw: Option<Raw>,
     live: Option<Lowered>,
     device: Device,
-    backends: Arc<Backends>,
+    pub(crate) backends: Arc<Backends>,
 }
 
 // SAFETY: nothing here is tied to a thread, and the shared back ends are used only under `&mut Session`.
 unsafe impl Send for Scheduler {}
 
 struct Raw {
-    handle: NonNull<sys::ggml_backend_sched>,
+    owned: Owned<sys::ggml_backend_sched>,
     /// The most tensors that a graph may have.
     capacity: usize,
-}
-
-impl Drop for Raw {
-    fn drop(&mut self) {
-        // SAFETY: the scheduler is ours and idle, and `Scheduler` drops it before the back ends.
-        unsafe { sys::ggml_backend_sched_free(self.handle.as_ptr()) }
-    }
 }
 
 impl Scheduler {
@@ -49,8 +46,9 @@ impl Scheduler {
     /// Plans `recording` and grows the buffers to fit it. No graph is live afterwards.
     pub(crate) fn reserve(&mut self, recording: &Recording) -> Result<()> {
         self.live = None;
+        let _call = Call::begin()?;
         let twin = Lowered::new(recording, &self.backends)?;
-        let held = self.buffer_bytes();
+        let held = self.buffer_sizes();
         let raw = match self.raw.take() {
             Some(raw) if raw.capacity >= twin.tensor_count => raw,
             _ => self.create(twin.tensor_count)?,
@@ -59,26 +57,40 @@ impl Scheduler {
         self.prepare(&raw, &twin);
         // SAFETY: the graph is new, fits the scheduler, and has only nodes that some back end supports.
         unsafe {
+            let _turn = Turn::to_free(&self.backends.devices);
             caught(
                 "reserving memory",
-                sys::ggml_try_backend_sched_reserve(raw.handle.as_ptr(), twin.graph, &mut reserved),
+                sys::ggml_try_backend_sched_reserve(raw.owned.handle, twin.graph, &mut reserved),
             )?
         };
         if !reserved {
             return Err(refused(format!("reserving a compute buffer on {}", self.device.name())));
         }
         self.raw = Some(raw);
+        self.check_budgets(&held)
+    }
 
-        // The host grants more than it has, and the new buffer is not touched yet.
-        let bytes = self.buffer_bytes();
-        if self.device.kind() == DeviceKind::Cpu && bytes > held.max(BUDGETED_BYTES) {
-            self.device.check_room("the compute buffer", bytes as u64).inspect_err(|_| self.raw = None)?;
+    /// The host and Metal grant more than they have, so buffers that grew are checked afterwards, while still untouched.
+    fn check_budgets(&mut self, held: &[usize]) -> Result<()> {
+        for ((device, bytes), &held) in self.backends.devices.iter().zip(self.buffer_sizes()).zip(held) {
+            let over = match device.kind {
+                DeviceKind::Cpu if bytes > held.max(BUDGETED_BYTES) => {
+                    !Device::from_raw(device).has_room(bytes as u64)?
+                }
+                DeviceKind::Metal if bytes > held => !Device::from_raw(device).has_room(1)?,
+                _ => false,
+            };
+            if over {
+                self.raw = None;
+                return Err(Device::from_raw(device).out_of_memory("the compute buffer", bytes as u64));
+            }
         }
         Ok(())
     }
 
     /// Makes `recording` the live graph.
     pub(crate) fn allocate(&mut self, recording: &Recording) -> Result<()> {
+        let _call = Call::begin()?;
         self.reserve(recording)?;
         let lowered = Lowered::new(recording, &self.backends)?;
         let raw = self.raw.take().ok_or_else(no_graph)?;
@@ -86,7 +98,8 @@ impl Scheduler {
         self.prepare(&raw, &lowered);
         // SAFETY: the graph is new, and its twin was just planned.
         unsafe {
-            let exception = sys::ggml_try_backend_sched_alloc_graph(raw.handle.as_ptr(), lowered.graph, &mut allocated);
+            let _turn = Turn::to_free(&self.backends.devices);
+            let exception = sys::ggml_try_backend_sched_alloc_graph(raw.owned.handle, lowered.graph, &mut allocated);
             caught("allocating a graph", exception)?;
         }
         if !allocated || !lowered.is_backed() {
@@ -98,6 +111,7 @@ impl Scheduler {
 
     /// Sets a leaf of the live graph. One that nothing reads has no memory, and is skipped.
     pub(crate) fn upload(&mut self, node: usize, bytes: &[u8]) -> Result<()> {
+        let _call = Call::begin()?;
         let Some(tensor) = self.tensor(node, bytes.len())? else { return Ok(()) };
         // SAFETY: the tensor is allocated, and as large as `bytes`.
         unsafe {
@@ -109,6 +123,7 @@ impl Scheduler {
     }
 
     pub(crate) fn download(&mut self, node: usize, bytes: &mut [u8]) -> Result<()> {
+        let _call = Call::begin()?;
         let tensor = self.tensor(node, bytes.len())?.ok_or_else(no_graph)?;
         // SAFETY: the tensor is allocated, and as large as `bytes`.
         unsafe {
@@ -121,15 +136,26 @@ impl Scheduler {
 
     /// Runs the live graph and waits for it. The caller has set every input, so all indices are in range.
     pub(crate) fn compute(&mut self) -> Result<()> {
+        let _call = Call::begin()?;
+        if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
+            return self.compute_here();
+        }
+        let _turn = Turn::to_compute(&self.backends)?;
+        thread::scope(|scope| {
+            let sender =
+                thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, || self.compute_here());
+            let sender = sender.map_err(|error| Error::backend("starting a thread", error.to_string()))?;
+            sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn compute_here(&mut self) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
         let mut status = sys::GGML_STATUS_FAILED;
         take_logged_error();
         // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive.
         unsafe {
-            caught(
-                "computing",
-                sys::ggml_try_backend_sched_graph_compute(raw.handle.as_ptr(), live.graph, &mut status),
-            )?
+            caught("computing", sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, &mut status))?
         };
         // Metal notices a failure while it waits, and then only logs it.
         let cause = match (take_logged_error(), status) {
@@ -143,10 +169,15 @@ impl Scheduler {
     }
 
     pub(crate) fn buffer_bytes(&self) -> usize {
-        let Some(raw) = &self.raw else { return 0 };
+        self.buffer_sizes().into_iter().sum()
+    }
+
+    /// By back end.
+    fn buffer_sizes(&self) -> Vec<usize> {
+        let (Some(raw), Ok(_call)) = (&self.raw, Call::begin()) else { return vec![0; self.backends.running.len()] };
         // SAFETY: these are the scheduler's own back ends.
-        let size = |&backend| unsafe { sys::ggml_backend_sched_get_buffer_size(raw.handle.as_ptr(), backend) };
-        self.backends.handles.iter().map(size).sum()
+        let size = |backend: &Backend| unsafe { sys::ggml_backend_sched_get_buffer_size(raw.owned.handle, backend.0) };
+        self.backends.running.iter().map(size).collect()
     }
 
     fn create(&self, tensors: usize) -> Result<Raw> {
@@ -158,8 +189,9 @@ impl Scheduler {
         drop(std::hint::black_box(trial));
         tried.map_err(|error| Error::backend(format!("scheduling {tensors} tensors"), error.to_string()))?;
 
-        let (mut backends, mut handle) = (self.backends.handles.clone(), null_mut());
-        // SAFETY: one or two live back ends, the CPU last; the system has just granted this much memory.
+        let mut backends: Vec<_> = self.backends.running.iter().map(|backend| backend.0).collect();
+        let mut handle = null_mut();
+        // SAFETY: no more live back ends than `Device::group` allows, the CPU last; the system has just granted this much memory.
         unsafe {
             let count = backends.len() as i32;
             caught(
@@ -167,17 +199,23 @@ impl Scheduler {
                 sys::ggml_try_backend_sched_new(backends.as_mut_ptr(), count, capacity, &mut handle),
             )?;
         }
-        Ok(Raw { handle: NonNull::new(handle).ok_or_else(|| refused("creating a scheduler"))?, capacity })
+        if handle.is_null() {
+            return Err(refused("creating a scheduler"));
+        }
+        // SAFETY: the scheduler is ours, and idle outside calls; `Scheduler` drops it before the back ends.
+        let owned =
+            unsafe { Owned::new(handle, |raw| sys::ggml_backend_sched_free(raw.cast()), &self.backends.devices) };
+        Ok(Raw { owned, capacity })
     }
 
-    /// Forgets the previous graph, and places the inputs on the device instead of copying them there in each run.
+    /// Forgets the previous graph, and tells the scheduler where each tensor of this one goes.
     fn prepare(&self, raw: &Raw, graph: &Lowered) {
         take_logged_error();
-        // SAFETY: no graph is live; the inputs belong to `graph`, which fits the scheduler.
+        // SAFETY: no graph is live; the tensors belong to `graph`, which fits the scheduler.
         unsafe {
-            sys::ggml_backend_sched_reset(raw.handle.as_ptr());
-            for &input in &graph.inputs {
-                sys::ggml_backend_sched_set_tensor_backend(raw.handle.as_ptr(), input, self.backends.handles[0]);
+            sys::ggml_backend_sched_reset(raw.owned.handle);
+            for &(tensor, backend) in &graph.placed {
+                sys::ggml_backend_sched_set_tensor_backend(raw.owned.handle, tensor, self.backends.running[backend].0);
             }
         }
     }

@@ -7,10 +7,11 @@ use ggml_sys as sys;
 
 use super::buffer::{Buffer, Place};
 use super::context::Context;
-use super::{RawDevice, caught, refused};
+use super::exit::Call;
+use super::{caught, refused, rpc};
 use crate::dtype::check_shape;
 use crate::memory::grow;
-use crate::{DType, Device, Error, HostTensor, Result};
+use crate::{DType, Device, DeviceKind, Error, HostTensor, Result};
 
 /// Repacked matrices interleave up to this many rows.
 const REPACK_ROWS: usize = 8;
@@ -20,7 +21,8 @@ pub(crate) struct Storage {
     pub(super) tensor: *mut sys::ggml_tensor,
     buffer: Arc<Buffer>,
     _context: Context,
-    pub(crate) device: &'static RawDevice,
+    /// After the buffer, so that a worker stays connected for longer.
+    pub(crate) device: Device,
     pub(crate) name: String,
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
@@ -63,13 +65,14 @@ impl Storage {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
+        let _call = Call::begin()?;
         // SAFETY: only states are cleared, and each has a buffer to itself. Callers hold the only session that may touch it.
-        unsafe { caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.0, 0)) }
+        unsafe { caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.handle(), 0)) }
     }
 
     fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
         let storage = Self::allocate(device, kind, Place::for_weight, tensor.name(), tensor.dtype(), tensor.shape())?;
-        let bytes = tensor.bytes();
+        let (_call, bytes) = (Call::begin()?, tensor.bytes());
         // SAFETY: a `HostTensor` has exactly the bytes of its shape, so this is one whole upload, as repacking demands.
         unsafe {
             let exception = sys::ggml_try_backend_tensor_set(storage.tensor, bytes.as_ptr().cast(), 0, bytes.len());
@@ -89,21 +92,27 @@ impl Storage {
         check_shape(shape)
             .and(dtype.size_of(shape))
             .map_err(|why| Error::tensor(name, format!("is unusable: {why}")))?;
-        let context = Context::new(1)?;
+        let (_call, context) = (Call::begin()?, Context::new(1)?);
         // SAFETY: the shape was just checked; `kind` comes from `device`; the place has the size and alignment
         // that it asks for this tensor.
         unsafe {
             let tensor = sys::ggml_set_name(context.tensor(dtype.id(), shape), c"stored".as_ptr());
+            if device.kind() == DeviceKind::Rpc && !rpc::fits_protocol(&*tensor) {
+                return Err(Error::tensor(name, "takes 4 GiB or more, which is too much to send to a worker"));
+            }
             let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind));
             let Place { buffer, address } = place(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
             let mut status = sys::GGML_STATUS_FAILED;
-            caught("placing a tensor", sys::ggml_try_backend_tensor_alloc(buffer.0, tensor, address, &mut status))?;
+            caught(
+                "placing a tensor",
+                sys::ggml_try_backend_tensor_alloc(buffer.handle(), tensor, address, &mut status),
+            )?;
             if status != sys::GGML_STATUS_SUCCESS {
                 return Err(refused(format!("placing `{name}`")));
             }
             let (name, shape) = (name.to_owned(), shape.to_vec());
-            Ok(Self { tensor, buffer, _context: context, device: device.raw, name, dtype, shape })
+            Ok(Self { tensor, buffer, _context: context, device: device.first(), name, dtype, shape })
         }
     }
 }
@@ -114,12 +123,12 @@ fn repacking_type(device: &Device, dtype: DType, shape: [usize; 2]) -> Result<Op
         return Ok(None);
     }
     for kind in device.raw.repacking_buffer_types() {
-        let context = Context::new(3)?;
+        let (_call, context) = (Call::begin()?, Context::new(3)?);
         // SAFETY: three tensors of checked, matching shapes. The empty buffer only tells the query which kind is meant.
         let accepted = unsafe {
             let empty = Buffer::new(device, kind, 0, "a query")?;
             let matrix = context.tensor(dtype.id(), &shape);
-            (*matrix).buffer = empty.0;
+            (*matrix).buffer = empty.handle();
             let x = context.tensor(sys::GGML_TYPE_F32, &[1, shape[1]]);
             device.raw.supports(sys::ggml_mul_mat(context.raw, matrix, x))?
         };

@@ -180,11 +180,8 @@ impl Recording {
 
     /// All of a weight, matrix or table.
     pub(super) fn stored(&mut self, storage: &Arc<Storage>) -> Checked<View> {
-        let (owner, here) = (&storage.device.name, self.device.name());
-        require!(
-            std::ptr::eq(storage.device, self.device.raw),
-            "{storage:?} is on {owner}, and this session on {here}"
-        );
+        let (owner, here) = (storage.device.name(), self.device.name());
+        require!(self.device.holds(&storage.device), "{storage:?} is on {owner}, and this session on {here}");
         let address = Arc::as_ptr(storage).addr();
         if let Some(&node) = self.stored.get(&address) {
             return Ok(View::whole(node, &storage.shape));
@@ -251,7 +248,7 @@ impl Recording {
 
     /// Whether no other device takes part.
     pub(super) fn is_on_cpu(&self) -> bool {
-        self.device.kind() == DeviceKind::Cpu
+        self.device.raws().all(|device| device.kind == DeviceKind::Cpu)
     }
 
     pub(super) fn reshape(&mut self, view: &View, shape: &[usize]) -> Checked<View> {

@@ -147,7 +147,7 @@ impl Recording {
         let mut shape = x.shape.clone();
         shape[axis] = shape[axis].saturating_add(before).saturating_add(after);
         let count = check_shape(&shape)?;
-        if self.device.kind() != DeviceKind::Metal && count / shape[x.rank() - 1] > MAX_GRID {
+        if self.device.raws().any(|device| device.kind != DeviceKind::Metal) && count / shape[x.rank() - 1] > MAX_GRID {
             // With the axis first, its padding is that of one long row. Metal has no such limit, and is slow on one row.
             let step = count / shape[axis];
             let row = self.reshape(&x.transpose(0, axis), &[x.count()])?;

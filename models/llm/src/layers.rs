@@ -8,11 +8,12 @@ use crate::config::Config;
 use crate::layout::{BlockLayout, EMBEDDING, FINAL_NORM, HEAD, stored_name};
 use crate::projection::Projection;
 use crate::rope::Positions;
+use crate::spread::Spread;
 
 /// The tokens of one run, which may belong to several sequences.
-pub(crate) struct Batch<'g, 'm> {
+pub(crate) struct Batch<'g> {
     pub ids: Index<'g>,
-    pub positions: Positions<'g, 'm>,
+    pub positions: Positions<'g>,
     /// The cache row of each token.
     pub slots: Index<'g>,
     /// How many leading rows of the cache attention reads, and which of them each token sees.
@@ -26,15 +27,17 @@ pub(crate) struct Batch<'g, 'm> {
 struct Attention {
     qkv: Projection,
     qk_norm: Option<[RmsNorm; 2]>,
+    /// For short sequences, and for those past LongRoPE's switch.
+    ropes: [Rope; 2],
     out: Projection,
 }
 
 impl Attention {
-    fn forward<'g>(&self, x: Tensor<'g>, cache: &LayerCache, batch: &Batch<'g, '_>, config: &Config) -> Tensor<'g> {
+    fn forward<'g>(&self, x: Tensor<'g>, cache: &LayerCache, batch: &Batch<'g>, config: &Config) -> Tensor<'g> {
         // [tokens, heads, head_dim]
         let [q, k, v] = self.qkv.forward(x, config.qkv_widths()).map(|part| part.split_last(config.head_dim));
         let (q, k) = self.qk_norm.as_ref().map_or((q, k), |[q_norm, k_norm]| (q_norm.forward(q), k_norm.forward(k)));
-        let (q, k) = (batch.positions.rotate(q), batch.positions.rotate(k));
+        let [q, k] = [q, k].map(|x| batch.positions.rotate(x, &self.ropes));
 
         // [window, kv_heads, head_dim]
         let k = x.graph().write_rows(&cache.keys, batch.slots, k).narrow(0, 0..batch.window);
@@ -66,7 +69,7 @@ struct Block {
 }
 
 impl Block {
-    fn load(loader: &Loader, config: &Config, layer: usize) -> Result<Self> {
+    fn load(loader: &Loader, config: &Config, layer: usize, ropes: [Rope; 2]) -> Result<Self> {
         let BlockLayout { qkv, qk_norm, out, gate_up, down } = (config.architecture.block)(config);
         let scope = format!("model.layers.{layer}");
         let projection = |layers: &[_]| Projection::load(loader, &scope, layers);
@@ -78,6 +81,7 @@ impl Block {
             attention: Attention {
                 qkv: projection(&qkv)?,
                 qk_norm: qk_norm.then(head_norms).transpose()?,
+                ropes,
                 out: projection(&[out])?,
             },
             feed_forward_norm: norm("post_attention_layernorm", config.width)?,
@@ -94,8 +98,7 @@ fn load_norm(loader: &Loader, name: &str, width: usize, eps: f32) -> Result<RmsN
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub config: Config,
-    /// For short sequences, and for those past LongRoPE's switch.
-    pub ropes: [Rope; 2],
+    pub spread: Spread,
     embedding: Table,
     blocks: Vec<Block>,
     norm: RmsNorm,
@@ -106,18 +109,26 @@ impl Decoder {
     pub fn load(loader: &Loader, config: Config) -> Result<Self> {
         // The largest tensors come first, while there is most room for their unconverted copies.
         let (name, shape) = (|name| stored_name(loader.checkpoint(), name), [config.vocab, config.width]);
+        let spread = Spread::by_free_memory(loader.device(), config.layers)?;
+        let (first, last) = (loader.on(spread.first()), loader.on(spread.last()));
         let (embedding, head) = if config.tied {
-            loader.tied(&name(config.embedding), shape)?
+            first.tied(&name(config.embedding), shape)?
         } else {
-            (loader.table(&name(EMBEDDING), shape)?, loader.finer().matrix(&name(HEAD), shape)?)
+            (first.table(&name(EMBEDDING), shape)?, last.finer().matrix(&name(HEAD), shape)?)
         };
-        let blocks = (0..config.layers).map(|layer| Block::load(loader, &config, layer)).collect::<Result<_>>()?;
-        let norm = load_norm(loader, FINAL_NORM, config.width, config.eps)?;
-        Ok(Self { ropes: config.rope.load(loader.device())?, config, embedding, blocks, norm, head })
+        let mut blocks = Vec::new();
+        for (device, layers) in spread.shares() {
+            let (loader, ropes) = (loader.on(device), config.rope.load(device)?);
+            for layer in layers.clone() {
+                blocks.push(Block::load(&loader, &config, layer, ropes.clone())?);
+            }
+        }
+        let norm = load_norm(&last, FINAL_NORM, config.width, config.eps)?;
+        Ok(Self { config, spread, embedding, blocks, norm, head })
     }
 
     /// Adds the batch to the cache, and gives `[wanted, vocab]` logits.
-    pub fn forward<'g>(&self, g: Graph<'g>, cache: &[LayerCache], batch: &Batch<'g, '_>) -> Option<Tensor<'g>> {
+    pub fn forward<'g>(&self, g: Graph<'g>, cache: &[LayerCache], batch: &Batch<'g>) -> Option<Tensor<'g>> {
         let mut x = g.look_up(&self.embedding, batch.ids); // [tokens, width]
         for (layer, (block, cache)) in self.blocks.iter().zip(cache).enumerate() {
             x = x + block.attention.forward(block.attention_norm.forward(x), cache, batch, &self.config);

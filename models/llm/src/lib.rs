@@ -34,6 +34,7 @@ mod projection;
 mod reply;
 mod rope;
 mod runner;
+mod spread;
 mod stream;
 mod tying;
 

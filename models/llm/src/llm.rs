@@ -1,6 +1,7 @@
 //! A loaded model.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -82,6 +83,11 @@ impl Llm {
         &self.0.device
     }
 
+    /// The devices that hold layers, and which. A [group](Device::group) shares them out by its members' free memory.
+    pub fn placement(&self) -> &[(Device, Range<usize>)] {
+        self.decoder().spread.shares()
+    }
+
     /// `llama`, `qwen2`, `qwen3` or `phi3`.
     pub fn architecture(&self) -> &'static str {
         self.config().architecture.name
@@ -104,7 +110,7 @@ impl Llm {
 
     /// The bytes that `tokens` take in the KV cache.
     pub fn cache_bytes(&self, tokens: usize) -> u64 {
-        Cache::bytes(self.config(), self.cache_dtype(), tokens)
+        Cache::bytes(self.config(), self.cache_dtype(), tokens, self.config().layers)
     }
 
     pub(crate) fn cache_dtype(&self) -> DType {

@@ -105,17 +105,19 @@ impl Llama3 {
     }
 }
 
-/// The positions of a batch, in runs of consecutive tokens that share a rotation.
-pub(crate) struct Positions<'g, 'm>(pub Vec<(Index<'g>, &'m Rope)>);
+/// The positions of a batch, in runs of consecutive tokens that share a rotation: those of short sequences,
+/// and then those of long ones.
+pub(crate) struct Positions<'g>(pub [Option<Index<'g>>; 2]);
 
-impl<'g> Positions<'g, '_> {
+impl<'g> Positions<'g> {
     /// Rotates `[tokens, heads, head_dim]`.
-    pub fn rotate(&self, x: Tensor<'g>) -> Tensor<'g> {
+    pub fn rotate(&self, x: Tensor<'g>, ropes: &[Rope; 2]) -> Tensor<'g> {
         let mut end = 0;
-        let runs = self.0.iter().map(|&(positions, rope)| {
+        let runs = self.0.iter().zip(ropes).filter_map(|(&positions, rope)| {
+            let positions = positions?;
             let start = end;
             end += positions.count();
-            x.narrow(0, start..end).rope(positions, rope)
+            Some(x.narrow(0, start..end).rope(positions, rope))
         });
         runs.reduce(|earlier, later| earlier.concat(later, 0)).unwrap_or(x)
     }

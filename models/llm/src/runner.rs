@@ -68,13 +68,16 @@ impl Runner {
             return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
         }
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
-        llm.device().check_room(&format!("a KV cache of {asked} tokens"), llm.cache_bytes(cache_tokens))?;
+        for (device, layers) in llm.decoder().spread.shares() {
+            let bytes = Cache::bytes(config, llm.cache_dtype(), cache_tokens, layers.len());
+            device.check_room(&format!("a KV cache of {asked} tokens"), bytes)?;
+        }
         if context > config.trained_context {
             tracing::warn!("a context of {context} is past the {} tokens of the model's own", config.trained_context);
         }
 
         let mut session = Session::new(llm.device())?;
-        let cache = Cache::new(&mut session, config, llm.cache_dtype(), cache_tokens)?;
+        let cache = Cache::new(&mut session, llm.decoder(), llm.cache_dtype(), cache_tokens)?;
         // Attention's scores must be countable in 32 bits.
         let countable = i32::MAX as usize / config.heads / cache_tokens;
         let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));
@@ -153,8 +156,8 @@ fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[LayerCache], cache_
     let (mask_input, mask) = g.mask([1, tokens, key.window]);
     let (wanted_input, wanted) = optional(key.wanted, tokens).unzip();
     let sides = key.tokens.map(|count| optional(count, cache_tokens));
-    let runs = sides.iter().zip(&decoder.ropes).filter_map(|(side, rope)| side.map(|(_, positions)| (positions, rope)));
-    let batch = Batch { ids, positions: Positions(runs.collect()), slots, window: key.window, mask, wanted };
+    let positions = Positions(sides.map(|side| side.map(|(_, positions)| positions)));
+    let batch = Batch { ids, positions, slots, window: key.window, mask, wanted };
     Io {
         ids: ids_input,
         positions: sides.map(|side| side.map(|(input, _)| input)),

@@ -11,6 +11,7 @@ use ggml_rs::{DType, Input, Plan, Result, Session, State};
 pub(crate) use blocks::{BLOCK, Blocks, Sequence, WINDOW_STEP};
 
 use crate::config::Config;
+use crate::layers::Decoder;
 
 /// One layer's share of the pool, as `[tokens, kv_heads, head_dim]`.
 #[derive(Clone, Debug)]
@@ -28,16 +29,22 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// The size of a pool of `tokens`, or `u64::MAX` if that is less.
-    pub fn bytes(config: &Config, dtype: DType, tokens: usize) -> u64 {
-        let sizes = [2, config.layers, config.kv_heads, config.head_dim, if dtype == DType::F32 { 4 } else { 2 }];
+    /// The size of a pool of `tokens` for some of the layers, or `u64::MAX` if that is less.
+    pub fn bytes(config: &Config, dtype: DType, tokens: usize, layers: usize) -> u64 {
+        let sizes = [2, layers, config.kv_heads, config.head_dim, if dtype == DType::F32 { 4 } else { 2 }];
         sizes.iter().fold(tokens as u64, |bytes, &size| bytes.saturating_mul(size as u64))
     }
 
-    pub fn new(session: &mut Session, config: &Config, dtype: DType, tokens: usize) -> Result<Self> {
-        let mut state = || session.state(dtype, [tokens, config.kv_heads, config.head_dim]);
-        let layers = (0..config.layers).map(|_| Ok(LayerCache { keys: state()?, values: state()? }));
-        let layers = layers.collect::<Result<Vec<_>>>()?;
+    /// Puts each layer's share beside its weights.
+    pub fn new(session: &mut Session, decoder: &Decoder, dtype: DType, tokens: usize) -> Result<Self> {
+        let shape = [tokens, decoder.config.kv_heads, decoder.config.head_dim];
+        let mut layers = Vec::new();
+        for (device, share) in decoder.spread.shares() {
+            let mut state = || session.state_on(device, dtype, shape);
+            for _ in share.clone() {
+                layers.push(LayerCache { keys: state()?, values: state()? });
+            }
+        }
         let states: Vec<State> = states(&layers).cloned().collect();
         let copy = session.plan((), move |g, ()| {
             let [(from_input, from), (to_input, to)] = [(); 2].map(|()| g.indices(2 * BLOCK, tokens));

@@ -1,0 +1,216 @@
+//! Models on worker processes on loopback, against one device and against transformers.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use ggml_models::ggml_rs::{HostTensor, Session, Weight};
+use ggml_models::llm::{Llm, ReplyOptions, RunOptions};
+use ggml_models::{DType, Device, DeviceKind, LoadOptions};
+use ggml_test_support::llm as tiny;
+use ggml_test_support::{max_error, snr_db};
+
+struct Worker {
+    process: Child,
+    name: String,
+    said: String,
+}
+
+fn worker_command(port: u16) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rpc-worker"));
+    command.args(["--device", "cpu", "--threads", "1", "--port", &port.to_string()]).stdout(Stdio::null());
+    command
+}
+
+impl Worker {
+    fn start() -> Self {
+        Self::on(0)
+    }
+
+    fn on(port: u16) -> Self {
+        let mut process = worker_command(port).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut stderr, mut said) = (BufReader::new(process.stderr.as_mut().unwrap()), String::new());
+        while !said.contains(" as rpc:") {
+            assert!(stderr.read_line(&mut said).unwrap() > 0, "the worker ended: {said}");
+        }
+        let name = said.split_whitespace().last().unwrap().to_owned();
+        Self { process, name, said }
+    }
+
+    fn port(&self) -> u16 {
+        self.name.rsplit(':').next().unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn named(name: &str) -> Device {
+    Device::named(name).unwrap().with_threads(1)
+}
+
+fn refusal(name: &str) -> String {
+    Device::named(name).unwrap_err().to_string()
+}
+
+fn load(model: &str, device: &Device, dtype: DType) -> Llm {
+    let folder = tempfile::tempdir().unwrap();
+    tiny::write_folder(model, folder.path());
+    Llm::load(&folder, &LoadOptions::default().on(device.clone()).quantized(dtype)).unwrap()
+}
+
+fn logits(llm: &Llm, model: &str) -> Vec<f32> {
+    let (expected, mut evaluator) =
+        (tiny::expected(model), llm.evaluator(&RunOptions::default().context(300)).unwrap());
+    let feed = |&length: &usize| evaluator.feed(&expected.ids[evaluator.ids().len()..length]).unwrap();
+    expected.lengths.iter().flat_map(feed).collect()
+}
+
+fn assert_replies(llm: &Llm, model: &str) {
+    let mut engine = llm.engine(&RunOptions::default().context(256)).unwrap();
+    for expected in tiny::expected(model).greedy {
+        let mut options = ReplyOptions::greedy().max_tokens(expected.ids.len());
+        options.ignore_stop_ids = true;
+        let reply = engine.stream(&expected.prompt_ids.into(), &options).unwrap().finish().unwrap();
+        assert_eq!(reply.ids, expected.ids, "{model}");
+    }
+}
+
+/// Adds one to a weight `steps` times.
+fn count_up(device: &Device, steps: usize) -> Vec<f32> {
+    let weight = Weight::new(device, HostTensor::from_f32("start", [2], &[1.0, 2.0]).unwrap()).unwrap();
+    let mut session = Session::new(device).unwrap();
+    let mut plan = session.plan((), move |g, ()| (0..steps).fold(g.weight(&weight), |x, _| x + 1.0).output()).unwrap();
+    let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+    outputs.get(*outputs.io).unwrap().to_vec()
+}
+
+#[test]
+fn a_worker_listens_on_loopback_and_warns() {
+    let worker = Worker::start();
+    assert!(worker.name.starts_with("rpc:127.0.0.1:") && worker.said.contains("no authentication"), "{}", worker.said);
+    let device = named(&format!("RPC:localhost:{}", worker.port()));
+    assert_eq!((device.kind(), device.name()), (DeviceKind::Rpc, &*worker.name));
+    assert!(Device::all().unwrap().iter().all(|device| device.kind() != DeviceKind::Rpc));
+}
+
+#[test]
+fn two_workers_give_what_one_device_gives() {
+    let workers = [Worker::start(), Worker::start()];
+    let both = named(&format!("{},{}", workers[0].name, workers[1].name));
+    for model in ["llama3", "qwen2", "qwen3", "phi3"] {
+        let spread = load(model, &both, DType::F32);
+        let placement: Vec<_> = spread.placement().iter().map(|(device, own)| (device.name(), own.clone())).collect();
+        assert_eq!(placement, [(&*workers[0].name, 0..1), (&*workers[1].name, 1..2)]);
+        let actual = logits(&spread, model);
+        assert!(max_error(&actual, &logits(&load(model, &named("cpu"), DType::F32), model)) < 1e-4, "{model}");
+        assert!(max_error(&actual, &tiny::logits(model).concat()) < 1e-4, "{model}");
+        assert_replies(&spread, model);
+    }
+    assert_eq!(both.fallbacks(), [""; 0]);
+}
+
+#[test]
+fn a_worker_takes_rounded_weights_beside_the_local_cpu() {
+    let worker = Worker::start();
+    for names in [format!("{},cpu", worker.name), format!("cpu,{}", worker.name)] {
+        for (dtype, least) in [(DType::F16, 40.0), (DType::BF16, 28.0), (DType::Q8_0, 22.0), (DType::Q4_0, 7.0)] {
+            let llm = load("qwen3", &named(&names), dtype);
+            let snr = snr_db(&logits(&llm, "qwen3"), &tiny::logits("qwen3").concat());
+            assert!(llm.placement().len() == 2 && snr > least, "{dtype} on {names}: {snr} dB");
+        }
+    }
+}
+
+#[test]
+fn threads_take_turns_on_a_worker() {
+    let worker = Worker::start();
+    let llm = load("llama", &named(&worker.name), DType::F32);
+    thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| assert_replies(&llm, "llama")))));
+}
+
+#[test]
+fn a_plan_runs_again_after_other_memory_is_freed() {
+    let worker = Worker::start();
+    let mut session = Session::new(&named(&worker.name)).unwrap();
+    let mut plan = session.plan((), |g, ()| g.constant([1], &[3.0]).square().output()).unwrap();
+    for _ in 0..3 {
+        let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+        assert_eq!(outputs.get(*outputs.io).unwrap(), [9.0]);
+        drop(session.state(DType::F32, [4]).unwrap());
+    }
+}
+
+#[test]
+fn a_deep_graph_overflows_no_stack() {
+    let worker = Worker::start();
+    let (remote, device) = (named(&worker.name), named(&format!("cpu,{}", worker.name)));
+    let weight = Weight::new(&remote, HostTensor::from_f32("last", [1], &[0.5]).unwrap()).unwrap();
+    let mut session = Session::new(&device).unwrap();
+    // The view is the worker's first node, so ggml sends all that lies behind it.
+    let plan = session.plan((), move |g, ()| {
+        let counted = (0..40_000).fold(g.constant([2], &[1.0, 2.0]), |x, _| x + 1.0);
+        (g.weight(&weight).square() + counted.narrow(0, 1..2) + &weight).output()
+    });
+    let mut plan = plan.unwrap();
+    let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+    assert_eq!(outputs.get(*outputs.io).unwrap(), [40_002.75]);
+}
+
+#[test]
+fn an_absent_worker_is_an_error_until_it_is_back() {
+    let worker = Worker::start();
+    let (name, port) = (worker.name.clone(), worker.port());
+    assert_eq!(count_up(&named(&name), 3), [4.0, 5.0]);
+    drop(worker);
+    assert_eq!(refusal(&format!("cpu,{name}")), format!("connecting to {name} failed: no worker is listening there"));
+    let _back = Worker::on(port);
+    assert_eq!(count_up(&named(&name), 4), [5.0, 6.0]);
+}
+
+#[test]
+fn a_busy_worker_is_an_error_until_it_is_free() {
+    let worker = Worker::start();
+    let other_program = TcpStream::connect(("127.0.0.1", worker.port())).unwrap();
+    assert!(refusal(&worker.name).contains("serves one program at a time"));
+    drop(other_program);
+    assert_eq!(count_up(&named(&worker.name), 1), [2.0, 3.0]);
+}
+
+#[test]
+fn what_is_no_worker_is_named() {
+    let newer = [&28u64.to_le_bytes()[..], &[8, 1, 0], &[0; 25]].concat();
+    let answers = [
+        (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "no ggml RPC worker"),
+        (b"", "no ggml RPC worker"),
+        (&newer, "speaks protocol 8.1.0, and this build 7.0.0"),
+    ];
+    for (answer, cause) in answers {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let error = thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                stream.read_exact(&mut [0; 33]).unwrap();
+                stream.write_all(answer).unwrap();
+            });
+            refusal(&format!("rpc:{}", listener.local_addr().unwrap()))
+        });
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!(refusal("rpc:127.0.0.1").contains("no usable HOST:PORT"));
+    assert!(refusal("rpc:[::1]:1").contains("no IPv4 address"));
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let output = worker_command(address.port()).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && stderr.contains(&format!("listening on {address} failed")), "{stderr}");
+}

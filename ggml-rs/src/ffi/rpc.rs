@@ -1,0 +1,132 @@
+//! Both ends of ggml's RPC back end. Its functions are looked up by name, so a module serves as well as the feature.
+
+use std::ffi::{CStr, CString, c_char};
+use std::net::SocketAddrV4;
+use std::ptr::null;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use ggml_sys as sys;
+
+use super::backends::Backend;
+use super::exit::Call;
+use super::registry::function_of;
+use super::{RawDevice, devices, refused};
+use crate::{DeviceKind, Error, Result};
+
+type AddServer = unsafe extern "C" fn(*const c_char) -> sys::ggml_backend_reg_t;
+type StartServer = unsafe extern "C" fn(*const c_char, *const c_char, usize, usize, *mut sys::ggml_backend_dev_t);
+
+/// ggml sends and rebuilds a graph by recursion, with a frame for each node of its longest path.
+pub(crate) const STACK_BYTES: usize = 128 << 20;
+
+/// Keeps the connection to a worker open. Without one, ggml would reconnect by itself, and abort if that fails.
+pub(crate) struct Connection {
+    _backend: Backend,
+}
+
+// SAFETY: the back end is never used, only freed.
+unsafe impl Sync for Connection {}
+
+/// A worker that has been met. ggml remembers its devices for as long as the process lasts.
+struct Worker {
+    address: SocketAddrV4,
+    devices: Vec<&'static RawDevice>,
+    connection: Weak<Connection>,
+}
+
+/// # Safety
+/// `F` is the pointer type of the RPC back end's function `name`.
+unsafe fn function<F: Copy>(name: &CStr) -> Result<F> {
+    devices()?;
+    // SAFETY: ggml is set up, and the caller vouches for the type.
+    let found = unsafe {
+        let registry = sys::ggml_backend_reg_by_name(c"RPC".as_ptr());
+        if registry.is_null() { None } else { function_of(registry, name) }
+    };
+    found.ok_or_else(|| Error::Usage("this build has no RPC back end: build it with `--features rpc`".into()))
+}
+
+fn endpoint(address: SocketAddrV4) -> CString {
+    CString::new(address.to_string()).expect("an address has no zero byte")
+}
+
+/// A worker's devices. Unless it is connected already, `greet` must first show that it answers, and count its devices.
+pub(crate) fn connect(
+    address: SocketAddrV4,
+    greet: impl FnOnce() -> Result<usize>,
+) -> Result<(Vec<&'static RawDevice>, Arc<Connection>)> {
+    static WORKERS: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+    // SAFETY: this is the function's signature.
+    let add_server = unsafe { function::<AddServer>(c"ggml_backend_rpc_add_server")? };
+    let mut workers = WORKERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let known = workers.iter().position(|worker| worker.address == address);
+    if let Some(worker) = known.map(|at| &workers[at])
+        && let Some(connection) = worker.connection.upgrade()
+    {
+        return Ok((worker.devices.clone(), connection));
+    }
+
+    let (count, action) = (greet()?, format!("connecting to rpc:{address}"));
+    let _call = Call::begin()?;
+    if known.is_none() {
+        // SAFETY: the worker has just answered. The registry and its devices are never freed.
+        let devices = unsafe {
+            let registry = add_server(endpoint(address).as_ptr());
+            if registry.is_null() {
+                return Err(refused(action));
+            }
+            let worker = Some(&*Box::leak(Box::default()));
+            let adopt = |index| {
+                let suffix = if index == 0 { String::new() } else { format!("#{index}") };
+                let mut device = RawDevice::new(sys::ggml_backend_reg_dev_get(registry, index), DeviceKind::Rpc);
+                (device.name, device.description) = (format!("rpc:{address}{suffix}"), "a ggml RPC worker".into());
+                device.worker = worker;
+                &*Box::leak(Box::new(device))
+            };
+            (0..sys::ggml_backend_reg_dev_count(registry)).map(adopt).collect()
+        };
+        workers.push(Worker { address, devices, connection: Weak::new() });
+    }
+    let at = known.unwrap_or(workers.len() - 1);
+    let worker = &mut workers[at];
+    if worker.devices.len() != count {
+        return Err(Error::backend(action, format!("it had {} devices, and now has {count}", worker.devices.len())));
+    }
+    let connection = Arc::new(Connection { _backend: Backend::start(worker.devices[0])? });
+    worker.connection = Arc::downgrade(&connection);
+    Ok((worker.devices.clone(), connection))
+}
+
+/// A function that serves `devices` on `address`, and returns only if that fails.
+pub(crate) fn server(
+    address: SocketAddrV4,
+    devices: Vec<&'static RawDevice>,
+    threads: usize,
+) -> Result<impl FnOnce() + Send + 'static> {
+    // SAFETY: this is the function's signature.
+    let start = unsafe { function::<StartServer>(c"ggml_backend_rpc_start_server")? };
+    Ok(move || {
+        let mut handles: Vec<_> = devices.iter().map(|device| device.handle).collect();
+        let threads = threads.min(sys::GGML_MAX_N_THREADS as usize);
+        // SAFETY: the handles are valid for ever, and null means no cache folder. Clients are trusted, as documented.
+        unsafe { start(endpoint(address).as_ptr(), null(), threads, handles.len(), handles.as_mut_ptr()) }
+    })
+}
+
+/// A worker says yes to every op and aborts on one that its device lacks, so it is asked only for what all devices have.
+pub(super) fn every_worker_runs(op: &sys::ggml_tensor) -> bool {
+    // SAFETY: a live tensor's sources are live.
+    let sources = || op.src.iter().filter_map(|source| unsafe { source.as_ref() });
+    let sendable = |tensor: &sys::ggml_tensor| tensor.type_ != sys::GGML_TYPE_BF16 && fits_protocol(tensor);
+    let has_kernel = match op.op {
+        sys::GGML_OP_FLASH_ATTN_EXT => [64, 80, 96, 112, 128, 256].contains(&op.ne[0]),
+        sys::GGML_OP_GET_ROWS => sources().all(|source| source.type_ != sys::GGML_TYPE_IQ4_NL),
+        _ => true,
+    };
+    has_kernel && sources().chain([op]).all(sendable)
+}
+
+/// Strides travel as 32 bits.
+pub(super) fn fits_protocol(tensor: &sys::ggml_tensor) -> bool {
+    tensor.nb.iter().all(|&stride| u32::try_from(stride).is_ok())
+}

@@ -1,0 +1,115 @@
+//! Devices on other machines, through ggml's RPC protocol.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream, ToSocketAddrs};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::ffi::{Backends, rpc};
+use crate::{Device, DeviceKind, Error, Result};
+
+/// The protocol of the pinned ggml. Its last number changes with the numbering of ops, so all three must agree.
+const VERSION: [u8; 3] = [7, 0, 0];
+const HELLO: u8 = 14;
+const DEVICE_COUNT: u8 = 15;
+/// What each end says about transports other than TCP.
+const CAPABILITY_BYTES: usize = 24;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The devices of the worker at `HOST:PORT`.
+pub(crate) fn connect(name: &str) -> Result<Device> {
+    let failed = |cause: String| Error::backend(format!("connecting to rpc:{name}"), cause);
+    let address = resolve(name).map_err(failed)?;
+    let (devices, connection) = rpc::connect(address, || greet(address).map_err(failed))?;
+    Device::group(devices.into_iter().map(|raw| Device::from_raw(raw).over(connection.clone())))
+}
+
+fn resolve(name: &str) -> Result<SocketAddrV4, String> {
+    let mut found = name.to_socket_addrs().map_err(|error| format!("it is no usable HOST:PORT ({error})"))?;
+    let ipv4 = found.find_map(|address| if let SocketAddr::V4(address) = address { Some(address) } else { None });
+    ipv4.ok_or_else(|| "the host has no IPv4 address, which the protocol needs".into())
+}
+
+/// Does what ggml does first, where a failure would abort. Gives the number of devices.
+fn greet(address: SocketAddrV4) -> Result<usize, String> {
+    let explain = |error: io::Error| match error.kind() {
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+            format!("no answer in {} s: a worker serves one program at a time", TIMEOUT.as_secs())
+        }
+        ErrorKind::ConnectionRefused => "no worker is listening there".into(),
+        ErrorKind::UnexpectedEof | ErrorKind::InvalidData | ErrorKind::ConnectionReset => {
+            "what listens there is no ggml RPC worker, or one of another version".into()
+        }
+        _ => error.to_string(),
+    };
+    let mut stream = TcpStream::connect_timeout(&address.into(), TIMEOUT).map_err(explain)?;
+    stream.set_read_timeout(Some(TIMEOUT)).map_err(explain)?;
+    let hello: [u8; 4 + CAPABILITY_BYTES] = ask(&mut stream, HELLO, &[0; CAPABILITY_BYTES]).map_err(explain)?;
+    if hello[..3] != VERSION {
+        let dotted = |version: &[u8]| format!("{}.{}.{}", version[0], version[1], version[2]);
+        return Err(format!("the worker speaks protocol {}, and this build {}", dotted(&hello), dotted(&VERSION)));
+    }
+    match u32::from_le_bytes(ask(&mut stream, DEVICE_COUNT, &[]).map_err(explain)?) {
+        count @ 1..=255 => Ok(count as usize),
+        count => Err(format!("the worker claims {count} devices")),
+    }
+}
+
+/// A request is its command, its length and its bytes; an answer is its length and its bytes.
+fn ask<const N: usize>(stream: &mut TcpStream, command: u8, request: &[u8]) -> io::Result<[u8; N]> {
+    stream.write_all(&[&[command], &(request.len() as u64).to_le_bytes()[..], request].concat())?;
+    let (mut length, mut answer) = ([0; 8], [0; N]);
+    stream.read_exact(&mut length)?;
+    if u64::from_le_bytes(length) != N as u64 {
+        return Err(ErrorKind::InvalidData.into());
+    }
+    stream.read_exact(&mut answer).map(|()| answer)
+}
+
+/// Lends a device to one other program at a time, which names it `rpc:HOST:PORT`. Needs the `rpc` feature.
+///
+/// **The protocol has no authentication or encryption, and trusts its client.** Whoever can connect can crash this
+/// process or run code in it, so the crate's safety promise does not cover a worker. It serves until the process ends.
+#[derive(Debug)]
+pub struct RpcWorker {
+    address: SocketAddrV4,
+    server: JoinHandle<()>,
+}
+
+impl RpcWorker {
+    /// Serves `device`, or each member of a group, and returns once it listens. Port 0 picks a free one.
+    pub fn start(device: &Device, address: SocketAddrV4) -> Result<Self> {
+        let members = device.members();
+        if members.iter().any(|member| member.kind() == DeviceKind::Rpc) {
+            return Err(Error::Usage("a worker cannot serve another worker's device".into()));
+        }
+        // ggml prints why it cannot start a device or bind an address, but does not return it.
+        drop(Backends::new(&device.clone().with_threads(1))?);
+        let action = format!("listening on {address}");
+        let failed = |error: io::Error| Error::backend(&action, error.to_string());
+        let port = TcpListener::bind(address).and_then(|listener| listener.local_addr()).map_err(failed)?.port();
+        let address = SocketAddrV4::new(*address.ip(), port);
+
+        let serve = rpc::server(address, members.iter().map(|member| member.raw).collect(), device.threads())?;
+        let server = thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn(serve).map_err(failed)?;
+        let own = if address.ip().is_unspecified() { SocketAddrV4::new(Ipv4Addr::LOCALHOST, port) } else { address };
+        while TcpStream::connect_timeout(&own.into(), TIMEOUT).is_err() {
+            if server.is_finished() {
+                return Err(Error::backend(action, "ggml's server did not start"));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(Self { address, server })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddrV4 {
+        self.address
+    }
+
+    /// Blocks for as long as it serves, which is until its socket fails.
+    pub fn wait(self) -> Error {
+        let _ = self.server.join();
+        Error::backend(format!("listening on {}", self.address), "the socket accepts no more connections")
+    }
+}

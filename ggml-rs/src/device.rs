@@ -51,7 +51,7 @@ impl fmt::Display for DeviceKind {
 pub struct Device {
     pub(crate) raw: &'static RawDevice,
     threads: usize,
-    connection: Option<Arc<Connection>>,
+    _connection: Option<Arc<Connection>>,
     group: Option<Arc<Group>>,
 }
 
@@ -67,11 +67,11 @@ impl Device {
     }
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
-        Self { raw, threads: num_cpus::get_physical().min(usable_cores()), connection: None, group: None }
+        Self { raw, threads: num_cpus::get_physical().min(usable_cores()), _connection: None, group: None }
     }
 
     pub(crate) fn over(self, connection: Arc<Connection>) -> Self {
-        Self { connection: Some(connection), ..self }
+        Self { _connection: Some(connection), ..self }
     }
 
     /// Several devices as one. Its sessions take weights and states on any [member](Self::members), run each op where

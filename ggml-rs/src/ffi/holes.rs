@@ -9,7 +9,8 @@ use ggml_sys as sys;
 
 type Raw = *mut sys::ggml_tensor;
 
-pub(super) const MOST_LIVE: usize = 200;
+/// Leaves room for the 63 nodes that Metal may move ahead of their turn.
+pub(super) const MOST_LIVE: usize = 140;
 
 /// What is left for the copies that the scheduler makes between devices.
 pub(super) const MOST_COPIES: usize = 50;

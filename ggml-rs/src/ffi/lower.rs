@@ -5,21 +5,16 @@ use std::sync::Arc;
 
 use ggml_sys as sys;
 
+use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
+use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
 use super::placement::{homes, most_copies, place};
-use super::{Backends, RawDevice, Storage, cpu_attention};
-use crate::attention_kernel::takes_head_size;
+use super::{Backends, RawDevice, Storage};
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
-use crate::{DeviceKind, Error, Pairing, Result};
+use crate::{Error, Pairing, Result};
 
 type Raw = *mut sys::ggml_tensor;
-
-/// The most tensors that one node makes beside a view of each argument: attention, without a fused kernel.
-const MOST_PER_ATTENTION: usize = 16;
-
-/// From this many queries, ggml's CPU attention works in tiles and sums in F32.
-const TILED_QUERIES: i64 = 64;
 
 /// A ggml graph, and everything that it points to.
 pub(super) struct Lowered {
@@ -129,6 +124,7 @@ impl Lowered {
         unsafe {
             let mut args = node.args.iter().map(|view| self.view(view));
             let [a, b, third, fourth] = [(); 4].map(|()| args.next().unwrap_or(null_mut()));
+            let [a, b] = fusion::guard(c, &node.op, [a, b]);
             Ok(match node.op {
                 Op::Stored(ref storage) => {
                     self.stored.push(storage.clone());
@@ -227,7 +223,7 @@ fn type_id(scalar: Scalar) -> sys::ggml_type {
 ///
 /// # Safety
 /// `op` is a live product or fused attention.
-unsafe fn precise(op: Raw) -> Raw {
+pub(super) unsafe fn precise(op: Raw) -> Raw {
     // SAFETY: the caller's promise.
     unsafe { sys::ggml_prec_set_acc(op, sys::GGML_PREC_F32) };
     op
@@ -259,36 +255,5 @@ unsafe fn unary(c: *mut sys::ggml_context, op: Unary, x: Raw) -> Raw {
             Unary::LayerNorm { eps } => sys::ggml_norm(c, x, eps),
             Unary::RmsNorm { eps } => sys::ggml_rms_norm(c, x, eps),
         }
-    }
-}
-
-/// The fused kernel where the device has one that keeps the operands' precision, and plain products otherwise.
-///
-/// # Safety
-/// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
-/// [`MOST_PER_ATTENTION`] tensors.
-unsafe fn attend(c: *mut sys::ggml_context, [q, k, v, mask]: [Raw; 4], scale: f32, device: &RawDevice) -> Result<Raw> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
-        let (queries, has_kernel) = ((*q).ne[1], takes_head_size((*q).ne[0] as usize));
-        let f16_on_cpu = device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16;
-        if f16_on_cpu && has_kernel && queries < TILED_QUERIES {
-            return Ok(cpu_attention::node(c, [q, k, v, mask], scale));
-        }
-        let [k, v] =
-            [k, v].map(|x| if f16_on_cpu && !has_kernel { sys::ggml_cast(c, x, sys::GGML_TYPE_F32) } else { x });
-
-        let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
-        let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;
-        // Metal says yes to any number of queries, and then asserts.
-        let fits = !matches!(device.kind, DeviceKind::Metal | DeviceKind::Rpc) || queries <= u16::MAX.into();
-        if keeps_precision && fits && device.supports(fused)? {
-            return Ok(fused);
-        }
-        let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));
-        let weights = sys::ggml_soft_max_ext(c, scores, mask, scale, 0.0);
-        let mixed = precise(sys::ggml_mul_mat(c, sys::ggml_cont(c, sys::ggml_transpose(c, v)), weights));
-        Ok(sys::ggml_cont(c, sys::ggml_permute(c, mixed, 0, 2, 1, 3)))
     }
 }

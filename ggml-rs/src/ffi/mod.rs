@@ -3,11 +3,13 @@
 //! ggml aborts on a bad argument, so nothing arrives here unchecked: `crate::graph` validates ops as it records them,
 //! and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
 
+mod attention;
 mod backends;
 mod buffer;
 mod context;
 mod cpu_attention;
 mod exit;
+mod fusion;
 mod holes;
 mod lower;
 mod placement;

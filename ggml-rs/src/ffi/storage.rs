@@ -101,6 +101,10 @@ impl Storage {
                 return Err(Error::tensor(name, "takes 4 GiB or more, which is too much to send to a worker"));
             }
             let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
+            // Metal's products read whole groups of rows, and ignore those past the last.
+            let is_read_past = shape.len() == 2 && matches!(device.kind(), DeviceKind::Metal | DeviceKind::Rpc);
+            let spare_rows = if is_read_past { shape[0].next_multiple_of(8) - shape[0] } else { 0 };
+            let bytes = bytes + spare_rows * (*tensor).nb[1];
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind));
             let Place { buffer, address } = place(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
             let mut status = sys::GGML_STATUS_FAILED;

@@ -1,11 +1,8 @@
 //! Each layer against its textbook definition. `GGML_TEST_DEVICE` names the device (default `cpu`).
 
 use ggml_nn::{Conv1d, ConvTranspose1d, GatedMlp, RmsNorm};
-use ggml_rs::{Checkpoint, Conv1dOptions, DType, Device, DeviceKind, HostTensor, Result, Session, Tensor};
-
-fn device() -> Device {
-    Device::named(&std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into())).unwrap().with_threads(1)
-}
+use ggml_rs::{Checkpoint, Conv1dOptions, DType, HostTensor, Result, Session, Tensor};
+use ggml_test_support::{device, rounds_operands};
 
 fn noise(seed: usize, count: usize) -> Vec<f32> {
     (0..count).map(|at| ((seed * 1000 + at) as f32).powi(2).sin()).collect()
@@ -36,7 +33,7 @@ fn forward(
 fn assert_close(actual: &[Vec<f32>], expected: &[Vec<f32>], case: impl std::fmt::Debug) {
     assert_eq!((actual.len(), actual[0].len()), (expected.len(), expected[0].len()), "{case:?}");
     // GPUs multiply operands of 11 bits.
-    let tolerance = if device().kind() == DeviceKind::Cpu { 1e-4 } else { 2e-2 };
+    let tolerance = if rounds_operands() { 2e-2 } else { 1e-4 };
     for (actual, expected) in actual.concat().into_iter().zip(expected.concat()) {
         assert!((actual - expected).abs() < tolerance, "{case:?}: {actual}, not {expected}");
     }

@@ -7,7 +7,7 @@ use ggml_common::{LoadOptions, Request, Tts};
 use ggml_piper::{Noise, Piper};
 use ggml_rs::DType;
 use ggml_test_support::piper::Voice;
-use ggml_test_support::{device, fixture, read_json, seeded, snr_db};
+use ggml_test_support::{device, fixture, read_json, rounds_operands, seeded, snr_db};
 use serde::Deserialize;
 
 /// What `tests/oracles/piper_case.py` saves.
@@ -44,11 +44,7 @@ fn compare(voice: &Piper, stem: &Path, least_db: f64) {
 fn compare_tiny(voice: Voice, options: LoadOptions, case: &str) {
     let dir = tempfile::tempdir().unwrap();
     let voice = Piper::load(&voice.write(dir.path()), &options.on(device())).unwrap();
-    compare(
-        &voice,
-        &fixture("piper").join(case),
-        if device().kind() == ggml_rs::DeviceKind::Cpu { 100.0 } else { 50.0 },
-    );
+    compare(&voice, &fixture("piper").join(case), if rounds_operands() { 50.0 } else { 100.0 });
 }
 
 #[test]

@@ -7,7 +7,9 @@ pub mod piper;
 pub mod seeded;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use ggml_rs::testing::{StrictDevice, StrictOptions};
 use ggml_rs::{DType, Device, HostTensor};
 
 /// A path under `tests/fixtures`.
@@ -35,9 +37,23 @@ pub fn read_wav(path: &Path) -> (u32, Vec<f32>) {
     (spec.sample_rate, samples)
 }
 
-/// The device named by `GGML_TEST_DEVICE`, or the CPU. It has one thread, because tests run side by side.
+/// The device named by `GGML_TEST_DEVICE`, which may be `strict`, or the CPU. It has one thread, because tests run side
+/// by side.
 pub fn device() -> Device {
-    Device::named(&std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into())).unwrap().with_threads(1)
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| match device_name().as_str() {
+        "strict" => StrictDevice::new(StrictOptions::default()).unwrap().device(),
+        name => Device::named(name).unwrap().with_threads(1),
+    });
+    DEVICE.clone()
+}
+
+/// Whether [`device`] is a real GPU. These round the operands of an F32 product to 11 bits.
+pub fn rounds_operands() -> bool {
+    !matches!(device_name().as_str(), "cpu" | "strict")
+}
+
+fn device_name() -> String {
+    std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into()).to_lowercase()
 }
 
 /// The signal-to-noise ratio of `actual`, in decibels.

@@ -7,7 +7,7 @@ use ggml_test_support::llm::{self as tiny, Gguf, MODELS};
 use ggml_test_support::{fixture, max_error, snr_db, write_safetensors};
 use serde_json::json;
 
-use crate::{TOLERANCE, assert_reply, context, folder, like, load_f32, load_tiny, options, patch_json};
+use crate::{assert_reply, context, folder, like, load_f32, load_tiny, options, patch_json, tolerance};
 
 /// Feeds the text up to each length in turn, so that later rows depend on the cache and cross LongRoPE's switch.
 pub fn logits(llm: &Llm, model: &str, step_tokens: usize) -> Vec<f32> {
@@ -20,7 +20,8 @@ pub fn logits(llm: &Llm, model: &str, step_tokens: usize) -> Vec<f32> {
 #[track_caller]
 pub fn assert_logits(llm: &Llm, model: &str, step_tokens: usize) {
     let error = max_error(&logits(llm, model, step_tokens), &tiny::logits(model).concat());
-    assert!(error < TOLERANCE, "{model} in steps of {step_tokens} is off by {error}");
+    println!("{model} in steps of {step_tokens}: logits within {error:.1e}");
+    assert!(error < tolerance(), "{model} in steps of {step_tokens} is off by {error}");
 }
 
 fn load_gguf(gguf: &Gguf, dtype: impl Into<Option<DType>>) -> Llm {
@@ -66,7 +67,7 @@ fn going_back_below_the_switch_recomputes_too() {
     for (&length, row) in expected.lengths.iter().zip(&rows).rev() {
         evaluator.truncate(length - 1);
         let logits = evaluator.feed(&expected.ids[evaluator.ids().len()..length]).unwrap();
-        assert!(max_error(&logits, row) < TOLERANCE, "at {length} tokens");
+        assert!(max_error(&logits, row) < tolerance(), "at {length} tokens");
     }
 }
 
@@ -98,7 +99,7 @@ fn every_row_of_logits_is_available() {
     let rows: Vec<_> = all.chunks(llm.vocab_size()).collect();
     assert_eq!(rows.len(), expected.ids.len());
     for (length, row) in expected.lengths.iter().zip(tiny::logits("qwen2")) {
-        assert!(max_error(rows[length - 1], &row) < TOLERANCE, "at {length} tokens");
+        assert!(max_error(rows[length - 1], &row) < tolerance(), "at {length} tokens");
     }
 }
 
@@ -108,7 +109,10 @@ fn perplexity_is_transformers() {
     for model in MODELS {
         let mut evaluator = load_tiny(model).evaluator(&context(tiny::PERPLEXITY_CONTEXT).step_tokens(50)).unwrap();
         let perplexity = evaluator.perplexity(&text, &Reporter::default()).unwrap();
-        assert!((perplexity.value / tiny::expected(model).perplexity - 1.0).abs() < 1e-4, "{model}: {perplexity:?}");
+        assert!(
+            (perplexity.value / tiny::expected(model).perplexity - 1.0).abs() < f64::from(tolerance()),
+            "{model}: {perplexity:?}"
+        );
         assert_eq!(perplexity.tokens, perplexity.chunks * 63);
     }
 }

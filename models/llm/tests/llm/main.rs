@@ -14,11 +14,13 @@ use std::path::Path;
 
 use ggml_llm::{DType, Llm, LoadOptions, Reply, ReplyOptions, Result, RunOptions};
 use ggml_test_support::llm::{self as tiny, Greedy};
-use ggml_test_support::{device, max_error};
+use ggml_test_support::{device, max_error, rounds_operands};
 use tempfile::TempDir;
 
 /// How far F32 logits and log-probabilities may be from transformers'.
-const TOLERANCE: f32 = 1e-4;
+fn tolerance() -> f32 {
+    if rounds_operands() { 5e-2 } else { 1e-4 }
+}
 
 fn options(dtype: impl Into<Option<DType>>) -> LoadOptions {
     LoadOptions::default().on(device()).quantized(dtype)
@@ -61,7 +63,7 @@ fn assert_reply(reply: &Reply, expected: &Greedy) {
     assert_eq!((&reply.prompt_ids, &reply.ids), (&expected.prompt_ids, &expected.ids));
     let logprobs: Vec<f32> = reply.logprobs.iter().map(|logprobs| logprobs.chosen).collect();
     let error = max_error(&logprobs, &expected.logprobs);
-    assert!(error < TOLERANCE, "the log-probabilities are off by {error}");
+    assert!(error < tolerance(), "the log-probabilities are off by {error}");
 }
 
 #[track_caller]

@@ -1,0 +1,53 @@
+//! Chooses how a device computes attention.
+
+use ggml_sys as sys;
+
+use super::lower::precise;
+use super::{RawDevice, cpu_attention};
+use crate::attention_kernel::takes_head_size;
+use crate::{DeviceKind, Result};
+
+type Raw = *mut sys::ggml_tensor;
+
+/// The most tensors that one node makes beside a view of each argument: attention, without a fused kernel.
+pub(super) const MOST_PER_ATTENTION: usize = 16;
+
+/// From this many queries, ggml's CPU attention works in tiles and sums in F32.
+const TILED_QUERIES: i64 = 64;
+
+/// The fused kernel where the device has one that keeps the operands' precision, and plain products otherwise.
+///
+/// # Safety
+/// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
+/// [`MOST_PER_ATTENTION`] tensors.
+pub(super) unsafe fn attend(
+    c: *mut sys::ggml_context,
+    [q, k, v, mask]: [Raw; 4],
+    scale: f32,
+    device: &RawDevice,
+) -> Result<Raw> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
+        let (queries, has_kernel) = ((*q).ne[1], takes_head_size((*q).ne[0] as usize));
+        let f16_on_cpu = device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16;
+        if f16_on_cpu && has_kernel && queries < TILED_QUERIES {
+            return Ok(cpu_attention::node(c, [q, k, v, mask], scale));
+        }
+        let [k, v] =
+            [k, v].map(|x| if f16_on_cpu && !has_kernel { sys::ggml_cast(c, x, sys::GGML_TYPE_F32) } else { x });
+
+        let fused = precise(sys::ggml_flash_attn_ext(c, q, k, v, mask, scale, 0.0, 0.0));
+        let keeps_precision = device.kind == DeviceKind::Cpu || (*k).type_ == sys::GGML_TYPE_F16;
+        // Metal says yes to these, and then asserts: it has the two head sizes only with shorter values.
+        let unfit = queries > u16::MAX.into() || [320, 576].contains(&(*q).ne[0]);
+        let fits = !(unfit && matches!(device.kind, DeviceKind::Metal | DeviceKind::Rpc));
+        if keeps_precision && fits && device.supports(fused)? {
+            return Ok(fused);
+        }
+        let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));
+        let weights = sys::ggml_soft_max_ext(c, scores, mask, scale, 0.0);
+        let mixed = precise(sys::ggml_mul_mat(c, sys::ggml_cont(c, sys::ggml_transpose(c, v)), weights));
+        Ok(sys::ggml_cont(c, sys::ggml_permute(c, mixed, 0, 2, 1, 3)))
+    }
+}

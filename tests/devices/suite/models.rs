@@ -1,0 +1,128 @@
+//! Every model at a small size, behind one interface, with what its reference computes.
+
+use std::fs;
+use std::sync::Arc;
+
+use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
+use ggml_models::piper::{Noise, Piper};
+use ggml_models::{DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
+use ggml_test_support::llm as tiny;
+use ggml_test_support::{dia, fixture, piper, read_json, rounds_operands, seeded, snr_db};
+use tempfile::TempDir;
+
+/// One request's output, in pieces: samples, or the log-probabilities of tokens.
+pub type Stream = Box<dyn Iterator<Item = Result<Vec<f32>>> + Send>;
+
+/// A loaded model. Each call starts the case's request in a session of its own, which does not borrow the model.
+pub type Model = Box<dyn Fn() -> Result<Stream> + Send + Sync>;
+
+type Load = Box<dyn Fn(&LoadOptions) -> Result<Model> + Sync>;
+
+pub struct Case {
+    pub name: &'static str,
+    load: Load,
+    expected: Vec<f32>,
+    _files: TempDir,
+}
+
+impl Case {
+    pub fn load(&self, device: &Device) -> Result<Model> {
+        self.load_as(device, DType::F32)
+    }
+
+    pub fn load_as(&self, device: &Device, dtype: DType) -> Result<Model> {
+        (self.load)(&LoadOptions::default().on(device.clone()).quantized(dtype))
+    }
+
+    /// A wrong token, or a wrong step at a seam, costs far more than the margin.
+    #[track_caller]
+    pub fn assert_right(&self, output: &[f32]) -> f64 {
+        let snr = snr_db(output, &self.expected);
+        assert!(snr > if rounds_operands() { 45.0 } else { 80.0 }, "{} is at {snr:.1} dB", self.name);
+        snr
+    }
+}
+
+pub fn finish(stream: Stream) -> Result<Vec<f32>> {
+    Ok(stream.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub fn run(model: &Model) -> Result<Vec<f32>> {
+    finish(model()?)
+}
+
+/// One case for each crate under `models/`.
+pub fn one_of_each() -> Vec<Case> {
+    vec![dia(), piper(), llm("phi3")]
+}
+
+/// Those, and every other architecture.
+pub fn all() -> Vec<Case> {
+    one_of_each().into_iter().chain(tiny::MODELS.into_iter().filter(|&name| name != "phi3").map(llm)).collect()
+}
+
+fn dia() -> Case {
+    let files = tempfile::tempdir().unwrap();
+    let dia::Case { dia, dac, expected, audio } = dia::Case::write("june-ends", files.path());
+    let mut request = Request::new(&expected.prompt);
+    (request.temperature, request.max_tokens) = (Some(0.0), Some(expected.settings.max_tokens));
+    let load = move |load: &LoadOptions| -> Result<Model> {
+        let mut options = TtsOptions::default();
+        (options.load, options.dac) = (load.clone(), Some(dac.clone()));
+        let (model, request) = (load_tts(&dia, &options)?, request.clone());
+        Ok(Box::new(move || Ok(Box::new(model.speak(&request)?))))
+    };
+    Case { name: "Dia with DAC", load: Box::new(load), expected: audio, _files: files }
+}
+
+fn piper() -> Case {
+    let files = tempfile::tempdir().unwrap();
+    let (onnx, case) = (piper::write_voice(files.path()), read_json::<serde_json::Value>(&fixture("piper/quiet.json")));
+    let ids: Arc<Vec<u32>> = Arc::new(serde_json::from_value(case["ids"].clone()).unwrap());
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let (voice, ids) = (Piper::load(&onnx, options)?, ids.clone());
+        let (mut controls, number) = (voice.controls(), |key: &str| case[key].as_f64().unwrap() as f32);
+        (controls.noise_scale, controls.noise_w) = (number("noise_scale"), number("noise_w"));
+        controls.length_scale = number("length_scale");
+        controls.noise = Noise::Given(seeded::uniform(1, "noise", 4099).iter().map(|value| value * 2.0).collect());
+        Ok(Box::new(move || Ok(Box::new(voice.speak_ids(&ids, &controls)?))))
+    };
+    let bytes = fs::read(fixture("piper/quiet.f32")).unwrap();
+    let expected = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+    Case { name: "Piper", load: Box::new(load), expected, _files: files }
+}
+
+/// The request crosses LongRoPE's switch, in the models that have one.
+pub fn llm(name: &'static str) -> Case {
+    let (files, greedy) = (tempfile::tempdir().unwrap(), Arc::new(tiny::expected(name).greedy.swap_remove(1)));
+    let (folder, expected) = (files.path().to_owned(), greedy.logprobs.clone());
+    tiny::write_folder(name, &folder);
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let (llm, greedy) = (Llm::load(&folder, options)?, greedy.clone());
+        Ok(Box::new(move || {
+            let mut engine = llm.engine(&RunOptions::default().context(256))?;
+            engine.submit(&greedy.prompt_ids.clone().into(), &like(&greedy))?;
+            Ok(Box::new(std::iter::from_fn(move || (!engine.is_idle()).then(|| step(&mut engine)))))
+        }))
+    };
+    Case { name, load: Box::new(load), expected, _files: files }
+}
+
+/// The options that reproduce `expected`.
+pub fn like(expected: &tiny::Greedy) -> ReplyOptions {
+    let mut options = ReplyOptions::greedy().max_tokens(expected.ids.len());
+    (options.ignore_stop_ids, options.sampling.logprobs) = (true, Some(0));
+    options
+}
+
+fn step(engine: &mut Engine) -> Result<Vec<f32>> {
+    let mut logprobs = Vec::new();
+    for event in engine.step()? {
+        match event {
+            Event::Finished(_, reply) => logprobs.extend(reply.logprobs.iter().map(|logprobs| logprobs.chosen)),
+            Event::Failed(_, error) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(logprobs)
+}

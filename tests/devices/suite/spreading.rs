@@ -1,0 +1,77 @@
+//! A language model over a group of devices.
+
+use ggml_models::ggml_rs::testing::{StrictDevice, StrictOptions};
+use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::{DType, Device, LoadOptions};
+use ggml_test_support::llm as tiny;
+
+use crate::models::{self, run};
+use crate::strict;
+
+fn with_memory(bytes: usize) -> StrictDevice {
+    StrictDevice::new(StrictOptions::default().budget(bytes)).unwrap()
+}
+
+fn load(group: &[&StrictDevice]) -> ggml_models::Result<Llm> {
+    let (folder, group) = (tempfile::tempdir().unwrap(), Device::group(group.iter().map(|strict| strict.device()))?);
+    tiny::write_folder("llama", folder.path());
+    Llm::load(&folder, &LoadOptions::default().on(group).quantized(DType::F32))
+}
+
+#[test]
+fn each_device_computes_its_layers_in_one_piece() {
+    for case in tiny::MODELS.map(models::llm) {
+        let (alone, first, second) = (strict(), strict(), strict());
+        let group = Device::group([first.device(), second.device()]).unwrap();
+        let output = run(&case.load(&group).unwrap()).unwrap();
+        case.assert_right(&output);
+        assert_eq!(output, run(&case.load(&alone.device()).unwrap()).unwrap(), "{}", case.name);
+        // A tied head goes back to the embedding's device.
+        let (steps, [first, second]) =
+            (alone.counts().computes, [first, second].map(|strict| strict.counts().computes));
+        assert!(second == steps && first <= 2 * steps, "{}: {first} and {second} for {steps} steps", case.name);
+    }
+}
+
+#[test]
+fn the_cpu_may_be_a_member_in_any_place() {
+    let (case, cpu) = (models::llm("phi3"), Device::cpu().unwrap().with_threads(1));
+    let as_large = with_memory(cpu.memory().unwrap().available as usize);
+    for members in [[cpu.clone(), as_large.device()], [as_large.device(), cpu.clone()]] {
+        let before = as_large.counts().computes;
+        case.assert_right(&run(&case.load(&Device::group(members).unwrap()).unwrap()).unwrap());
+        assert!(as_large.counts().computes > before);
+    }
+}
+
+#[test]
+fn layers_go_where_the_free_memory_is() {
+    let (large, small) = (with_memory(1 << 30), with_memory(1 << 26));
+    let llm = load(&[&small, &large]).unwrap();
+    let placement: Vec<_> = llm.placement().iter().map(|(device, layers)| (device.name(), layers.clone())).collect();
+    assert_eq!((placement, small.counts().bytes), (vec![(large.device().name(), 0..2)], 0));
+}
+
+#[test]
+fn a_cache_that_fits_no_one_device_fits_two() {
+    // Each of the two layers takes 256 bytes a token, so 32 MiB here.
+    let (options, budget) = (RunOptions::default().context(256).cache_tokens(1 << 17).step_tokens(1), 60 << 20);
+    let error = load(&[&with_memory(budget)]).unwrap().engine(&options).unwrap_err().to_string();
+    assert!(error.contains("needs 67108864 bytes"), "{error}");
+    let (first, second) = (with_memory(budget), with_memory(budget));
+    let _engine = load(&[&first, &second]).unwrap().engine(&options).unwrap();
+    assert!(first.counts().bytes > 32 << 20 && second.counts().bytes > 32 << 20);
+}
+
+#[test]
+fn a_list_of_devices_is_checked() {
+    let refusal = |name: &str| Device::named(name).unwrap_err().to_string();
+    assert_eq!(refusal("cpu, CPU"), "CPU is named twice");
+    assert_eq!(refusal("cpu,"), "a device's name is missing in `cpu,`");
+    assert!(refusal("cpu,abacus").starts_with("there is no abacus device"));
+    assert_eq!(Device::group([]).unwrap_err().to_string(), "a group has 1 to 15 devices, not 0");
+    let many: Vec<_> = (0..16).map(|_| strict().device()).collect();
+    assert_eq!(Device::group(many.clone()).unwrap_err().to_string(), "a group has 1 to 15 devices, not 16");
+    let case = models::llm("llama");
+    case.assert_right(&run(&case.load(&Device::group(many[1..].to_vec()).unwrap()).unwrap()).unwrap());
+}

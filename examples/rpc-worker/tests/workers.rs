@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use ggml_models::ggml_rs::{HostTensor, Session, Weight};
@@ -10,6 +11,12 @@ use ggml_models::llm::{Llm, ReplyOptions, RunOptions};
 use ggml_models::{DType, Device, DeviceKind, LoadOptions};
 use ggml_test_support::llm as tiny;
 use ggml_test_support::{max_error, snr_db};
+
+/// A child inherits ggml's sockets, and would keep another test's worker busy.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 struct Worker {
     process: Child,
@@ -92,6 +99,7 @@ fn count_up(device: &Device, steps: usize) -> Vec<f32> {
 
 #[test]
 fn a_worker_listens_on_loopback_and_warns() {
+    let _alone = alone();
     let worker = Worker::start();
     assert!(worker.name.starts_with("rpc:127.0.0.1:") && worker.said.contains("no authentication"), "{}", worker.said);
     let device = named(&format!("RPC:localhost:{}", worker.port()));
@@ -101,6 +109,7 @@ fn a_worker_listens_on_loopback_and_warns() {
 
 #[test]
 fn two_workers_give_what_one_device_gives() {
+    let _alone = alone();
     let workers = [Worker::start(), Worker::start()];
     let both = named(&format!("{},{}", workers[0].name, workers[1].name));
     for model in ["llama3", "qwen2", "qwen3", "phi3"] {
@@ -117,6 +126,7 @@ fn two_workers_give_what_one_device_gives() {
 
 #[test]
 fn a_worker_takes_rounded_weights_beside_the_local_cpu() {
+    let _alone = alone();
     let worker = Worker::start();
     for names in [format!("{},cpu", worker.name), format!("cpu,{}", worker.name)] {
         for (dtype, least) in [(DType::F16, 40.0), (DType::BF16, 28.0), (DType::Q8_0, 22.0), (DType::Q4_0, 7.0)] {
@@ -129,6 +139,7 @@ fn a_worker_takes_rounded_weights_beside_the_local_cpu() {
 
 #[test]
 fn threads_take_turns_on_a_worker() {
+    let _alone = alone();
     let worker = Worker::start();
     let llm = load("llama", &named(&worker.name), DType::F32);
     thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| assert_replies(&llm, "llama")))));
@@ -136,6 +147,7 @@ fn threads_take_turns_on_a_worker() {
 
 #[test]
 fn a_plan_runs_again_after_other_memory_is_freed() {
+    let _alone = alone();
     let worker = Worker::start();
     let mut session = Session::new(&named(&worker.name)).unwrap();
     let mut plan = session.plan((), |g, ()| g.constant([1], &[3.0]).square().output()).unwrap();
@@ -148,6 +160,7 @@ fn a_plan_runs_again_after_other_memory_is_freed() {
 
 #[test]
 fn a_deep_graph_overflows_no_stack() {
+    let _alone = alone();
     let worker = Worker::start();
     let (remote, device) = (named(&worker.name), named(&format!("cpu,{}", worker.name)));
     let weight = Weight::new(&remote, HostTensor::from_f32("last", [1], &[0.5]).unwrap()).unwrap();
@@ -164,6 +177,7 @@ fn a_deep_graph_overflows_no_stack() {
 
 #[test]
 fn an_absent_worker_is_an_error_until_it_is_back() {
+    let _alone = alone();
     let worker = Worker::start();
     let (name, port) = (worker.name.clone(), worker.port());
     assert_eq!(count_up(&named(&name), 3), [4.0, 5.0]);
@@ -175,6 +189,7 @@ fn an_absent_worker_is_an_error_until_it_is_back() {
 
 #[test]
 fn a_busy_worker_is_an_error_until_it_is_free() {
+    let _alone = alone();
     let worker = Worker::start();
     let other_program = TcpStream::connect(("127.0.0.1", worker.port())).unwrap();
     assert!(refusal(&worker.name).contains("serves one program at a time"));
@@ -184,6 +199,7 @@ fn a_busy_worker_is_an_error_until_it_is_free() {
 
 #[test]
 fn what_is_no_worker_is_named() {
+    let _alone = alone();
     let newer = [&28u64.to_le_bytes()[..], &[8, 1, 0], &[0; 25]].concat();
     let answers = [
         (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "no ggml RPC worker"),
@@ -208,6 +224,7 @@ fn what_is_no_worker_is_named() {
 
 #[test]
 fn a_port_in_use_is_named() {
+    let _alone = alone();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let output = worker_command(address.port()).output().unwrap();

@@ -125,7 +125,6 @@ mod tests {
         }
 
         #[test]
-        #[ignore = "aborts until the lowering avoids the fusions that Metal gets wrong"]
         fn a_sound_device_passes_and_its_fallbacks_are_listed() {
             let (failed, text) = report(&strict(StrictOptions::default()).device());
             assert!(failed.is_empty() && text.contains("CPU: none") && !text.contains("itself"), "{text}");
@@ -134,7 +133,6 @@ mod tests {
         }
 
         #[test]
-        #[ignore = "aborts until the lowering avoids the fusions that Metal gets wrong"]
         fn a_fault_fails_its_check_and_no_other() {
             for fault in [Fault::Start, Fault::Allocation, Fault::Compute, Fault::LateCompute] {
                 let device = strict(StrictOptions::default());
@@ -147,7 +145,6 @@ mod tests {
         }
 
         #[test]
-        #[ignore = "aborts until the lowering avoids the fusions that Metal gets wrong"]
         fn every_check_sees_one_wrong_value() {
             let damages: [fn(&mut Vec<f32>); 3] = [
                 |values| values[0] += 0.05 * values.iter().map(|value| value.abs()).fold(0.0, f32::max),

@@ -86,7 +86,6 @@ fn graphs() {
 }
 
 #[test]
-#[ignore = "aborts until the lowering avoids the fusions that Metal gets wrong"]
 fn on_the_strict_device() {
     try_graphs("on_the_strict_device", Some("strict"), 1, SEEDS_FOR_COVERAGE * KEYS as u64);
 }

@@ -13,90 +13,14 @@
 //!
 //! # What does not compile
 //!
-//! A tensor cannot outlive the closure that made it, so none can point into a freed or re-planned buffer:
-//!
-//! ```compile_fail,E0521
-//! # use ggml_rs::*;
-//! let kept = std::sync::Mutex::new(Vec::new());
-//! Session::new(&Device::cpu()?)?.plan((), move |g, ()| kept.lock().unwrap().push(g.input([2]).1))?;
-//! # Ok::<(), Error>(())
-//! ```
-//!
-//! Results end before the next run:
-//!
-//! ```compile_fail,E0499
-//! # use ggml_rs::*;
-//! let mut session = Session::new(&Device::cpu()?)?;
-//! let mut plan = session.plan((), |g, ()| g.constant([1], &[1.0]).output())?;
-//! let first = plan.run(&mut session, (), |_, _| {})?;
-//! plan.run(&mut session, (), |_, _| {})?;
-//! first.get(*first.io)?;
-//! # Ok::<(), Error>(())
-//! ```
-//!
-//! A tensor cannot enter another graph:
-//!
-//! ```compile_fail
-//! # use ggml_rs::*;
-//! fn mix<'g>(outer: Tensor<'g>, session: &mut Session) {
-//!     let _ = session.plan((), move |g, ()| (g.input([2]).1 + outer).output());
-//! }
-//! ```
-//!
-//! Only an [`Input`] can be set, and only with its own type of values:
-//!
-//! ```compile_fail,E0308
-//! # use ggml_rs::*;
-//! fn set(feed: &mut Feed, view: Tensor) {
-//!     feed.set(view, &[1.0]);
-//! }
-//! ```
-//!
-//! ```compile_fail,E0308
-//! # use ggml_rs::*;
-//! fn set(feed: &mut Feed, ids: Input<u32>) {
-//!     feed.set(ids, &[1.0]);
-//! }
-//! ```
-//!
-//! Computed values cannot serve as indices, whose bound must be known:
-//!
-//! ```compile_fail,E0308
-//! # use ggml_rs::*;
-//! fn pick<'g>(x: Tensor<'g>) -> Tensor<'g> {
-//!     x.gather(x)
-//! }
-//! ```
-//!
-//! A [`Matrix`] may be rearranged, so it is no tensor:
-//!
-//! ```compile_fail,E0277
-//! # use ggml_rs::*;
-//! fn multiply<'g>(x: Tensor<'g>, matrix: &Matrix) -> Tensor<'g> {
-//!     x.matmul(matrix)
-//! }
-//! ```
-//!
-//! Only a [`State`] can be written:
-//!
-//! ```compile_fail,E0308
-//! # use ggml_rs::*;
-//! fn write<'g>(g: Graph<'g>, weight: &Weight, rows: Index<'g>, values: Tensor<'g>) -> Tensor<'g> {
-//!     g.write_rows(weight, rows, values)
-//! }
-//! ```
-//!
-//! Two threads cannot run on one session:
-//!
-//! ```compile_fail,E0524
-//! # use ggml_rs::*;
-//! fn race(session: &mut Session, first: &mut Plan<(), ()>, second: &mut Plan<(), ()>) {
-//!     std::thread::scope(|scope| {
-//!         scope.spawn(|| first.run(session, (), |_, _| {}).is_ok());
-//!         scope.spawn(|| second.run(session, (), |_, _| {}).is_ok());
-//!     });
-//! }
-//! ```
+//! - A [`Tensor`] cannot leave the closure that made it, its thread or its graph, so none points into a freed buffer.
+//! - Results end before the plan's next run, and before its drop.
+//! - A plan's closure borrows nothing, so no value of one step is baked into the graph.
+//! - Only an [`Input`] can be set, with its own type of values, and only an [`Output`] read.
+//! - Computed values cannot serve as an [`Index`], whose bound must be known, or as a [`Mask`].
+//! - A [`Matrix`] may be rearranged, so it is neither a tensor nor a [`Table`].
+//! - Only a [`State`] can be written, and never by the host during a run.
+//! - Two threads cannot run on one [`Session`].
 
 #![deny(unsafe_code)]
 

@@ -115,6 +115,12 @@ inline size_t scratch_bytes(Tensor op) {
     return last_keys + partial_sums + 2 * (ggml_nelements(k) + ggml_nelements(v));
 }
 
+// Products take a matrix's rows in groups, and read a whole group even at the end. Only weights are held to this.
+inline size_t bytes_read(Tensor matrix) {
+    const int64_t group = ggml_is_quantized(matrix->type) ? 8 : matrix->ne[0] >= 32 ? 2 : 1;
+    return ggml_nbytes(matrix) + (GGML_PAD(matrix->ne[1], group) - matrix->ne[1]) * matrix->nb[1];
+}
+
 // Whether every row can be loaded four values at a time.
 inline bool loads_in_fours(Tensor x) {
     uintptr_t bits = reinterpret_cast<uintptr_t>(x->data);

@@ -158,6 +158,10 @@ void run(ggml_backend_t backend, const ggml_tensor *op) {
         }
     }
     metal::check(op);
+    const ggml_tensor *first = op->src[0];
+    if (op->op == GGML_OP_MUL_MAT && !first->view_src && first->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
+        metal::demand(op, memory(first->buffer).find(first->data, metal::bytes_read(first)), "room after a matrix's last row");
+    }
     if (op->op == GGML_OP_SET_ROWS && sources[1].type == GGML_TYPE_I32) {
         const auto *rows = static_cast<const int32_t *>(sources[1].data);
         const std::set<int32_t> distinct(rows, rows + sources[1].ne[0]);

@@ -19,4 +19,4 @@ macro_rules! modules {
     )+};
 }
 
-modules!(attention, errors, extremes, loading, plans, products);
+modules!(attention, errors, extremes, loading, ops, plans, products);

@@ -14,6 +14,15 @@ if(GGML_RS_TUNE_MODULE)
     target_compile_options(ggml-cpu PRIVATE -march=native)
 endif()
 
+# Older MinGW headers lack a type that ggml uses unless it is built for Windows 7.
+if(MINGW)
+    include(CheckCSourceCompiles)
+    check_c_source_compiles("#include <windows.h>\nint main() { THREAD_POWER_THROTTLING_STATE s; }" HAS_THROTTLING)
+    if(NOT HAS_THROTTLING)
+        target_compile_definitions(ggml-cpu PRIVATE $<$<COMPILE_LANGUAGE:C>:_WIN32_WINNT=0x0601>)
+    endif()
+endif()
+
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 if(NOT GGML_RS_STRICT_DEVICE)
     list(FILTER shim EXCLUDE REGEX "/strict[^/]*$")

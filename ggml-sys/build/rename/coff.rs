@@ -17,8 +17,8 @@ pub(super) fn layout<Header: CoffHeader>(file: &[u8]) -> Result<Layout<'_>> {
     for (index, entry) in symbols.iter() {
         let (name, slot) = (entry.name(symbols.strings())?, Slot::CoffSymbol(Field::of(entry, file).at));
         let defined = match entry.storage_class() {
-            // A size in place of an address marks a common symbol.
-            pe::IMAGE_SYM_CLASS_EXTERNAL => entry.section().is_some() || entry.value() != 0,
+            // A common symbol has no section either, but it has a size.
+            pe::IMAGE_SYM_CLASS_EXTERNAL => entry.section_number() != pe::IMAGE_SYM_UNDEFINED || entry.value() != 0,
             pe::IMAGE_SYM_CLASS_WEAK_EXTERNAL => {
                 symbols.symbol(symbols.aux_weak_external(index)?.default_symbol())?.section().is_some()
             }

@@ -120,12 +120,14 @@ fn layout(file: &[u8]) -> Result<Layout<'_>> {
 }
 
 /// Compilers, sanitisers and C libraries put symbols in every object that they expect to find again by name. These are
-/// the names that C reserves, unless they are made from a C++ name or one of ggml's.
+/// the names that C reserves, unless they are made from a C++ name or one of ggml's. Apple's linker likewise knows
+/// Objective-C classes by their symbols, so `Plan::c_flags` renames those.
 ///
 /// The C++ library's templates are not spared: ours may be compiled for a CPU that the rest of the program never checks.
 fn belongs_to_toolchain(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name);
-    name.starts_with('_') && !["_Z", "?", "ggml", "gguf"].iter().any(|part| name.contains(part))
+    name.starts_with("OBJC_")
+        || name.starts_with('_') && !["_Z", "?", "ggml", "gguf"].iter().any(|part| name.contains(part))
 }
 
 impl Layout<'_> {

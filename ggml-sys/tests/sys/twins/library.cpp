@@ -18,6 +18,9 @@ template <typename T> __attribute__((noinline)) T &shared() {
 } // namespace ggml
 
 #if PART == 0
+#if defined(__APPLE__) && VERSION == 2
+int objective_c_class __asm__("_OBJC_CLASS_$_Second") = 1;
+#endif
 int ggml_table[1] = {VERSION};
 int tiny() { return ggml::shared<int>()++; }
 #else

@@ -78,7 +78,9 @@ fn other_formats_link_and_share_no_name() {
         run(command(&linker).args(&objects).current_dir(&folder));
 
         let defined = run(command("llvm-nm --extern-only --defined-only --format=just-symbols").args(&objects[3..]));
-        let names: Vec<_> = defined.lines().filter(|line| !line.is_empty() && !line.ends_with(':')).collect();
+        let names = defined.lines().filter(|line| !line.is_empty() && !line.ends_with(':'));
+        let (classes, names): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with("_OBJC_CLASS_$_"));
+        assert_eq!(classes.len(), usize::from(format == "darwin"), "{compiler}");
         assert!(names.len() >= 8, "{compiler}: {names:?}");
         assert!(names.iter().all(|name| name.trim_start_matches('_').starts_with("grs_")), "{compiler}: {names:?}");
         let sections = run(command("llvm-objdump --section-headers").args(&objects[3..]));

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use ggml_sys as sys;
 
-use super::exit::Call;
+use super::exit::{Call, note_use};
 use super::{RawDevice, caught, refused, take_logged_error};
 use crate::{Cancel, Device, DeviceKind, Error, Result};
 
@@ -30,10 +30,12 @@ unsafe impl Send for Backend {}
 impl Backend {
     pub(super) fn start(device: &RawDevice) -> Result<Self> {
         let _call = Call::begin()?;
+        device.open()?;
         let (action, mut handle) = (format!("starting {}", device.name), null_mut());
         take_logged_error();
         // SAFETY: the device's handle is valid for ever.
         unsafe { caught(&action, sys::ggml_try_backend_dev_init(device.handle, &mut handle))? };
+        note_use(device);
         if handle.is_null() { Err(refused(action)) } else { Ok(Self(handle)) }
     }
 }

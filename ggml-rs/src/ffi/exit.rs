@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::RawDevice;
@@ -56,7 +56,7 @@ impl<T> Owned<T> {
     pub(super) unsafe fn new(handle: *mut T, free: Free, devices: &[&'static RawDevice]) -> Self {
         let gpus: Vec<_> = devices.iter().copied().filter(|device| device.kind != DeviceKind::Cpu).collect();
         if !gpus.is_empty() {
-            install_hook();
+            gpus.iter().filter(|gpu| gpu.uses.load(SeqCst) == 0).for_each(|gpu| note_use(gpu));
             on_gpus().insert(handle.expose_provenance(), free);
         }
         Self { handle, free, gpus }
@@ -79,17 +79,21 @@ fn on_gpus() -> MutexGuard<'static, BTreeMap<usize, Free>> {
     ON_GPUS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Hooks run in reverse order, so one that is installed once a GPU is in use runs before that GPU's destructors.
-fn install_hook() {
+/// Hooks run in reverse order, and drivers add theirs as they load more of themselves. So ours is added again after a
+/// GPU's first uses, and then ever more rarely. It does nothing the second time.
+pub(super) fn note_use(device: &RawDevice) {
     unsafe extern "C" {
         safe fn atexit(hook: extern "C" fn()) -> c_int;
     }
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| _ = atexit(before_exit));
+    if device.kind != DeviceKind::Cpu && device.uses.fetch_add(1, SeqCst).wrapping_add(1).is_power_of_two() {
+        atexit(before_exit);
+    }
 }
 
 extern "C" fn before_exit() {
-    EXITING.store(true, SeqCst);
+    if EXITING.swap(true, SeqCst) {
+        return;
+    }
     let start = Instant::now();
     while CALLS.load(SeqCst) > 0 {
         if start.elapsed() > PATIENCE {

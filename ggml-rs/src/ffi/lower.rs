@@ -151,8 +151,8 @@ impl Lowered {
                 Op::Binary(Binary::Div) => sys::ggml_div(c, a, b),
                 Op::SwiGlu => sys::ggml_swiglu_split(c, a, b),
                 Op::Sum => sys::ggml_sum_rows(c, a),
-                Op::Linear => sys::ggml_mul_mat(c, a, b),
-                Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
+                Op::Linear if (*a).type_ != sys::GGML_TYPE_F32 => sys::ggml_mul_mat(c, a, b),
+                Op::Linear | Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
                 Op::Gather => sys::ggml_get_rows(c, a, b),
                 Op::WriteRows => sys::ggml_set_rows(c, a, b, third),
                 Op::Rope { dims, pairing, base, position_scale, gain } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ggml_sys as sys;
@@ -23,6 +24,10 @@ pub(crate) struct RawDevice {
     pub(crate) kind: DeviceKind,
     /// The ops that graphs have had to run on the CPU instead.
     fallbacks: Mutex<BTreeSet<String>>,
+    /// Whether it has been set up, or why it could not be.
+    opened: OnceLock<Result<(), String>>,
+    /// How often it has been started or has computed.
+    pub(super) uses: AtomicUsize,
     /// For a device of an RPC worker, what it shares with that worker's others.
     pub(super) worker: Option<&'static Remembered>,
 }
@@ -105,7 +110,16 @@ impl RawDevice {
         // SAFETY: the handle is valid, and ggml's strings are terminated.
         let (name, description) =
             unsafe { (string(sys::ggml_backend_dev_name(handle)), string(sys::ggml_backend_dev_description(handle))) };
-        Self { handle, name, description, kind, fallbacks: Mutex::default(), worker: None }
+        Self {
+            handle,
+            name,
+            description,
+            kind,
+            fallbacks: Mutex::default(),
+            opened: OnceLock::new(),
+            uses: AtomicUsize::new(0),
+            worker: None,
+        }
     }
 
     /// A device that is not in the list. Call [`devices`] first, which sets ggml up.
@@ -120,6 +134,12 @@ impl RawDevice {
 
     pub(crate) fn fallbacks(&self) -> std::sync::MutexGuard<'_, BTreeSet<String>> {
         self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Vulkan sets a device up at its first use, with no lock, and leaves it half made if that fails.
+    pub(super) fn open(&self) -> Result<()> {
+        let opened = self.opened.get_or_init(|| self.ask_buffer_type().map(drop).map_err(|error| error.to_string()));
+        opened.clone().map_err(|cause| Error::backend(format!("starting {}", self.name), cause))
     }
 
     /// Free and total bytes.
@@ -159,6 +179,7 @@ impl RawDevice {
         if self.kind == DeviceKind::Rpc && !rpc::every_worker_runs(unsafe { &*op }) {
             return Ok(false);
         }
+        self.open()?;
         let (_call, mut answer) = (Call::begin()?, false);
         // SAFETY: the caller's promise.
         unsafe { caught("querying a device", sys::ggml_try_backend_dev_supports_op(self.handle, op, &mut answer))? };
@@ -166,6 +187,10 @@ impl RawDevice {
     }
 
     pub(super) fn buffer_type(&self) -> Result<sys::ggml_backend_buffer_type_t> {
+        self.open().and_then(|()| self.ask_buffer_type())
+    }
+
+    fn ask_buffer_type(&self) -> Result<sys::ggml_backend_buffer_type_t> {
         let (_call, mut kind) = (Call::begin()?, null_mut());
         // SAFETY: the handle is valid for ever.
         unsafe { caught("querying a device", sys::ggml_try_backend_dev_buffer_type(self.handle, &mut kind))? };

@@ -12,7 +12,7 @@ use ggml_sys as sys;
 
 use super::backends::Backend;
 use super::buffer::BUDGETED_BYTES;
-use super::exit::{Call, Owned};
+use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
 use super::turns::Turn;
 use super::{Backends, caught, refused, rpc, take_logged_error};
@@ -157,6 +157,7 @@ impl Scheduler {
         unsafe {
             caught("computing", sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, &mut status))?
         };
+        self.backends.devices.iter().for_each(|device| note_use(device));
         // Metal notices a failure while it waits, and then only logs it.
         let cause = match (take_logged_error(), status) {
             (None, sys::GGML_STATUS_SUCCESS) => return Ok(()),

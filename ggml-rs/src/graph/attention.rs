@@ -57,7 +57,11 @@ impl<'g> Tensor<'g> {
                 "base {base}, position scale {position_scale} and gain {gain} must be positive and finite"
             );
             check_row(x.width())?;
-            let mut args = vec![r.ordered(&x)?, positions];
+            // CUDA takes no gap between one sequence and the next.
+            let [_, _, token, sequence] = x.ggml_strides();
+            let has_gap =
+                !r.is_on_cpu() && x.rank() == 4 && x.shape[0] > 1 && sequence != token * x.shape[x.rank() - 3];
+            let mut args = vec![if has_gap { r.copy(&x)? } else { r.ordered(&x)? }, positions];
             if let Some(divisors) = &rope.divisors {
                 require!(divisors.shape() == [dims / 2], "{:?} divisors for {} pairs", divisors.shape(), dims / 2);
                 // The CPU reads one for every pair of the head, and then ignores those that do not rotate.

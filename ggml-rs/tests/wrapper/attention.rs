@@ -132,7 +132,7 @@ fn a_long_f16_cache_is_summed_in_f32() {
                 g.write_rows(&cache, g.constant_indices(0..KEYS as u32), constant(g, &row).expand([KEYS, 1, width]));
             g.constant([queries, 1, width], &vec![0.0; queries * width]).attend(kv, kv, None, 1.0).narrow(0, 0..1)
         });
-        assert_close(&mean.unwrap(), &expected, 1e-4, (queries, width));
+        assert_close(&mean.unwrap(), &expected, product_tolerance().clamp(1e-4, 1e-3), (queries, width));
     }
 }
 

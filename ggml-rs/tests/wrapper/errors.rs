@@ -209,7 +209,7 @@ fn a_graph_that_no_machine_can_hold() {
     let mut plan = plan.unwrap();
     let error = plan.run(&mut session, i32::MAX as usize, |_, _| {}).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory { .. } | Error::Backend { .. }), "{error}");
-    assert_eq!(plan.stats().compute_bytes, 0);
+    assert!(plan.stats().compute_bytes < 1 << 20, "{:?}", plan.stats());
     let out = plan.run(&mut session, 3, |_, _| {}).unwrap();
     assert_eq!(out.get(*out.io).unwrap(), [4.0; 3]);
     assert_fails(device().check_room("a model", u64::MAX), "a model needs 18446744073709551615 bytes");

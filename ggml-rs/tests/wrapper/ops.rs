@@ -168,3 +168,15 @@ fn two_threads_share_odd_numbers_of_rows() {
     });
     assert_close(&actual.unwrap(), &expected, 2e-5, "two threads");
 }
+
+/// Vulkan fuses the two, and then reads the activation from memory that it never wrote.
+#[test]
+fn an_activation_times_itself() {
+    let x = Rng(1).array(&[3, 8]);
+    let expected = x.map(|x| (x * sigmoid(x)).powi(2));
+    let actual = evaluate(&mut session(), move |g| {
+        let activation = constant(g, &x).silu();
+        activation * activation
+    });
+    assert_close(&actual.unwrap(), &expected, 2e-5, "silu squared");
+}

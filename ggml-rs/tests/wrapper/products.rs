@@ -1,6 +1,6 @@
 //! Matrix products, tables and convolutions.
 
-use ggml_rs::{Conv1dOptions, DType, HostTensor, Matrix, Session, Table};
+use ggml_rs::{Conv1dOptions, DType, DeviceKind, HostTensor, Matrix, Session, Table};
 
 use crate::array::Array;
 use crate::support::{
@@ -32,8 +32,10 @@ fn check_linear(session: &mut Session, dtype: DType, shape: [usize; 2], batches:
             let (x, matrix) = (Rng(2).array(&[rows, shape[1]]), matrix.clone());
             let expected = x.linear(&values).unwrap();
             let actual = evaluate(session, move |g| constant(g, &x).linear(&matrix)).unwrap();
-            // Activations are rounded to 8 bits, which moves each term by about 1/400 of a weight.
-            let rounding = 0.008 * (shape[1] as f64).sqrt() / expected.largest().max(1.0);
+            // Activations are rounded to 8 bits, which moves each term by about 1/400 of a weight. CUDA's Q4_0 and
+            // Q5_0 kernels take the zero point off afterwards, which doubles that.
+            let step = if device().kind() == DeviceKind::Cuda { 0.02 } else { 0.008 };
+            let rounding = step * (shape[1] as f64).sqrt() / expected.largest().max(1.0);
             let tolerance = if dtype == DType::F32 { product_tolerance() } else { rounding };
             assert_close(&actual, &expected, tolerance, (dtype, shape, kind, rows));
         }

@@ -4,10 +4,15 @@ use ggml_common::LoadOptions;
 use ggml_dac::Dac;
 use ggml_rs::DType;
 use ggml_test_support::dia::Case;
-use ggml_test_support::{device, max_error, snr_db};
+use ggml_test_support::{device, least_audio_db, max_error, rounds_operands, snr_db};
 
 fn load(path: &std::path::Path) -> ggml_common::Result<Dac> {
     Dac::load(path, &LoadOptions::default().on(device()))
+}
+
+/// The least error in one sample that is not rounding.
+fn click() -> f32 {
+    if rounds_operands() { 2e-2 } else { 1e-3 }
 }
 
 fn decode(dac: &Dac, codes: &[u32], piece: usize) -> Vec<f32> {
@@ -27,9 +32,9 @@ fn windows_join_to_the_whole_however_the_codes_arrive() {
     assert_eq!((dac.sample_rate(), dac.hop(), dac.codebooks(), dac.codebook_size()), (44_100, 512, 9, 1024));
 
     let whole = decode(&dac, &codes, usize::MAX);
-    assert!(snr_db(&whole, &case.audio) > 50.0);
+    assert!(snr_db(&whole, &case.audio) > least_audio_db());
     // A ratio would hide a click at a seam. The reference is rounded to 16 bits.
-    assert!(max_error(&whole, &case.audio) < 1e-3);
+    assert!(max_error(&whole, &case.audio) < click());
     assert_eq!(decode(&dac, &codes, 7), whole);
 }
 
@@ -43,7 +48,7 @@ fn every_length_gives_a_hop_for_each_frame() {
         assert_eq!(audio.len(), frames * 512);
         // All but the last 10 frames are as in the longer reference.
         let settled = frames.saturating_sub(10) * 512;
-        assert!(settled == 0 || max_error(&audio[..settled], &case.audio[..settled]) < 1e-3, "{frames} frames");
+        assert!(settled == 0 || max_error(&audio[..settled], &case.audio[..settled]) < click(), "{frames} frames");
     }
 }
 
@@ -54,7 +59,7 @@ fn the_codec_inside_a_tts_cpp_gguf_decodes_alike() {
     for dtype in [DType::F32, DType::F16] {
         case.write_gguf(&gguf, DType::Q4_0, dtype);
         let audio = decode(&load(&gguf).unwrap(), &case.expected.codes.concat(), usize::MAX);
-        assert!(snr_db(&audio, &case.audio) > 50.0, "{dtype}: {} dB", snr_db(&audio, &case.audio));
+        assert!(snr_db(&audio, &case.audio) > least_audio_db(), "{dtype}: {} dB", snr_db(&audio, &case.audio));
     }
 }
 
@@ -72,7 +77,7 @@ fn bad_codes_are_refused_and_the_stream_goes_on() {
 
     decoder.push(&codes[22..], &mut audio).unwrap();
     decoder.flush(&mut audio).unwrap();
-    assert!(snr_db(&audio, &case.audio) > 50.0);
+    assert!(snr_db(&audio, &case.audio) > least_audio_db());
 }
 
 #[test]

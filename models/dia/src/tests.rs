@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ggml_rs::DType;
 use ggml_test_support::dia::Case;
-use ggml_test_support::{device, max_error, read_json, rounds_operands, snr_db};
+use ggml_test_support::{device, least_audio_db, max_error, read_json, rounds_operands, snr_db};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -42,17 +42,17 @@ fn first_logits(dia: &Dia, case: &Case) -> (Vec<f32>, Vec<f32>) {
     )
 }
 
-/// The same codes, first logits within 1e-3 (more on a GPU), and the waveform at 50 dB.
+/// The same codes, first logits within 1e-3, and the waveform at 50 dB. A GPU is allowed its rounding.
 #[track_caller]
 fn assert_matches(dia: &Dia, case: &Case) -> Speech {
     assert_eq!(text::ids(&case.expected.prompt), case.expected.text_ids);
     let (logits, expected) = first_logits(dia, case);
     let error = max_error(&logits, &expected);
-    assert!(error < if rounds_operands() { 2e-2 } else { 1e-3 }, "the first logits are off by {error}");
+    assert!(error < if rounds_operands() { 5e-3 } else { 1e-3 }, "the first logits are off by {error}");
     assert_eq!(codes(dia, &greedy(case)), case.expected.codes);
     let mut speech = dia.speak(&greedy(case)).unwrap();
     let snr = snr_db(&speech.samples().unwrap(), &case.audio);
-    assert!(snr > 50.0, "{snr} dB");
+    assert!(snr > least_audio_db(), "{snr} dB");
     println!(
         "first logits within {error:.1e}, {} frames of equal codes, waveform at {snr:.1} dB",
         case.expected.codes.len()

@@ -9,7 +9,10 @@ use crate::models::{self, run};
 
 #[test]
 fn a_gpu_that_does_not_start_is_skipped_with_a_warning_unless_it_was_named() {
-    if let Some(child) = in_child("choosing::a_gpu_that_does_not_start_is_skipped_with_a_warning_unless_it_was_named") {
+    if let Some(child) = in_child(
+        "choosing::a_gpu_that_does_not_start_is_skipped_with_a_warning_unless_it_was_named",
+        &[("CUDA_VISIBLE_DEVICES", "")],
+    ) {
         let stderr = String::from_utf8_lossy(&child.stderr);
         assert!(
             child.status.success() && stderr.contains("warning: not using") && stderr.contains("starting"),

@@ -21,25 +21,27 @@ extern "C" fn report() {
 #[test]
 #[cfg_attr(windows, ignore = "Rust's `exit` runs no hooks on Windows")]
 fn gpu_memory_is_freed_before_the_back_end_s_destructors() {
-    if let Some(child) = in_child("exiting::gpu_memory_is_freed_before_the_back_end_s_destructors") {
+    if let Some(child) = in_child("exiting::gpu_memory_is_freed_before_the_back_end_s_destructors", &[]) {
         let stderr = String::from_utf8_lossy(&child.stderr);
         assert!(
             child.status.code() == Some(7) && stderr.contains("buffers are alive\nbuffers are freed\n"),
-            "{stderr}"
+            "{}: {stderr}",
+            child.status
         );
         return;
     }
     // Hooks run in reverse, so this one stands where a back end's destructors do.
     let devices = [STRICT.device(), ggml_test_support::device()];
     assert_eq!(atexit(report), 0);
-    let (case, (working, at_work)) = (models::llm("llama"), mpsc::channel());
+    let case = models::llm("llama");
     for device in devices {
-        let (model, working) = (case.load(&device).unwrap(), working.clone());
+        let (model, (working, at_work)) = (case.load(&device).unwrap(), mpsc::channel());
         std::mem::forget(model().unwrap());
-        std::thread::spawn(move || while run(&model).is_ok() && working.send(device.name().to_owned()).is_ok() {});
+        std::thread::spawn(move || while run(&model).is_ok() && working.send(()).is_ok() {});
+        at_work.recv().unwrap();
+        std::mem::forget(at_work);
     }
-    at_work.iter().take(6).for_each(drop);
     drop(case);
-    assert_eq!(atexit(report), 0);
+    report();
     std::process::exit(7);
 }

@@ -23,11 +23,12 @@ fn devices() -> [Device; 2] {
 }
 
 /// Runs the test `name` again in a process of its own, and gives the outcome. In that process it gives `None`.
-fn in_child(name: &str) -> Option<Output> {
+fn in_child(name: &str, variables: &[(&str, &str)]) -> Option<Output> {
     if std::env::var_os("GGML_TEST_CHILD").is_some() {
         return None;
     }
     let mut child = Command::new(std::env::current_exe().unwrap());
+    child.envs(variables.iter().copied());
     let output = child.args([name, "--exact", "--nocapture"]).env("GGML_TEST_CHILD", "1").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"), "there is no test called {name}");
     Some(output)

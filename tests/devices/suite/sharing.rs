@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use crate::models::{self, finish, run};
-use crate::{devices, strict};
+use crate::{devices, in_child, strict};
 
 #[test]
 fn eight_threads_give_what_one_gives() {
@@ -23,6 +23,22 @@ fn eight_threads_give_what_one_gives() {
             });
         }
     }
+}
+
+#[test]
+fn many_threads_may_be_the_first_to_use_a_device() {
+    if let Some(child) = in_child("sharing::many_threads_may_be_the_first_to_use_a_device", &[]) {
+        return assert!(child.status.success(), "{}: {}", child.status, String::from_utf8_lossy(&child.stderr));
+    }
+    let (case, start) = (models::llm("llama"), Barrier::new(8));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                start.wait();
+                case.assert_right(&run(&case.load(&ggml_test_support::device()).unwrap()).unwrap());
+            });
+        }
+    });
 }
 
 #[derive(Clone, Copy, Debug)]

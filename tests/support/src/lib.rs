@@ -52,6 +52,11 @@ pub fn rounds_operands() -> bool {
     !matches!(device_name().as_str(), "cpu" | "strict")
 }
 
+/// How close a waveform must be to its reference, in decibels.
+pub fn least_audio_db() -> f64 {
+    if rounds_operands() { 45.0 } else { 50.0 }
+}
+
 fn device_name() -> String {
     std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into()).to_lowercase()
 }

@@ -60,9 +60,14 @@ fn like(expected: &Greedy) -> ReplyOptions {
 
 #[track_caller]
 fn assert_reply(reply: &Reply, expected: &Greedy) {
-    assert_eq!((&reply.prompt_ids, &reply.ids), (&expected.prompt_ids, &expected.ids));
+    // A GPU's rounding can settle a near tie the other way. The two picks are then equally likely, and nothing after is.
+    let differs = reply.ids.iter().zip(&expected.ids).position(|(ours, theirs)| ours != theirs);
+    let tie = differs.filter(|&at| rounds_operands() && expected.logprobs[at] < 0.5f32.ln());
+    let ids = |ids: &[u32]| (ids.len(), ids[..tie.unwrap_or(ids.len())].to_vec());
+    assert_eq!((&reply.prompt_ids, ids(&reply.ids)), (&expected.prompt_ids, ids(&expected.ids)));
     let logprobs: Vec<f32> = reply.logprobs.iter().map(|logprobs| logprobs.chosen).collect();
-    let error = max_error(&logprobs, &expected.logprobs);
+    let compared = |logprobs: &[f32]| logprobs[..tie.map_or(logprobs.len(), |at| at + 1)].to_vec();
+    let error = max_error(&compared(&logprobs), &compared(&expected.logprobs));
     assert!(error < tolerance(), "the log-probabilities are off by {error}");
 }
 

@@ -7,7 +7,7 @@ use ggml_llm::{Engine, Event, FinishReason, Reply, ReplyOptions, RequestId};
 use ggml_rs::HostTensor;
 use ggml_test_support::llm::{self as tiny, Greedy};
 
-use crate::{assert_error, assert_reply, context, folder, like, load_f32, load_tiny};
+use crate::{assert_error, assert_reply, assert_start, context, folder, like, load_f32, load_tiny};
 
 fn submit(engine: &mut Engine, expected: &Greedy) -> RequestId {
     engine.submit(&expected.prompt_ids.clone().into(), &like(expected)).unwrap()
@@ -55,6 +55,7 @@ fn a_pool_too_small_for_the_batch_still_finishes_everyone() {
 fn random_joins_and_cancellations_change_no_reply() {
     let setups = [("llama3", 512, 3, 50), ("phi3", 768, 8, 100), ("phi3-partial", 256, 4, 2), ("qwen3", 2048, 16, 512)];
     for (model, cache_tokens, max_sequences, step_tokens) in setups {
+        println!("{model}");
         let options = context(200).cache_tokens(cache_tokens).max_sequences(max_sequences).step_tokens(step_tokens);
         let (cases, mut engine) = (tiny::expected(model).greedy, load_tiny(model).engine(&options).unwrap());
         let (mut random, mut live, mut checked) = (Random::new(Some(1)), BTreeMap::new(), 0);
@@ -66,7 +67,8 @@ fn random_joins_and_cancellations_change_no_reply() {
             }
             if let Some(&request) = live.keys().nth(below(200)) {
                 let (reply, expected) = (engine.cancel(request).unwrap(), live.remove(&request).unwrap());
-                assert!(expected.ids.starts_with(&reply.ids) && reply.finish_reason == FinishReason::Cancelled);
+                assert_start(&reply, expected);
+                assert_eq!(reply.finish_reason, FinishReason::Cancelled);
                 assert!(engine.cancel(request).is_none());
             }
             for (request, reply) in step(&mut engine) {

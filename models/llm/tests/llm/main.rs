@@ -14,7 +14,7 @@ use std::path::Path;
 
 use ggml_llm::{DType, Llm, LoadOptions, Reply, ReplyOptions, Result, RunOptions};
 use ggml_test_support::llm::{self as tiny, Greedy};
-use ggml_test_support::{device, max_error, rounds_operands};
+use ggml_test_support::{device, rounds_operands};
 use tempfile::TempDir;
 
 /// How far F32 logits and log-probabilities may be from transformers'.
@@ -54,21 +54,32 @@ fn patch_json(path: &Path, changes: serde_json::Value) {
 /// The options that reproduce `expected`.
 fn like(expected: &Greedy) -> ReplyOptions {
     let mut options = ReplyOptions::greedy().max_tokens(expected.ids.len());
-    (options.ignore_stop_ids, options.sampling.logprobs) = (true, Some(0));
+    (options.ignore_stop_ids, options.sampling.logprobs) = (true, Some(3));
     options
 }
 
 #[track_caller]
 fn assert_reply(reply: &Reply, expected: &Greedy) {
-    // A GPU's rounding can settle a near tie the other way. The two picks are then equally likely, and nothing after is.
-    let differs = reply.ids.iter().zip(&expected.ids).position(|(ours, theirs)| ours != theirs);
-    let tie = differs.filter(|&at| rounds_operands() && expected.logprobs[at] < 0.5f32.ln());
-    let ids = |ids: &[u32]| (ids.len(), ids[..tie.unwrap_or(ids.len())].to_vec());
-    assert_eq!((&reply.prompt_ids, ids(&reply.ids)), (&expected.prompt_ids, ids(&expected.ids)));
-    let logprobs: Vec<f32> = reply.logprobs.iter().map(|logprobs| logprobs.chosen).collect();
-    let compared = |logprobs: &[f32]| logprobs[..tie.map_or(logprobs.len(), |at| at + 1)].to_vec();
-    let error = max_error(&compared(&logprobs), &compared(&expected.logprobs));
-    assert!(error < tolerance(), "the log-probabilities are off by {error}");
+    assert_eq!(reply.ids.len(), expected.ids.len());
+    assert_start(reply, expected);
+}
+
+/// A GPU's rounding can settle a near tie the other way. The two picks are then equally likely, and nothing after is.
+#[track_caller]
+fn assert_start(reply: &Reply, expected: &Greedy) {
+    assert_eq!((&reply.prompt_ids, reply.logprobs.len()), (&expected.prompt_ids, reply.ids.len()));
+    for (at, (&id, logprobs)) in reply.ids.iter().zip(&reply.logprobs).enumerate() {
+        let (ours, theirs, prompt) = (logprobs.chosen, expected.logprobs[at], reply.prompt_ids.len());
+        assert!(
+            (ours - theirs).abs() < tolerance(),
+            "token {at} after {prompt} has the log-probability {ours}, not {theirs}"
+        );
+        if id != expected.ids[at] {
+            let runner_up = logprobs.top.iter().find(|&&(id, _)| id == expected.ids[at]);
+            let is_tie = runner_up.is_some_and(|(_, logprob)| ours - logprob < tolerance());
+            return assert!(rounds_operands() && is_tie, "token {at} after {prompt} is {id}, not {}", expected.ids[at]);
+        }
+    }
 }
 
 #[track_caller]

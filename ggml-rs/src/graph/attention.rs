@@ -123,11 +123,15 @@ impl Recording {
         let aligned = |x: &View| x.is_ordered() && x.rows_start_on(8) && self.is_aligned(x);
         let readable = |x: &View| aligned(x) && x.ggml_strides()[1] == head_dim;
         let (in_place, q_in_place) = (self.scalar(&k) == self.scalar(&v) && readable(&k) && readable(&v), aligned(&q));
-        let (k, v) = if in_place { (k, v) } else { (self.realigned(&k)?, self.realigned(&v)?) };
+        let by_head = |x: View| x.transpose(token_axis, head_axis);
+        let (k, v) = match in_place {
+            _ if self.is_read_past(&by_head(k.clone())) => (self.copy(&k)?, self.realigned(&v)?),
+            true => (k, v),
+            false => (self.realigned(&k)?, self.realigned(&v)?),
+        };
         let shape = q.shape.clone();
         let q = if q_in_place { self.ordered(&q)? } else { self.realigned(&q)? };
         let mask = mask.map(|mask| self.readable_mask(mask, batch)).transpose()?;
-        let by_head = |x: View| x.transpose(token_axis, head_axis);
         self.push(Op::Attend { scale }, [q, k, v].map(by_head).into_iter().chain(mask).collect(), &shape)
     }
 

@@ -44,8 +44,17 @@ impl Recording {
                 r.matmul(&a, &b)
             });
         }
-        let args = vec![self.aligned(&b.transpose(rows, columns))?, self.aligned(a)?];
+        let b = b.transpose(rows, columns);
+        let args = vec![if self.is_read_past(&b) { self.copy(&b)? } else { self.aligned(&b)? }, self.aligned(a)?];
         self.push(Op::MatMul, args, &shape)
+    }
+
+    /// Whether a product with the rows of `view` would read beyond a weight or a state, which may end its buffer. Metal
+    /// reads rows of F32 and F16 in pairs, and ignores one that lies past the last.
+    pub(super) fn is_read_past(&self, view: &View) -> bool {
+        let node = &self.nodes[view.node];
+        let is_stored = matches!(node.op, Op::Stored(_) | Op::WriteRows);
+        is_stored && !self.is_on_cpu() && view.end_in_groups_of(2) > node.shape.iter().product()
     }
 
     pub(super) fn linear(&mut self, x: &View, matrix: &Matrix) -> Checked<View> {

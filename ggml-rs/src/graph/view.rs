@@ -75,6 +75,13 @@ impl View {
         width > 1 && down == 1 && between == width * height && across != height
     }
 
+    /// Where the view would end if each of its matrices had whole groups of `rows` rows.
+    pub(super) fn end_in_groups_of(&self, rows: usize) -> usize {
+        let mut sizes: Vec<_> = self.shape.iter().rev().copied().collect();
+        sizes[1] = sizes[1].next_multiple_of(rows);
+        self.offset + sizes.iter().zip(self.ggml_strides()).map(|(size, stride)| (size - 1) * stride).sum::<usize>() + 1
+    }
+
     /// Strides in ggml's order. Axes of size one get the stride that makes ggml see no permutation.
     pub(crate) fn ggml_strides(&self) -> [usize; 4] {
         let mut axes = self.shape.iter().zip(&self.strides).rev();

@@ -5,7 +5,7 @@ use ggml_rs::{Conv1dOptions, DType, Matrix, Rope, Table, Tensor};
 use crate::array::{Array, Rotation, layer_norm, rms_norm, sigmoid, softmax};
 use crate::support::{
     Layout, Rng, assert_close, assert_fails, constant, device, evaluate, host, matrix, product_tolerance, session,
-    visible,
+    visible, weight,
 };
 
 /// More than CUDA's and Vulkan's 65,535 blocks along an axis, and than the 32,767 matrices of Metal's batches.
@@ -217,6 +217,19 @@ fn views_that_start_anywhere() {
             x.linear(&stored).concat(x.softmax(), 0).concat(x.attend(x, x, None, 0.5), 0).concat(rotated, 0)
         });
     }
+}
+
+/// Metal's products read rows in pairs, and a weight may be the last thing in its buffer.
+#[test]
+fn products_with_the_last_rows_of_a_weight() {
+    let (x, row) = (Rng(1).array(&[1, 1, 1, 256]), Rng(2).array(&[1, 1, 1, 256]));
+    let [first, second] = [(); 2].map(|()| weight(&row));
+    compare("attend", [&x], row.clone(), product_tolerance(), move |[x]| {
+        x.attend(x.graph().weight(&first), x.graph().weight(&first), None, 0.1)
+    });
+    compare("matmul", [&x], x.linear(&row.reshape(&[1, 256]).unwrap()), product_tolerance(), move |[x]| {
+        x.matmul(x.graph().weight(&second).transpose(2, 3))
+    });
 }
 
 /// GPUs would fuse this form, whose factors are computed, and so are free for its result to overwrite.

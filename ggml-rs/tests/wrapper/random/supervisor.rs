@@ -62,6 +62,9 @@ impl Supervisor<'_> {
             problems.push(format!("seed {seed}: the process ended with {status}"));
             (seeds.start, aborts) = (if self.keep_going { seed + 1 } else { seeds.end }, aborts + 1);
         }
+        if aborts == MOST_ABORTS && !seeds.is_empty() {
+            println!("gave up after {aborts} aborts, with seeds {seeds:?} untried");
+        }
         let (count, list) = (problems.len(), problems.join("\n"));
         assert!(count == 0, "{count} failed:\n{list}\nRepeat one with GGML_RANDOM_SEED=<seed> GGML_RANDOM_GRAPHS=1");
     }

@@ -12,8 +12,12 @@
 //! # Ok::<(), ggml_models::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "capi"), forbid(unsafe_code))]
+#![deny(unsafe_code)]
 
+#[cfg(feature = "capi")]
+#[allow(unsafe_code)]
+mod capi;
 #[cfg(any(feature = "dia", feature = "piper"))]
 mod tts;
 
@@ -28,7 +32,7 @@ pub use ggml_dia as dia;
 pub use ggml_llm as llm;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
-pub use ggml_rs::{self, DType, Device, DeviceKind};
+pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 #[cfg(any(feature = "dia", feature = "piper"))]
 pub use tts::{DEFAULT_VOICE, TtsOptions, load_tts};
 

@@ -1,5 +1,6 @@
 //! Maintenance commands.
 
+mod capi;
 mod package;
 #[allow(dead_code, reason = "the build script uses the rest")]
 #[path = "../../ggml-sys/build/source.rs"]
@@ -14,7 +15,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   vendor            unpack the pinned ggml into vendor/ggml
   package           write each crate to target/package, with its licences and ggml's source
   bindings          regenerate ggml-sys/src/bindings.rs (needs libclang)
-  bindings --check  fail if the committed bindings are out of date";
+  bindings --check  fail if the committed bindings are out of date
+  capi [OPTIONS]    build the C library into target/capi (--help lists the options)";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -26,6 +28,7 @@ fn main() -> Result<()> {
         ["bindings", "--check"] => {
             ensure!(fs::read_to_string(committed)? == bindings()?, "the bindings are stale: run `cargo xtask bindings`")
         }
+        ["capi", ref options @ ..] => capi::build(options)?,
         _ => bail!(USAGE),
     }
     Ok(())

@@ -1,0 +1,448 @@
+// Speech and chat from C. Generated from src/capi: do not edit.
+//
+// These rules hold unless a declaration says otherwise.
+//
+// Errors. A function returns a gm_status. A negative one is a failure, which gm_last_error explains. A null pointer,
+// invalid UTF-8, an unknown constant or a panic in the library is a failure, never a crash. Unless a call gives GM_OK,
+// the outputs that it was able to use are null or zero.
+//
+// Pointers. One that is not null must be valid and aligned, and outputs must not overlap. Strings are UTF-8 and end in
+// a zero byte. Strings and structs that are passed in stay the caller's, and are not used after the call returns.
+// Strings and samples that come out belong to the library: never free or change them.
+//
+// Handles. A handle that comes out belongs to the caller, who frees it once with its own gm_*_free, when no other call
+// is using it. Handles may be freed in any order, on any thread, and freeing null does nothing.
+//
+// Threads. Any function may be called on any thread. Threads may share every handle but a gm_speech or a gm_chat: on
+// those, a call that overlaps another gives GM_ERROR_STATE. A callback must return, and not throw or longjmp.
+//
+// Structs. Fill one with zeros, and set `size` to its sizeof. Zero is each option's default, and null options are all
+// defaults. Structs grow only at the end, so a program works with later versions of the library, and with earlier ones
+// unless it sets an option that they lack.
+
+#ifndef GGML_MODELS_H
+#define GGML_MODELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The version of this header.
+#define GM_VERSION "0.1.0"
+
+// A flag that ends the loads, speech and replies whose options name it. It is never lowered, so make one for each
+// piece of work. Any threads may use it at once.
+typedef struct gm_cancel gm_cancel;
+
+// A conversation and its KV cache. Each turn computes only what is new. It takes one call at a time, from any thread.
+//
+// A reply joins the conversation as far as it was pulled, without its reasoning. If it failed or never began, the
+// user's message is taken back instead.
+typedef struct gm_chat gm_chat;
+
+// Where weights live and models run. Any threads may use it at once.
+typedef struct gm_device gm_device;
+
+// A loaded language model. Any threads may use it at once.
+typedef struct gm_llm gm_llm;
+
+// One utterance and its working memory. It takes one call at a time, from any thread.
+typedef struct gm_speech gm_speech;
+
+// A loaded speech model. Any threads may use it at once.
+typedef struct gm_tts gm_tts;
+
+// How a call went: `GM_OK`, `GM_END`, or a negative `GM_ERROR_*`. Later versions may add errors.
+typedef int32_t gm_status;
+
+// How to start a conversation.
+typedef struct gm_chat_options {
+    // `sizeof(gm_chat_options)`.
+    size_t size;
+    // Instructions for the model. Null leaves that to its template.
+    const char *system_prompt;
+    // The most tokens in the conversation. Zero is the model's `default_context`.
+    size_t context;
+} gm_chat_options;
+
+// As `gm_maybe_float`, for a whole number.
+typedef struct gm_maybe_uint {
+    // Zero asks for the default.
+    uint64_t is_set;
+    // Read only if `is_set`.
+    uint64_t value;
+} gm_maybe_uint;
+
+// An option for which zero is a value like any other: `{1, 0.7f}` sets it.
+typedef struct gm_maybe_float {
+    // Zero asks for the default.
+    uint32_t is_set;
+    // Read only if `is_set`.
+    float value;
+} gm_maybe_float;
+
+// How one reply is generated. The defaults draw from the model's own distribution until it stops. Sampling applies
+// the penalties, then temperature, top-k, top-p and min-p.
+typedef struct gm_reply_options {
+    // `sizeof(gm_reply_options)`.
+    size_t size;
+    // Ends the reply.
+    const struct gm_cancel *cancel;
+    // The answer ends before the first of these. It may be null if there are none.
+    const char *const *stop_strings;
+    // How many there are.
+    size_t stop_string_count;
+    // The most tokens to generate. The context is always a limit.
+    struct gm_maybe_uint max_tokens;
+    // Fixes the draws, which otherwise differ each time.
+    struct gm_maybe_uint seed;
+    // Divides the logits. Zero always takes the most likely token.
+    struct gm_maybe_float temperature;
+    // Keeps this many of the most likely tokens. Zero keeps all.
+    struct gm_maybe_uint top_k;
+    // Keeps the fewest tokens whose probabilities add up to this.
+    struct gm_maybe_float top_p;
+    // Drops tokens less likely than this times the most likely one.
+    struct gm_maybe_float min_p;
+    // Above 1, makes tokens in the prompt or the reply less likely.
+    struct gm_maybe_float repetition_penalty;
+    // Is subtracted from a token's logit for each time that it is in the reply.
+    struct gm_maybe_float frequency_penalty;
+    // Is subtracted from a token's logit if it is in the reply.
+    struct gm_maybe_float presence_penalty;
+} gm_reply_options;
+
+// What one token adds to a reply. Either string may be empty, as text is held back while it could be half a character
+// or a stop string. Both are whole UTF-8 with a zero byte after them, and a model may write zero bytes of its own.
+typedef struct gm_token {
+    // The caller sets this to `sizeof(gm_token)`.
+    size_t size;
+    // More of the answer.
+    const char *text;
+    // In bytes.
+    size_t text_length;
+    // More of what a reasoning model thinks before it answers, without the tags.
+    const char *reasoning;
+    // In bytes.
+    size_t reasoning_length;
+    // The token's id, or -1 for the one that stops the reply.
+    ptrdiff_t id;
+} gm_token;
+
+// Why a reply ended: one of `GM_FINISH_*`. Later versions may add reasons.
+typedef int32_t gm_finish_reason;
+
+// A whole reply: its tokens joined.
+typedef struct gm_reply {
+    // The caller sets this to `sizeof(gm_reply)`.
+    size_t size;
+    // The answer.
+    const char *text;
+    // In bytes.
+    size_t text_length;
+    // The reasoning.
+    const char *reasoning;
+    // In bytes.
+    size_t reasoning_length;
+    // How many tokens were generated, without the one that stopped the reply.
+    uint32_t tokens;
+    // Why it ended.
+    gm_finish_reason finish_reason;
+} gm_reply;
+
+// Who a message is from: one of `GM_ROLE_*`.
+typedef int32_t gm_role;
+
+// Facts about a device. The strings last as long as its handle.
+typedef struct gm_device_info {
+    // The caller sets this to `sizeof(gm_device_info)`.
+    size_t size;
+    // The name that `gm_device_open` takes.
+    const char *name;
+    // The hardware's own name.
+    const char *description;
+    // Its family, such as "CPU", "CUDA", "Metal" or "Vulkan".
+    const char *kind;
+    // The bytes that are free now.
+    uint64_t memory_available;
+    // Zero if the device does not say.
+    uint64_t memory_total;
+} gm_device_info;
+
+// What a progress report is about: one of `GM_STAGE_*`. Later versions may add stages.
+typedef int32_t gm_stage;
+
+// Told how far a stage has come. It runs on the thread of the call that is doing the work, and may cancel it.
+typedef void (*gm_progress_callback)(void *data, gm_stage stage, uint64_t done, uint64_t total);
+
+// How to load a model. None of it is used after the load returns.
+typedef struct gm_load_options {
+    // `sizeof(gm_load_options)`.
+    size_t size;
+    // Null is the best device.
+    const struct gm_device *device;
+    // CPU threads for each piece of work. Zero is one for each physical core, and there are never more than cores.
+    size_t threads;
+    // The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
+    const char *quantize;
+    // For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
+    const char *codec;
+    // Ends the load.
+    const struct gm_cancel *cancel;
+    // Told about downloads and loading.
+    gm_progress_callback progress;
+    // Passed to `progress`.
+    void *progress_data;
+} gm_load_options;
+
+// Facts about a language model. The string lasts as long as its handle.
+typedef struct gm_llm_info {
+    // The caller sets this to `sizeof(gm_llm_info)`.
+    size_t size;
+    // Such as "llama" or "qwen3".
+    const char *architecture;
+    // The longest context that the model was made for, in tokens.
+    size_t trained_context;
+    // The context of a chat that asks for none.
+    size_t default_context;
+} gm_llm_info;
+
+// How much a log message matters: one of `GM_LOG_*`.
+typedef int32_t gm_log_level;
+
+// Given each message, which lasts until it returns. It may run on any thread, but never on two at once, and must not
+// wait for a thread that is in the library.
+typedef void (*gm_log_callback)(void *data, gm_log_level level, const char *message);
+
+// How to speak. Setting an option that the model lacks gives `GM_ERROR_REQUEST`.
+typedef struct gm_speech_options {
+    // `sizeof(gm_speech_options)`.
+    size_t size;
+    // Ends the speech.
+    const struct gm_cancel *cancel;
+    // Told after each step, during calls on the speech.
+    gm_progress_callback progress;
+    // Passed to `progress`. It must last until the speech is freed.
+    void *progress_data;
+    // The same seed gives the same audio on the same device and build.
+    struct gm_maybe_uint seed;
+    // How much randomness. Zero is none: the likeliest tokens, or no noise.
+    struct gm_maybe_float temperature;
+    // Token option: draw among this many of the likeliest. Zero is all.
+    struct gm_maybe_uint top_k;
+    // Token option: draw among the likeliest that add up to this probability.
+    struct gm_maybe_float top_p;
+    // Token option: above 1, makes a token less likely for each step that it has just been repeated.
+    struct gm_maybe_float repetition_penalty;
+    // Token option: the strength of classifier-free guidance.
+    struct gm_maybe_float cfg_scale;
+    // Token option: the most steps to generate.
+    struct gm_maybe_uint max_tokens;
+} gm_speech_options;
+
+// Facts about a speech model. The string lasts as long as its handle.
+typedef struct gm_tts_info {
+    // The caller sets this to `sizeof(gm_tts_info)`.
+    size_t size;
+    // The architecture, such as "Piper" or "Dia".
+    const char *name;
+    // Samples a second. Audio is mono.
+    uint32_t sample_rate;
+    // 1 if the model takes the token options of `gm_speech_options`, or else 0.
+    uint32_t draws_tokens;
+} gm_tts_info;
+
+// Instructions for the model.
+#define GM_ROLE_SYSTEM 1
+
+// The person.
+#define GM_ROLE_USER 2
+
+// The model.
+#define GM_ROLE_ASSISTANT 3
+
+// A failure. Those that fail a call come as its status instead.
+#define GM_LOG_ERROR 1
+
+// Something that the user should know, such as an option that had to be changed.
+#define GM_LOG_WARN 2
+
+// ggml's own warnings and errors.
+#define GM_LOG_INFO 3
+
+// The rest of ggml's log.
+#define GM_LOG_DEBUG 4
+
+// Fetching a file, in bytes.
+#define GM_STAGE_DOWNLOAD 1
+
+// Reading weights, in bytes.
+#define GM_STAGE_LOAD 2
+
+// Generating, in the model's own steps. It may end before the total.
+#define GM_STAGE_GENERATE 3
+
+// The model ended it, or came to a stop string.
+#define GM_FINISH_STOP 1
+
+// It reached `max_tokens`, or filled the context.
+#define GM_FINISH_LENGTH 2
+
+// Its `gm_cancel` was requested.
+#define GM_FINISH_CANCELLED 3
+
+// Success.
+#define GM_OK 0
+
+// There is nothing more to pull. This is not an error.
+#define GM_END 1
+
+// A null pointer, invalid UTF-8, a value that is none of its type's constants, or an impossible `size`.
+#define GM_ERROR_ARGUMENT -1
+
+// An option was set that this version of the library does not have.
+#define GM_ERROR_UNSUPPORTED -2
+
+// The call came at the wrong time, such as while another was using its handle.
+#define GM_ERROR_STATE -3
+
+// The model cannot serve this text or these options. It is unharmed.
+#define GM_ERROR_REQUEST -4
+
+// A file could not be read.
+#define GM_ERROR_IO -5
+
+// A file is damaged, or is not the model that it should be.
+#define GM_ERROR_MODEL -6
+
+// A download failed.
+#define GM_ERROR_DOWNLOAD -7
+
+// There is no such device, or it failed.
+#define GM_ERROR_DEVICE -8
+
+// Weights or working memory do not fit on the device.
+#define GM_ERROR_MEMORY -9
+
+// The work's `gm_cancel` was requested.
+#define GM_ERROR_CANCELLED -10
+
+// A bug in the library. A `gm_speech` or `gm_chat` that it happened in can only be freed.
+#define GM_ERROR_PANIC -11
+
+// Any other failure.
+#define GM_ERROR_OTHER -12
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Makes a flag, to be freed with `gm_cancel_free`.
+gm_status gm_cancel_new(struct gm_cancel **out);
+
+// Raises the flag and returns at once. Work that is running or comes later gives `GM_ERROR_CANCELLED`. With a
+// `cancel` that is not null, this may be called from a signal handler.
+gm_status gm_cancel_request(const struct gm_cancel *cancel);
+
+// Frees the handle. This cancels nothing, and work that names it goes on.
+gm_status gm_cancel_free(struct gm_cancel *cancel);
+
+// Starts a conversation, and sets its memory aside. `options` may be null. Free it with `gm_chat_free`.
+gm_status gm_chat_new(const struct gm_llm *llm, const struct gm_chat_options *options, struct gm_chat **out);
+
+// Ends any reply, adds the user's message and begins the reply to it, which is computed as it is pulled. `options` may
+// be null, and hold for this reply alone. A conversation that has outgrown its context gives `GM_ERROR_REQUEST`.
+gm_status gm_chat_send(struct gm_chat *chat, const char *text, const struct gm_reply_options *options);
+
+// Computes the reply's next token, or gives `GM_END`. Its strings last until the next call on the chat. After the end
+// or a failure, this gives that status again.
+gm_status gm_chat_next(struct gm_chat *chat, struct gm_token *out);
+
+// Computes whatever is left of the reply, and gives all of it. Its strings last until the next call on the chat. A
+// cancelled reply is no failure here: it comes as far as it got, with `GM_FINISH_CANCELLED`.
+gm_status gm_chat_finish(struct gm_chat *chat, struct gm_reply *out);
+
+// Ends any reply, and adds a message without answering it, as when a saved conversation is restored.
+gm_status gm_chat_add(struct gm_chat *chat, gm_role role, const char *text);
+
+// Ends any reply, and forgets all but the system messages.
+gm_status gm_chat_clear(struct gm_chat *chat);
+
+// Frees the conversation, even in the middle of a reply.
+gm_status gm_chat_free(struct gm_chat *chat);
+
+// Counts the devices that this build can use on this machine.
+gm_status gm_device_count(size_t *out);
+
+// Gives one of the counted devices, which come best first. Free it with `gm_device_free`.
+gm_status gm_device_at(size_t index, struct gm_device **out);
+
+// Finds a device by its name ("CUDA1") or kind ("cpu"), "auto" for the best, or "rpc:HOST:PORT" in a build with `rpc`.
+// A list with commas is a group, which a model is spread over. Free it with `gm_device_free`.
+gm_status gm_device_open(const char *name, struct gm_device **out);
+
+// Fills `out` with facts about `device`.
+gm_status gm_device_describe(const struct gm_device *device, struct gm_device_info *out);
+
+// Frees the handle. Models on the device go on working.
+gm_status gm_device_free(struct gm_device *device);
+
+// Loads the language model that `name` holds: a GGUF, a safetensors folder, or an id on the Hugging Face Hub.
+// `options` may be null. Free it with `gm_llm_free`.
+gm_status gm_llm_load(const char *name, const struct gm_load_options *options, struct gm_llm **out);
+
+// Fills `out` with facts about `llm`.
+gm_status gm_llm_describe(const struct gm_llm *llm, struct gm_llm_info *out);
+
+// Frees the handle. The weights stay until its last `gm_chat` is freed too.
+gm_status gm_llm_free(struct gm_llm *llm);
+
+// Sends messages from `GM_LOG_ERROR` to `level` to `callback`, for the whole process. Null, as at the start, logs
+// nothing. Once this returns, the previous callback is not running and will not run again.
+gm_status gm_log_set(gm_log_level level, gm_log_callback callback, void *data);
+
+// Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
+// with `gm_speech_free`.
+gm_status gm_speech_new(const struct gm_tts *tts,
+                        const char *text,
+                        const struct gm_speech_options *options,
+                        struct gm_speech **out);
+
+// Computes the next chunk of samples, in [-1, 1], or gives `GM_END`. They belong to the speech, and last until it is
+// pulled again or freed. After the end or a failure, every pull gives that status again.
+gm_status gm_speech_next(struct gm_speech *speech, const float **samples, size_t *count);
+
+// As `gm_speech_next`, but gives all that is left as one chunk.
+gm_status gm_speech_rest(struct gm_speech *speech, const float **samples, size_t *count);
+
+// Gives a warning for the user, such as text that could not be spoken, or `GM_END` if there are not that many so far.
+// The string lasts until the speech is freed.
+gm_status gm_speech_warning(struct gm_speech *speech, size_t index, const char **out);
+
+// Frees the speech, finished or not.
+gm_status gm_speech_free(struct gm_speech *speech);
+
+// Why the latest failed call on this thread failed, or "" if none has. It is never null, and lasts until the next
+// failure on this thread or the thread's end.
+const char *gm_last_error(void);
+
+// The Hub id of a small English voice, for `gm_tts_load`. The string is static.
+const char *gm_default_voice(void);
+
+// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, or "dia". `options` may
+// be null. Free it with `gm_tts_free`.
+gm_status gm_tts_load(const char *name, const struct gm_load_options *options, struct gm_tts **out);
+
+// Fills `out` with facts about `tts`.
+gm_status gm_tts_describe(const struct gm_tts *tts, struct gm_tts_info *out);
+
+// Frees the handle. The weights stay until its last `gm_speech` is freed too.
+gm_status gm_tts_free(struct gm_tts *tts);
+
+// The version of the library that is linked, as `GM_VERSION` is that of the header. The string is static.
+const char *gm_version(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* GGML_MODELS_H */

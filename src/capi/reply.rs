@@ -1,0 +1,131 @@
+//! What a reply is asked with, and what it is made of.
+
+use std::ffi::c_char;
+
+use super::arguments::{invalid, required_text};
+use super::cancel::{Watch, gm_cancel};
+use super::sized::{self, Growable, gm_maybe_float, gm_maybe_uint};
+use super::status::Outcome;
+use crate::llm::ReplyOptions;
+
+/// How one reply is generated. The defaults draw from the model's own distribution until it stops. Sampling applies
+/// the penalties, then temperature, top-k, top-p and min-p.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gm_reply_options {
+    /// `sizeof(gm_reply_options)`.
+    pub size: usize,
+    /// Ends the reply.
+    pub cancel: *const gm_cancel,
+    /// The answer ends before the first of these. It may be null if there are none.
+    pub stop_strings: *const *const c_char,
+    /// How many there are.
+    pub stop_string_count: usize,
+    /// The most tokens to generate. The context is always a limit.
+    pub max_tokens: gm_maybe_uint,
+    /// Fixes the draws, which otherwise differ each time.
+    pub seed: gm_maybe_uint,
+    /// Divides the logits. Zero always takes the most likely token.
+    pub temperature: gm_maybe_float,
+    /// Keeps this many of the most likely tokens. Zero keeps all.
+    pub top_k: gm_maybe_uint,
+    /// Keeps the fewest tokens whose probabilities add up to this.
+    pub top_p: gm_maybe_float,
+    /// Drops tokens less likely than this times the most likely one.
+    pub min_p: gm_maybe_float,
+    /// Above 1, makes tokens in the prompt or the reply less likely.
+    pub repetition_penalty: gm_maybe_float,
+    /// Is subtracted from a token's logit for each time that it is in the reply.
+    pub frequency_penalty: gm_maybe_float,
+    /// Is subtracted from a token's logit if it is in the reply.
+    pub presence_penalty: gm_maybe_float,
+}
+
+// SAFETY: four words, then numbers in multiples of 64 bits.
+unsafe impl Growable for gm_reply_options {}
+
+/// What one token adds to a reply. Either string may be empty, as text is held back while it could be half a character
+/// or a stop string. Both are whole UTF-8 with a zero byte after them, and a model may write zero bytes of its own.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gm_token {
+    /// The caller sets this to `sizeof(gm_token)`.
+    pub size: usize,
+    /// More of the answer.
+    pub text: *const c_char,
+    /// In bytes.
+    pub text_length: usize,
+    /// More of what a reasoning model thinks before it answers, without the tags.
+    pub reasoning: *const c_char,
+    /// In bytes.
+    pub reasoning_length: usize,
+    /// The token's id, or -1 for the one that stops the reply.
+    pub id: isize,
+}
+
+// SAFETY: every field is one word.
+unsafe impl Growable for gm_token {}
+
+/// Why a reply ended: one of `GM_FINISH_*`. Later versions may add reasons.
+pub type gm_finish_reason = i32;
+
+/// The model ended it, or came to a stop string.
+pub const GM_FINISH_STOP: gm_finish_reason = 1;
+/// It reached `max_tokens`, or filled the context.
+pub const GM_FINISH_LENGTH: gm_finish_reason = 2;
+/// Its `gm_cancel` was requested.
+pub const GM_FINISH_CANCELLED: gm_finish_reason = 3;
+
+/// A whole reply: its tokens joined.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gm_reply {
+    /// The caller sets this to `sizeof(gm_reply)`.
+    pub size: usize,
+    /// The answer.
+    pub text: *const c_char,
+    /// In bytes.
+    pub text_length: usize,
+    /// The reasoning.
+    pub reasoning: *const c_char,
+    /// In bytes.
+    pub reasoning_length: usize,
+    /// How many tokens were generated, without the one that stopped the reply.
+    pub tokens: u32,
+    /// Why it ended.
+    pub finish_reason: gm_finish_reason,
+}
+
+// SAFETY: five words, then a pair of 32-bit integers.
+unsafe impl Growable for gm_reply {}
+
+/// # Safety
+/// `options` follows the header's rules.
+pub(super) unsafe fn read_reply_options(options: *const gm_reply_options) -> Outcome<(ReplyOptions, Watch)> {
+    // SAFETY: the caller's promise.
+    let options = unsafe { sized::read(options) }?;
+    if options.stop_strings.is_null() && options.stop_string_count > 0 {
+        return Err(invalid("stop_strings", format_args!("is null, but its count is {}", options.stop_string_count)));
+    }
+    let mut reply = ReplyOptions::default().max_tokens(options.max_tokens.count());
+    for index in 0..options.stop_string_count {
+        // SAFETY: the caller's promise, which covers that many strings.
+        let text = unsafe { required_text(&format!("stop_strings[{index}]"), options.stop_strings.add(index).read()) };
+        reply.stop_strings.push(text?.into());
+    }
+    let sampling = &mut reply.sampling;
+    sampling.seed = options.seed.get();
+    sampling.top_k = options.top_k.count().unwrap_or(sampling.top_k);
+    for (value, given) in [
+        (&mut sampling.temperature, options.temperature),
+        (&mut sampling.top_p, options.top_p),
+        (&mut sampling.min_p, options.min_p),
+        (&mut sampling.repetition_penalty, options.repetition_penalty),
+        (&mut sampling.frequency_penalty, options.frequency_penalty),
+        (&mut sampling.presence_penalty, options.presence_penalty),
+    ] {
+        *value = given.get().unwrap_or(*value);
+    }
+    // SAFETY: the caller's promise.
+    Ok((reply, unsafe { Watch::new(options.cancel) }))
+}

@@ -1,0 +1,160 @@
+//! One utterance, pulled as PCM.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null;
+use std::sync::Mutex;
+
+use super::arguments::{Text, create, exclusive, free, handle, output, required_text};
+use super::cancel::{Watch, gm_cancel};
+use super::progress::{UserData, gm_progress_callback, reporter};
+use super::sized::{self, Growable, gm_maybe_float, gm_maybe_uint};
+use super::status::{GM_END, GM_OK, Outcome, gm_status, guard};
+use super::tts::gm_tts;
+use crate::{Request, Speech};
+
+/// One utterance and its working memory. It takes one call at a time, from any thread.
+pub struct gm_speech(Mutex<Utterance>);
+
+struct Utterance {
+    speech: Speech,
+    watch: Watch,
+    /// `GM_OK` while there may be more, and then how it ended.
+    state: Outcome,
+    /// What C was last given.
+    samples: Vec<f32>,
+    warnings: Vec<Text>,
+}
+
+/// How to speak. Setting an option that the model lacks gives `GM_ERROR_REQUEST`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gm_speech_options {
+    /// `sizeof(gm_speech_options)`.
+    pub size: usize,
+    /// Ends the speech.
+    pub cancel: *const gm_cancel,
+    /// Told after each step, during calls on the speech.
+    pub progress: gm_progress_callback,
+    /// Passed to `progress`. It must last until the speech is freed.
+    pub progress_data: *mut c_void,
+    /// The same seed gives the same audio on the same device and build.
+    pub seed: gm_maybe_uint,
+    /// How much randomness. Zero is none: the likeliest tokens, or no noise.
+    pub temperature: gm_maybe_float,
+    /// Token option: draw among this many of the likeliest. Zero is all.
+    pub top_k: gm_maybe_uint,
+    /// Token option: draw among the likeliest that add up to this probability.
+    pub top_p: gm_maybe_float,
+    /// Token option: above 1, makes a token less likely for each step that it has just been repeated.
+    pub repetition_penalty: gm_maybe_float,
+    /// Token option: the strength of classifier-free guidance.
+    pub cfg_scale: gm_maybe_float,
+    /// Token option: the most steps to generate.
+    pub max_tokens: gm_maybe_uint,
+}
+
+// SAFETY: four words, then numbers in multiples of 64 bits.
+unsafe impl Growable for gm_speech_options {}
+
+/// Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
+/// with `gm_speech_free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_new(
+    tts: *const gm_tts,
+    text: *const c_char,
+    options: *const gm_speech_options,
+    out: *mut *mut gm_speech,
+) -> gm_status {
+    let start = || {
+        // SAFETY: the header's rules for pointers.
+        let (tts, text, options) =
+            unsafe { (handle("tts", tts)?, required_text("text", text)?, sized::read(options)?) };
+        // SAFETY: the same rules, and the one on `progress_data`.
+        let (watch, progress) =
+            unsafe { (Watch::new(options.cancel), reporter(options.progress, UserData(options.progress_data))) };
+        let mut request = Request::new(text);
+        request.progress = progress;
+        request.seed = options.seed.get();
+        request.temperature = options.temperature.get();
+        request.top_k = options.top_k.count();
+        request.top_p = options.top_p.get();
+        request.repetition_penalty = options.repetition_penalty.get();
+        request.cfg_scale = options.cfg_scale.get();
+        request.max_tokens = options.max_tokens.count();
+        let speech = watch.run(|| tts.model.speak(&request))?;
+        let utterance = Utterance { speech, watch, state: Ok(GM_OK), samples: Vec::new(), warnings: Vec::new() };
+        Ok(gm_speech(Mutex::new(utterance)))
+    };
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { create(out, start) })
+}
+
+/// Computes the next chunk of samples, in [-1, 1], or gives `GM_END`. They belong to the speech, and last until it is
+/// pulled again or freed. After the end or a failure, every pull gives that status again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_next(
+    speech: *mut gm_speech,
+    samples: *mut *const f32,
+    count: *mut usize,
+) -> gm_status {
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { pull(speech, samples, count, |speech| speech.next().transpose()) })
+}
+
+/// As `gm_speech_next`, but gives all that is left as one chunk.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_rest(
+    speech: *mut gm_speech,
+    samples: *mut *const f32,
+    count: *mut usize,
+) -> gm_status {
+    let rest = |speech: &mut Speech| Ok(Some(speech.samples()?).filter(|samples| !samples.is_empty()));
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { pull(speech, samples, count, rest) })
+}
+
+/// # Safety
+/// The pointers follow the header's rules.
+unsafe fn pull(
+    speech: *mut gm_speech,
+    samples: *mut *const f32,
+    count: *mut usize,
+    compute: impl FnOnce(&mut Speech) -> crate::Result<Option<Vec<f32>>>,
+) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (samples, count, speech) =
+        unsafe { (output("samples", samples, null()), output("count", count, 0), handle("speech", speech)) };
+    let (samples, count) = (samples?, count?);
+    let utterance = &mut *exclusive("speech", &speech?.0)?;
+    if matches!(utterance.state, Ok(GM_OK)) {
+        utterance.state = utterance.watch.run(|| compute(&mut utterance.speech)).map(|chunk| {
+            let Some(chunk) = chunk else { return GM_END };
+            utterance.samples = chunk;
+            (*samples, *count) = (utterance.samples.as_ptr(), utterance.samples.len());
+            GM_OK
+        });
+    }
+    utterance.state.clone()
+}
+
+/// Gives a warning for the user, such as text that could not be spoken, or `GM_END` if there are not that many so far.
+/// The string lasts until the speech is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_warning(speech: *mut gm_speech, index: usize, out: *mut *const c_char) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (out, speech) = unsafe { (output("out", out, null())?, handle("speech", speech)?) };
+        let Utterance { speech, warnings, .. } = &mut *exclusive("speech", &speech.0)?;
+        warnings.extend(speech.warnings().iter().skip(warnings.len()).map(|warning| Text::line(warning)));
+        let Some(warning) = warnings.get(index) else { return Ok(GM_END) };
+        *out = warning.as_ptr();
+        Ok(GM_OK)
+    })
+}
+
+/// Frees the speech, finished or not.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_free(speech: *mut gm_speech) -> gm_status {
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { free(speech) })
+}

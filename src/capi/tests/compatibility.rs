@@ -1,0 +1,134 @@
+//! Programs that were built with another version of the header.
+
+use std::mem::offset_of;
+
+use super::*;
+
+#[test]
+fn the_committed_header_is_current() {
+    let committed = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/include/ggml_models.h")).unwrap();
+    assert!(committed.lines().eq(HEADER.lines()), "run: cp {}/ggml_models.h include/", env!("OUT_DIR"));
+    assert!(HEADER.contains(&format!("#define GM_VERSION \"{}\"", string(crate::capi::version::gm_version()))));
+}
+
+/// Released programs have these numbers compiled in. Add to them, and change none.
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn released_layouts_and_constants_stay() {
+    macro_rules! at {
+        ($($kind:ty: $($field:ident $offset:literal)+;)+) => {
+            $($(assert_eq!(offset_of!($kind, $field), $offset, "{}.{}", stringify!($kind), stringify!($field));)+)+
+        };
+    }
+    at! {
+        gm_maybe_float: is_set 0 value 4;
+        gm_maybe_uint: is_set 0 value 8;
+        gm_device_info: size 0 name 8 description 16 kind 24 memory_available 32 memory_total 40;
+        gm_load_options: size 0 device 8 threads 16 quantize 24 codec 32 cancel 40 progress 48 progress_data 56;
+        gm_tts_info: size 0 name 8 sample_rate 16 draws_tokens 20;
+        gm_speech_options: size 0 cancel 8 progress 16 progress_data 24 seed 32 temperature 48 top_k 56 top_p 72
+            repetition_penalty 80 cfg_scale 88 max_tokens 96;
+        gm_llm_info: size 0 architecture 8 trained_context 16 default_context 24;
+        gm_chat_options: size 0 system_prompt 8 context 16;
+        gm_reply_options: size 0 cancel 8 stop_strings 16 stop_string_count 24 max_tokens 32 seed 48 temperature 64
+            top_k 72 top_p 88 min_p 96 repetition_penalty 104 frequency_penalty 112 presence_penalty 120;
+        gm_token: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 id 40;
+        gm_reply: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 tokens 40 finish_reason 44;
+    }
+    let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
+        ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\
+        ERROR_OTHER -12,STAGE_DOWNLOAD 1,STAGE_LOAD 2,STAGE_GENERATE 3,LOG_ERROR 1,LOG_WARN 2,LOG_INFO 3,LOG_DEBUG 4,\
+        FINISH_STOP 1,FINISH_LENGTH 2,FINISH_CANCELLED 3,ROLE_SYSTEM 1,ROLE_USER 2,ROLE_ASSISTANT 3";
+    for constant in constants.split(',') {
+        assert!(HEADER.contains(&format!("#define GM_{constant}\n")), "{constant}");
+    }
+}
+
+/// A struct as a later header declares it.
+#[repr(C)]
+struct Later<T> {
+    known: T,
+    added: [usize; 2],
+}
+
+fn later<T: Growable>(known: T, added: [usize; 2]) -> Later<T> {
+    let mut later = Later { known, added };
+    unsafe { (&raw mut later).cast::<usize>().write(size_of::<Later<T>>()) };
+    later
+}
+
+/// `faulty` has a fault at `offset`, which `call` can find only by reading that far.
+#[track_caller]
+fn takes_any_size<T: Growable>(good: T, faulty: T, offset: usize, call: impl Fn(*const T) -> gm_status) {
+    ok(call(std::ptr::from_ref(&later(good, [0, 0])).cast()));
+    fails(call(std::ptr::from_ref(&later(good, [0, 1])).cast()), GM_ERROR_UNSUPPORTED, "does not have");
+    assert!(call(std::ptr::from_ref(&later(faulty, [0, 0])).cast()) < 0);
+    for size in [offset, size_of::<usize>()] {
+        let mut earlier = faulty;
+        unsafe { (&raw mut earlier).cast::<usize>().write(size) };
+        ok(call(&earlier));
+    }
+}
+
+fn make<T>(free: unsafe extern "C" fn(*mut T) -> gm_status, call: impl FnOnce(*mut *mut T) -> gm_status) -> gm_status {
+    let mut handle = Owned(null_mut(), free);
+    call(&mut handle.0)
+}
+
+#[test]
+fn options_may_be_earlier_or_later() {
+    let (voice, llama) = (Model::piper(), Model::llama());
+    let (tts, llm) = (voice.tts(), llama.llm());
+    let chat = new_chat(&llm, null());
+
+    let (faulty, offset) =
+        (gm_load_options { quantize: c"?".as_ptr(), ..blank() }, offset_of!(gm_load_options, quantize));
+    takes_any_size(blank(), faulty, offset, |options| {
+        make(gm_tts_free, |out| unsafe { gm_tts_load(voice.path.as_ptr(), options, out) })
+    });
+    takes_any_size(blank(), faulty, offset, |options| {
+        make(gm_llm_free, |out| unsafe { gm_llm_load(llama.path.as_ptr(), options, out) })
+    });
+    let faulty = gm_speech_options { max_tokens: uint(1), ..blank() };
+    takes_any_size(blank(), faulty, offset_of!(gm_speech_options, max_tokens), |options| {
+        make(gm_speech_free, |out| unsafe { gm_speech_new(tts.0, c"Hi.".as_ptr(), options, out) })
+    });
+    let faulty = gm_chat_options { context: usize::MAX, ..blank() };
+    takes_any_size(blank(), faulty, offset_of!(gm_chat_options, context), |options| {
+        make(gm_chat_free, |out| unsafe { gm_chat_new(llm.0, options, out) })
+    });
+    let faulty = gm_reply_options { presence_penalty: float(f32::NAN), ..blank() };
+    takes_any_size(blank(), faulty, offset_of!(gm_reply_options, presence_penalty), |options| unsafe {
+        gm_chat_send(chat.0, c"Hi".as_ptr(), options)
+    });
+}
+
+/// Every answer has a string as its second word.
+#[track_caller]
+fn fills_any_size<T: Growable>(call: impl Fn(*mut T) -> gm_status) {
+    const UNTOUCHED: usize = usize::MAX - 1;
+    let known = size_of::<T>() / size_of::<usize>();
+    for words in [1, 2, known, known + 2] {
+        #[repr(align(8))]
+        struct Room([usize; 24]);
+        let Room(room) = &mut Room([UNTOUCHED; 24]);
+        room[0] = words * size_of::<usize>();
+        ok(call(room.as_mut_ptr().cast()));
+        assert_eq!(room[0], words * size_of::<usize>());
+        assert!(room[1..words].iter().all(|&word| word != UNTOUCHED) && room[1] != 0);
+        assert!(room[..words].iter().skip(known).all(|&word| word == 0));
+        assert!(room[words..].iter().all(|&word| word == UNTOUCHED));
+    }
+}
+
+#[test]
+fn answers_may_be_earlier_or_later() {
+    let (device, tts, llm) = (cpu(), Model::piper().tts(), Model::llama().llm());
+    let chat = new_chat(&llm, null());
+    send(&chat, c"Hello there", &greedy(8));
+    fills_any_size(|out| unsafe { gm_device_describe(device.0, out) });
+    fills_any_size(|out| unsafe { gm_tts_describe(tts.0, out) });
+    fills_any_size(|out| unsafe { gm_llm_describe(llm.0, out) });
+    fills_any_size(|out| unsafe { gm_chat_next(chat.0, out) });
+    fills_any_size(|out| unsafe { gm_chat_finish(chat.0, out) });
+}

@@ -1,0 +1,223 @@
+//! Every function, with each of its arguments wrong in each way, and with a panic inside.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::*;
+use crate::{Request, Speech, SpeechStats, Tts, TtsInfo};
+
+/// Passes arguments through, except for the one wrong value whose turn it is.
+#[derive(Default)]
+struct Spoiler {
+    turn: usize,
+    passed: Cell<usize>,
+    spoilt: Cell<Option<&'static str>>,
+}
+
+impl Spoiler {
+    fn pick<T: Copy>(&self, name: &'static str, good: T, bad: &[T]) -> T {
+        let first = self.passed.replace(self.passed.get() + bad.len());
+        let chosen = self.turn.checked_sub(first).and_then(|index| bad.get(index));
+        *chosen.inspect(|_| self.spoilt.set(Some(name))).unwrap_or(&good)
+    }
+
+    fn pointer<T>(&self, name: &'static str, good: *mut T) -> *mut T {
+        self.pick(name, good, &[null_mut()])
+    }
+
+    fn text(&self, name: &'static str, good: &CStr) -> *const c_char {
+        self.pick(name, good.as_ptr(), &[null(), c"caf\xe9".as_ptr()])
+    }
+
+    fn optional_text(&self, name: &'static str) -> *const c_char {
+        self.pick(name, null(), &[c"\xed\xa0\x80".as_ptr()])
+    }
+
+    fn constant(&self, name: &'static str, last: i32) -> i32 {
+        self.pick(name, last, &[0, -1, last + 1, i32::MAX, i32::MIN])
+    }
+
+    fn size<T>(&self) -> usize {
+        self.pick("size", size_of::<T>(), &[0, 1, size_of::<T>() - 2, 1 << 20, usize::MAX])
+    }
+
+    /// Calls `call` with a struct to fill.
+    fn answer<T: Growable>(&self, call: impl FnOnce(*mut T) -> gm_status) -> gm_status {
+        let mut answer: T = blank();
+        unsafe { (&raw mut answer).cast::<usize>().write(self.size::<T>()) };
+        call(self.pointer("out", &mut answer))
+    }
+
+    /// Calls `call` with a place for a handle, which must be null after a wrong argument.
+    fn handle<T>(
+        &self,
+        free: unsafe extern "C" fn(*mut T) -> gm_status,
+        call: impl FnOnce(*mut *mut T) -> gm_status,
+    ) -> gm_status {
+        let mut handle = std::ptr::dangling_mut();
+        let status = call(self.pointer("out", &mut handle));
+        match (status, self.spoilt.get()) {
+            (GM_OK, _) => ok(unsafe { free(handle) }),
+            (_, None | Some("out")) => {}
+            _ => assert!(handle.is_null()),
+        }
+        status
+    }
+
+    fn load_options(&self) -> gm_load_options {
+        let quantize = self.pick("quantize", null(), &[c"\xff".as_ptr(), c"Q9".as_ptr()]);
+        let (size, codec) = (self.size::<gm_load_options>(), self.optional_text("codec"));
+        gm_load_options { size, threads: 1, quantize, codec, ..blank() }
+    }
+
+    fn pull(&self, how: Pull, speech: &Owned<gm_speech>) -> gm_status {
+        let (mut samples, mut count) = (null(), 0);
+        let (samples, count) = (self.pointer("samples", &mut samples), self.pointer("count", &mut count));
+        unsafe { how(self.pointer("speech", speech.0), samples, count) }
+    }
+}
+
+#[test]
+fn every_function_turns_misuse_and_panics_into_a_status() {
+    let _log = LOG.lock();
+    let (voice, llama) = (Model::piper(), Model::llama());
+    let (cancel, device, tts, llm) = (new_cancel(), cpu(), voice.tts(), llama.llm());
+    let (speech, chat) = (new_speech(&tts, c"One \u{2603}. Two.", null()), new_chat(&llm, null()));
+
+    type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
+    let calls: [(&str, Call); 27] = unsafe {
+        [
+            ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),
+            ("gm_cancel_request", &|s| gm_cancel_request(s.pointer("cancel", cancel.0))),
+            ("gm_log_set", &|s| gm_log_set(s.constant("level", GM_LOG_DEBUG), None, null_mut())),
+            ("gm_device_count", &|s| gm_device_count(s.pointer("out", &mut 0))),
+            ("gm_device_at", &|s| {
+                s.handle(gm_device_free, |out| gm_device_at(s.pick("index", 0, &[99, usize::MAX]), out))
+            }),
+            ("gm_device_open", &|s| s.handle(gm_device_free, |out| gm_device_open(s.text("name", c"auto"), out))),
+            ("gm_device_describe", &|s| s.answer(|out| gm_device_describe(s.pointer("device", device.0), out))),
+            ("gm_tts_load", &|s| {
+                s.handle(gm_tts_free, |out| gm_tts_load(s.text("name", &voice.path), &s.load_options(), out))
+            }),
+            ("gm_tts_describe", &|s| s.answer(|out| gm_tts_describe(s.pointer("tts", tts.0), out))),
+            ("gm_speech_new", &|s| {
+                let options = gm_speech_options { size: s.size::<gm_speech_options>(), ..blank() };
+                let (tts, text) = (s.pointer("tts", tts.0), s.text("text", c"Hi."));
+                s.handle(gm_speech_free, |out| gm_speech_new(tts, text, &options, out))
+            }),
+            ("gm_speech_next", &|s| s.pull(gm_speech_next, &speech)),
+            ("gm_speech_rest", &|s| s.pull(gm_speech_rest, &speech)),
+            ("gm_speech_warning", &|s| {
+                gm_speech_warning(s.pointer("speech", speech.0), 0, s.pointer("out", &mut null()))
+            }),
+            ("gm_llm_load", &|s| {
+                s.handle(gm_llm_free, |out| gm_llm_load(s.text("name", &llama.path), &s.load_options(), out))
+            }),
+            ("gm_llm_describe", &|s| s.answer(|out| gm_llm_describe(s.pointer("llm", llm.0), out))),
+            ("gm_chat_new", &|s| {
+                let (size, system_prompt) = (s.size::<gm_chat_options>(), s.optional_text("system_prompt"));
+                let options = gm_chat_options { size, system_prompt, context: 0 };
+                s.handle(gm_chat_free, |out| gm_chat_new(s.pointer("llm", llm.0), &options, out))
+            }),
+            ("gm_chat_add", &|s| {
+                gm_chat_add(s.pointer("chat", chat.0), s.constant("role", GM_ROLE_ASSISTANT), s.text("text", c"Hi"))
+            }),
+            ("gm_chat_clear", &|s| gm_chat_clear(s.pointer("chat", chat.0))),
+            ("gm_chat_send", &|s| {
+                let stops = [c"first".as_ptr(), s.text("stop_strings[1]", c"second")];
+                let (size, stop_strings) =
+                    (s.size::<gm_reply_options>(), s.pick("stop_strings", stops.as_ptr(), &[null()]));
+                let options = gm_reply_options { size, stop_strings, stop_string_count: 2, ..greedy(4) };
+                gm_chat_send(s.pointer("chat", chat.0), s.text("text", c"Hi"), &options)
+            }),
+            ("gm_chat_next", &|s| s.answer(|out| gm_chat_next(s.pointer("chat", chat.0), out))),
+            ("gm_chat_finish", &|s| s.answer(|out| gm_chat_finish(s.pointer("chat", chat.0), out))),
+            ("gm_cancel_free", &|_| gm_cancel_free(null_mut())),
+            ("gm_device_free", &|_| gm_device_free(null_mut())),
+            ("gm_tts_free", &|_| gm_tts_free(null_mut())),
+            ("gm_speech_free", &|_| gm_speech_free(null_mut())),
+            ("gm_llm_free", &|_| gm_llm_free(null_mut())),
+            ("gm_chat_free", &|_| gm_chat_free(null_mut())),
+        ]
+    };
+
+    for (function, call) in calls {
+        println!("{function}");
+        PANIC_NEXT.set(true);
+        fails(call(&Spoiler { turn: usize::MAX, ..Spoiler::default() }), GM_ERROR_PANIC, "asked to panic");
+        // The last turn has nothing left to spoil.
+        for turn in 0.. {
+            let spoiler = Spoiler { turn, ..Spoiler::default() };
+            let status = call(&spoiler);
+            let Some(name) = spoiler.spoilt.get() else {
+                ok(status);
+                break;
+            };
+            fails(status, GM_ERROR_ARGUMENT, &format!("`{name}`"));
+        }
+    }
+
+    let code = HEADER.lines().filter(|line| !line.trim_start().starts_with("//") && !line.starts_with("typedef"));
+    let declared: BTreeSet<_> = code.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next()).collect();
+    let without_arguments = ["gm_default_voice", "gm_last_error", "gm_version"];
+    assert_eq!(declared, calls.iter().map(|call| call.0).chain(without_arguments).collect());
+}
+
+/// Panics in its first chunk, and when it is dropped.
+struct Faulty(TtsInfo);
+struct Source;
+
+impl Tts for Faulty {
+    fn info(&self) -> &TtsInfo {
+        &self.0
+    }
+
+    fn speak(&self, _: &Request) -> crate::Result<Speech> {
+        Ok(Speech::new(Source, &self.0, Instant::now(), Vec::new()))
+    }
+}
+
+impl Drop for Faulty {
+    fn drop(&mut self) {
+        std::panic::panic_any(7);
+    }
+}
+
+impl ggml_common::SpeechSource for Source {
+    fn next_chunk(&mut self, _: &mut SpeechStats, _: &mut Vec<String>) -> crate::Result<Option<Vec<f32>>> {
+        panic!("a {} byte", "zero\0")
+    }
+}
+
+#[test]
+fn a_panic_in_a_model_leaves_a_handle_that_can_only_be_freed() {
+    let tts = Box::into_raw(Box::new(gm_tts::new(Box::new(Faulty(TtsInfo::new("Faulty", 8000))))));
+    let speech = Owned::new(gm_speech_free, |out| unsafe { gm_speech_new(tts, c"Hi".as_ptr(), null(), out) });
+    fails(pull(gm_speech_next, &speech).unwrap_err(), GM_ERROR_PANIC, "a zero\u{fffd} byte");
+    fails(pull(gm_speech_rest, &speech).unwrap_err(), GM_ERROR_PANIC, "can only be freed");
+    fails(unsafe { gm_tts_free(tts) }, GM_ERROR_PANIC, "no message");
+}
+
+#[test]
+fn each_thread_has_its_own_message_which_outlasts_successes() {
+    assert_eq!(unsafe { gm_cancel_request(null()) }, GM_ERROR_ARGUMENT);
+    let message = gm_last_error();
+    let other = std::thread::spawn(|| {
+        assert_eq!(string(gm_last_error()), "");
+        fails(unsafe { gm_chat_clear(null_mut()) }, GM_ERROR_ARGUMENT, "`chat` is null");
+    });
+    other.join().unwrap();
+    drop(new_cancel());
+    assert_eq!((gm_last_error(), string(message)), (message, "`cancel` is null".into()));
+}
+
+#[test]
+fn a_call_that_overlaps_another_is_refused() {
+    let (handle, status) = (Cell::new(null_mut()), Cell::new(GM_OK));
+    let reenter = |_, _, _| status.set(unsafe { gm_speech_next(handle.get(), &mut null(), &mut 0) });
+    let (progress, progress_data) = callback(&reenter);
+    let speech = new_speech(&Model::piper().tts(), c"Hi.", &gm_speech_options { progress, progress_data, ..blank() });
+    handle.set(speech.0);
+    assert!(pull(gm_speech_next, &speech).is_ok());
+    fails(status.get(), GM_ERROR_STATE, "another call is using `speech`");
+}

@@ -1,0 +1,81 @@
+//! Speech models.
+
+use std::ffi::c_char;
+use std::sync::LazyLock;
+
+use super::arguments::{Text, create, free, handle, required_text};
+use super::load::{gm_load_options, read_load_options};
+use super::sized::{Answer, Growable};
+use super::status::{gm_status, guard};
+use crate::{DEFAULT_VOICE, Tts, load_tts};
+
+/// A loaded speech model. Any threads may use it at once.
+pub struct gm_tts {
+    pub(super) model: Box<dyn Tts>,
+    name: Text,
+}
+
+impl gm_tts {
+    pub(super) fn new(model: Box<dyn Tts>) -> Self {
+        Self { name: Text::line(&model.info().name), model }
+    }
+}
+
+/// Facts about a speech model. The string lasts as long as its handle.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gm_tts_info {
+    /// The caller sets this to `sizeof(gm_tts_info)`.
+    pub size: usize,
+    /// The architecture, such as "Piper" or "Dia".
+    pub name: *const c_char,
+    /// Samples a second. Audio is mono.
+    pub sample_rate: u32,
+    /// 1 if the model takes the token options of `gm_speech_options`, or else 0.
+    pub draws_tokens: u32,
+}
+
+// SAFETY: two words, then a pair of 32-bit integers.
+unsafe impl Growable for gm_tts_info {}
+
+/// The Hub id of a small English voice, for `gm_tts_load`. The string is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn gm_default_voice() -> *const c_char {
+    static NAME: LazyLock<Text> = LazyLock::new(|| Text::line(DEFAULT_VOICE));
+    NAME.as_ptr()
+}
+
+/// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, or "dia". `options` may
+/// be null. Free it with `gm_tts_free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_tts_load(
+    name: *const c_char,
+    options: *const gm_load_options,
+    out: *mut *mut gm_tts,
+) -> gm_status {
+    let load = || {
+        // SAFETY: the header's rules for pointers.
+        let (name, (options, watch)) = unsafe { (required_text("name", name)?, read_load_options(options)?) };
+        watch.run(|| load_tts(name, &options)).map(gm_tts::new)
+    };
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { create(out, load) })
+}
+
+/// Fills `out` with facts about `tts`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_tts_describe(tts: *const gm_tts, out: *mut gm_tts_info) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (out, tts) = unsafe { (Answer::new(out)?, handle("tts", tts)?) };
+        let (name, info) = (tts.name.as_ptr(), tts.model.info());
+        out.give(gm_tts_info { size: 0, name, sample_rate: info.sample_rate, draws_tokens: info.draws_tokens.into() })
+    })
+}
+
+/// Frees the handle. The weights stay until its last `gm_speech` is freed too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_tts_free(tts: *mut gm_tts) -> gm_status {
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe { free(tts) })
+}

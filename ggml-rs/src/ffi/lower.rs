@@ -1,5 +1,6 @@
 //! Turns a valid recording into a ggml graph.
 
+use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ type Raw = *mut sys::ggml_tensor;
 /// A ggml graph, and everything that it points to.
 pub(super) struct Lowered {
     pub(super) graph: *mut sys::ggml_cgraph,
+    /// The recording's.
+    pub(super) id: u64,
     /// By node; null where no output or state depends on the node.
     pub(super) tensors: Vec<Raw>,
     /// The leaves and the nodes that compute, each with its back end. Views go where their memory is.
@@ -40,7 +43,8 @@ impl Lowered {
         // SAFETY: the context was sized for a graph of this many tensors.
         let graph = unsafe { sys::ggml_new_graph_custom(context.raw, room, false) };
         let tensors = vec![null_mut(); recording.nodes.len()];
-        let mut lowered = Self { graph, tensors, placed: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
+        let mut lowered =
+            Self { graph, id: recording.id, tensors, placed: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
 
         let homes = homes(recording, &needed, backends);
         for (index, node) in nodes() {
@@ -109,6 +113,22 @@ impl Lowered {
                 !(*tensor).data.is_null() && !(*owner).buffer.is_null()
             })
         }
+    }
+
+    /// Each node that may begin one back end's stretch of the graph, with that back end.
+    pub(super) fn starts(&self) -> Vec<(Raw, usize)> {
+        // SAFETY: the graph's tensors are live.
+        let mut computed = self.placed.iter().filter(|&&(tensor, _)| unsafe { (*tensor).op } != sys::GGML_OP_NONE);
+        let (Some(first), Some(&(_, backend))) = (self.nodes().next(), computed.next()) else { return Vec::new() };
+        let backend_of: HashMap<_, _> = self.placed.iter().copied().collect();
+        let mut previous = backend;
+        let later = computed.filter(|&&(node, backend)| {
+            // SAFETY: as above.
+            let reads_another =
+                unsafe { (*node).src }.iter().any(|source| backend_of.get(source).is_some_and(|&at| at != backend));
+            std::mem::replace(&mut previous, backend) != backend || reads_another
+        });
+        [(first, backend)].into_iter().chain(later.copied()).collect()
     }
 
     fn nodes(&self) -> impl Iterator<Item = Raw> {

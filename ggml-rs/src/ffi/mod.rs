@@ -15,6 +15,7 @@ mod lower;
 mod placement;
 mod quantize;
 mod registry;
+mod replay;
 pub(crate) mod rpc;
 mod scheduler;
 mod storage;

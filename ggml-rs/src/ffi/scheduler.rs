@@ -14,6 +14,7 @@ use super::backends::Backend;
 use super::buffer::BUDGETED_BYTES;
 use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
+use super::replay::record_nothing;
 use super::turns::Turn;
 use super::{Backends, caught, refused, rpc, take_logged_error};
 use crate::graph::Recording;
@@ -93,6 +94,13 @@ impl Scheduler {
         let _call = Call::begin()?;
         self.reserve(recording)?;
         let lowered = Lowered::new(recording, &self.backends)?;
+        let is_cuda = |backend: usize| self.backends.devices[backend].kind == DeviceKind::Cuda;
+        if (0..self.backends.devices.len()).any(is_cuda) {
+            for (node, backend) in lowered.starts().into_iter().filter(|&(_, backend)| is_cuda(backend)) {
+                // SAFETY: the graph is new, and the caller holds the session.
+                unsafe { record_nothing(self.backends.running[backend].0, node)? };
+            }
+        }
         let raw = self.raw.take().ok_or_else(no_graph)?;
         let mut allocated = false;
         self.prepare(&raw, &lowered);
@@ -140,7 +148,7 @@ impl Scheduler {
         if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
             return self.compute_here();
         }
-        let _turn = Turn::to_compute(&self.backends)?;
+        let _turn = Turn::to_compute(&self.backends, self.live.as_ref().ok_or_else(no_graph)?.id)?;
         thread::scope(|scope| {
             let sender =
                 thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, || self.compute_here());

@@ -51,11 +51,11 @@ fn a_pool_too_small_for_the_batch_still_finishes_everyone() {
     assert!(engine.stats().preemptions > 0);
 }
 
+/// On an H100 this also meets the wrong replay that `ggml-rs/src/ffi/replay.rs` prevents.
 #[test]
 fn random_joins_and_cancellations_change_no_reply() {
     let setups = [("llama3", 512, 3, 50), ("phi3", 768, 8, 100), ("phi3-partial", 256, 4, 2), ("qwen3", 2048, 16, 512)];
     for (model, cache_tokens, max_sequences, step_tokens) in setups {
-        println!("{model}");
         let options = context(200).cache_tokens(cache_tokens).max_sequences(max_sequences).step_tokens(step_tokens);
         let (cases, mut engine) = (tiny::expected(model).greedy, load_tiny(model).engine(&options).unwrap());
         let (mut random, mut live, mut checked) = (Random::new(Some(1)), BTreeMap::new(), 0);
@@ -79,7 +79,9 @@ fn random_joins_and_cancellations_change_no_reply() {
         }
         drain(&mut engine).iter().for_each(|(request, reply)| assert_reply(reply, live.remove(request).unwrap()));
         assert!(live.is_empty() && checked > 3, "{model}: {checked} replies were checked");
-        assert_eq!((engine.stats().cache_tokens_in_use, engine.stats().plan.growths), (0, 0), "{model}");
+        // With CUDA's padding, one of the smaller steps packs worse than the largest.
+        let (stats, growths) = (engine.stats(), usize::from(engine.llm().device().kind() == ggml_rs::DeviceKind::Cuda));
+        assert!(stats.cache_tokens_in_use == 0 && stats.plan.growths <= growths, "{model}: {stats:?}");
     }
 }
 

@@ -6,8 +6,7 @@
 
 #include <string.h>
 
-// The tokenizers crate keeps each model's words in a thread's cache for ever, which is 2.7 KB a cycle here.
-#define MAX_GROWTH (256 * 1024)
+#define MAX_GROWTH (16 * 1024)
 
 size_t __sanitizer_get_current_allocated_bytes(void);
 

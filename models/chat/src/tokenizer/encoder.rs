@@ -62,7 +62,9 @@ impl Encoder {
             };
             let merges =
                 vocabulary.merge_texts().filter(is_kept).map(|[left, right]| (left.into(), right.into())).collect();
-            let mut model = BPE::builder().byte_fallback(is_sentencepiece).ignore_merges(pipeline.ignore_merges);
+            // The cache of words belongs to the thread, and would outlive the model.
+            let mut model =
+                BPE::builder().cache_capacity(0).byte_fallback(is_sentencepiece).ignore_merges(pipeline.ignore_merges);
             if let Some(id) = vocabulary.added_id(UNKNOWN).filter(|_| is_sentencepiece) {
                 vocab.insert(UNKNOWN.into(), id);
                 model = model.unk_token(UNKNOWN.into()).fuse_unk(true);

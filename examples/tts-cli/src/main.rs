@@ -98,7 +98,11 @@ fn device(args: &Args) -> Result<Device> {
 
 fn options(args: &Args) -> Result<TtsOptions> {
     let mut options = TtsOptions::default();
-    options.load.device = Some(device(args)?);
+    let members = device(args)?.members();
+    if members.len() > 1 {
+        ggml_terminal::warn(format_args!("speech runs on one device, so only {} is used", members[0].name()));
+    }
+    options.load.device = members.into_iter().next();
     options.load.quantize = args.isq;
     options.load.progress = progress_bars();
     options.dac.clone_from(&args.dac_path);

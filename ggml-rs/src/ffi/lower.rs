@@ -1,6 +1,5 @@
 //! Turns a valid recording into a ggml graph.
 
-use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
 use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
-use super::placement::{homes, most_copies, place};
+use super::placement::{Stretch, homes, place, stretches};
 use super::{Backends, RawDevice, Storage};
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
 use crate::{Error, Pairing, Result};
@@ -26,6 +25,8 @@ pub(super) struct Lowered {
     pub(super) tensors: Vec<Raw>,
     /// The leaves and the nodes that compute, each with its back end. Views go where their memory is.
     pub(super) placed: Vec<(Raw, usize)>,
+    /// Empty in a session that has only the CPU.
+    pub(super) stretches: Vec<Stretch>,
     /// The graph's nodes and leaves together.
     pub(super) tensor_count: usize,
     context: Context,
@@ -43,8 +44,16 @@ impl Lowered {
         // SAFETY: the context was sized for a graph of this many tensors.
         let graph = unsafe { sys::ggml_new_graph_custom(context.raw, room, false) };
         let tensors = vec![null_mut(); recording.nodes.len()];
-        let mut lowered =
-            Self { graph, id: recording.id, tensors, placed: Vec::new(), tensor_count: 0, context, stored: Vec::new() };
+        let mut lowered = Self {
+            graph,
+            id: recording.id,
+            tensors,
+            placed: Vec::new(),
+            stretches: Vec::new(),
+            tensor_count: 0,
+            context,
+            stored: Vec::new(),
+        };
 
         let homes = homes(recording, &needed, backends);
         for (index, node) in nodes() {
@@ -53,8 +62,14 @@ impl Lowered {
         }
         // SAFETY: outputs are needed, so they were lowered above.
         recording.outputs.iter().for_each(|&node| unsafe { sys::ggml_set_output(lowered.tensors[node]) });
-        lowered.tensor_count += lowered.nodes().count();
-        lowered.bound_holes()?;
+        let (nodes, mut copies): (Vec<_>, _) = (lowered.nodes().collect(), 0);
+        lowered.tensor_count += nodes.len();
+        if backends.devices.len() > 1 {
+            // SAFETY: these are the new graph's own lists.
+            (lowered.stretches, copies) = unsafe { stretches(&nodes, &lowered.placed) };
+        }
+        // SAFETY: as above.
+        unsafe { lowered.bound_holes(&nodes, copies)? };
         Ok(lowered)
     }
 
@@ -82,10 +97,12 @@ impl Lowered {
     }
 
     /// See `super::holes`.
-    fn bound_holes(&mut self) -> Result<()> {
-        let nodes: Vec<_> = self.nodes().collect();
-        // SAFETY: these are the graph's nodes, in order.
-        let long_lived = unsafe { long_lived(&nodes) };
+    ///
+    /// # Safety
+    /// `nodes` are the graph's, in order.
+    unsafe fn bound_holes(&mut self, nodes: &[Raw], copies: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let long_lived = unsafe { long_lived(nodes) };
         if self.placed.windows(2).all(|pair| pair[0].1 == pair[1].1) {
             // SAFETY: the nodes belong to this graph, and are no views.
             long_lived.into_iter().for_each(|node| unsafe { keep(node) });
@@ -94,8 +111,7 @@ impl Lowered {
         // The scheduler would copy a kept node to another back end without waiting for it to be computed.
         let cause = if !long_lived.is_empty() {
             format!("it runs on several devices, and keeps over {MOST_LIVE} results at once")
-        // SAFETY: this is the graph's own list.
-        } else if unsafe { most_copies(&self.placed) } > MOST_COPIES {
+        } else if copies > MOST_COPIES {
             format!("it passes over {MOST_COPIES} tensors between devices at once")
         } else {
             return Ok(());
@@ -113,22 +129,6 @@ impl Lowered {
                 !(*tensor).data.is_null() && !(*owner).buffer.is_null()
             })
         }
-    }
-
-    /// Each node that may begin one back end's stretch of the graph, with that back end.
-    pub(super) fn starts(&self) -> Vec<(Raw, usize)> {
-        // SAFETY: the graph's tensors are live.
-        let mut computed = self.placed.iter().filter(|&&(tensor, _)| unsafe { (*tensor).op } != sys::GGML_OP_NONE);
-        let (Some(first), Some(&(_, backend))) = (self.nodes().next(), computed.next()) else { return Vec::new() };
-        let backend_of: HashMap<_, _> = self.placed.iter().copied().collect();
-        let mut previous = backend;
-        let later = computed.filter(|&&(node, backend)| {
-            // SAFETY: as above.
-            let reads_another =
-                unsafe { (*node).src }.iter().any(|source| backend_of.get(source).is_some_and(|&at| at != backend));
-            std::mem::replace(&mut previous, backend) != backend || reads_another
-        });
-        [(first, backend)].into_iter().chain(later.copied()).collect()
     }
 
     fn nodes(&self) -> impl Iterator<Item = Raw> {

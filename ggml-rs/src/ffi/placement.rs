@@ -56,29 +56,59 @@ pub(super) unsafe fn place(node: Raw, home: usize, backends: &Backends) -> Resul
     Ok(cpu)
 }
 
-/// The most copies between back ends that are live at once. Each is made when the run of nodes that first reads it
-/// begins.
+/// Consecutive nodes that the scheduler hands to one back end in one call.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub(super) first: Raw,
+    pub(super) nodes: usize,
+    pub(super) backend: usize,
+}
+
+/// How the scheduler will cut a graph, and the most copies between back ends that are then live at once.
 ///
 /// # Safety
-/// `placed` has a live graph's leaves and the nodes that compute, in order.
-pub(super) unsafe fn most_copies(placed: &[(Raw, usize)]) -> usize {
-    // SAFETY: the caller's promise; a graph's sources live as long as its nodes.
-    let describe = |tensor: Raw| unsafe { &*tensor };
+/// `nodes` are a live graph's, in order, before it is scheduled. `placed` has its leaves and the nodes that compute.
+pub(super) unsafe fn stretches(nodes: &[Raw], placed: &[(Raw, usize)]) -> (Vec<Stretch>, usize) {
+    // SAFETY: the caller's promise; a graph's sources live as long as its nodes, and so do their buffers.
+    let (describe, usage) =
+        (|tensor: Raw| unsafe { &*tensor }, |buffer| unsafe { sys::ggml_backend_buffer_get_usage(buffer) });
+    let is_weight = |source: Raw| {
+        let buffer = describe(source).buffer;
+        !buffer.is_null() && usage(buffer) == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS
+    };
     let backend_of: HashMap<_, _> = placed.iter().copied().collect();
-    let (mut lives, mut run) = (HashMap::new(), (0, usize::MAX));
-    for (at, &(node, backend)) in placed.iter().enumerate() {
-        for source in describe(node).src.into_iter().filter(|source| !source.is_null()) {
-            if run.1 != backend {
-                run = (at, backend);
-            }
+    // Where each stretch starts, and from where to where each copy lives. A stretch's copies are made before it.
+    let (mut starts, mut lives, mut has_copies) = (Vec::<(usize, usize)>::new(), HashMap::new(), false);
+    for (at, node) in nodes.iter().enumerate() {
+        let Some(&backend) = backend_of.get(node) else { continue };
+        let foreign = describe(*node).src.into_iter().filter(|source| !source.is_null()).filter(|&source| {
             let owner = Some(describe(source).view_src).filter(|viewed| !viewed.is_null()).unwrap_or(source);
-            if backend_of.get(&owner) != Some(&backend) {
-                lives.entry((source, backend)).or_insert((run.0, at)).1 = at;
+            backend_of.get(&owner) != Some(&backend)
+        });
+        let start = match starts.last() {
+            Some(&(start, same)) if same == backend && !(has_copies && foreign.clone().any(is_weight)) => start,
+            last => {
+                let start = last.map_or(0, |_| at);
+                starts.push((start, backend));
+                has_copies = false;
+                start
             }
+        };
+        for source in foreign {
+            has_copies |= !lives.contains_key(&(source, backend));
+            lives.entry((source, backend)).or_insert((start, at)).1 = at;
         }
     }
-    let mut changes = vec![0isize; placed.len() + 1];
-    for (first, last) in lives.into_values() {
+
+    let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([nodes.len()]);
+    let stretch = |(&(start, backend), end): (_, usize)| Stretch { first: nodes[start], nodes: end - start, backend };
+    (starts.iter().zip(ends).map(stretch).collect(), most_at_once(lives.into_values(), nodes.len()))
+}
+
+/// The most of these inclusive spans, all below `end`, that share a place.
+fn most_at_once(spans: impl Iterator<Item = (usize, usize)>, end: usize) -> usize {
+    let mut changes = vec![0isize; end + 1];
+    for (first, last) in spans {
         changes[first] += 1;
         changes[last + 1] -= 1;
     }

@@ -94,12 +94,11 @@ impl Scheduler {
         let _call = Call::begin()?;
         self.reserve(recording)?;
         let lowered = Lowered::new(recording, &self.backends)?;
-        let is_cuda = |backend: usize| self.backends.devices[backend].kind == DeviceKind::Cuda;
-        if (0..self.backends.devices.len()).any(is_cuda) {
-            for (node, backend) in lowered.starts().into_iter().filter(|&(_, backend)| is_cuda(backend)) {
-                // SAFETY: the graph is new, and the caller holds the session.
-                unsafe { record_nothing(self.backends.running[backend].0, node)? };
-            }
+        for stretch in
+            lowered.stretches.iter().filter(|own| self.backends.devices[own.backend].kind == DeviceKind::Cuda)
+        {
+            // SAFETY: the graph is new, and the caller holds the session.
+            unsafe { record_nothing(self.backends.running[stretch.backend].0, stretch.first, 1)? };
         }
         let raw = self.raw.take().ok_or_else(no_graph)?;
         let mut allocated = false;
@@ -148,7 +147,7 @@ impl Scheduler {
         if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
             return self.compute_here();
         }
-        let _turn = Turn::to_compute(&self.backends, self.live.as_ref().ok_or_else(no_graph)?.id)?;
+        let _turn = Turn::to_compute(&self.backends, self.live.as_ref().ok_or_else(no_graph)?)?;
         thread::scope(|scope| {
             let sender =
                 thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, || self.compute_here());

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ggml_sys as sys;
 
 use super::context::Context;
+use super::lower::Lowered;
 use super::replay::record_nothing;
 use super::{Backends, RawDevice};
 use crate::Result;
@@ -37,18 +38,23 @@ impl Turn {
         turn
     }
 
-    /// For a compute of the graph `id`, by a caller that has the sole use of `backends`.
-    pub(super) fn to_compute(backends: &Backends, id: u64) -> Result<Self> {
+    /// For a compute of `graph`, by a caller that has the sole use of `backends`.
+    pub(super) fn to_compute(backends: &Backends, graph: &Lowered) -> Result<Self> {
         let mut turn = Self::take(&backends.devices);
         for (worker, remembered) in &mut turn.0 {
-            for (device, backend) in backends.devices.iter().zip(&backends.running) {
+            for (at, device) in backends.devices.iter().enumerate() {
                 let is_its = device.worker.is_some_and(|own| std::ptr::eq(own, *worker));
-                if is_its && remembered.get(&device.handle.addr()) != Some(&id) {
-                    // ggml then sends the graph whole. The worker may have a CUDA device, and puts every graph at one address.
+                if !is_its || remembered.get(&device.handle.addr()) == Some(&graph.id) {
+                    continue;
+                }
+                // This also makes ggml send the graph whole. The worker may have a CUDA device.
+                for stretch in graph.stretches.iter().filter(|stretch| stretch.backend == at) {
                     let context = Context::new(1)?;
                     // SAFETY: the back end and the new tensor are live, and ours alone.
-                    unsafe { record_nothing(backend.0, context.tensor(sys::GGML_TYPE_F32, &[1]))? };
-                    remembered.insert(device.handle.addr(), id);
+                    unsafe {
+                        record_nothing(backends.running[at].0, context.tensor(sys::GGML_TYPE_F32, &[1]), stretch.nodes)?
+                    };
+                    remembered.insert(device.handle.addr(), graph.id);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! A language model over a group of devices.
 
 use ggml_models::ggml_rs::testing::{StrictDevice, StrictOptions};
+use ggml_models::ggml_rs::{HostTensor, Session, Weight};
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::{DType, Device, LoadOptions};
 use ggml_test_support::llm as tiny;
@@ -61,6 +62,23 @@ fn a_cache_that_fits_no_one_device_fits_two() {
     let (first, second) = (with_memory(budget), with_memory(budget));
     let _engine = load(&[&first, &second]).unwrap().engine(&options).unwrap();
     assert!(first.counts().bytes > 32 << 20 && second.counts().bytes > 32 << 20);
+}
+
+#[test]
+fn more_copies_between_devices_than_ggml_can_track_are_refused() {
+    let (first, second) = (strict().device(), strict().device());
+    let mut session = Session::new(&Device::group([first.clone(), second.clone()]).unwrap()).unwrap();
+    let one = |device| Weight::new(device, HostTensor::from_f32("one", [1], &[1.0]).unwrap()).unwrap();
+    let (here, there) = (one(&first), one(&second));
+    let plan = session.plan(1, move |g, count: usize| {
+        let numbers: Vec<_> = (1..=count).map(|number| g.weight(&here) * number as f32).collect();
+        numbers.into_iter().map(|number| number * &there).reduce(|sum, next| sum + next).unwrap().output()
+    });
+    let mut plan = plan.unwrap();
+    let error = plan.run(&mut session, 51, |_, _| {}).unwrap_err().to_string();
+    assert!(error.contains("passes over 50 tensors between devices"), "{error}");
+    let outputs = plan.run(&mut session, 50, |_, _| {}).unwrap();
+    assert_eq!(outputs.get(*outputs.io).unwrap(), [1275.0]);
 }
 
 #[test]

@@ -42,6 +42,15 @@ impl Cancel {
         work()
     }
 
+    /// `work` for a new thread, which then watches what this one does.
+    pub(crate) fn carried<T>(work: impl FnOnce() -> T + Send) -> impl FnOnce() -> T + Send {
+        let watched = WATCHED.try_with(|watched| watched.borrow().clone()).unwrap_or_default();
+        move || {
+            WATCHED.set(watched);
+            work()
+        }
+    }
+
     /// Fails if a flag that this thread watches is raised. It is for long work that neither loads nor runs.
     pub fn check() -> Result<()> {
         match WATCHED.try_with(|watched| watched.borrow().iter().any(Self::is_requested)) {

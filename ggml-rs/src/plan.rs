@@ -27,6 +27,7 @@ pub struct PlanStats {
 pub struct Plan<K, Io> {
     session: u64,
     build: Build<K, Io>,
+    largest: K,
     scheduler: Scheduler,
     live: Option<Live<K, Io>>,
     stats: PlanStats,
@@ -42,11 +43,16 @@ struct Live<K, Io> {
 
 impl<K: Clone + PartialEq, Io> Plan<K, Io> {
     pub(crate) fn new(session: &mut Session, largest: K, build: Build<K, Io>) -> Result<Self> {
-        let (recording, _) = Graph::record(session, |graph| build(graph, largest))?;
-        let mut scheduler = Scheduler::new(session.device().clone(), session.backends()?.clone());
-        scheduler.reserve(&recording)?;
-        let stats = PlanStats { compute_bytes: scheduler.buffer_bytes(), ..PlanStats::default() };
-        Ok(Self { session: session.id, build, scheduler, live: None, stats })
+        let scheduler = Scheduler::new(session.device().clone(), session.backends()?.clone());
+        let mut plan = Self { session: session.id, build, largest, scheduler, live: None, stats: PlanStats::default() };
+        plan.reserve(session).map(|()| plan)
+    }
+
+    fn reserve(&mut self, session: &Session) -> Result<()> {
+        let (recording, _) = Graph::record(session, |graph| (self.build)(graph, self.largest.clone()))?;
+        let reserved = self.scheduler.reserve(&recording);
+        self.stats.compute_bytes = self.scheduler.buffer_bytes();
+        reserved
     }
 
     /// Runs the graph for `key`, after `feed` has set every input. With the same key as last time, nothing is rebuilt.
@@ -63,6 +69,8 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         let backends = session.backends()?.clone();
         if !Arc::ptr_eq(&backends, &self.scheduler.backends) {
             (self.live, self.scheduler) = (None, Scheduler::new(session.device().clone(), backends));
+            // If there is no longer room for the largest key, there may be for this one.
+            let _ = self.reserve(session);
         }
         let live = match self.live.take() {
             Some(live) if live.key == key => live,
@@ -77,8 +85,8 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         let mut inputs = Feed::new(&live.recording, &mut self.scheduler);
         feed(&mut inputs, &live.io);
         inputs.finish()?;
-        self.scheduler.compute().inspect_err(|_| {
-            session.failed = true;
+        self.scheduler.compute().inspect_err(|error| {
+            session.failed = !matches!(error, Error::Cancelled);
             for used in states.iter().filter(|used| used.written) {
                 used.state.damaged.store(true, Ordering::Relaxed);
             }

@@ -16,12 +16,17 @@ const DEVICE_COUNT: u8 = 15;
 const CAPABILITY_BYTES: usize = 24;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The devices of the worker at `HOST:PORT`.
+/// The devices of the worker at `HOST:PORT`, or one of them with `#N` added.
 pub(crate) fn connect(name: &str) -> Result<Device> {
     let failed = |cause: String| Error::backend(format!("connecting to rpc:{name}"), cause);
-    let address = resolve(name).map_err(failed)?;
+    let (endpoint, number) = name.split_once('#').map_or((name, None), |(endpoint, number)| (endpoint, Some(number)));
+    let address = resolve(endpoint).map_err(failed)?;
     let (devices, connection) = rpc::connect(address, || greet(address).map_err(failed))?;
-    Device::group(devices.into_iter().map(|raw| Device::from_raw(raw).over(connection.clone())))
+    let chosen = match number.map(|number| number.parse().ok().and_then(|at: usize| devices.get(at..=at))) {
+        None => &devices[..],
+        Some(one) => one.ok_or_else(|| failed(format!("the worker's devices are #0 to #{}", devices.len() - 1)))?,
+    };
+    Device::group(chosen.iter().map(|&raw| Device::from_raw(raw).over(connection.clone())))
 }
 
 fn resolve(name: &str) -> Result<SocketAddrV4, String> {

@@ -104,6 +104,8 @@ fn a_worker_listens_on_loopback_and_warns() {
     assert!(worker.name.starts_with("rpc:127.0.0.1:") && worker.said.contains("no authentication"), "{}", worker.said);
     let device = named(&format!("RPC:localhost:{}", worker.port()));
     assert_eq!((device.kind(), device.name()), (DeviceKind::Rpc, &*worker.name));
+    assert_eq!(named(&format!("{}#0", worker.name)).name(), worker.name);
+    assert!(refusal(&format!("{}#1", worker.name)).ends_with("the worker's devices are #0 to #0"));
     assert!(Device::all().unwrap().iter().all(|device| device.kind() != DeviceKind::Rpc));
 }
 
@@ -156,6 +158,16 @@ fn a_plan_runs_again_after_other_memory_is_freed() {
         assert_eq!(outputs.get(*outputs.io).unwrap(), [9.0]);
         drop(session.state(DType::F32, [4]).unwrap());
     }
+}
+
+#[test]
+fn a_graph_with_no_ops_runs() {
+    let _alone = alone();
+    let worker = Worker::start();
+    let mut session = Session::new(&named(&worker.name)).unwrap();
+    let mut plan = session.plan((), |g, ()| g.constant([1], &[3.0]).output()).unwrap();
+    let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+    assert_eq!(outputs.get(*outputs.io).unwrap(), [3.0]);
 }
 
 #[test]

@@ -55,8 +55,8 @@ pub(crate) struct Backends {
     pub(super) running: Vec<Backend>,
     pub(super) devices: Vec<&'static RawDevice>,
     pool: Option<(sys::ggml_threadpool_t, FreePool)>,
-    /// Keeps workers connected.
-    _device: Device,
+    /// It keeps workers connected.
+    pub(super) device: Device,
 }
 
 // SAFETY: the pool is tied to no thread.
@@ -72,7 +72,7 @@ impl Backends {
         let devices: Vec<_> = gpus.chain([cpu]).collect();
         let running = devices.iter().map(|device| Backend::start(device)).collect::<Result<Vec<_>>>()?;
         let handle = running[running.len() - 1].0;
-        let mut backends = Self { running, devices, pool: None, _device: device.clone() };
+        let mut backends = Self { running, devices, pool: None, device: device.clone() };
         let threads = device.threads().min(sys::GGML_MAX_N_THREADS as usize) as c_int;
 
         // SAFETY: the types are those of the CPU back end's functions; `handle` is that back end, and is freed before

@@ -58,7 +58,19 @@ impl Lowered {
         let homes = homes(recording, &needed, backends);
         for (index, node) in nodes() {
             // SAFETY: a recording holds only checked nodes, each after its arguments, and the context has room.
-            lowered.tensors[index] = unsafe { lowered.add(node, homes[index], backends)? };
+            unsafe {
+                // The scheduler would copy only the rows in view, and CUDA reads a mask's spare ones.
+                let mask = node.args.get(3).filter(|mask| homes[mask.node] != homes[index]);
+                let padded = mask.filter(|mask| mask.shape != recording.nodes[mask.node].shape).map(|mask| mask.node);
+                let original = padded.map(|at| (at, lowered.tensors[at]));
+                if let Some((at, whole)) = original {
+                    lowered.tensors[at] = sys::ggml_cont(lowered.context.raw, whole);
+                }
+                lowered.tensors[index] = lowered.add(node, homes[index], backends)?;
+                if let Some((at, whole)) = original {
+                    lowered.tensors[at] = whole;
+                }
+            }
         }
         // SAFETY: outputs are needed, so they were lowered above.
         recording.outputs.iter().for_each(|&node| unsafe { sys::ggml_set_output(lowered.tensors[node]) });
@@ -129,6 +141,10 @@ impl Lowered {
                 !(*tensor).data.is_null() && !(*owner).buffer.is_null()
             })
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes().next().is_none()
     }
 
     fn nodes(&self) -> impl Iterator<Item = Raw> {

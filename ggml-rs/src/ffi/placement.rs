@@ -4,6 +4,7 @@
 //! move a CPU's share of the layers to a GPU, and their cache with it in every run.
 
 use std::collections::HashMap;
+use std::ptr::null_mut;
 
 use ggml_sys as sys;
 
@@ -17,7 +18,8 @@ type Raw = *mut sys::ggml_tensor;
 pub(super) fn homes(recording: &Recording, needed: &[bool], backends: &Backends) -> Vec<usize> {
     let nodes = &recording.nodes;
     let mut homes = vec![None; nodes.len()];
-    let mut latest = 0;
+    let first = backends.position(backends.device.raw).unwrap_or_default();
+    let mut latest = first;
     for (index, node) in nodes.iter().enumerate().filter(|&(index, _)| needed[index]) {
         let args = || node.args.iter().map(|arg| arg.node);
         match &node.op {
@@ -32,7 +34,7 @@ pub(super) fn homes(recording: &Recording, needed: &[bool], backends: &Backends)
             }
         }
     }
-    homes.into_iter().map(Option::unwrap_or_default).collect()
+    homes.into_iter().map(|home| home.unwrap_or(first)).collect()
 }
 
 /// The back end for one of ggml's nodes: `home`, or the CPU for an op that `home` lacks. The scheduler would abort on a
@@ -44,7 +46,23 @@ pub(super) unsafe fn place(node: Raw, home: usize, backends: &Backends) -> Resul
     let (device, cpu) = (backends.devices[home], backends.devices.len() - 1);
     // SAFETY: the caller's promise; an op's description is a terminated string.
     unsafe {
-        if device.supports(node)? {
+        // CUDA refuses an op for a source on another device, though the scheduler will copy that.
+        let is_foreign = |source: &sys::ggml_tensor| {
+            cpu > 0
+                && !source.buffer.is_null()
+                && !sys::ggml_backend_dev_supports_buft(device.handle, sys::ggml_backend_buffer_get_type(source.buffer))
+        };
+        let copy = |source: Raw| {
+            source
+                .as_ref()
+                .filter(|source| is_foreign(source))
+                .map(|&source| sys::ggml_tensor { buffer: null_mut(), ..source })
+        };
+        let (mut asked, mut copies) = (*node, (*node).src.map(copy));
+        for (source, copy) in asked.src.iter_mut().zip(&mut copies) {
+            *source = copy.as_mut().map_or(*source, std::ptr::from_mut);
+        }
+        if device.supports(&asked)? {
             return Ok(home);
         }
         let op = string(sys::ggml_op_desc(node));

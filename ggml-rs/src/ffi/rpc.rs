@@ -77,7 +77,7 @@ pub(crate) fn connect(
             }
             let worker = Some(&*Box::leak(Box::default()));
             let adopt = |index| {
-                let suffix = if index == 0 { String::new() } else { format!("#{index}") };
+                let suffix = if count == 1 { String::new() } else { format!("#{index}") };
                 let mut device = RawDevice::new(sys::ggml_backend_reg_dev_get(registry, index), DeviceKind::Rpc);
                 (device.name, device.description) = (format!("rpc:{address}{suffix}"), "a ggml RPC worker".into());
                 device.worker = worker;

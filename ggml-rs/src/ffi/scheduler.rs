@@ -18,7 +18,7 @@ use super::replay::record_nothing;
 use super::turns::Turn;
 use super::{Backends, caught, refused, rpc, take_logged_error};
 use crate::graph::Recording;
-use crate::{Device, DeviceKind, Error, Result};
+use crate::{Cancel, Device, DeviceKind, Error, Result};
 
 /// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
 const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
@@ -144,13 +144,18 @@ impl Scheduler {
     /// Runs the live graph and waits for it. The caller has set every input, so all indices are in range.
     pub(crate) fn compute(&mut self) -> Result<()> {
         let _call = Call::begin()?;
+        let live = self.live.as_ref().ok_or_else(no_graph)?;
+        // A worker aborts on a graph with no ops.
+        if live.is_empty() {
+            return Ok(());
+        }
         if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
             return self.compute_here();
         }
-        let _turn = Turn::to_compute(&self.backends, self.live.as_ref().ok_or_else(no_graph)?)?;
+        let _turn = Turn::to_compute(&self.backends, live)?;
         thread::scope(|scope| {
-            let sender =
-                thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, || self.compute_here());
+            let compute = Cancel::carried(|| self.compute_here());
+            let sender = thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, compute);
             let sender = sender.map_err(|error| Error::backend("starting a thread", error.to_string()))?;
             sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })

@@ -64,6 +64,7 @@ fn a_chat_and_an_evaluator_go_on_after_a_failed_compute() {
     let options = RunOptions::default().context(256);
     let (mut chat, mut evaluator) = (llm.chat(&options).unwrap(), llm.evaluator(&options).unwrap());
     chat.options = like(&expected);
+    let reserved = chat.stats().plan.compute_bytes;
     for fault in [Fault::Compute, Fault::LateCompute] {
         for nth in [1, 3] {
             chat.messages.clear();
@@ -72,6 +73,7 @@ fn a_chat_and_an_evaluator_go_on_after_a_failed_compute() {
             assert!(error.contains("computing on") && chat.messages.is_empty(), "{error}");
             assert_eq!(chat.send(QUESTION).unwrap().finish().unwrap().ids, expected.ids, "after {fault:?} {nth}");
         }
+        assert_eq!((chat.stats().plan.compute_bytes, chat.stats().plan.growths), (reserved, 0));
         strict.fail(fault, 1);
         evaluator.feed(&expected.prompt_ids).unwrap_err();
         let logits = evaluator.feed(&expected.prompt_ids).unwrap();

@@ -46,6 +46,36 @@ fn the_cpu_may_be_a_member_in_any_place() {
 }
 
 #[test]
+fn work_with_no_weights_goes_to_the_first_member() {
+    let second = strict();
+    let mut session =
+        Session::new(&Device::group([Device::cpu().unwrap().with_threads(1), second.device()]).unwrap()).unwrap();
+    let mut plan = session.plan((), |g, ()| g.constant([1], &[3.0]).square().output()).unwrap();
+    let outputs = plan.run(&mut session, (), |_, _| {}).unwrap();
+    assert_eq!((outputs.get(*outputs.io).unwrap(), second.counts().computes), (&[9.0][..], 0));
+}
+
+#[test]
+fn a_padded_mask_serves_two_devices() {
+    let members = [strict().device(), strict().device()];
+    let mut session = Session::new(&Device::group(members.clone()).unwrap()).unwrap();
+    let caches = members.map(|device| session.state_on(&device, DType::F16, [2, 256, 1, 64]).unwrap());
+    // Row `r` of each cache is all `r`, and the mask shows only row 5.
+    let plan = session.plan((), move |g, ()| {
+        let (input, mask) = g.mask([1, 1, 256]);
+        let rows = g.constant([256, 1, 1], &(0..256).map(|row| row as f32).collect::<Vec<_>>()).expand([2, 256, 1, 64]);
+        let attend = |cache| {
+            let kv = g.write_rows(cache, g.constant_indices(0..2), rows);
+            g.constant([2, 1, 1, 64], &[0.0; 128]).attend(kv, kv, Some(mask), 1.0)
+        };
+        (input, (attend(&caches[0]) + attend(&caches[1])).output())
+    });
+    let (mut plan, visible) = (plan.unwrap(), (0..256).map(|row| row == 5).collect::<Vec<_>>());
+    let outputs = plan.run(&mut session, (), |feed, io| feed.set(io.0, &visible)).unwrap();
+    assert_eq!(outputs.get(outputs.io.1).unwrap(), [10.0; 128]);
+}
+
+#[test]
 fn layers_go_where_the_free_memory_is() {
     let (large, small) = (with_memory(1 << 30), with_memory(1 << 26));
     let llm = load(&[&small, &large]).unwrap();

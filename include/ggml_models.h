@@ -210,7 +210,7 @@ typedef struct gm_llm_info {
 typedef int32_t gm_log_level;
 
 // Given each message, which lasts until it returns. It may run on any thread, but never on two at once, and must not
-// wait for a thread that is in the library.
+// wait for a thread that is in the library. Inside it, all calls but `gm_cancel_request` give `GM_ERROR_STATE`.
 typedef void (*gm_log_callback)(void *data, gm_log_level level, const char *message);
 
 // How to speak. Setting an option that the model lacks gives `GM_ERROR_REQUEST`.
@@ -266,10 +266,10 @@ typedef struct gm_tts_info {
 // Something that the user should know, such as an option that had to be changed.
 #define GM_LOG_WARN 2
 
-// ggml's own warnings and errors.
+// Something that may explain a failure or a slow run, such as a back end's own complaint.
 #define GM_LOG_INFO 3
 
-// The rest of ggml's log.
+// Detail for a bug report.
 #define GM_LOG_DEBUG 4
 
 // Fetching a file, in bytes.

@@ -38,6 +38,12 @@ jobs:
         run: cargo run --locked -p tts-cli -- --self-test
       - name: Run with the back ends as modules
         run: cargo run --locked -p ggml-rs --example mlp --features dynamic-backends,portable
+      - name: Link a C program with the archive
+        if: runner.os != 'Windows'
+        run: |
+          cargo xtask capi --profile dev --no-hub
+          read -ra flags <<<"$(PKG_CONFIG_PATH=target/capi/lib/pkgconfig pkg-config --cflags --libs ggml_models_static)"
+          cc examples/c/speak.c -o target/speak "${flags[@]}"
 
   checks:
     runs-on: ubuntu-24.04

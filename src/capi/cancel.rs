@@ -3,7 +3,7 @@
 use ggml_rs::Cancel;
 
 use super::arguments::{create, free, handle};
-use super::status::{Failure, GM_OK, Outcome, gm_status, guard};
+use super::status::{Failure, GM_OK, Outcome, gm_status, guard, guard_anywhere};
 
 /// A flag that ends the loads, speech and replies whose options name it. It is never lowered, so make one for each
 /// piece of work. Any threads may use it at once.
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn gm_cancel_new(out: *mut *mut gm_cancel) -> gm_status {
 /// `cancel` that is not null, this may be called from a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_cancel_request(cancel: *const gm_cancel) -> gm_status {
-    guard(|| {
+    guard_anywhere(|| {
         // SAFETY: the header's rules for pointers.
         unsafe { handle("cancel", cancel) }?.0.request();
         Ok(GM_OK)

@@ -11,7 +11,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use super::arguments::{Text, invalid};
 use super::progress::UserData;
-use super::status::{Failure, GM_ERROR_STATE, GM_OK, gm_status, guard};
+use super::status::{Failure, GM_ERROR_STATE, GM_OK, Outcome, gm_status, guard};
 
 /// How much a log message matters: one of `GM_LOG_*`.
 pub type gm_log_level = i32;
@@ -20,13 +20,13 @@ pub type gm_log_level = i32;
 pub const GM_LOG_ERROR: gm_log_level = 1;
 /// Something that the user should know, such as an option that had to be changed.
 pub const GM_LOG_WARN: gm_log_level = 2;
-/// ggml's own warnings and errors.
+/// Something that may explain a failure or a slow run, such as a back end's own complaint.
 pub const GM_LOG_INFO: gm_log_level = 3;
-/// The rest of ggml's log.
+/// Detail for a bug report.
 pub const GM_LOG_DEBUG: gm_log_level = 4;
 
 /// Given each message, which lasts until it returns. It may run on any thread, but never on two at once, and must not
-/// wait for a thread that is in the library.
+/// wait for a thread that is in the library. Inside it, all calls but `gm_cancel_request` give `GM_ERROR_STATE`.
 pub type gm_log_callback = Option<unsafe extern "C" fn(data: *mut c_void, level: gm_log_level, message: *const c_char)>;
 
 struct Sink {
@@ -42,17 +42,20 @@ thread_local! {
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
+/// The library may hold any lock while it logs.
+pub(super) fn refuse_in_callback() -> Outcome<()> {
+    let refusal = || Failure(GM_ERROR_STATE, "the library cannot be called from inside its log callback".into());
+    if IN_CALLBACK.get() { Err(refusal()) } else { Ok(()) }
+}
+
 /// Sends messages from `GM_LOG_ERROR` to `level` to `callback`, for the whole process. Null, as at the start, logs
 /// nothing. Once this returns, the previous callback is not running and will not run again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_log_set(level: gm_log_level, callback: gm_log_callback, data: *mut c_void) -> gm_status {
     static SUBSCRIBED: OnceLock<bool> = OnceLock::new();
     guard(|| {
-        if !(GM_LOG_ERROR..=GM_LOG_DEBUG).contains(&level) {
+        if callback.is_some() && !(GM_LOG_ERROR..=GM_LOG_DEBUG).contains(&level) {
             return Err(invalid("level", format_args!("is {level}, which is no GM_LOG_* constant")));
-        }
-        if IN_CALLBACK.get() {
-            return Err(Failure(GM_ERROR_STATE, "the log callback cannot be changed from inside itself".into()));
         }
         if !SUBSCRIBED.get_or_init(|| tracing::subscriber::set_global_default(Forward).is_ok()) {
             return Err(Failure(GM_ERROR_STATE, "Rust code in this program already takes the log".into()));

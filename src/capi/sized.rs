@@ -48,7 +48,10 @@ impl gm_maybe_uint {
 
 /// # Safety
 /// The type is `repr(C)`, starts with a `usize`, has no padding, and is valid for any bytes.
-pub(super) unsafe trait Growable: Copy {}
+pub(super) unsafe trait Growable: Copy {
+    /// Its size in the first header that had it. State this when adding a field.
+    const FIRST_SIZE: usize = size_of::<Self>();
+}
 
 /// # Safety
 /// `pointer` is not null, and the struct's first field is set.
@@ -56,7 +59,7 @@ unsafe fn stated_size<T: Growable>(name: &str, pointer: *const T) -> Outcome<usi
     // SAFETY: the caller's promise, and that of `Growable`.
     let size = unsafe { pointer.cast::<usize>().read() };
     // Any other size could cut a pointer in two.
-    if (1..=MAX_SIZE).contains(&size) && size.is_multiple_of(size_of::<usize>()) {
+    if (T::FIRST_SIZE..=MAX_SIZE).contains(&size) && size.is_multiple_of(size_of::<usize>()) {
         return Ok(size);
     }
     Err(invalid(name, format_args!("has a `size` of {size}: set it to the struct's sizeof")))

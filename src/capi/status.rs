@@ -80,8 +80,13 @@ thread_local! {
     static MESSAGE: RefCell<Text> = RefCell::default();
 }
 
-/// Runs the body of a C function. Success takes no lock and allocates nothing, which `gm_cancel_request` counts on.
+/// Runs the body of a C function.
 pub(super) fn guard(body: impl FnOnce() -> Outcome) -> gm_status {
+    guard_anywhere(|| super::log::refuse_in_callback().and_then(|()| body()))
+}
+
+/// As [`guard`], for a body that is sound in any callback or signal handler. Success takes no lock and allocates nothing.
+pub(super) fn guard_anywhere(body: impl FnOnce() -> Outcome) -> gm_status {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         #[cfg(test)]
         super::tests::panic_if_asked();

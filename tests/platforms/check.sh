@@ -63,7 +63,7 @@ check_tools() {
 # Type-checks the libraries, without `hub`, on the Rust that they declare.
 check_oldest() {
     oldest_rust
-    DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features rpc \
+    DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features capi,rpc \
         --target x86_64-unknown-linux-gnu --target x86_64-pc-windows-msvc
     echo "the libraries type-check for Linux and Windows on $(rustc --version)"
 }

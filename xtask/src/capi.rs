@@ -72,6 +72,7 @@ fn parse<'a>(arguments: &[&'a str]) -> Result<Options<'a>> {
     ensure!(!features.contains(&"dynamic-backends"), "the C library holds ggml, so `dynamic-backends` does not apply");
     let is_custom = !features.is_empty() || *no_hub || profile.is_some() || target.is_some();
     ensure!(!(*reuse_tests && is_custom), "--reuse-tests takes the tests' own features, profile and target");
+    ensure!(!*reuse_tests || options.prefix.is_some(), "--reuse-tests needs --prefix, as its code is not optimised");
     Ok(options)
 }
 
@@ -218,6 +219,7 @@ fn with_libraries(pkg_config: &str, needed: &str) -> String {
             (_, Some(name)) => format!("-l{name}"),
             // The C compiler adds its own runtime, in whichever form the program wants.
             ("-lc" | "-lgcc_s" | "-lSystem", _) => continue,
+            _ if word.starts_with("-lclang_rt") => continue,
             _ if word.starts_with("-l") => word.into(),
             _ => continue,
         };

@@ -20,7 +20,11 @@ pub(super) fn layout<Header: CoffHeader>(file: &[u8]) -> Result<Layout<'_>> {
             // A common symbol has no section either, but it has a size.
             pe::IMAGE_SYM_CLASS_EXTERNAL => entry.section_number() != pe::IMAGE_SYM_UNDEFINED || entry.value() != 0,
             pe::IMAGE_SYM_CLASS_WEAK_EXTERNAL => {
-                symbols.symbol(symbols.aux_weak_external(index)?.default_symbol())?.section().is_some()
+                // Its default may be an undefined entry for a name that another entry defines.
+                let default =
+                    symbols.symbol(symbols.aux_weak_external(index)?.default_symbol())?.name(symbols.strings())?;
+                let mut defined = symbols.iter().filter(|(_, other)| other.section().is_some());
+                defined.any(|(_, other)| other.name(symbols.strings()).is_ok_and(|name| name == default))
             }
             _ => {
                 layout.names.extend(section_of_symbol(name, slot));

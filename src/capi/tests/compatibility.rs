@@ -35,6 +35,13 @@ fn released_layouts_and_constants_stay() {
         gm_token: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 id 40;
         gm_reply: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 tokens 40 finish_reason 44;
     }
+    macro_rules! first_sizes {
+        ($($kind:ty: $size:literal),+) => { $(assert_eq!(<$kind>::FIRST_SIZE, $size, stringify!($kind));)+ };
+    }
+    first_sizes! {
+        gm_device_info: 48, gm_load_options: 64, gm_tts_info: 24, gm_speech_options: 112, gm_llm_info: 32,
+        gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48
+    }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\
         ERROR_OTHER -12,STAGE_DOWNLOAD 1,STAGE_LOAD 2,STAGE_GENERATE 3,LOG_ERROR 1,LOG_WARN 2,LOG_INFO 3,LOG_DEBUG 4,\
@@ -45,10 +52,28 @@ fn released_layouts_and_constants_stay() {
 }
 
 /// A struct as a later header declares it.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Later<T> {
     known: T,
     added: [usize; 2],
+}
+
+// SAFETY: whole words after a `T`.
+unsafe impl<T: Growable> Growable for Later<T> {
+    const FIRST_SIZE: usize = T::FIRST_SIZE;
+}
+
+#[test]
+fn a_later_library_takes_today_s_structs() {
+    let mut today = later(gm_chat_options { context: 5, ..blank() }, [7, 7]);
+    today.known.size = size_of::<gm_chat_options>();
+    let read = unsafe { crate::capi::sized::read(&raw const today) }.unwrap();
+    assert_eq!((read.known.context, read.added), (5, [0, 0]));
+
+    let answer = later(gm_chat_options { context: 6, ..blank() }, [8, 8]);
+    unsafe { crate::capi::sized::Answer::new(&raw mut today) }.unwrap().give(answer).unwrap();
+    assert_eq!((today.known.size, today.known.context, today.added), (size_of::<gm_chat_options>(), 6, [7, 7]));
 }
 
 fn later<T: Growable>(known: T, added: [usize; 2]) -> Later<T> {
@@ -57,17 +82,12 @@ fn later<T: Growable>(known: T, added: [usize; 2]) -> Later<T> {
     later
 }
 
-/// `faulty` has a fault at `offset`, which `call` can find only by reading that far.
+/// `faulty` has a fault that `call` must find whatever the size.
 #[track_caller]
-fn takes_any_size<T: Growable>(good: T, faulty: T, offset: usize, call: impl Fn(*const T) -> gm_status) {
+fn takes_any_size<T: Growable>(good: T, faulty: T, call: impl Fn(*const T) -> gm_status) {
     ok(call(std::ptr::from_ref(&later(good, [0, 0])).cast()));
     fails(call(std::ptr::from_ref(&later(good, [0, 1])).cast()), GM_ERROR_UNSUPPORTED, "does not have");
     assert!(call(std::ptr::from_ref(&later(faulty, [0, 0])).cast()) < 0);
-    for size in [offset, size_of::<usize>()] {
-        let mut earlier = faulty;
-        unsafe { (&raw mut earlier).cast::<usize>().write(size) };
-        ok(call(&earlier));
-    }
 }
 
 fn make<T>(free: unsafe extern "C" fn(*mut T) -> gm_status, call: impl FnOnce(*mut *mut T) -> gm_status) -> gm_status {
@@ -76,31 +96,26 @@ fn make<T>(free: unsafe extern "C" fn(*mut T) -> gm_status, call: impl FnOnce(*m
 }
 
 #[test]
-fn options_may_be_earlier_or_later() {
+fn options_may_be_later() {
     let (voice, llama) = (Model::piper(), Model::llama());
     let (tts, llm) = (voice.tts(), llama.llm());
     let chat = new_chat(&llm, null());
 
-    let (faulty, offset) =
-        (gm_load_options { quantize: c"?".as_ptr(), ..blank() }, offset_of!(gm_load_options, quantize));
-    takes_any_size(blank(), faulty, offset, |options| {
+    let faulty = gm_load_options { quantize: c"?".as_ptr(), ..blank() };
+    takes_any_size(blank(), faulty, |options| {
         make(gm_tts_free, |out| unsafe { gm_tts_load(voice.path.as_ptr(), options, out) })
     });
-    takes_any_size(blank(), faulty, offset, |options| {
+    takes_any_size(blank(), faulty, |options| {
         make(gm_llm_free, |out| unsafe { gm_llm_load(llama.path.as_ptr(), options, out) })
     });
     let faulty = gm_speech_options { max_tokens: uint(1), ..blank() };
-    takes_any_size(blank(), faulty, offset_of!(gm_speech_options, max_tokens), |options| {
+    takes_any_size(blank(), faulty, |options| {
         make(gm_speech_free, |out| unsafe { gm_speech_new(tts.0, c"Hi.".as_ptr(), options, out) })
     });
     let faulty = gm_chat_options { context: usize::MAX, ..blank() };
-    takes_any_size(blank(), faulty, offset_of!(gm_chat_options, context), |options| {
-        make(gm_chat_free, |out| unsafe { gm_chat_new(llm.0, options, out) })
-    });
+    takes_any_size(blank(), faulty, |options| make(gm_chat_free, |out| unsafe { gm_chat_new(llm.0, options, out) }));
     let faulty = gm_reply_options { presence_penalty: float(f32::NAN), ..blank() };
-    takes_any_size(blank(), faulty, offset_of!(gm_reply_options, presence_penalty), |options| unsafe {
-        gm_chat_send(chat.0, c"Hi".as_ptr(), options)
-    });
+    takes_any_size(blank(), faulty, |options| unsafe { gm_chat_send(chat.0, c"Hi".as_ptr(), options) });
 }
 
 /// Every answer has a string as its second word.
@@ -108,7 +123,7 @@ fn options_may_be_earlier_or_later() {
 fn fills_any_size<T: Growable>(call: impl Fn(*mut T) -> gm_status) {
     const UNTOUCHED: usize = usize::MAX - 1;
     let known = size_of::<T>() / size_of::<usize>();
-    for words in [1, 2, known, known + 2] {
+    for words in [known, known + 2] {
         #[repr(align(8))]
         struct Room([usize; 24]);
         let Room(room) = &mut Room([UNTOUCHED; 24]);
@@ -122,7 +137,7 @@ fn fills_any_size<T: Growable>(call: impl Fn(*mut T) -> gm_status) {
 }
 
 #[test]
-fn answers_may_be_earlier_or_later() {
+fn answers_may_be_later() {
     let (device, tts, llm) = (cpu(), Model::piper().tts(), Model::llama().llm());
     let chat = new_chat(&llm, null());
     send(&chat, c"Hello there", &greedy(8));

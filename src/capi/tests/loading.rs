@@ -66,7 +66,7 @@ fn the_log_callback_gets_messages_up_to_its_level() {
     type Log = Mutex<Vec<(gm_log_level, gm_status)>>;
     unsafe extern "C" fn record(data: *mut c_void, level: gm_log_level, message: *const c_char) {
         if string(message).starts_with("a context of 2099 is past") {
-            unsafe { (*data.cast::<Log>()).lock().unwrap().push((level, gm_log_set(level, None, null_mut()))) };
+            unsafe { (*data.cast::<Log>()).lock().unwrap().push((level, gm_device_count(&mut 0))) };
         }
     }
     let (_only, llm) = (LOG.lock(), Model::llama().llm());
@@ -74,7 +74,7 @@ fn the_log_callback_gets_messages_up_to_its_level() {
         let log = Log::default();
         ok(unsafe { gm_log_set(level, callback, (&raw const log).cast_mut().cast()) });
         drop(new_chat(&llm, &gm_chat_options { context: 2099, ..blank() }));
-        ok(unsafe { gm_log_set(level, None, null_mut()) });
+        ok(unsafe { gm_log_set(0, None, null_mut()) });
         log.into_inner().unwrap()
     };
     assert_eq!(logged(GM_LOG_ERROR, Some(record)), []);

@@ -38,7 +38,11 @@ impl Spoiler {
     }
 
     fn size<T>(&self) -> usize {
-        self.pick("size", size_of::<T>(), &[0, 1, size_of::<T>() - 2, 1 << 20, usize::MAX])
+        self.pick(
+            "size",
+            size_of::<T>(),
+            &[0, 1, size_of::<usize>(), size_of::<T>() - 8, size_of::<T>() - 2, 1 << 20, usize::MAX],
+        )
     }
 
     /// Calls `call` with a struct to fill.
@@ -89,7 +93,7 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
         [
             ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),
             ("gm_cancel_request", &|s| gm_cancel_request(s.pointer("cancel", cancel.0))),
-            ("gm_log_set", &|s| gm_log_set(s.constant("level", GM_LOG_DEBUG), None, null_mut())),
+            ("gm_log_set", &|s| gm_log_set(s.constant("level", GM_LOG_DEBUG), Some(ignore), null_mut())),
             ("gm_device_count", &|s| gm_device_count(s.pointer("out", &mut 0))),
             ("gm_device_at", &|s| {
                 s.handle(gm_device_free, |out| gm_device_at(s.pick("index", 0, &[99, usize::MAX]), out))
@@ -221,3 +225,5 @@ fn a_call_that_overlaps_another_is_refused() {
     assert!(pull(gm_speech_next, &speech).is_ok());
     fails(status.get(), GM_ERROR_STATE, "another call is using `speech`");
 }
+
+unsafe extern "C" fn ignore(_: *mut c_void, _: gm_log_level, _: *const c_char) {}

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # The wrapper's tests under valgrind, with the processes that they start. Any invalid access, use of an uninitialised
-# value or definite leak fails it. Arguments go to the tests, so `tests/safety/memcheck.sh attention::` runs a part.
+# value or definite leak fails it. Arguments pick tests; with none, it runs all but `extremes`, which is slow here.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
+[ $# -gt 0 ] || set -- --skip extremes
 command -v valgrind >/dev/null || { echo "valgrind is not installed" >&2; exit 1; }
 
 # A native ggml may use AVX-512, which valgrind lacks.

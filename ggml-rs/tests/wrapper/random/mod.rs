@@ -66,10 +66,12 @@ fn run(seeds: Range<u64>, threads: usize) {
 }
 
 /// `test` is the caller's name, and `device` overrides `GGML_TEST_DEVICE`.
-fn try_graphs(test: &str, device: Option<&str>, threads: usize, graphs: u64) {
-    let first = setting("GGML_RANDOM_SEED", 0);
-    let seeds = first..first + setting("GGML_RANDOM_GRAPHS", graphs).div_ceil(KEYS as u64);
-    match env::var("GGML_RANDOM_ROLE").as_deref() {
+fn try_graphs(test: &str, device: Option<&str>, threads: usize) {
+    let (role, first) = (env::var("GGML_RANDOM_ROLE"), setting("GGML_RANDOM_SEED", 0));
+    // Threads that spin are very slow on a busy machine, so they get few of the seeds.
+    let per_seed = KEYS as u64 * if threads > 1 && role.is_err() { 2000 } else { 1 };
+    let seeds = first..first + setting("GGML_RANDOM_GRAPHS", SEEDS_FOR_COVERAGE * KEYS as u64).div_ceil(per_seed);
+    match role.as_deref() {
         Ok("run") => run(seeds, threads),
         Ok("show") => {
             let mut stock = Stock::new(&crate::support::device());
@@ -82,16 +84,15 @@ fn try_graphs(test: &str, device: Option<&str>, threads: usize, graphs: u64) {
 
 #[test]
 fn graphs() {
-    try_graphs("graphs", None, 1, SEEDS_FOR_COVERAGE * KEYS as u64);
+    try_graphs("graphs", None, 1);
 }
 
 #[test]
 fn on_the_strict_device() {
-    try_graphs("on_the_strict_device", Some("strict"), 1, SEEDS_FOR_COVERAGE * KEYS as u64);
+    try_graphs("on_the_strict_device", Some("strict"), 1);
 }
 
-/// Few, because threads that spin are very slow on a busy machine.
 #[test]
 fn on_two_threads() {
-    try_graphs("on_two_threads", None, 2, 6);
+    try_graphs("on_two_threads", None, 2);
 }

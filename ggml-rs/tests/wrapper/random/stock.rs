@@ -44,7 +44,7 @@ impl Stock {
         Self { device: device.clone(), foreign_state, foreign_weight, stored: HashMap::new() }
     }
 
-    /// In a type that such rows allow, with the largest blocks the likeliest.
+    /// In any type that such rows allow.
     pub fn draw(&mut self, rng: &mut Rng, shape: [usize; 2]) -> Arc<Stored> {
         let (dtype, device) = (rng.pick(DType::ALL).fitting(shape[1]), &self.device);
         let dtype =

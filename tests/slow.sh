@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]    piper, whisper, dia, llm (the default is these), dia-full, llm-full
+#   tests/slow.sh [SUITE...]    strict, piper, whisper, dia, llm (the default is these), dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -21,9 +21,18 @@ fi
 # the build is the one that `cargo test --workspace` made.
 ignored_tests() {
     local log
-    log=$(cargo test --quiet --workspace --lib --tests -- --ignored --show-output "$@" 2>&1) || { echo "$log"; return 1; }
-    grep -vE '^(running 0 tests|test result: ok. 0 passed.*)?$' <<<"$log"
+    log=$(cargo test --quiet --workspace --tests -- --ignored --show-output "$@" 2>&1) || { echo "$log"; return 1; }
+    grep -vE '^(running 0 tests|successes:|test result: ok. 0 passed.*)?$' <<<"$log"
     grep -qE '^test result: ok. [1-9]' <<<"$log"
+}
+
+suite_strict() {
+    local built programs program
+    built=$(cargo test --quiet --workspace --no-run --message-format=json)
+    programs=$(grep -E '"manifest_path":"[^"]*/models/(dac|dia|llm|nn|piper)/' <<<"$built" | grep -oP '"executable":"\K[^"]+')
+    for program in $programs; do
+        GGML_TEST_DEVICE=strict "$program" --quiet
+    done
 }
 
 suite_piper() {
@@ -71,7 +80,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- piper whisper dia llm
+(($#)) || set -- strict piper whisper dia llm
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

@@ -80,7 +80,7 @@ fn random_joins_and_cancellations_change_no_reply() {
         drain(&mut engine).iter().for_each(|(request, reply)| assert_reply(reply, live.remove(request).unwrap()));
         assert!(live.is_empty() && checked > 3, "{model}: {checked} replies were checked");
         // With CUDA's padding, one of the smaller steps packs worse than the largest.
-        let (stats, growths) = (engine.stats(), usize::from(engine.llm().device().kind() == ggml_rs::DeviceKind::Cuda));
+        let (stats, growths) = (engine.stats(), usize::from(ggml_test_support::rounds_operands()));
         assert!(stats.cache_tokens_in_use == 0 && stats.plan.growths <= growths, "{model}: {stats:?}");
     }
 }

@@ -36,7 +36,8 @@ END
     chat+=(--prompt "What is the capital of France?")
     says_paris "${chat[@]}"
 
-    bin/rpc-worker --port 0 --threads 1 2>worker.log &
+    : >worker.log
+    bin/rpc-worker --port 0 --threads 1 &>>worker.log &
     until grep -q ' as rpc:' worker.log; do
         kill -0 $! 2>/dev/null || fail "rpc-worker: $(<worker.log)"
         sleep 0.2

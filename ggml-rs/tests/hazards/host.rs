@@ -9,7 +9,7 @@ use std::thread;
 use ggml_rs::{Checkpoint, DType, Device, Matrix, Session, TensorInfo, Value, Weight, write_gguf};
 
 use crate::support::{
-    assert_fails, assert_near, counting, evaluate, filled, host, matrix, on_each_device, passes_in_child, ramp, strict,
+    assert_fails, assert_near, counting, evaluate, filled, host, matrix, on_each_device, passes_in_child, strict,
     weight,
 };
 
@@ -37,7 +37,7 @@ fn host_out_of_memory() {
     passes_in_child(|| {
         on_each_device(|device, session| {
             assert_fails(with_little_memory(ROOM, || session.state(DType::F32, [1 << 26])), "needs 268435456 bytes");
-            let many_nodes = || evaluate(session, |g| (0..10_000).fold(ramp(g, [1]), |x, _| x + 1.0));
+            let many_nodes = || evaluate(session, |g| (0..10_000).fold(crate::support::ramp(g, [1]), |x, _| x + 1.0));
             assert_fails(with_little_memory(ROOM, many_nodes), "scheduling");
 
             // The CPU rounds these activations to F16 in a work buffer, and throws if it cannot have one.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice};
+use crate::kernels::{Isa, Packing};
 use crate::memory::{Memory, available_on_host};
-use crate::{Error, Result, rpc};
+use crate::{DType, Error, Result, rpc};
 
 /// ggml's scheduler takes 16 back ends, and one is the CPU.
 const MOST_MEMBERS: usize = 15;
@@ -51,6 +52,8 @@ impl fmt::Display for DeviceKind {
 pub struct Device {
     pub(crate) raw: &'static RawDevice,
     threads: usize,
+    /// The instruction set of our own kernels, if matrices on the CPU are to use them.
+    pub(crate) kernels: Option<Isa>,
     _connection: Option<Arc<Connection>>,
     group: Option<Arc<Group>>,
 }
@@ -63,11 +66,13 @@ struct Group {
 impl Device {
     /// Every device that this build can use on this machine, best first.
     pub fn all() -> Result<Vec<Self>> {
+        Isa::chosen().map_err(Error::Usage)?;
         Ok(ffi::devices()?.iter().map(Self::from_raw).collect())
     }
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
-        Self { raw, threads: num_cpus::get_physical().min(usable_cores()), _connection: None, group: None }
+        let (threads, kernels) = (num_cpus::get_physical().min(usable_cores()), Isa::chosen().unwrap_or_default());
+        Self { raw, threads, kernels, _connection: None, group: None }
     }
 
     pub(crate) fn over(self, connection: Arc<Connection>) -> Self {
@@ -93,7 +98,10 @@ impl Device {
 
     /// A group's devices in order, or just this one.
     pub fn members(&self) -> Vec<Self> {
-        self.parts().iter().map(|member| Self { threads: self.threads, ..member.clone() }).collect()
+        self.parts()
+            .iter()
+            .map(|member| Self { threads: self.threads, kernels: self.kernels, ..member.clone() })
+            .collect()
     }
 
     pub(crate) fn first(&self) -> Self {
@@ -165,6 +173,19 @@ impl Device {
     /// The number of CPU threads.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Leaves the matrices that are loaded on this device to ggml's kernels, as `GGML_RS_KERNELS=off` does for all.
+    ///
+    /// Otherwise an x86-64 CPU with AVX2 or AVX-512 multiplies with this crate's own, which are faster.
+    #[must_use]
+    pub fn with_stock_kernels(self) -> Self {
+        Self { kernels: None, ..self }
+    }
+
+    /// How our own kernels would lay out such a matrix, if they take it on this device.
+    pub(crate) fn packing(&self, dtype: DType, shape: [usize; 2]) -> Option<Packing> {
+        Packing::new(self.kernels.filter(|_| self.kind() == DeviceKind::Cpu)?, dtype, shape)
     }
 
     /// The name that [`Device::named`] takes.

@@ -25,7 +25,7 @@ macro_rules! dtypes {
             }
 
             /// Values and bytes in one block.
-            pub(crate) fn block(self) -> (usize, usize) {
+            pub(crate) const fn block(self) -> (usize, usize) {
                 match self { $(Self::$name => ($values, $bytes),)+ }
             }
         }

@@ -24,7 +24,6 @@
 
 #![deny(unsafe_code)]
 
-mod attention_kernel;
 mod cancel;
 mod checkpoint;
 mod device;
@@ -35,9 +34,12 @@ mod ffi;
 mod graph;
 mod host;
 mod io;
+#[allow(unsafe_code)]
+mod kernels;
 mod loader;
 mod memory;
 mod plan;
+mod profile;
 mod rpc;
 mod self_test;
 mod session;
@@ -56,6 +58,7 @@ pub use io::{Element, Feed, Input, Output, Outputs};
 pub use loader::Loader;
 pub use memory::Memory;
 pub use plan::{Plan, PlanStats};
+pub use profile::Profile;
 pub use rpc::RpcWorker;
 pub use self_test::self_test;
 pub use session::{Session, State};

@@ -76,9 +76,13 @@ impl Table {
         self.0.dtype
     }
 
-    /// Uploads an embedding that is also the output head. The two share memory, unless the device multiplies faster by
+    /// Uploads an embedding that is also the output head. The two share memory, unless ggml's kernels multiply faster by
     /// a rearranged copy.
     pub fn tied(device: &Device, tensor: HostTensor) -> Result<(Self, Matrix)> {
+        if let Some(packing) = device.packing(tensor.dtype(), two_axes(&tensor)?) {
+            let table = Self(Arc::new(Storage::packed(device, &tensor, packing)?));
+            return Ok((table.clone(), table.as_matrix()));
+        }
         let repacked = Storage::is_repacked(device, tensor.dtype(), two_axes(&tensor)?)?;
         let copy = repacked.then(|| Matrix::new(device, tensor.clone())).transpose()?;
         let table = Self::new(device, tensor)?;
@@ -104,13 +108,15 @@ mod tests {
 
     #[test]
     fn a_tied_head_multiplies_by_the_tables_rows_and_is_a_copy_only_if_repacked() {
-        let device = Device::cpu().unwrap().with_threads(1);
+        let own = Device::cpu().unwrap().with_threads(1);
+        let devices = [own.clone(), own.with_stock_kernels()];
         // Row `r` is all `r`, which every type stores closely.
         let values: Vec<f32> = (0..12 * 256).map(|index| (index / 256) as f32).collect();
-        for dtype in [DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K] {
+        let dtypes = [DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K];
+        for (device, dtype) in devices.iter().flat_map(|device| dtypes.map(|dtype| (device.clone(), dtype))) {
             let tensor = HostTensor::from_f32("embedding", [12, 256], &values).unwrap().convert(dtype, 1).unwrap();
             let (table, head) = Table::tied(&device, tensor).unwrap();
-            let repacked = Storage::is_repacked(&device, dtype, [12, 256]).unwrap();
+            let repacked = table.0.packing.is_none() && Storage::is_repacked(&device, dtype, [12, 256]).unwrap();
             assert_eq!(Arc::ptr_eq(&table.0, &head.storage), !repacked, "{dtype}");
 
             let mut session = Session::new(&device).unwrap();

@@ -1,15 +1,24 @@
-"""What the benchmarks share: building, running with a memory reading, and reporting against targets."""
+"""Running contestants in turns, so that all of them meet the same machine."""
 
 import json
 import os
+import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from report import Report
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+
+# Takes a line of numbers that says what to do, and gives one measurement.
+Contestant = Callable[[str], float]
 
 
 @dataclass
@@ -33,38 +42,78 @@ def run(command: Sequence[object], environment: dict[str, str] | None = None) ->
         return Ran(out.read(), seconds, usage.ru_maxrss * 1024)
 
 
-def build_release() -> tuple[Path, Path]:
-    """Builds the programs. Returns their folder, and the one where their ggml is installed."""
-    packages = ["tts-cli", "llm-cli", "ggml-test-support"]
+@contextmanager
+def serving(command: Sequence[object], environment: dict[str, str]) -> Iterator[Contestant]:
+    """A program that answers each line of its input with a number."""
+    words, pipe = [str(word) for word in command], subprocess.PIPE
+    with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment) as process:
+
+        def ask(line: str) -> float:
+            assert process.stdin and process.stdout
+            print(line, file=process.stdin, flush=True)
+            return float(process.stdout.readline() or sys.exit(f"{' '.join(words)} failed"))
+
+        yield ask
+
+
+def build(work: Path) -> Path:
+    """Builds our programs and the small C++ ones, and gives a folder with all of them."""
+    packages = ["tts-cli", "llm-cli", "ggml-bench", "ggml-test-support"]
     command = ["cargo", "build", "--release", "--message-format=json", "--manifest-path", ROOT / "Cargo.toml"]
     messages = [json.loads(line) for line in run([*command, *(f"-p{name}" for name in packages)]).stdout.splitlines()]
-    program = next(message["executable"] for message in messages if message.get("executable"))
-    ggml = next(m["out_dir"] for m in messages if "out_dir" in m and "ggml-sys" in m["package_id"])
-    return Path(program).parent, Path(ggml)
+    folder = work / "programs"
+    folder.mkdir(exist_ok=True)
+    for program in (Path(message["executable"]) for message in messages if message.get("executable")):
+        (folder / program.name).unlink(missing_ok=True)
+        (folder / program.name).symlink_to(program)
 
-
-def compile_against_ggml(source: Path, ggml: Path, folder: Path) -> Path:
-    """Links a C++ program to the very archives that our programs use."""
+    # The yardstick links the very archives that our programs use.
+    ggml = Path(next(m["out_dir"] for m in messages if "out_dir" in m and "ggml-sys" in m["package_id"]))
     libraries = [ggml / f"lib/lib{name}.a" for name in ("ggml", "ggml-cpu", "ggml-base")]
-    program = folder / source.stem
-    run(["c++", "-O2", "-std=c++17", f"-I{ggml / 'include'}", source, *libraries, "-pthread", "-ldl", "-o", program])
-    return program
+    for name in ("dia_step_yardstick", "bandwidth"):
+        flags = ["-O2", "-std=c++17", "-march=native", f"-I{ggml / 'include'}"]
+        run(["c++", *flags, HERE / f"{name}.cpp", *libraries, "-pthread", "-ldl", "-o", folder / name])
+    return folder
 
 
-class Targets:
-    def __init__(self) -> None:
-        self.missed = 0
+@dataclass
+class Bench:
+    """One run's settings. Contestants last until the end of the `with` block that they were started in."""
 
-    def at_least(self, name: str, value: float, target: float) -> None:
-        self._report(name, value, f">= {target:g}", value >= target)
+    work: Path
+    programs: Path
+    rounds: int
+    threads: int
+    device: str
+    profile: bool
+    report: Report = field(default_factory=Report)
+    started: ExitStack = field(default_factory=ExitStack)
 
-    def at_most(self, name: str, value: float, target: float) -> None:
-        self._report(name, value, f"<= {target:g}", value <= target)
+    def start(self, *command: object, **environment: str) -> Contestant:
+        return self.started.enter_context(serving(command, environment))
 
-    def _report(self, name: str, value: float, target: str, met: bool) -> None:
-        self.missed += not met
-        print(f"{name:<48}{value:>9.2f}  {target:<9}{'ok' if met else 'MISSED'}", flush=True)
+    def ours(self, work: str, model: Path, *more: object, **environment: str) -> Contestant:
+        where = ["--device", self.device, "--threads", self.threads]
+        return self.start(self.programs / "ggml-bench", work, model, *where, *more, **environment)
 
-    def finish(self) -> None:
-        if self.missed:
-            raise SystemExit(f"{self.missed} targets were missed")
+    def peer(self, work: str, model: Path) -> Contestant:
+        where = ["--device", self.device, "--threads", self.threads]
+        quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+        return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet)
+
+    def bandwidth(self) -> Contestant:
+        return self.start(self.programs / "bandwidth", self.threads)
+
+    def race(self, line: str, contestants: dict[str, Contestant], rounds_factor: int = 1) -> dict[str, float]:
+        """Each contestant's median, after one round to warm up."""
+        values: dict[str, list[float]] = {name: [] for name in contestants}
+        for _ in range(1 + self.rounds * rounds_factor):
+            for name, ask in contestants.items():
+                time.sleep(0.1)  # until the last one's threads stop spinning
+                values[name].append(ask(line))
+        return {name: statistics.median(own[1:]) for name, own in values.items()}
+
+    def show_profile(self, line: str, work: str, model: Path) -> None:
+        if self.profile:
+            print(f"\n{work} {model.name}, {line[:20]}", flush=True)
+            self.ours(work, model, "--profile")(line)

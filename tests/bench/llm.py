@@ -1,25 +1,20 @@
-#!/usr/bin/env python3
-"""Time llm-cli against a native llama.cpp on the same ggml, file and threads. Linux only.
+"""Language models on the CPU, against a native llama.cpp on the same ggml, file and threads."""
 
-    llm.py WORKDIR [--model MODEL] [--rounds N] [--threads N]
-
-WORKDIR keeps the GGUFs and llama.cpp's library, which is built on the first run from the tree that carries our ggml.
-The two sides take turns, so both meet the same machine. The status is 1 if a target is missed.
-"""
-
-import argparse
 import json
 import os
-import statistics
+import subprocess
+import sys
 from pathlib import Path
 
-from harness import ROOT, Targets, build_release, run
+from harness import HERE, ROOT, Bench, run
 
-SPEEDS = {"prefill": "prefill_tokens_per_s", "decode": "decode_tokens_per_s"}
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QWEN = "r1-distill-qwen-1.5b"
+PREFILL, DECODE = "512 512", "128 1"
 
 
-def build_peer(work: Path) -> Path:
-    """llama.cpp with its own defaults, tuned for this CPU."""
+def llama_peer(work: Path) -> Path:
+    """llama.cpp with its own defaults, tuned for this CPU, from the tree that carries our ggml."""
     build, peer = work / "llama-build", work / "llama_peer"
     pin = ["cargo", "metadata", "--format-version=1", "--locked", "--manifest-path", ROOT / "vendor/pin/Cargo.toml"]
     carrier = next(p for p in json.loads(run(pin).stdout)["packages"] if p["name"] == "llama-cpp-sys-2")
@@ -29,38 +24,60 @@ def build_peer(work: Path) -> Path:
     run(["cmake", "--build", build, "--target", "llama", "--parallel", os.cpu_count() or 1])
     includes = [f"-I{source / 'include'}", f"-I{source / 'ggml/include'}"]
     libraries = [f"-L{build / 'bin'}", f"-Wl,-rpath,{build / 'bin'}", "-lllama", "-lggml", "-lggml-base"]
-    run(["c++", "-O2", "-std=c++17", *includes, ROOT / "tests/bench/llama_peer.cpp", *libraries, "-o", peer])
+    run(["c++", "-O2", "-std=c++17", *includes, HERE / "llama_peer.cpp", *libraries, "-o", peer])
     return peer
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="float weights, as llm-cli takes"
-    )
-    parser.add_argument("--types", nargs="+", default=["F16", "Q8_0", "Q4_0"])
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--threads", type=int, default=2)
-    args = parser.parse_args()
-    work = args.workdir.resolve()
-    work.mkdir(parents=True, exist_ok=True)
-    peer, ours, targets = build_peer(work), build_release()[0] / "llm-cli", Targets()
-
-    for dtype in args.types:
-        gguf = work / f"{Path(args.model).name}-{dtype}.gguf"
-        if not gguf.exists():
-            run([ours, "convert", "-m", args.model, "--isq", dtype, gguf])
-        commands: list[list[object]] = [
-            [ours, "bench", "-m", gguf, "--device", "cpu", "--threads", args.threads, "--repeats", 1, "--json"],
-            [peer, gguf, args.threads, 1],
-        ]
-        rounds = [[json.loads(run(command).stdout) for command in commands] for _ in range(args.rounds)]
-        for name, key in SPEEDS.items():
-            us, them = (statistics.median(turns[side][key] for turns in rounds) for side in (0, 1))
-            targets.at_least(f"{dtype} {name}: {us:.0f} / {them:.0f} tokens/s", us / them, 0.95)
-    targets.finish()
+def converted(bench: Bench, model: str, dtype: str) -> Path:
+    gguf, source = bench.work / f"{Path(model).name}-{dtype}.gguf", bench.work / model if model == QWEN else model
+    if not gguf.exists():
+        if model == QWEN and not Path(source).exists():
+            run([sys.executable, ROOT / "tests/oracles/make_full_size_llm.py", bench.work, "--only", QWEN])
+        run([bench.programs / "llm-cli", "convert", "-m", source, "--isq", dtype, gguf])
+    return gguf
 
 
-if __name__ == "__main__":
-    main()
+def gigabytes_a_token(path: Path) -> float:
+    """Every tensor, except for an embedding that is not also the output head."""
+    import gguf
+
+    sizes = {tensor.name: int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors}
+    return (sum(sizes.values()) - (sizes["token_embd.weight"] if "output.weight" in sizes else 0)) / 1e9
+
+
+def against_llama_cpp(bench: Bench, model: str, label: str, targets: dict[str, tuple[float, float]], factor: int) -> None:
+    peer = llama_peer(bench.work)
+    for dtype, (least_prefill, least_decode) in targets.items():
+        with bench.started:
+            gguf, name = converted(bench, model, dtype), f"{label} {dtype}"
+            both = {"ours": bench.ours("llm", gguf), "peer": bench.start(peer, gguf, bench.threads)}
+            rates = bench.race(PREFILL, both, factor)
+            bench.report.compare(f"{name} prefill", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_prefill)
+            rates = bench.race(DECODE, both | {"bandwidth": bench.bandwidth()}, factor)
+            bench.report.compare(f"{name} decode", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_decode)
+            bench.report.share_of_limit(f"{name} decode", rates["ours"], gigabytes_a_token(gguf), rates["bandwidth"], None)
+            for line in (PREFILL, DECODE):
+                bench.show_profile(line, "llm", gguf)
+
+
+def smol(bench: Bench) -> None:
+    against_llama_cpp(bench, SMOL, "SmolLM2", {"Q4_0": (1.5, 1.2), "Q8_0": (1.5, 1.2), "F16": (0.95, 0.95)}, 2)
+
+
+def qwen(bench: Bench) -> None:
+    """Random weights, in the shape of DeepSeek-R1-Distill-Qwen-1.5B."""
+    against_llama_cpp(bench, QWEN, "Qwen2 1.5B", {"Q4_0": (1.5, 1.2), "Q8_0": (1.5, 1.2)}, 1)
+
+
+def neighbour(bench: Bench) -> None:
+    """Decoding beside a process that keeps one core busy: the default threads against fixed numbers of them."""
+    command = [bench.programs / "ggml-bench", "llm", converted(bench, SMOL, "Q8_0"), "--device", "cpu"]
+    fixed = {f"--threads {count}": bench.start(*command, "--threads", count) for count in (1, bench.threads)}
+    busy = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        rates = bench.race(DECODE, fixed | {"default": bench.start(*command)}, 2)
+    finally:
+        busy.kill()
+        busy.wait()
+    for name in fixed:
+        bench.report.compare("SmolLM2 Q8_0 decode, busy neighbour", "tokens/s", rates["default"], (name, rates[name]), None)

@@ -1,86 +1,106 @@
-#!/usr/bin/env python3
-"""Time Dia against bare ggml, and the default voice against the clock. Linux only.
+"""Dia, DAC and the default voice on the CPU. Dia and DAC have random weights, at full size."""
 
-    speech.py WORKDIR [--rounds N] [--threads N] [--full-length]
-
-WORKDIR keeps a full-size Dia with random weights (8 GB), which is made on the first run with the packages of
-tests/oracles/requirements.txt. Each round runs the yardstick and then tts-cli, so both meet the same machine.
-The status is 1 if a target is missed.
-"""
-
-import argparse
 import json
 import re
 import statistics
 import sys
 from pathlib import Path
+from typing import Any
 
-from harness import ROOT, Targets, build_release, compile_against_ggml, run
+from harness import ROOT, Bench, Contestant, Ran, run
 
-# About the yardstick's 256 bytes.
-PROMPT = (
-    "[S1] Hi, I am Dia. I read a script and speak both of its parts. [S2] That sounds useful, but how fast are you "
-    "on a small machine? [S1] We are about to find out, so please keep talking for a while. [S2] Then let us begin "
-    "with the weather, which is grey."
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+PHONEMES = (
+    "wˌɛn ðə tɹˈeɪn fˈaɪnəli ɹˈiːtʃt ðə kˈoʊst, ðə tʃˈɪldɹən ɹˈæn dˌaʊn tə ðə wˈɔːɾɚ, "
+    "ænd ðɛɹ pˈɛɹənts fˈɑːloʊd slˈoʊli wɪð ðə bˈæɡz."
 )
 PARAGRAPH = (
     "The train left the station a few minutes after nine. Outside, the fields were still white with frost, and "
-    "nobody in the carriage felt like talking. By noon the sun had come out, and we could see the sea."
+    "nobody in the carriage felt like talking. By noon the sun had come out, and we could see the sea. "
 )
+# What a step must read: the decoder's matrices and head, as the yardstick has them.
+STEP_VALUES = 18 * 2048 * (3072 + 3 * 2048 + 3 * 8192) + 2048 * 9252
+BITS = {"Q4_0": 4.5, "Q8_0": 8.5}
 
 
-def full_size_gguf(work: Path, programs: Path) -> Path:
-    case, gguf = work / "dia-full", work / "Dia_Q4.gguf"
+def dia_case(bench: Bench) -> Path:
+    case = bench.work / "dia-full"
+    if not (case / "dac").exists():
+        run([sys.executable, ROOT / "tests/oracles/make_dia_case.py", case, "--size", "full", "--max-tokens", "24"])
+    return case
+
+
+def dia_gguf(bench: Bench, dtype: str) -> Path:
+    gguf = bench.work / f"Dia_{dtype}.gguf"
     if not gguf.exists():
-        if not (case / "dac").exists():
-            run([sys.executable, ROOT / "tests/oracles/make_dia_case.py", case, "--size", "full", "--max-tokens", "24"])
-        run([programs / "dia-gguf", case, "Q4_0", gguf])
+        run([bench.programs / "dia-gguf", dia_case(bench), dtype, gguf])
     return gguf
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--tokens", type=int, default=120, help="Dia's steps in each round")
-    parser.add_argument("--full-length", action="store_true", help="also run Dia once with no limit: 3,072 steps")
-    args = parser.parse_args()
-    args.workdir.mkdir(parents=True, exist_ok=True)
-
-    programs, ggml = build_release()
-    yardstick = compile_against_ggml(ROOT / "tests/bench/dia_step_yardstick.cpp", ggml, args.workdir)
-    tts = [programs / "tts-cli", "--stats", "-nt", args.threads, "--save-path", args.workdir / "bench.wav"]
-    dia = [*tts, "--model-path", full_size_gguf(args.workdir, programs), "--prompt", PROMPT]
-    dia += ["--topk", 35, "--temperature", 1.3, "--seed", 1]
-
-    bare, ours, voice, runs = [], [], [], []
-    for _ in range(args.rounds):
-        printed = run([yardstick, "q4_0", args.tokens, args.threads], {"REPACK": "1"}).stdout
-        bare.append(float(re.findall(r"([\d.]+) steps/s", printed)[0]))
-        runs.append(run([*dia, "--max-tokens", args.tokens]))
-        stats = json.loads(runs[-1].stdout)
-        ours.append(stats["steps"] / stats["decode_s"])
-        spoken = run([*tts, "--prompt", PARAGRAPH])
-        voice.append(json.loads(spoken.stdout)["audio_s"] / spoken.seconds)
-        print(
-            f"bare ggml {bare[-1]:.1f}, Dia {ours[-1]:.1f} steps/s; voice {voice[-1]:.1f} times real time", flush=True
-        )
-    if args.full_length:
-        runs.append(run(dia))
-    longest = json.loads(runs[-1].stdout)
-
-    targets = Targets()
-    targets.at_least("Dia decode / bare ggml, repacked", statistics.median(ours) / statistics.median(bare), 0.9)
-    targets.at_least("default voice, whole process / real time", statistics.median(voice), 1)
-    targets.at_most(f"graph builds in {longest['steps']} steps", longest["plan_builds"], -(-longest["steps"] // 256))
-    targets.at_most("buffer growths", longest["plan_growths"], 0)
-    targets.at_most("DAC scratch, MiB", longest["codec_bytes"] / 2**20, 256)
-    targets.at_most("Dia peak memory, GiB", max(ran.peak_bytes for ran in runs) / 2**30, 2.5)
-    print(f"the last Dia run: {longest['steps'] / longest['decode_s']:.1f} steps/s,", end=" ")
-    print(f"DAC {longest['audio_s'] / longest['codec_s']:.2f} times real time")
-    targets.finish()
+def yardstick(bench: Bench, dtype: str, steps: int, streams: int = 1, **environment: str) -> Contestant:
+    """Steps a second, for all streams together."""
+    command = [bench.programs / "dia_step_yardstick", dtype.lower(), steps, bench.threads, streams]
+    return lambda _: streams * float(re.findall(r"([\d.]+) steps/s", run(command, environment).stdout)[0])
 
 
-if __name__ == "__main__":
-    main()
+def dia(bench: Bench) -> None:
+    # Chunks have 64 steps. Those that count lie on both sides of the yardstick's 512 cached rows.
+    first_step = str(max(0, 512 - 32 * (bench.rounds + 3)))
+    for dtype, bits in BITS.items():
+        with bench.started:
+            bare = {"plain": yardstick(bench, dtype, 8)}
+            others = {"ours": bench.ours("dia-decode", dia_gguf(bench, dtype)), "bandwidth": bench.bandwidth()}
+            if dtype == "Q4_0":  # ggml repacks no Q8_0 on x86
+                bare["repacked"] = yardstick(bench, dtype, 16, REPACK="1")
+                others["transformers"] = bench.peer("dia", dia_case(bench) / "dia")
+            rates, name = bench.race(first_step, others | bare), f"Dia decode, {dtype}"
+            bench.report.compare(name, "steps/s", rates["ours"], ("bare ggml", max(rates[way] for way in bare)), 2)
+            if "transformers" in rates:
+                bench.report.compare(name, "steps/s", rates["ours"], ("transformers BF16", rates["transformers"]), None)
+            bench.report.share_of_limit(name, rates["ours"], STEP_VALUES * bits / 8e9, rates["bandwidth"], 0.65)
+            bench.show_profile("100", "dia-decode", dia_gguf(bench, dtype))
+
+
+def dac(bench: Bench) -> None:
+    ours, theirs = bench.ours("dac", dia_gguf(bench, "Q4_0")), bench.peer("dac", dia_case(bench) / "dac")
+    rates = bench.race("256", {"ours": ours, "transformers": theirs})
+    bench.report.compare("DAC decode", "× real time", rates["ours"], ("transformers", rates["transformers"]), 1.3)
+    bench.show_profile("256", "dac", dia_gguf(bench, "Q4_0"))
+
+
+def speak(bench: Bench, *arguments: object) -> tuple[Ran, Any]:
+    where = ["--device", "cpu", "-nt", bench.threads, "--save-path", bench.work / "bench.wav"]
+    ran = run([bench.programs / "tts-cli", "--stats", "--seed", 1, *where, *arguments])
+    return ran, json.loads(ran.stdout)
+
+
+def voice(bench: Bench) -> None:
+    from huggingface_hub import hf_hub_download
+
+    onnx, config = (Path(hf_hub_download("rhasspy/piper-voices", VOICE + ending)) for ending in ("", ".json"))
+    id_map = json.loads(config.read_text(encoding="utf-8"))["phoneme_id_map"]
+    ids = " ".join(map(str, [id for symbol in "^" + PHONEMES for id in id_map[symbol] + id_map["_"]] + id_map["$"]))
+    rates = bench.race(ids, {"ours": bench.ours("voice", onnx), "onnxruntime": bench.peer("voice", onnx)}, 3)
+    bench.report.compare("Default voice", "× real time", rates["ours"], ("onnxruntime", rates["onnxruntime"]), 1)
+    # The whole process, which ends after its first sample is due.
+    seconds = [speak(bench, "--prompt", PARAGRAPH.split(". ")[0])[0].seconds for _ in range(1 + bench.rounds)]
+    bench.report.check("Default voice: seconds to start, say a sentence and exit", statistics.median(seconds[1:]), most=0.5)
+    bench.show_profile(ids, "voice", onnx)
+
+
+def scaling(bench: Bench) -> None:
+    """Ten times the work against the usual, and Dia's memory at its longest."""
+    dia = ["--model-path", dia_gguf(bench, "Q4_0"), "--topk", 35, "--temperature", 1.3]
+    works: dict[str, list[list[object]]] = {
+        "Default voice": [["--prompt", PARAGRAPH * times] for times in (3, 30)],
+        "Dia Q4_0": [[*dia, "--prompt", (PARAGRAPH * 5)[: 100 * n], "--max-tokens", 307 * n] for n in (1, 10)],
+    }
+    for name, sizes in works.items():
+        (usual, _), (long, stats) = (speak(bench, *arguments) for arguments in sizes)
+        bench.report.check(f"{name}: ten times the work takes {long.seconds:.1f} s / {usual.seconds:.1f}", long.seconds / usual.seconds, most=15)
+        bench.report.check(f"{name}: peak GiB for it, from {usual.peak_bytes / 2**30:.2f}", long.peak_bytes / 2**30, most=2.5)
+    steps = stats["steps"]
+    bench.report.check(f"Dia Q4_0: steps/s over {steps} steps", steps / stats["decode_s"])
+    bench.report.check("Dia Q4_0: graph builds in them", stats["plan_builds"], most=-(-steps // 256))
+    bench.report.check("Dia Q4_0: buffer growths", stats["plan_growths"], most=0)
+    bench.report.check("DAC: scratch MiB", stats["codec_bytes"] / 2**20, most=256)

@@ -134,15 +134,22 @@ def write_model(folder: Path, config: dict[str, Any]) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
+MODELS: dict[str, tuple[Any, ...]] = {
+    "r1-distill-qwen-1.5b": (R1_CONFIG, 151643, R1_TOKENS, ["<think>", "</think>"], R1_SETTINGS),
+    "phi-3.5-mini": (PHI_CONFIG, 32000, PHI_TOKENS, [], PHI_SETTINGS),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    out = parser.parse_args().out
+    parser.add_argument("--only", choices=MODELS)
+    args = parser.parse_args()
     torch.manual_seed(0)
-    write_model(out / "r1-distill-qwen-1.5b", R1_CONFIG)
-    write_tokenizer(out / "r1-distill-qwen-1.5b", 151643, R1_TOKENS, ["<think>", "</think>"], R1_SETTINGS)
-    write_model(out / "phi-3.5-mini", PHI_CONFIG)
-    write_tokenizer(out / "phi-3.5-mini", 32000, PHI_TOKENS, [], PHI_SETTINGS)
+    for name in [args.only] if args.only else MODELS:
+        config, *tokenizer = MODELS[name]
+        write_model(args.out / name, config)
+        write_tokenizer(args.out / name, *tokenizer)
 
 
 if __name__ == "__main__":

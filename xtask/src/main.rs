@@ -82,7 +82,7 @@ fn bindings() -> Result<String> {
         .merge_extern_blocks(true)
         .disable_header_comment()
         .rust_edition(bindgen::RustEdition::Edition2024)
-        .rust_target("1.88".parse()?)
+        .rust_target("1.89".parse()?)
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()?;
     let lines = bindings.to_string().lines().map(with_link_name).collect::<String>();

@@ -25,6 +25,9 @@ pub struct Args {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    /// Print tables of time by op on stderr, which lowers the speeds a little
+    #[arg(long)]
+    profile: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -32,8 +35,11 @@ pub fn run(args: &Args) -> Result<()> {
     let mut evaluator = llm.evaluator(&RunOptions::default().context(args.context))?;
     let ids: Vec<u32> =
         (0..PREFILL_TOKENS).map(|index| ((100 + index * 37 % 1000) % llm.vocab_size()) as u32).collect();
-    let prefill = tokens_per_second(&mut evaluator, &ids, PREFILL_TOKENS, args.repeats)?;
-    let decode = tokens_per_second(&mut evaluator, &ids[..DECODE_TOKENS], 1, args.repeats)?;
+    let mut time = |title, ids, piece| {
+        ggml_terminal::profiled(args.profile, title, || tokens_per_second(&mut evaluator, ids, piece, args.repeats))
+    };
+    let prefill = time("prefill", &ids, PREFILL_TOKENS)?;
+    let decode = time("decode", &ids[..DECODE_TOKENS], 1)?;
 
     let (device, threads) = (llm.device().name(), llm.device().threads());
     let report = if args.json {

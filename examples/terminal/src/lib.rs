@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Mutex;
 
+use ggml_models::ggml_rs::Profile;
 use ggml_models::{Device, Progress, Reporter, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing::field::Field;
@@ -47,6 +48,16 @@ pub fn note(line: impl Display) {
 /// Prints a warning on stderr.
 pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
+}
+
+/// Calls `work`, and if that is `wanted` prints its time by op on stderr.
+pub fn profiled<T>(wanted: bool, title: &str, work: impl FnOnce() -> T) -> T {
+    if !wanted {
+        return work();
+    }
+    let (result, profile) = Profile::record(work);
+    note(format_args!("{title}\n{profile}"));
+    result
 }
 
 /// Shows each stage as a bar.

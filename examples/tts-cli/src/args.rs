@@ -40,6 +40,9 @@ pub struct Args {
     /// Print one line of JSON with timings and memory
     #[arg(long)]
     pub stats: bool,
+    /// Print a table of time by op on stderr
+    #[arg(long)]
+    pub profile: bool,
 
     /// Draw among this many of the likeliest codes; 0 is all [default: 50] [short: -tk]
     #[arg(long, help_heading = DIA)]

@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     ggml_terminal::run(|| match args {
         Args { list_devices: true, .. } => ggml_terminal::list_devices(),
         Args { self_test: true, .. } => self_test(&args),
-        _ => speak(&args),
+        _ => ggml_terminal::profiled(args.profile, "time by op", || speak(&args)),
     })
 }
 

@@ -1,10 +1,13 @@
 //! Chooses how a device computes attention.
 
+use std::sync::Arc;
+
 use ggml_sys as sys;
 
+use super::RawDevice;
+use super::cpu_attention::AttentionJob;
 use super::lower::precise;
-use super::{RawDevice, cpu_attention};
-use crate::attention_kernel::takes_head_size;
+use crate::kernels::{Attention, Isa};
 use crate::{DeviceKind, Result};
 
 type Raw = *mut sys::ggml_tensor;
@@ -16,6 +19,7 @@ pub(super) const MOST_PER_ATTENTION: usize = 16;
 const TILED_QUERIES: i64 = 64;
 
 /// The fused kernel where the device has one that keeps the operands' precision, and plain products otherwise.
+/// A job that is added to `jobs` must outlive the graph.
 ///
 /// # Safety
 /// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
@@ -24,15 +28,18 @@ pub(super) unsafe fn attend(
     c: *mut sys::ggml_context,
     [q, k, v, mask]: [Raw; 4],
     scale: f32,
-    device: &RawDevice,
+    (device, kernels): (&RawDevice, Option<Isa>),
+    jobs: &mut Vec<Arc<dyn Send + Sync>>,
 ) -> Result<Raw> {
     // SAFETY: the caller's promise.
     unsafe {
         // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
-        let (queries, has_kernel) = ((*q).ne[1], takes_head_size((*q).ne[0] as usize));
+        let (queries, has_kernel) = ((*q).ne[1], Attention::takes_head_size((*q).ne[0] as usize));
         let f16_on_cpu = device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16;
-        if f16_on_cpu && has_kernel && queries < TILED_QUERIES {
-            return Ok(cpu_attention::node(c, [q, k, v, mask], scale));
+        if f16_on_cpu && has_kernel && (queries < TILED_QUERIES || kernels.is_some()) {
+            let job = Arc::new(AttentionJob::new(kernels.or_else(|| Isa::available().first().copied()), scale));
+            jobs.push(job.clone());
+            return Ok(job.node(c, [q, k, v, mask]));
         }
         let [k, v] =
             [k, v].map(|x| if f16_on_cpu && !has_kernel { sys::ggml_cast(c, x, sys::GGML_TYPE_F32) } else { x });

@@ -9,9 +9,11 @@ use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
 use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
+use super::packed::Job;
 use super::placement::{Stretch, homes, place, stretches};
 use super::{Backends, RawDevice, Storage};
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
+use crate::kernels::{Isa, Packing};
 use crate::{Error, Pairing, Result};
 
 type Raw = *mut sys::ggml_tensor;
@@ -31,6 +33,8 @@ pub(super) struct Lowered {
     pub(super) tensor_count: usize,
     context: Context,
     stored: Vec<Arc<Storage>>,
+    /// What the nodes of our own kernels point to.
+    jobs: Vec<Arc<dyn Send + Sync>>,
 }
 
 impl Lowered {
@@ -53,6 +57,7 @@ impl Lowered {
             tensor_count: 0,
             context,
             stored: Vec::new(),
+            jobs: Vec::new(),
         };
 
         let homes = homes(recording, &needed, backends);
@@ -66,7 +71,7 @@ impl Lowered {
                 if let Some((at, whole)) = original {
                     lowered.tensors[at] = sys::ggml_cont(lowered.context.raw, whole);
                 }
-                lowered.tensors[index] = lowered.add(node, homes[index], backends)?;
+                lowered.tensors[index] = lowered.add(node, recording.packing_for(node), homes[index], backends)?;
                 if let Some((at, whole)) = original {
                     lowered.tensors[at] = whole;
                 }
@@ -89,10 +94,14 @@ impl Lowered {
     ///
     /// # Safety
     /// As for [`Self::node`].
-    unsafe fn add(&mut self, node: &Node, home: usize, backends: &Backends) -> Result<Raw> {
+    unsafe fn add(&mut self, node: &Node, packing: Option<Packing>, home: usize, backends: &Backends) -> Result<Raw> {
         // SAFETY: the caller's promise; each index is below the graph's node count.
         unsafe {
-            let (tensor, before) = (self.node(node, backends.devices[home])?, sys::ggml_graph_n_nodes(self.graph));
+            let tensor = match packing {
+                Some(packing) => self.packed_node(node, packing),
+                None => self.node(node, (backends.devices[home], backends.device.kernels))?,
+            };
+            let before = sys::ggml_graph_n_nodes(self.graph);
             // Adding nodes one by one keeps state writes in program order, and ggml's recursion shallow.
             sys::ggml_build_forward_expand(self.graph, tensor);
             if matches!(node.op, Op::Leaf | Op::Stored(_)) {
@@ -147,14 +156,27 @@ impl Lowered {
         self.nodes().next().is_none()
     }
 
-    fn nodes(&self) -> impl Iterator<Item = Raw> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = Raw> {
         // SAFETY: the graph is live, and each index is below its node count.
         unsafe { (0..sys::ggml_graph_n_nodes(self.graph)).map(|index| sys::ggml_graph_node(self.graph, index)) }
     }
 
     /// # Safety
+    /// As for [`Self::node`], and `node` reads storage with this packing.
+    unsafe fn packed_node(&mut self, node: &Node, packing: Packing) -> Raw {
+        let job = Arc::new(Job::new(packing, if let Op::Product(fused) = node.op { Some(fused) } else { None }));
+        self.jobs.push(job.clone());
+        // SAFETY: the caller's promise. Work goes where its first stored operand is, and only the CPU has packed ones.
+        unsafe {
+            let operands = node.args[1..].iter().map(|view| self.view(view));
+            let mut args: Vec<_> = [self.tensors[node.args[0].node]].into_iter().chain(operands).collect();
+            job.node(self.context.raw, &mut args, &node.shape)
+        }
+    }
+
+    /// # Safety
     /// `node` comes from a recording whose earlier needed nodes are lowered, and the context has room for it.
-    unsafe fn node(&mut self, node: &Node, device: &RawDevice) -> Result<Raw> {
+    unsafe fn node(&mut self, node: &Node, device: (&RawDevice, Option<Isa>)) -> Result<Raw> {
         let (c, ne) = (self.context.raw, extents(&node.shape));
         // SAFETY: `crate::graph` checked the shapes, types, strides and parameters that each of these ops asserts.
         unsafe {
@@ -189,6 +211,7 @@ impl Lowered {
                 Op::Sum => sys::ggml_sum_rows(c, a),
                 Op::Linear if (*a).type_ != sys::GGML_TYPE_F32 => sys::ggml_mul_mat(c, a, b),
                 Op::Linear | Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
+                Op::Product(_) => return Err(Error::backend("planning a graph", "a matrix is not packed")),
                 Op::Gather => sys::ggml_get_rows(c, a, b),
                 Op::WriteRows => sys::ggml_set_rows(c, a, b, third),
                 Op::Rope { dims, pairing, base, position_scale, gain } => {
@@ -210,7 +233,7 @@ impl Lowered {
                         1.0,
                     )
                 }
-                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, device)?,
+                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, device, &mut self.jobs)?,
             })
         }
     }

@@ -1,4 +1,4 @@
-//! Every call into ggml, and all of the crate's `unsafe`.
+//! Every call into ggml, and all of the crate's `unsafe` outside `crate::kernels`.
 //!
 //! ggml aborts on a bad argument, so nothing arrives here unchecked: `crate::graph` validates ops as it records them,
 //! and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
@@ -12,12 +12,14 @@ mod exit;
 mod fusion;
 mod holes;
 mod lower;
+mod packed;
 mod placement;
 mod quantize;
 mod registry;
 mod replay;
 pub(crate) mod rpc;
 mod scheduler;
+mod stopwatch;
 mod storage;
 #[cfg(feature = "strict-device")]
 mod strict;

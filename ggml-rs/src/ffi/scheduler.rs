@@ -7,6 +7,7 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::thread;
+use std::time::Instant;
 
 use ggml_sys as sys;
 
@@ -15,10 +16,11 @@ use super::buffer::BUDGETED_BYTES;
 use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
 use super::replay::record_nothing;
+use super::stopwatch::time_node;
 use super::turns::Turn;
 use super::{Backends, caught, refused, rpc, take_logged_error};
 use crate::graph::Recording;
-use crate::{Cancel, Device, DeviceKind, Error, Result};
+use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
 
 /// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
 const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
@@ -26,6 +28,8 @@ const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
 pub(crate) struct Scheduler {
     raw: Option<Raw>,
     live: Option<Lowered>,
+    /// Whether the live graph has run for a profile.
+    was_timed: bool,
     device: Device,
     pub(crate) backends: Arc<Backends>,
 }
@@ -41,7 +45,7 @@ struct Raw {
 
 impl Scheduler {
     pub(crate) fn new(device: Device, backends: Arc<Backends>) -> Self {
-        Self { raw: None, live: None, device, backends }
+        Self { raw: None, live: None, was_timed: false, device, backends }
     }
 
     /// Plans `recording` and grows the buffers to fit it. No graph is live afterwards.
@@ -112,7 +116,7 @@ impl Scheduler {
         if !allocated || !lowered.is_backed() {
             return Err(refused("allocating a graph"));
         }
-        (self.raw, self.live) = (Some(raw), Some(lowered));
+        (self.raw, self.live, self.was_timed) = (Some(raw), Some(lowered), false);
         Ok(())
     }
 
@@ -150,20 +154,38 @@ impl Scheduler {
             return Ok(());
         }
         if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
-            return self.compute_here();
+            let timed = Profile::is_recording();
+            if timed && !std::mem::replace(&mut self.was_timed, true) {
+                // Each node is about to be a graph of its own.
+                for (_, backend) in self
+                    .backends
+                    .devices
+                    .iter()
+                    .zip(&self.backends.running)
+                    .filter(|(device, _)| device.kind == DeviceKind::Cuda)
+                {
+                    // SAFETY: the graph is idle, and the caller holds the session.
+                    live.nodes().try_for_each(|node| unsafe { record_nothing(backend.0, node, 1) })?;
+                }
+            }
+            return self.compute_here(timed);
         }
-        let _turn = Turn::to_compute(&self.backends, live)?;
-        thread::scope(|scope| {
-            let compute = Cancel::carried(|| self.compute_here());
+        let (_turn, started) = (Turn::to_compute(&self.backends, live)?, Instant::now());
+        let computed = thread::scope(|scope| {
+            let compute = Cancel::carried(|| self.compute_here(false));
             let sender = thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, compute);
             let sender = sender.map_err(|error| Error::backend("starting a thread", error.to_string()))?;
             sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        });
+        Profile::add("graph with a worker", started.elapsed());
+        computed
     }
 
-    fn compute_here(&mut self) -> Result<()> {
+    fn compute_here(&mut self, timed: bool) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
         let mut status = sys::GGML_STATUS_FAILED;
+        // SAFETY: the scheduler is idle, and the callback takes no data.
+        unsafe { sys::ggml_backend_sched_set_eval_callback(raw.owned.handle, timed.then_some(time_node), null_mut()) };
         take_logged_error();
         // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive.
         unsafe {

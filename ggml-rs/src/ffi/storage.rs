@@ -10,11 +10,15 @@ use super::context::Context;
 use super::exit::Call;
 use super::{caught, refused, rpc};
 use crate::dtype::check_shape;
+use crate::kernels::Packing;
 use crate::memory::grow;
 use crate::{DType, Device, DeviceKind, Error, HostTensor, Result};
 
 /// Repacked matrices interleave up to this many rows.
 const REPACK_ROWS: usize = 8;
+
+/// Weights that share a buffer each start on one.
+const CACHE_LINE: usize = 64;
 
 /// An allocated, initialised tensor.
 pub(crate) struct Storage {
@@ -26,6 +30,8 @@ pub(crate) struct Storage {
     pub(crate) name: String,
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
+    /// If it is laid out for our own kernels. To ggml it is then only bytes.
+    pub(crate) packing: Option<Packing>,
 }
 
 // SAFETY: a buffer is tied to no thread.
@@ -36,7 +42,7 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     pub(crate) fn zeroed(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        let storage = Self::allocate(device, device.raw.buffer_type()?, Place::for_state, "state", dtype, shape)?;
+        let storage = Self::allocate(device, device.raw.buffer_type()?, Place::for_state, "state", dtype, shape, None)?;
         storage.clear()?;
         Ok(storage)
     }
@@ -49,6 +55,9 @@ impl Storage {
     /// Storage for whole products only: it may be rearranged, and may gain rows of zeros to allow that.
     pub(crate) fn matrix(device: &Device, tensor: HostTensor) -> Result<Self> {
         let (name, dtype, rows) = (tensor.name().to_owned(), tensor.dtype(), tensor.shape()[0]);
+        if let Some(packing) = device.packing(dtype, [rows, tensor.shape()[1]]) {
+            return Self::packed(device, &tensor, packing);
+        }
         let shape = [rows.next_multiple_of(REPACK_ROWS), tensor.shape()[1]];
         let Some(kind) = repacking_type(device, dtype, shape)? else { return Self::constant(device, &tensor) };
         let mut bytes = tensor.into_bytes();
@@ -59,7 +68,27 @@ impl Storage {
         Self::filled(device, kind, &HostTensor::new(name, dtype, shape, bytes)?)
     }
 
-    /// Whether [`Self::matrix`] would rearrange a matrix of this type and shape.
+    /// Storage for our own kernels, which can also look rows up in it. `packing` is `device`'s for this tensor.
+    pub(crate) fn packed(device: &Device, tensor: &HostTensor, packing: Packing) -> Result<Self> {
+        let (kind, name) = (device.raw.buffer_type()?, tensor.name());
+        let storage =
+            Self::allocate(device, kind, Place::for_weight, name, tensor.dtype(), tensor.shape(), Some(packing))?;
+        // SAFETY: only the CPU has packings, so this is host memory, which nothing else knows of yet. It is
+        // initialised before it is seen as a slice.
+        let panels = unsafe {
+            let (data, bytes) = ((*storage.tensor).data.cast::<u8>(), sys::ggml_nbytes(storage.tensor));
+            (0..bytes).step_by(packing.panel_bytes()).map(move |start| {
+                data.add(start).write_bytes(0, packing.panel_bytes());
+                std::slice::from_raw_parts_mut(data.add(start), packing.panel_bytes())
+            })
+        };
+        for (rows, panel) in tensor.bytes().chunks(packing.panel_bytes()).zip(panels) {
+            packing.pack_panel(rows, panel);
+        }
+        Ok(storage)
+    }
+
+    /// Whether ggml would rearrange a matrix of this type and shape.
     pub(crate) fn is_repacked(device: &Device, dtype: DType, [rows, width]: [usize; 2]) -> Result<bool> {
         Ok(repacking_type(device, dtype, [rows.next_multiple_of(REPACK_ROWS), width])?.is_some())
     }
@@ -71,7 +100,8 @@ impl Storage {
     }
 
     fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
-        let storage = Self::allocate(device, kind, Place::for_weight, tensor.name(), tensor.dtype(), tensor.shape())?;
+        let storage =
+            Self::allocate(device, kind, Place::for_weight, tensor.name(), tensor.dtype(), tensor.shape(), None)?;
         let (_call, bytes) = (Call::begin()?, tensor.bytes());
         // SAFETY: a `HostTensor` has exactly the bytes of its shape, so this is one whole upload, as repacking demands.
         unsafe {
@@ -88,6 +118,7 @@ impl Storage {
         name: &str,
         dtype: DType,
         shape: &[usize],
+        packing: Option<Packing>,
     ) -> Result<Self> {
         check_shape(shape)
             .and(dtype.size_of(shape))
@@ -96,7 +127,14 @@ impl Storage {
         // SAFETY: the shape was just checked; `kind` comes from `device`; the place has the size and alignment
         // that it asks for this tensor.
         unsafe {
-            let tensor = sys::ggml_set_name(context.tensor(dtype.id(), shape), c"stored".as_ptr());
+            let tensor = match packing {
+                Some(packing) => {
+                    let (row, rows) = (packing.panel_bytes() as i64, packing.panels() as i64);
+                    sys::ggml_new_tensor_2d(context.raw, sys::GGML_TYPE_I8, row, rows)
+                }
+                None => context.tensor(dtype.id(), shape),
+            };
+            sys::ggml_set_name(tensor, c"stored".as_ptr());
             if device.kind() == DeviceKind::Rpc && !rpc::fits_protocol(&*tensor) {
                 return Err(Error::tensor(name, "takes 4 GiB or more, which is too much to send to a worker"));
             }
@@ -105,7 +143,7 @@ impl Storage {
             let is_read_past = shape.len() == 2 && matches!(device.kind(), DeviceKind::Metal | DeviceKind::Rpc);
             let spare_rows = if is_read_past { shape[0].next_multiple_of(8) - shape[0] } else { 0 };
             let bytes = bytes + spare_rows * (*tensor).nb[1];
-            let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind));
+            let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind).max(CACHE_LINE));
             let Place { buffer, address } = place(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
             let mut status = sys::GGML_STATUS_FAILED;
             caught(
@@ -116,7 +154,7 @@ impl Storage {
                 return Err(refused(format!("placing `{name}`")));
             }
             let (name, shape) = (name.to_owned(), shape.to_vec());
-            Ok(Self { tensor, buffer, _context: context, device: device.first(), name, dtype, shape })
+            Ok(Self { tensor, buffer, _context: context, device: device.first(), name, dtype, shape, packing })
         }
     }
 }

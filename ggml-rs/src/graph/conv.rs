@@ -1,11 +1,12 @@
 //! Convolution over time, with channels last.
 
-use super::products::Described;
+use super::products::{Described, check_matrix};
 use super::recording::F32;
 use super::{Op, Scalar, Tensor};
 use crate::Matrix;
 use crate::dtype::element_count;
 use crate::error::require;
+use crate::kernels::Window;
 use crate::memory::zeroed;
 
 /// How a kernel moves over its input. The default is stride 1, dilation 1 and no padding.
@@ -58,8 +59,8 @@ impl Tensor<'_> {
     /// Convolves `[time, inputs]` into `[time', outputs]`.
     ///
     /// `kernel` is `[outputs, taps * inputs]`, which is PyTorch's weight with its last two axes swapped and joined. With
-    /// channels last, a convolution is one gather of whole rows and one product: several times faster on a CPU than
-    /// ggml's own, which also rounds to F16.
+    /// channels last, a convolution is one product, after a gather of whole rows unless our own kernels take it: several
+    /// times faster on a CPU than ggml's own, which also rounds to F16.
     #[track_caller]
     pub fn conv1d(self, kernel: &Matrix, options: Conv1dOptions) -> Self {
         let Conv1dOptions { stride, dilation, padding: (before, after), taps } = options;
@@ -82,6 +83,11 @@ impl Tensor<'_> {
 
             let steps = (time - reach) / stride + 1;
             element_count(&[steps, width])?;
+            let window = Window { taps, dilation, before };
+            if stride == 1 && kernel.storage.packing.is_some_and(|packing| window.suits(&packing)) {
+                check_matrix(kernel)?;
+                return r.packed_product(&x, kernel, window, steps);
+            }
             let mut rows = zeroed::<u8>(steps * taps * 4, "a convolution").map_err(|error| error.to_string())?;
             for (step, window) in rows.chunks_exact_mut(taps * 4).enumerate() {
                 for (tap, row) in window.as_chunks_mut().0.iter_mut().enumerate() {

@@ -3,6 +3,7 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod fuse;
 mod leaves;
 mod limits;
 mod products;
@@ -17,6 +18,7 @@ use std::panic::Location;
 
 pub use attention::{Pairing, Rope};
 pub use conv::Conv1dOptions;
+pub(crate) use fuse::{Before, Fused};
 pub(crate) use recording::{Binary, Node, Op, Recording, Scalar, Unary};
 pub(crate) use view::View;
 
@@ -86,7 +88,13 @@ impl<'g> Graph<'g> {
         let recording = RefCell::new(Recording::new(session));
         let io = build(Graph { recording: &recording, invariant: PhantomData });
         let mut recording = recording.into_inner();
-        recording.error.take().map_or(Ok((recording, io)), Err)
+        if let Some(error) = recording.error.take() {
+            return Err(error);
+        }
+        if recording.is_on_cpu() {
+            recording.fuse_products();
+        }
+        Ok((recording, io))
     }
 
     /// Applies one op's `rule`, or keeps its complaint with the operands and the caller's line. `extra` describes

@@ -2,10 +2,11 @@
 
 use super::elementwise::broadcast;
 use super::limits::{MAX_BATCH, MAX_SIDE, check_row};
-use super::{Op, Operand, Recording, Tensor, View};
+use super::{Fused, Op, Operand, Recording, Tensor, View};
 use crate::Matrix;
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
+use crate::kernels::Window;
 
 impl<'g> Tensor<'g> {
     /// `self @ matrixᵀ`: `[.., inputs]` becomes `[.., outputs]`.
@@ -60,9 +61,12 @@ impl Recording {
     pub(super) fn linear(&mut self, x: &View, matrix: &Matrix) -> Checked<View> {
         let [outputs, inputs] = matrix.shape();
         require!(x.width() == inputs, "the matrix takes {inputs} inputs, not {}", x.width());
-        require!(outputs <= MAX_SIDE, "the matrix has more than {MAX_SIDE} outputs");
-        check_row(inputs)?;
-        let (dense, count) = (self.aligned(x)?, x.count() / inputs);
+        check_matrix(matrix)?;
+        let (count, shape) = (x.count() / inputs, [&x.shape[..x.rank() - 1], &[outputs]].concat());
+        if matrix.storage.packing.is_some() {
+            return Ok(View::whole(self.packed_product(x, matrix, Window::ONE_ROW, count)?.node, &shape));
+        }
+        let dense = self.aligned(x)?;
         let rows = self.reshape(&dense, &[count, inputs])?;
         let product = if count > MAX_SIDE {
             self.by_halves(count, 0, |r, half| r.linear(&half.of(&rows, 0)?, matrix))?
@@ -70,8 +74,20 @@ impl Recording {
             let args = vec![self.stored(&matrix.storage)?, rows];
             self.push(Op::Linear, args, &[count, matrix.storage.shape[0]])?.narrow(1, 0..outputs)?
         };
-        self.reshape(&product, &[&x.shape[..x.rank() - 1], &[outputs]].concat())
+        self.reshape(&product, &shape)
     }
+
+    /// `[rows, outputs]`, by a matrix that is packed, and that `window` suits.
+    pub(super) fn packed_product(&mut self, x: &View, matrix: &Matrix, window: Window, rows: usize) -> Checked<View> {
+        let args = vec![self.stored(&matrix.storage)?, self.rows(x, x.width())?];
+        self.push(Op::Product(Fused::plain(window)), args, &[rows, matrix.shape()[0]])
+    }
+}
+
+pub(super) fn check_matrix(matrix: &Matrix) -> Checked<()> {
+    let [outputs, inputs] = matrix.shape();
+    require!(outputs <= MAX_SIDE, "the matrix has more than {MAX_SIDE} outputs");
+    check_row(inputs)
 }
 
 /// A matrix as errors show it: with the shape that it was loaded with.

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Pairing, View};
+use super::{Fused, Pairing, View};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 use crate::ffi::Storage;
 use crate::io::InputRule;
+use crate::kernels::Packing;
 use crate::session::unique_id;
 use crate::{DType, Device, DeviceKind, Error, Session, State};
 
@@ -77,6 +78,8 @@ pub(crate) enum Op {
     SwiGlu,
     Sum,
     Linear,
+    /// With a packed matrix, on our own kernels.
+    Product(Fused),
     MatMul,
     Gather,
     WriteRows,
@@ -155,6 +158,14 @@ impl Recording {
             }
         }
         needed
+    }
+
+    /// How the matrix or table that `node` reads is packed, if it is.
+    pub(crate) fn packing_for(&self, node: &Node) -> Option<Packing> {
+        match &self.nodes[node.args.first()?.node].op {
+            Op::Stored(storage) => storage.packing,
+            _ => None,
+        }
     }
 
     /// Appends a node with an F32 result.

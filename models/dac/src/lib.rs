@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use ggml_common::{LoadOptions, Result};
 use ggml_rs::{Checkpoint, Device};
-pub use stream::Decoder;
+pub use stream::{Decoder, Track};
 
 use crate::layout::{Config, Layout};
 use crate::model::Model;
@@ -64,7 +64,12 @@ impl Dac {
         self.config.codebook_size
     }
 
-    /// Starts one stream, and reserves all the memory that it will need.
+    /// Starts a stream of codes.
+    pub fn track(&self) -> Track {
+        Track::new(self)
+    }
+
+    /// Reserves all the memory that decoding needs.
     pub fn decoder(&self) -> Result<Decoder> {
         Decoder::new(self)
     }

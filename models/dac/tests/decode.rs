@@ -16,10 +16,12 @@ fn click() -> f32 {
 }
 
 fn decode(dac: &Dac, codes: &[u32], piece: usize) -> Vec<f32> {
-    let (mut decoder, mut audio) = (dac.decoder().unwrap(), Vec::new());
+    let (mut decoder, mut track, mut audio) = (dac.decoder().unwrap(), dac.track(), Vec::new());
     let reserved = decoder.stats().compute_bytes;
-    codes.chunks(piece).for_each(|piece| decoder.push(piece, &mut audio).unwrap());
-    decoder.flush(&mut audio).unwrap();
+    for piece in codes.chunks(piece) {
+        track.push(piece).and_then(|()| decoder.decode(&mut track, &mut audio)).unwrap();
+    }
+    track.end().and_then(|()| decoder.decode(&mut track, &mut audio)).unwrap();
     assert_eq!(decoder.stats().compute_bytes, reserved, "the scratch grew");
     audio
 }
@@ -43,7 +45,7 @@ fn every_length_gives_a_hop_for_each_frame() {
     let folder = tempfile::tempdir().unwrap();
     let case = Case::write("june-long", folder.path());
     let dac = load(&case.dac).unwrap();
-    for frames in [0, 1, 11, 64, 65, 73, 74] {
+    for frames in [0, 1, 8, 11, 17, 18, 64, 65, 73, 74, 138] {
         let audio = decode(&dac, &case.expected.codes[..frames].concat(), usize::MAX);
         assert_eq!(audio.len(), frames * 512);
         // All but the last 10 frames are as in the longer reference.
@@ -67,16 +69,18 @@ fn the_codec_inside_a_tts_cpp_gguf_decodes_alike() {
 fn bad_codes_are_refused_and_the_stream_goes_on() {
     let folder = tempfile::tempdir().unwrap();
     let case = Case::write("june-ends", folder.path());
-    let (mut decoder, mut audio) = (load(&case.dac).unwrap().decoder().unwrap(), Vec::new());
+    let dac = load(&case.dac).unwrap();
+    let (mut track, mut audio) = (dac.track(), Vec::new());
     let codes = case.expected.codes.concat();
-    decoder.push(&codes[..22], &mut audio).unwrap();
+    track.push(&codes[..22]).unwrap();
 
-    let error = decoder.push(&[0, 0, 0, 0, 0, 1024], &mut audio).unwrap_err();
+    let error = track.push(&[0, 0, 0, 0, 0, 1024]).unwrap_err();
     assert_eq!(error.to_string(), "frame 3 has the code 1024, but codes lie below 1024");
-    assert_eq!(decoder.flush(&mut audio).unwrap_err().to_string(), "the last frame has 4 of its 9 codes");
+    assert_eq!(track.end().unwrap_err().to_string(), "the last frame has 4 of its 9 codes");
 
-    decoder.push(&codes[22..], &mut audio).unwrap();
-    decoder.flush(&mut audio).unwrap();
+    track.push(&codes[22..]).and_then(|()| track.end()).unwrap();
+    assert_eq!(track.push(&[0]).unwrap_err().to_string(), "the track has ended, and takes no more codes");
+    dac.decoder().unwrap().decode(&mut track, &mut audio).unwrap();
     assert!(snr_db(&audio, &case.audio) > least_audio_db());
 }
 

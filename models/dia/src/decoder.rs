@@ -1,5 +1,5 @@
-//! The audio decoder. One step takes a row of codes and gives the next row's logits twice, for guidance: in batch row 0
-//! with the text, and in batch row 1 with a blank text.
+//! The audio decoder. One step takes a row of codes for each stream, and gives the next row's logits twice, for guidance:
+//! with the text, and with a blank text.
 
 use ggml_nn::{GatedMlp, RmsNorm};
 use ggml_rs::{Graph, Index, Mask, Matrix, Result, Rope, State, Table, Tensor, Weight};
@@ -7,14 +7,15 @@ use ggml_rs::{Graph, Index, Mask, Matrix, Result, Rope, State, Table, Tensor, We
 use crate::config::{Config, Heads};
 use crate::encoder::{SelfAttention, UNSCALED};
 use crate::layout::{Attention, Weights};
+use crate::runner::Extent;
 
-/// The conditional row and the blank one.
-pub(crate) const BATCH: usize = 2;
+/// The rows of one stream: the conditional one and the blank one.
+pub(crate) const GUIDANCE: usize = 2;
 
-/// One layer's memory. Each state is `[rows, heads, head_size]`.
+/// One layer's keys and values, each `[rows, heads, head_size]`.
 #[derive(Clone, Debug)]
 pub(crate) struct Cache {
-    /// The conditional row's past, then the blank row's.
+    /// For each stream, the conditional row's past and then the blank row's.
     pub(crate) audio: [State; 2],
     pub(crate) text: [State; 2],
 }
@@ -22,16 +23,30 @@ pub(crate) struct Cache {
 /// The inputs of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'g> {
-    /// `channel * vocabulary + code`, for each channel.
+    /// How much of the caches is read. The masks hide what is not written yet.
+    pub(crate) used: Extent,
+    pub(crate) capacity: Extent,
+    /// `channel * vocabulary + code`, for each stream and channel.
     pub(crate) codes: Index<'g>,
-    pub(crate) position: Index<'g>,
-    /// Where each batch row's key and value go in the cache.
+    /// For each row, as are the slots, where its key and value go in the cache.
+    pub(crate) positions: Index<'g>,
     pub(crate) slots: Index<'g>,
-    /// How much of the past is read. The mask hides what is not written yet.
-    pub(crate) window: usize,
+    /// For each stream, if cross-attention has RoPE.
+    pub(crate) cross_positions: Option<Index<'g>>,
     pub(crate) audio_mask: Mask<'g>,
     pub(crate) text_mask: Mask<'g>,
-    pub(crate) cross_rope: bool,
+}
+
+/// The start of a cache whose sequences have room for `capacity` rows: `[sequences, window, heads, head_size]`.
+fn window(cache: Tensor<'_>, sequences: usize, window: usize, capacity: usize) -> Tensor<'_> {
+    let [rows, heads, size] = cache.dims();
+    cache.reshape([rows / capacity, capacity, heads, size]).narrow(0, 0..sequences).narrow(1, 0..window)
+}
+
+/// `[sequences, heads, head_size]`, as one query for each sequence.
+fn as_queries(q: Tensor<'_>) -> Tensor<'_> {
+    let [sequences, heads, size] = q.dims();
+    q.reshape([sequences, 1, heads, size])
 }
 
 #[derive(Debug)]
@@ -66,11 +81,14 @@ impl CrossAttention {
         v.reshape([kv, 1, size]).expand([kv, query / kv, size]).reshape([1, 1, query * size]).linear(&self.output)
     }
 
+    /// `[streams, width]` to `[streams, 1, width]`.
     fn forward<'g>(&self, x: Tensor<'g>, text: &[State; 2], step: Step<'g>) -> Tensor<'g> {
         let q = x.linear(&self.query).split_last(self.heads.size);
-        let q = if step.cross_rope { q.rope(step.position, &self.rope) } else { q };
-        let [k, v] = text.each_ref().map(|state| x.graph().state(state).reshape([&[1], state.shape()].concat()));
-        q.attend(k, v, Some(step.text_mask), UNSCALED).merge_last().linear(&self.output)
+        let q = step.cross_positions.map_or(q, |positions| q.rope(positions, &self.rope));
+        let [k, v] = text
+            .each_ref()
+            .map(|state| window(x.graph().state(state), step.used.streams, step.used.text, step.capacity.text));
+        as_queries(q).attend(k, v, Some(step.text_mask), UNSCALED).merge_last().linear(&self.output)
     }
 }
 
@@ -96,24 +114,25 @@ impl Layer {
         })
     }
 
-    /// `x` is `[BATCH, 1, width]`. `blank` is what cross-attention gives for the blank text.
+    /// `x` is `[streams, GUIDANCE, width]`. `blank` is what cross-attention gives for the blank text.
     fn forward<'g>(&self, x: Tensor<'g>, cache: &Cache, blank: &Weight, step: Step<'g>) -> Tensor<'g> {
-        let [q, k, v] = self.attention.project(self.attention_norm.forward(x), step.position);
-        let (k, v) = (remember(&cache.audio[0], k, step), remember(&cache.audio[1], v, step));
-        let x = x + self.attention.merge(q.attend(k, v, Some(step.audio_mask), UNSCALED));
+        let (g, [streams, _, width]) = (x.graph(), x.dims());
+        let rows = streams * GUIDANCE;
+        let [q, k, v] = self.attention.project(self.attention_norm.forward(x).reshape([rows, width]), step.positions);
+        let remember =
+            |past, new| window(g.write_rows(past, step.slots, new), rows, step.used.audio, step.capacity.audio);
+        let (k, v) = (remember(&cache.audio[0], k), remember(&cache.audio[1], v));
+        let attended = as_queries(q).attend(k, v, Some(step.audio_mask), UNSCALED);
+        let x = x + self.attention.merge(attended).reshape([streams, GUIDANCE, width]);
 
-        let conditional = self.cross_norm.forward(x.narrow(0, 0..1));
-        let x = x + self.cross.forward(conditional, &cache.text, step).concat(blank, 0);
+        let conditional = self.cross_norm.forward(x.narrow(1, 0..1).reshape([streams, width]));
+        let x = x + self
+            .cross
+            .forward(conditional, &cache.text, step)
+            .concat(g.weight(blank).expand([streams, 1, width]), 1);
 
         x + self.mlp.forward(self.mlp_norm.forward(x))
     }
-}
-
-/// Appends this step's keys or values to their past, and gives the window: `[BATCH, window, heads, head_size]`.
-fn remember<'g>(past: &State, new: Tensor<'g>, step: Step<'g>) -> Tensor<'g> {
-    let [_, _, heads, size] = new.dims();
-    let all = new.graph().write_rows(past, step.slots, new.reshape([BATCH, heads, size]));
-    all.reshape([BATCH, past.shape()[0] / BATCH, heads, size]).narrow(1, 0..step.window)
 }
 
 #[derive(Debug)]
@@ -139,10 +158,12 @@ impl Decoder {
         self.layers.iter().all(|layer| layer.cross.query.dtype() == ggml_rs::DType::F32)
     }
 
-    /// `[BATCH, 1, channels * vocabulary]`.
+    /// `[streams, GUIDANCE, channels * vocabulary]`.
     pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[Cache], blanks: &[Weight], step: Step<'g>) -> Tensor<'g> {
-        let [_, width] = self.embeddings.shape();
-        let mut x = g.look_up(&self.embeddings, step.codes).sum(0).expand([BATCH, 1, width]);
+        let ([_, width], streams) = (self.embeddings.shape(), step.used.streams);
+        let by_channel =
+            g.look_up(&self.embeddings, step.codes).reshape([streams, step.codes.count() / streams, width]);
+        let mut x = by_channel.sum(1).expand([streams, GUIDANCE, width]);
         for ((layer, cache), blank) in self.layers.iter().zip(caches).zip(blanks) {
             x = layer.forward(x, cache, blank, step);
         }

@@ -28,9 +28,13 @@ impl Rows {
         Self { rows, delays, max_delay, end: max_tokens - max_delay, chose_end: false, eos, pad, bos }
     }
 
-    /// The row to feed next.
-    pub(crate) fn last(&self) -> &[u32] {
-        &self.rows[self.rows.len() - 1]
+    pub(crate) fn row(&self, index: usize) -> &[u32] {
+        &self.rows[index]
+    }
+
+    /// The rows after the first.
+    pub(crate) fn pushed(&self) -> usize {
+        self.rows.len() - 1
     }
 
     /// Adds a row, asking `draw` for each channel that is inside its audio. Gives the frame that the row completes.

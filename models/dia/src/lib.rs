@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod config;
 mod decoder;
 mod delay;
@@ -12,24 +13,28 @@ mod encoder;
 mod generate;
 mod layout;
 mod model;
+mod runner;
 mod sampler;
 #[cfg(test)]
 mod tests;
 mod text;
+mod utterance;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use batch::{Batch, BatchOptions, Event, RequestId, Summary};
 pub use config::{Release, Rules};
 use ggml_common::{Error, LoadOptions, Request, Result, Speech, Tts, TtsInfo};
 use ggml_dac::Dac;
 use ggml_rs::Checkpoint;
 
 use crate::config::Config;
-use crate::generate::{Generation, Utterance};
 use crate::layout::Layout;
 use crate::model::Model;
+use crate::runner::Extent;
+use crate::utterance::Utterance;
 
 /// A loaded model with its codec. Clones share the weights.
 #[derive(Clone, Debug)]
@@ -75,6 +80,16 @@ impl Dia {
     pub fn with_rules(self, rules: Rules) -> Self {
         Self { rules, ..self }
     }
+
+    /// Reserves the memory to speak several requests at once.
+    pub fn batch(&self, options: &BatchOptions) -> Result<Batch> {
+        Batch::new(self, options)
+    }
+
+    /// The longest audio and text of one request.
+    fn limits(&self) -> Extent {
+        Extent { streams: 1, audio: self.model.config.decoder.positions, text: self.model.config.encoder.positions }
+    }
 }
 
 impl Tts for Dia {
@@ -83,9 +98,8 @@ impl Tts for Dia {
     }
 
     fn speak(&self, request: &Request) -> Result<Speech> {
-        let (started, mut warnings) = (Instant::now(), Vec::new());
-        request.check_for(&self.info)?;
-        let generation = Generation::start(&self.model, self.rules, request, &mut warnings)?;
-        Ok(Speech::new(Utterance::new(generation, self.dac.decoder()?), &self.info, started, warnings))
+        let started = Instant::now();
+        let (utterance, warnings) = Utterance::start(self, request)?;
+        Ok(Speech::new(utterance, &self.info, started, warnings))
     }
 }

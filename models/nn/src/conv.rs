@@ -52,6 +52,7 @@ impl Conv1d {
 #[derive(Clone, Debug)]
 pub struct ConvTranspose1d {
     kernel: Matrix,
+    /// Once for each phase.
     bias: Weight,
     taps: usize,
     stride: usize,
@@ -81,16 +82,18 @@ impl ConvTranspose1d {
             kernel[start..start + inputs].copy_from_slice(weights);
         }
         let kernel = HostTensor::from_f32(name, [stride * outputs, reach * inputs], &kernel)?;
-        let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, loader.weight("bias", [outputs])?);
+        let bias = loader.read("bias", [outputs])?;
+        let bias = HostTensor::from_f32(bias.name(), [stride * outputs], &bias.to_f32()?.repeat(stride))?;
+        let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, Weight::new(loader.device(), bias)?);
         Ok(Self { kernel, bias, taps, stride, padding })
     }
 
     /// `[time, inputs]` to `[(time - 1) * stride + taps - 2 * padding, outputs]`.
     #[track_caller]
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let (back, outputs) = (self.taps.div_ceil(self.stride) - 1, self.bias.shape()[0]);
-        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().taps(back + 1).padding(back, back));
+        let (back, outputs) = (self.taps.div_ceil(self.stride) - 1, self.bias.shape()[0] / self.stride);
+        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().taps(back + 1).padding(back, back)) + &self.bias;
         let end = (x.dim(0) - 1) * self.stride + self.taps - self.padding;
-        groups.reshape([groups.dim(0) * self.stride, outputs]).narrow(0, self.padding..end) + &self.bias
+        groups.reshape([groups.dim(0) * self.stride, outputs]).narrow(0, self.padding..end)
     }
 }

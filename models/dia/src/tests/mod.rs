@@ -10,6 +10,8 @@ use tempfile::TempDir;
 
 use super::*;
 
+mod batching;
+
 fn case(name: &str) -> (TempDir, Case) {
     let folder = tempfile::tempdir().unwrap();
     let case = Case::write(name, folder.path());
@@ -28,14 +30,20 @@ fn greedy(case: &Case) -> Request {
 }
 
 fn codes(dia: &Dia, request: &Request) -> Vec<Vec<u32>> {
-    let mut generation = Generation::start(&dia.model, dia.rules, request, &mut Vec::new()).unwrap();
-    std::iter::from_fn(|| generation.next_frame().unwrap()).collect()
+    let mut batch = dia.batch(&BatchOptions { max_tokens: request.max_tokens, ..BatchOptions::new(1) }).unwrap();
+    batch.submit(request).unwrap();
+    let steps = (0..request.max_tokens.unwrap()).flat_map(|_| batch.draw().unwrap());
+    steps.map(|(_, frame)| frame).collect()
 }
 
 /// Our first step's logits for channel 0, with the text and without, and then transformers'.
 fn first_logits(dia: &Dia, case: &Case) -> (Vec<f32>, Vec<f32>) {
-    let mut run = dia.model.start(&text::ids(&case.expected.prompt), 1, dia.rules.cross_rope).unwrap();
-    let (logits, expected) = (run.step(&[1026; 9]).unwrap(), &case.expected.first_step_channel0_logits);
+    let text = text::ids(&case.expected.prompt);
+    let capacity = Extent { streams: 1, audio: 1, text: text.len() };
+    let mut runner = runner::Runner::new(&dia.model, capacity, dia.rules.cross_rope).unwrap();
+    runner.encode(0, &text).unwrap();
+    let logits = runner.step(&[runner::Lane { row: &[1026; 9], position: 0, text_bytes: text.len() }]).unwrap();
+    let (logits, expected) = (&logits[0], &case.expected.first_step_channel0_logits);
     (
         [&logits.conditional[..1028], &logits.blank[..1028]].concat(),
         [&expected["cond"][..], &expected["uncond"]].concat(),

@@ -1,0 +1,81 @@
+//! What a product applies to its input as it reads it, which saves a pass over memory and a wait for all threads.
+
+use std::ops::Range;
+
+use super::Rows;
+use super::math::{exp, sine_squared};
+use super::simd::Simd;
+
+/// Slices have one value for each channel.
+#[derive(Clone, Copy)]
+pub(crate) enum Activation<'d> {
+    None,
+    LeakyRelu { slope: f32 },
+    Snake { alpha: &'d [f32], inverse: &'d [f32] },
+    RmsNorm { eps: f32, gain: &'d [f32] },
+    SwiGlu { up: Rows<'d> },
+}
+
+/// Channels that lie together in a kernel's copy of a row.
+pub(super) const RUN: usize = 32;
+
+impl Activation<'_> {
+    /// Writes some channels of one row of `x` to `out`, in runs of [`RUN`] that start `stride` apart. The end of the
+    /// last run may be overwritten.
+    #[inline(always)]
+    pub(super) fn apply<S: Simd>(
+        self,
+        s: S,
+        x: Rows,
+        row: usize,
+        channels: Range<usize>,
+        out: &mut [f32],
+        stride: usize,
+    ) {
+        let whole = x.row(row);
+        let values = &whole[channels.clone()];
+        macro_rules! each {
+            (|$x:ident $(, $other:ident)*| $result:expr) => {{
+                $(let $other = &$other[channels.clone()];)*
+                for vector in 0..values.len().div_ceil(S::LANES) {
+                    let at = vector * S::LANES;
+                    let $x = s.load_some(&values[at..]);
+                    $(let $other = s.load_some(&$other[at..]);)*
+                    s.store($result, &mut out[at / RUN * stride + at % RUN..]);
+                }
+            }};
+        }
+        match self {
+            Self::None => each!(|x| x),
+            Self::LeakyRelu { slope } => {
+                each!(|x| s.mul_add(s.min(s.splat(0.0), x), s.splat(slope), s.max(s.splat(0.0), x)))
+            }
+            Self::Snake { alpha, inverse } => {
+                each!(|x, alpha, inverse| s.mul_add(sine_squared(s, s.mul(x, alpha)), inverse, x))
+            }
+            Self::RmsNorm { eps, gain } => {
+                let scale = s.splat((mean_square(s, whole) + eps).sqrt().recip());
+                each!(|x, gain| s.mul(s.mul(x, scale), gain))
+            }
+            Self::SwiGlu { up } => {
+                let up = up.row(row);
+                each!(|x, up| s.mul(s.div(x, s.add(s.splat(1.0), exp(s, s.sub(s.splat(0.0), x)))), up))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn mean_square<S: Simd>(s: S, values: &[f32]) -> f32 {
+    let mut total = 0.0;
+    // Short sums in F32 and a long one in F64 keep wide rows as exact as narrow ones.
+    for piece in values.chunks(16 * S::LANES) {
+        let mut sums = s.splat(0.0);
+        for vector in piece.chunks(S::LANES) {
+            let x = s.load_some(vector);
+            sums = s.mul_add(x, x, sums);
+        }
+        total += f64::from(s.sum(sums));
+    }
+    (total / values.len() as f64) as f32
+}

@@ -1,0 +1,100 @@
+//! Attention over an F16 cache, with sums in F32.
+//!
+//! For a few queries ggml sums values in F16, whose 11 bits stop a long sum from growing, and reads each key once for
+//! every query head. So that kernel is replaced on every CPU.
+
+mod single;
+mod tiled;
+
+use super::simd::{Lanes, Portable};
+use super::{Isa, Worker};
+
+/// Keys whose scores are normalised together.
+const TILE: usize = 32;
+
+/// `[batch, heads, rows, size]`, with strides in elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Strided<'d, T> {
+    pub(crate) data: &'d [T],
+    pub(crate) strides: [usize; 3],
+}
+
+impl<'d, T> Strided<'d, T> {
+    /// Everything from the start of one row.
+    #[inline(always)]
+    fn from(self, batch: usize, head: usize, row: usize) -> &'d [T] {
+        &self.data[batch * self.strides[0] + head * self.strides[1] + row * self.strides[2]..]
+    }
+}
+
+/// The result is dense: `[batch, queries, heads, size]`. Keys, values and the mask are F16 bits.
+pub(crate) struct Attention<'d> {
+    pub(crate) q: Strided<'d, f32>,
+    pub(crate) keys: Strided<'d, u16>,
+    pub(crate) values: Strided<'d, u16>,
+    /// A row for each query, with zero for each key that is visible. Its stride is zero along an axis that it lacks.
+    pub(crate) mask: Option<Strided<'d, u16>>,
+    pub(crate) batch: usize,
+    pub(crate) queries: usize,
+    pub(crate) heads: usize,
+    /// The query heads of each key head.
+    pub(crate) sharing: usize,
+    pub(crate) key_count: usize,
+    /// One that passes [`Self::takes_head_size`].
+    pub(crate) size: usize,
+    pub(crate) scale: f32,
+}
+
+impl Attention<'_> {
+    /// From this many queries, they are computed side by side.
+    pub(crate) const TILED_QUERIES: usize = 32;
+
+    pub(crate) fn takes_head_size(size: usize) -> bool {
+        size.is_multiple_of(16)
+    }
+
+    /// Computes one thread's share, with portable code if there is no `isa`.
+    pub(crate) fn run(&self, isa: Option<Isa>, worker: &mut Worker) {
+        // Tiles keep a copy of some heads, which must stay small.
+        let is_tiled = self.queries >= Self::TILED_QUERIES && self.size <= 1024;
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Some(Isa::Avx512(s)) if is_tiled => tiled::attend(s, self, worker),
+            #[cfg(target_arch = "x86_64")]
+            Some(Isa::Avx2(s)) if is_tiled => tiled::attend(s, self, worker),
+            #[cfg(target_arch = "x86_64")]
+            Some(Isa::Avx512(s)) => single::attend(s, self, worker),
+            #[cfg(target_arch = "x86_64")]
+            Some(Isa::Avx2(s)) => single::attend(s, self, worker),
+            _ => single::attend(Portable, self, worker),
+        }
+    }
+
+    /// A bit for each key of the tile at `first` that a query sees.
+    #[inline(always)]
+    fn visible(&self, batch: usize, query: usize, first: usize) -> u32 {
+        let count = TILE.min(self.key_count - first);
+        let Some(mask) = self.mask else { return u32::MAX >> (TILE - count) };
+        let mask = &mask.from(batch, 0, query)[first..][..count];
+        // Most tiles are all of one kind, which is quick to see.
+        if let Ok(whole) = <&[u16; TILE]>::try_from(mask) {
+            let (mut any, mut all) = (0, u16::MAX);
+            for bits in whole {
+                (any, all) = (any | bits, all & bits);
+            }
+            if any == 0 || all != 0 {
+                return if any == 0 { u32::MAX } else { 0 };
+            }
+        }
+        let mut visible = 0;
+        for (key, &bits) in mask.iter().enumerate() {
+            visible |= u32::from(bits == 0) << key;
+        }
+        visible
+    }
+}
+
+#[inline(always)]
+fn widen<S: Lanes>(s: S, bits: &[u16]) -> S::Floats {
+    s.load_f16(bytemuck::cast_slice(&bits[..S::LANES]))
+}

@@ -1,0 +1,198 @@
+//! Many queries at a time. Each lane holds one head of one query, so the softmax needs no sum across lanes.
+
+use std::ops::Range;
+
+use super::{Attention, Strided, TILE, widen};
+use crate::kernels::Worker;
+use crate::kernels::math::exp;
+use crate::kernels::simd::{Lanes, MOST_LANES};
+
+/// A value for each lane of a block.
+type Pair<S> = [<S as Lanes>::Floats; 2];
+
+pub(super) fn attend<S: Lanes>(s: S, a: &Attention, worker: &mut Worker) {
+    // Eight pairs of sums need 32 registers.
+    if S::LANES == MOST_LANES { attend_in::<S, 8>(s, a, worker) } else { attend_in::<S, 4>(s, a, worker) }
+}
+
+fn attend_in<S: Lanes, const ROWS: usize>(s: S, a: &Attention, worker: &mut Worker) {
+    let (lanes, key_heads) = (a.queries * a.sharing, a.heads / a.sharing);
+    let blocks = lanes.div_ceil(2 * S::LANES);
+    let mut scratch = vec![0.0; (4 * S::LANES + TILE) * a.size + MOST_LANES];
+    let aligned = scratch.as_ptr().addr().wrapping_neg() % 64 / 4;
+    let (q, rest) = scratch[aligned..].split_at_mut(2 * S::LANES * a.size);
+    let (out, widened) = rest.split_at_mut(2 * S::LANES * a.size);
+
+    for task in worker.tasks(a.batch * key_heads * blocks) {
+        // Later queries tend to see more, so they go first.
+        let (first, key_head) = ((blocks - 1 - task % blocks) * 2 * S::LANES, task / blocks % key_heads);
+        let block =
+            Block { a, batch: task / blocks / key_heads, key_head, lanes: first..lanes.min(first + 2 * S::LANES) };
+        let place = |lane: usize| (lane / a.sharing, key_head * a.sharing + lane % a.sharing);
+        for (lane, (query, head)) in block.lanes.clone().map(place).enumerate() {
+            let own = q[lane..].iter_mut().step_by(2 * S::LANES);
+            own.zip(a.q.from(block.batch, head, query)).for_each(|(to, value)| *to = value * a.scale);
+        }
+        out.fill(0.0);
+        s.enter(
+            #[inline(always)]
+            || block.run::<S, ROWS>(s, q, widened, out),
+        );
+        for (lane, (query, head)) in block.lanes.clone().map(place).enumerate() {
+            let start = ((block.batch * a.queries + query) * a.heads + head) * a.size;
+            // SAFETY: each lane of each task is a different row of the result.
+            let row = unsafe { worker.result(start..start + a.size) };
+            row.iter_mut().zip(out[lane..].iter().step_by(2 * S::LANES)).for_each(|(to, value)| *to = *value);
+        }
+    }
+}
+
+/// Two vectors' worth of the query heads that share a key head, query after query.
+struct Block<'b> {
+    a: &'b Attention<'b>,
+    batch: usize,
+    key_head: usize,
+    lanes: Range<usize>,
+}
+
+impl Block<'_> {
+    /// `q` and `out` are `[size, lanes]`, and `widened` has room for a tile of keys or values.
+    #[inline(always)]
+    fn run<S: Lanes, const ROWS: usize>(&self, s: S, q: &[f32], widened: &mut [f32], out: &mut [f32]) {
+        let (a, width) = (self.a, 2 * S::LANES);
+        let (mut tops, mut totals) = ([s.splat(f32::MIN); 2], [s.splat(0.0); 2]);
+        let mut weights = [0.0; TILE * 2 * MOST_LANES];
+        let weights = &mut weights[..TILE * width];
+        for first in (0..a.key_count).step_by(TILE) {
+            let (mut visible, mut any, mut all) = ([0; 2 * MOST_LANES], 0, u32::MAX);
+            let (mut query, mut head) = (self.lanes.start / a.sharing, self.lanes.start % a.sharing);
+            for lane in 0..self.lanes.len() {
+                visible[lane] =
+                    if lane == 0 || head == 0 { a.visible(self.batch, query, first) } else { visible[lane - 1] };
+                (any, all) = (any | visible[lane], all & visible[lane]);
+                (query, head) = if head + 1 == a.sharing { (query + 1, 0) } else { (query, head + 1) };
+            }
+            if any == 0 {
+                continue;
+            }
+
+            let count = TILE - any.leading_zeros() as usize;
+            self.widen_tile::<S, ROWS>(s, a.keys, first, any, widened);
+            for (keys, weights) in widened
+                .chunks_exact(ROWS * a.size)
+                .zip(weights.chunks_exact_mut(ROWS * width))
+                .take(count.div_ceil(ROWS))
+            {
+                let mut sums = [[s.splat(0.0); 2]; ROWS];
+                for (keys, q) in keys.chunks_exact(ROWS * 16).zip(q.chunks_exact(16 * width)) {
+                    for at in 0..16 {
+                        let q = load_pair(s, &q[at * width..]);
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            *sums = add_scaled(s, *sums, q, keys[row * 16 + at]);
+                        }
+                    }
+                }
+                for (sums, weights) in sums.into_iter().zip(weights.chunks_exact_mut(width)) {
+                    store_pair(s, sums, weights);
+                }
+            }
+            let weights = &mut weights[..count * width];
+            for (key, weights) in weights.chunks_exact_mut(width).enumerate() {
+                if all >> key & 1 == 0 {
+                    for (weight, visible) in weights.iter_mut().zip(&visible) {
+                        *weight = if visible >> key & 1 == 0 { f32::NEG_INFINITY } else { *weight };
+                    }
+                }
+            }
+            let earlier = soften(s, weights, &mut tops, &mut totals);
+
+            self.widen_tile::<S, ROWS>(s, a.values, first, any, widened);
+            for (part, out) in out.chunks_exact_mut(ROWS * width).enumerate() {
+                let (start, mut sums) = (part * ROWS, [[s.splat(0.0); 2]; ROWS]);
+                for (values, weights) in widened.chunks_exact(ROWS * a.size).zip(weights.chunks(ROWS * width)) {
+                    let values = &values[start / 16 * ROWS * 16..][..ROWS * 16];
+                    for (values, weights) in values.chunks_exact(16).zip(weights.chunks_exact(width)) {
+                        let (values, weights) = (&values[start % 16..][..ROWS], load_pair(s, weights));
+                        for (sums, &value) in sums.iter_mut().zip(values) {
+                            *sums = add_scaled(s, *sums, weights, value);
+                        }
+                    }
+                }
+                for (sums, out) in sums.into_iter().zip(out.chunks_exact_mut(width)) {
+                    let old = load_pair(s, out);
+                    store_pair(
+                        s,
+                        [s.mul_add(old[0], earlier[0], sums[0]), s.mul_add(old[1], earlier[1], sums[1])],
+                        out,
+                    );
+                }
+            }
+        }
+        for out in out.chunks_exact_mut(width) {
+            let sums = load_pair(s, out);
+            store_pair(s, [s.div(sums[0], totals[0]), s.div(sums[1], totals[1])], out);
+        }
+    }
+
+    /// Copies a tile to F32, as `[groups, size / 16, rows of a group, 16]` so that the loops above have fixed strides.
+    /// Rows that nobody sees become zeros, as they may hold anything.
+    #[inline(always)]
+    fn widen_tile<S: Lanes, const ROWS: usize>(
+        &self,
+        s: S,
+        cache: Strided<u16>,
+        first: usize,
+        seen: u32,
+        out: &mut [f32],
+    ) {
+        let size = self.a.size;
+        let cached = cache.from(self.batch, self.key_head, first);
+        for key in 0..TILE - seen.leading_zeros() as usize {
+            let (row, out) =
+                (&cached[key * cache.strides[2]..][..size], &mut out[key / ROWS * ROWS * size + key % ROWS * 16..]);
+            for (vector, bits) in row.chunks_exact(S::LANES).enumerate() {
+                let (at, values) =
+                    (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { widen(s, bits) });
+                s.store(values, &mut out[at / 16 * ROWS * 16 + at % 16..]);
+            }
+        }
+    }
+}
+
+/// Turns scores into weights, and gives the factor that brings the earlier sums to the same scale.
+#[inline(always)]
+fn soften<S: Lanes>(s: S, weights: &mut [f32], tops: &mut Pair<S>, totals: &mut Pair<S>) -> Pair<S> {
+    let mut earlier = *tops;
+    for scores in weights.chunks_exact(2 * S::LANES) {
+        let scores = load_pair(s, scores);
+        *tops = [s.max(scores[0], tops[0]), s.max(scores[1], tops[1])];
+    }
+    for half in 0..2 {
+        earlier[half] = exp(s, s.sub(earlier[half], tops[half]));
+        let mut sum = s.splat(0.0);
+        for weights in weights.chunks_exact_mut(2 * S::LANES) {
+            let weights = &mut weights[half * S::LANES..];
+            let softened = exp(s, s.sub(s.load(weights), tops[half]));
+            s.store(softened, weights);
+            sum = s.add(sum, softened);
+        }
+        totals[half] = s.mul_add(totals[half], earlier[half], sum);
+    }
+    earlier
+}
+
+#[inline(always)]
+fn add_scaled<S: Lanes>(s: S, sums: Pair<S>, x: Pair<S>, factor: f32) -> Pair<S> {
+    [s.mul_add(x[0], s.splat(factor), sums[0]), s.mul_add(x[1], s.splat(factor), sums[1])]
+}
+
+#[inline(always)]
+fn load_pair<S: Lanes>(s: S, values: &[f32]) -> Pair<S> {
+    [s.load(values), s.load(&values[S::LANES..])]
+}
+
+#[inline(always)]
+fn store_pair<S: Lanes>(s: S, pair: Pair<S>, values: &mut [f32]) {
+    s.store(pair[0], values);
+    s.store(pair[1], &mut values[S::LANES..]);
+}

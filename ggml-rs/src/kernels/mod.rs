@@ -1,0 +1,104 @@
+//! Our own CPU kernels, for the work that models spend their time in.
+//!
+//! ggml's make a pass over the weights for each row of the input, or pad the rows to four. These read each weight once
+//! for up to eight rows, and work in tiles beyond that. They know nothing of ggml: `crate::ffi` runs them on its threads.
+
+#![cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "only x86-64 has an instruction set here"))]
+
+mod activation;
+mod attention;
+mod float;
+mod formats;
+mod math;
+mod packing;
+mod product;
+mod quantized;
+mod simd;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use std::sync::OnceLock;
+
+pub(crate) use activation::Activation;
+pub(crate) use attention::{Attention, Strided};
+pub(crate) use packing::Packing;
+pub(crate) use product::{Product, Window};
+pub(crate) use tasks::{Queue, Worker};
+
+use self::simd::Lanes;
+
+/// An instruction set that has kernels, and that this CPU has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(simd::Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(simd::Avx2),
+}
+
+impl Isa {
+    /// The fastest first.
+    pub(crate) fn available() -> Vec<Self> {
+        #[cfg(target_arch = "x86_64")]
+        return simd::Avx512::detect()
+            .map(Self::Avx512)
+            .into_iter()
+            .chain(simd::Avx2::detect().map(Self::Avx2))
+            .collect();
+        #[cfg(not(target_arch = "x86_64"))]
+        Vec::new()
+    }
+
+    /// The one that devices use unless they are told otherwise, which `GGML_RS_KERNELS` may name.
+    pub(crate) fn chosen() -> Result<Option<Self>, String> {
+        static CHOSEN: OnceLock<Result<Option<Isa>, String>> = OnceLock::new();
+        let choose = || {
+            let (available, named) = (Self::available(), std::env::var_os("GGML_RS_KERNELS").unwrap_or_default());
+            match available.iter().find(|isa| named.eq_ignore_ascii_case(isa.name())) {
+                Some(&isa) => Ok(Some(isa)),
+                None if named.is_empty() => Ok(available.first().copied().filter(|_| cfg!(optimized))),
+                None if named.eq_ignore_ascii_case("off") => Ok(None),
+                None => {
+                    let names: Vec<_> = available.iter().map(|isa| isa.name()).chain(["off"]).collect();
+                    Err(format!("GGML_RS_KERNELS is {named:?}, but this CPU takes only {}", names.join(", ")))
+                }
+            }
+        };
+        CHOSEN.get_or_init(choose).clone()
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+        }
+    }
+
+    fn lanes(self) -> usize {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => simd::Avx512::<false>::LANES,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => simd::Avx2::LANES,
+        }
+    }
+}
+
+/// `count` rows of `width` values, which start `stride` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'d> {
+    pub(crate) data: &'d [f32],
+    pub(crate) count: usize,
+    pub(crate) width: usize,
+    pub(crate) stride: usize,
+}
+
+impl<'d> Rows<'d> {
+    #[inline(always)]
+    fn row(self, row: usize) -> &'d [f32] {
+        &self.data[row * self.stride..][..self.width]
+    }
+}

@@ -1,0 +1,145 @@
+//! `activation(x) @ matrixᵀ + bias + residual`, as a linear layer or a convolution.
+
+use super::simd::Simd;
+use super::{Activation, Isa, Packing, Rows, Worker, float, formats, quantized};
+use crate::DType;
+
+/// The rows of the input that one row of the result reads: `taps` of them, after `before` rows of zeros.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Window {
+    pub(crate) taps: usize,
+    pub(crate) dilation: usize,
+    pub(crate) before: usize,
+}
+
+impl Window {
+    /// A linear layer's.
+    pub(crate) const ONE_ROW: Self = Self { taps: 1, dilation: 1, before: 0 };
+
+    /// How far the last tap is from the first.
+    pub(super) fn reach(self) -> usize {
+        (self.taps - 1) * self.dilation
+    }
+
+    /// Whether a kernel convolves with such a matrix. A longer reach would have each task copy mostly its neighbours' rows.
+    pub(crate) fn suits(self, packing: &Packing) -> bool {
+        matches!(packing.dtype, DType::F32 | DType::F16) && (self.taps - 1).saturating_mul(self.dilation) <= 512
+    }
+}
+
+/// The result is dense, with `rows` rows of the matrix's outputs.
+pub(crate) struct Product<'d> {
+    pub(crate) packing: Packing,
+    pub(crate) matrix: &'d [u8],
+    pub(crate) x: Rows<'d>,
+    pub(crate) activation: Activation<'d>,
+    /// [`Window::ONE_ROW`], or one that [suits](Window::suits) the matrix.
+    pub(crate) window: Window,
+    pub(crate) rows: usize,
+    pub(crate) bias: Option<&'d [f32]>,
+    pub(crate) residual: Option<Rows<'d>>,
+}
+
+impl Product<'_> {
+    /// Computes one thread's share.
+    pub(crate) fn run(&self, worker: &mut Worker) {
+        match self.packing.isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(s) => match s.with_bf16().filter(|_| self.packing.dtype == DType::BF16) {
+                Some(s) => float::multiply::<_, float::Bf16Pair>(s, self, worker),
+                None => self.run_with(s, worker),
+            },
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(s) => self.run_with(s, worker),
+        }
+    }
+
+    fn run_with<S: Simd>(&self, s: S, worker: &mut Worker) {
+        let multiply = match self.packing.dtype {
+            DType::F32 => float::multiply::<S, float::F32>,
+            DType::F16 => float::multiply::<S, float::F16>,
+            DType::BF16 => float::multiply::<S, float::Bf16Pair>,
+            DType::Q4_0 => quantized::multiply::<S, formats::Q4_0>,
+            DType::Q4_1 => quantized::multiply::<S, formats::Q4_1>,
+            DType::Q5_0 => quantized::multiply::<S, formats::Q5_0>,
+            DType::Q5_1 => quantized::multiply::<S, formats::Q5_1>,
+            DType::Q8_0 => quantized::multiply::<S, formats::Q8_0>,
+            DType::Q4_K => quantized::multiply::<S, formats::Q4_K>,
+            DType::Q5_K => quantized::multiply::<S, formats::Q5_K>,
+            DType::Q6_K => quantized::multiply::<S, formats::Q6_K>,
+            other => unreachable!("{other} is never packed"),
+        };
+        multiply(s, self, worker);
+    }
+
+    /// One vector's worth of a row of the result, or less at the row's end.
+    ///
+    /// # Safety
+    /// The row and the column's panel are those of one of the worker's tasks.
+    #[inline(always)]
+    pub(super) unsafe fn lanes<'w, S: Simd>(&self, worker: &'w mut Worker, row: usize, column: usize) -> &'w mut [f32] {
+        let (start, outputs) = (row * self.packing.outputs, self.packing.outputs);
+        // SAFETY: the caller's promise; the range ends with the vector or the row.
+        unsafe { worker.result(start + column.min(outputs)..start + (column + S::LANES).min(outputs)) }
+    }
+
+    /// Stores complete sums.
+    ///
+    /// # Safety
+    /// As for [`Self::lanes`].
+    #[inline(always)]
+    pub(super) unsafe fn finish<S: Simd>(
+        &self,
+        s: S,
+        worker: &mut Worker,
+        row: usize,
+        column: usize,
+        mut sums: S::Floats,
+    ) {
+        let column = column.min(self.packing.outputs);
+        if let Some(bias) = self.bias {
+            sums = s.add(sums, s.load_some(&bias[column..]));
+        }
+        if let Some(residual) = self.residual {
+            sums = s.add(sums, s.load_some(&residual.row(row)[column..]));
+        }
+        // SAFETY: the caller's promise.
+        s.store_some(sums, unsafe { self.lanes::<S>(worker, row, column) });
+    }
+}
+
+/// Fetches weights before they are needed, which keeps more reads in flight than the processor would by itself.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    address: *const u8,
+    /// How far it moves for each 64 bytes that are read.
+    pace: usize,
+}
+
+impl Ahead {
+    /// For one of several passes over `weights`, after which as many bytes at `next` are read.
+    ///
+    /// A single pass fetches just ahead of itself. Several each fetch their share of what comes next.
+    pub(super) fn new(weights: &[u8], next: *const u8, pass: usize, passes: usize) -> Self {
+        const DISTANCE: usize = 4096;
+        match passes {
+            1 => Self { address: weights.as_ptr().wrapping_add(DISTANCE), pace: 64 },
+            _ => Self { address: next.wrapping_add(weights.len() / passes * pass), pace: 64usize.div_ceil(passes) },
+        }
+    }
+
+    /// The same for weights that lie `bytes` further on.
+    #[inline(always)]
+    pub(super) fn after(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes), ..self }
+    }
+
+    /// Keeps pace with a read of `bytes`.
+    #[inline(always)]
+    pub(super) fn fetch<S: Simd>(&mut self, s: S, bytes: usize) {
+        for line in 0..bytes.div_ceil(64) {
+            s.prefetch(self.address.wrapping_add(line * self.pace));
+        }
+        *self = self.after(bytes * self.pace / 64);
+    }
+}

@@ -1,0 +1,292 @@
+//! Continuous batching: requests join, step together and leave.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::mem::take;
+use std::time::{Duration, Instant};
+
+use ggml_common::{Error, Request, Result, SpeechStats};
+use ggml_dac::Track;
+
+use crate::Dia;
+use crate::generate::Generation;
+use crate::runner::{Extent, Runner};
+
+const MOST_STREAMS: usize = 256;
+
+/// The size of a [`Batch`]. Its caches are allocated in full when it is made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BatchOptions {
+    /// The most requests that step together, up to 256. Others wait for their turn.
+    pub streams: usize,
+    /// The most tokens in one request. `None` is the model's limit.
+    pub max_tokens: Option<usize>,
+    /// The most bytes in one prompt. `None` is the model's limit.
+    pub max_text_bytes: Option<usize>,
+}
+
+impl BatchOptions {
+    /// Room for `streams` requests of any length.
+    pub fn new(streams: usize) -> Self {
+        Self { streams, max_tokens: None, max_text_bytes: None }
+    }
+}
+
+/// Names a request within its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(u64);
+
+/// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Its next samples.
+    Audio(RequestId, Vec<f32>),
+    /// It has ended, and left the batch.
+    Finished(RequestId, Summary),
+    /// It cannot go on, and has left the batch. The others are unharmed.
+    Failed(RequestId, Error),
+}
+
+/// How a request went.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Its `decode` is the time of the steps that it took part in, and its plans are the whole batch's.
+    pub stats: SpeechStats,
+    /// What the user should know.
+    pub warnings: Vec<String>,
+}
+
+struct Job {
+    id: RequestId,
+    generation: Generation,
+    track: Track,
+    /// Decoded, and not yet given out.
+    audio: Vec<f32>,
+    samples: usize,
+    failure: Option<Error>,
+    submitted: Instant,
+    stats: SpeechStats,
+}
+
+/// Speaks several requests in one pass over the weights. Each has its own text, options and end, and gets the audio that
+/// it would get alone.
+///
+/// ```no_run
+/// # use ggml_common::{Error, Request};
+/// # use ggml_dia::*;
+/// # fn speak(dia: Dia) -> Result<(), Error> {
+/// let mut batch = dia.batch(&BatchOptions::new(4))?;
+/// for text in ["[S1] Good morning.", "[S1] Good night."] {
+///     batch.submit(&Request::new(text))?;
+/// }
+/// while !batch.is_idle() {
+///     for event in batch.step()? {
+///         if let Event::Audio(request, samples) = event {
+///             println!("{request:?}: {} samples", samples.len());
+///         }
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Batch {
+    dia: Dia,
+    capacity: Extent,
+    runner: Runner,
+    codec: ggml_dac::Decoder,
+    /// By slot.
+    running: Vec<Job>,
+    waiting: VecDeque<Job>,
+    /// Jobs that draw no more, and that a step has yet to report.
+    leaving: Vec<Job>,
+    /// Whether the caches must be wiped before they are used again.
+    spoilt: bool,
+    submitted: u64,
+}
+
+impl Batch {
+    pub(crate) fn new(dia: &Dia, options: &BatchOptions) -> Result<Self> {
+        let (streams, limits) = (options.streams, dia.limits());
+        if !(1..=MOST_STREAMS).contains(&streams) {
+            return Err(Error::Request(format!("a batch has 1 to {MOST_STREAMS} streams, not {streams}")));
+        }
+        let size = |name, asked: Option<usize>, limit: usize| match asked {
+            Some(0) => Err(Error::Request(format!("`{name}` must be at least 1"))),
+            _ => Ok(asked.unwrap_or(limit).min(limit)),
+        };
+        let audio = size("max_tokens", options.max_tokens, limits.audio)?;
+        let capacity = Extent { streams, audio, text: size("max_text_bytes", options.max_text_bytes, limits.text)? };
+        Ok(Self {
+            dia: dia.clone(),
+            capacity,
+            runner: Runner::new(&dia.model, capacity, dia.rules.cross_rope)?,
+            codec: dia.dac.decoder()?,
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            leaving: Vec::new(),
+            spoilt: false,
+            submitted: 0,
+        })
+    }
+
+    /// Checks a request and queues it. It joins in the first step that has a free stream.
+    pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
+        request.check_for(&self.dia.info)?;
+        Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?))
+    }
+
+    pub(crate) fn queue(&mut self, generation: Generation) -> RequestId {
+        let (id, track, stats) = (RequestId(self.submitted), self.dia.dac.track(), SpeechStats::default());
+        let (audio, submitted) = (Vec::new(), Instant::now());
+        self.waiting.push_back(Job { id, generation, track, audio, samples: 0, failure: None, submitted, stats });
+        self.submitted += 1;
+        id
+    }
+
+    /// Removes a request at once. `false` if it has already left.
+    pub fn cancel(&mut self, request: RequestId) -> bool {
+        let named = |job: &Job| job.id == request;
+        let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
+        (running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?)))
+            .or_else(|| Some(self.leaving.remove(self.leaving.iter().position(named)?)))
+            .is_some()
+    }
+
+    /// Whether every request has left.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty() && self.leaving.is_empty()
+    }
+
+    /// Draws a row of codes for each running request, and decodes the audio that this completes.
+    ///
+    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled.
+    pub fn step(&mut self) -> Result<Vec<Event>> {
+        self.draw()?;
+        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| job.failure.is_none()) {
+            let started = Instant::now();
+            self.codec.decode(&mut job.track, &mut job.audio)?;
+            job.stats.codec += started.elapsed();
+        }
+
+        let mut events = Vec::new();
+        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| !job.audio.is_empty()) {
+            events.extend(job.give_audio(self.dia.info.sample_rate));
+        }
+        self.retire();
+        for mut job in take(&mut self.leaving) {
+            events.push(match job.failure.take() {
+                Some(error) => Event::Failed(job.id, error),
+                None => Event::Finished(job.id, self.summary(&job)),
+            });
+        }
+        Ok(events)
+    }
+
+    /// Encodes the texts of as many waiting requests as there are free streams.
+    pub(crate) fn admit(&mut self) -> Result<()> {
+        if self.spoilt {
+            while let Some(mut job) = self.running.pop() {
+                job.generation.rewind();
+                self.waiting.push_front(job);
+            }
+            self.runner.clear()?;
+            self.spoilt = false;
+        }
+        while let Some(job) = self.waiting.front().filter(|_| self.running.len() < self.capacity.streams) {
+            self.runner.encode(self.running.len(), &job.generation.text).inspect_err(|_| self.spoilt = true)?;
+            self.running.extend(self.waiting.pop_front());
+        }
+        Ok(())
+    }
+
+    /// Steps the decoder, and gives the frames that this completes.
+    pub(crate) fn draw(&mut self) -> Result<Vec<(RequestId, Vec<u32>)>> {
+        self.admit()?;
+        if self.running.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (started, mut frames) = (Instant::now(), Vec::new());
+        let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
+        let logits = self.runner.step(&lanes).inspect_err(|_| self.spoilt = true)?;
+        for (job, logits) in self.running.iter_mut().zip(logits) {
+            let frame = job.generation.advance(&logits).and_then(|frame| job.take(frame));
+            frames.extend(frame.unwrap_or_else(|error| job.fail(error)).map(|frame| (job.id, frame)));
+        }
+        let time = started.elapsed();
+        self.running.iter_mut().for_each(|job| job.stats.decode += time);
+        self.retire();
+        Ok(frames)
+    }
+
+    /// Frees the slots of jobs that draw no more.
+    fn retire(&mut self) {
+        let has_ended = |job: &Job| job.generation.is_complete() || job.failure.is_some();
+        while let Some(slot) = self.running.iter().rposition(has_ended) {
+            let job = self.vacate(slot);
+            self.leaving.push(job);
+        }
+    }
+
+    /// Takes a job out of its slot, which the last one then fills.
+    fn vacate(&mut self, slot: usize) -> Job {
+        let (job, last) = (self.running.swap_remove(slot), self.running.len());
+        if let Some(moved) = self.running.get(slot).filter(|_| !self.spoilt) {
+            // If the device stays faulty, the next step says so.
+            self.spoilt = self.runner.move_slot(&moved.generation.lane(), [last, slot]).is_err();
+        }
+        job
+    }
+
+    /// How the first running request is going.
+    pub(crate) fn summary_of_first(&self) -> Option<Summary> {
+        self.running.first().map(|job| self.summary(job))
+    }
+
+    fn summary(&self, job: &Job) -> Summary {
+        let (mut stats, decoder, codec) = (job.stats, self.runner.stats(), self.codec.stats());
+        (stats.steps, stats.plan_builds, stats.plan_growths) =
+            (job.generation.steps(), decoder.builds, decoder.growths);
+        (stats.codec_bytes, stats.compute_bytes) = (codec.compute_bytes, codec.compute_bytes + decoder.compute_bytes);
+        Summary { stats, warnings: job.generation.warnings.clone() }
+    }
+}
+
+impl Job {
+    /// Hands a step's frame to the track.
+    fn take(&mut self, frame: Option<Vec<u32>>) -> Result<Option<Vec<u32>>> {
+        self.track.push(frame.as_deref().unwrap_or_default())?;
+        if self.generation.is_complete() {
+            self.track.end()?;
+        }
+        Ok(frame)
+    }
+
+    fn fail<T>(&mut self, error: Error) -> Option<T> {
+        self.failure = Some(error);
+        None
+    }
+
+    fn give_audio(&mut self, sample_rate: u32) -> Option<Event> {
+        let audio = take(&mut self.audio);
+        if !audio.iter().all(|sample| sample.is_finite()) {
+            return self
+                .fail(Error::Request("the model's audio is not finite, so its weights are probably damaged".into()));
+        }
+        self.samples += audio.len();
+        self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(sample_rate));
+        self.stats.first_audio.get_or_insert_with(|| self.submitted.elapsed());
+        Some(Event::Audio(self.id, audio))
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("running", &self.running.len())
+            .field("waiting", &self.waiting.len())
+            .finish_non_exhaustive()
+    }
+}

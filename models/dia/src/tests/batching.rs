@@ -1,0 +1,123 @@
+//! Requests in a batch against the same requests alone, which the parent module holds to transformers.
+
+use std::collections::BTreeMap;
+
+use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
+
+use super::*;
+
+/// The case's own request, which ends by itself, among others that differ in everything. One passes 256 rows and bytes.
+fn mixed_requests(case: &Case) -> Vec<Request> {
+    let other = |text: &str, max_tokens, seed: Option<u64>| {
+        let mut request = Request::new(text);
+        (request.max_tokens, request.seed, request.temperature) =
+            (Some(max_tokens), seed, Some(f32::from(seed.is_some())));
+        request
+    };
+    let long = format!("[S2] {}", "On and on it goes. ".repeat(15));
+    vec![
+        other("[S1] A.", 19, None),
+        greedy(case),
+        other(&long, 270, None),
+        other("[S1] Drawn.", 40, Some(3)),
+        other("[S2] Last in.", 33, None),
+    ]
+}
+
+fn options(streams: usize) -> BatchOptions {
+    BatchOptions { streams, max_tokens: Some(300), max_text_bytes: Some(300) }
+}
+
+/// Steps to the end, and gives each request's audio and summary.
+fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<RequestId, (Vec<f32>, Option<Summary>)> {
+    let mut outcomes = BTreeMap::<_, (Vec<f32>, Option<Summary>)>::new();
+    while !batch.is_idle() {
+        for event in batch.step().map_err(&mut on_error).unwrap_or_default() {
+            match event {
+                Event::Audio(id, samples) => outcomes.entry(id).or_default().0.extend(samples),
+                Event::Finished(id, summary) => assert!(outcomes.entry(id).or_default().1.replace(summary).is_none()),
+                Event::Failed(id, error) => panic!("{id:?}: {error}"),
+            }
+        }
+    }
+    outcomes
+}
+
+#[test]
+fn each_request_gets_the_codes_that_it_gets_alone() {
+    for (name, quantize) in [("june-ends", None), ("june-ends", Some(DType::Q8_0)), ("april", Some(DType::F16))] {
+        let (_folder, case) = case(name);
+        let release = if name == "april" { Release::April } else { Release::June };
+        let dia = load(&case.dia, &case.dac, quantize).unwrap().with_rules(Rules::of(release));
+        let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(3)).unwrap());
+        let ids: Vec<_> = requests.iter().map(|request| batch.submit(request).unwrap()).collect();
+        let frames: Vec<_> = (0..400).flat_map(|_| batch.draw().unwrap()).collect();
+        let of = |id| frames.iter().filter(|(own, _)| *own == id).map(|(_, frame)| frame.clone()).collect::<Vec<_>>();
+        for (request, &id) in requests.iter().zip(&ids) {
+            assert_eq!(of(id), codes(&dia, request), "{name} {quantize:?}: {}", request.text);
+        }
+        assert!(quantize.is_some() || of(ids[1]) == case.expected.codes);
+    }
+}
+
+#[test]
+fn audio_and_summaries_are_each_request_s_own_and_a_cancelled_one_leaves_no_trace() {
+    let (_folder, case) = case("june-ends");
+    let dia = load(&case.dia, &case.dac, None).unwrap();
+    let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(3)).unwrap());
+    let [first, own, long, drawn, last] = [0, 1, 2, 3, 4].map(|at| batch.submit(&requests[at]).unwrap());
+    assert!((0..5).all(|_| batch.step().unwrap().is_empty()));
+    assert_eq!([first, long, last, first].map(|id| batch.cancel(id)), [true, true, true, false]);
+
+    let outcomes = drain(&mut batch, |error| panic!("{error}"));
+    assert!(outcomes.keys().eq([&own, &drawn]));
+    let (audio, summary) = &outcomes[&own];
+    assert!(snr_db(audio, &case.audio) > least_audio_db());
+    let Summary { stats, warnings } = summary.clone().unwrap();
+    assert_eq!((stats.steps, stats.plan_growths, warnings.len()), (12 + 15, 0, 0));
+    assert_eq!((stats.audio.as_secs_f64() * 44_100.0).round() as usize, case.audio.len());
+    assert!(outcomes[&drawn].1.as_ref().unwrap().warnings[0].contains("limit of 40 tokens"));
+}
+
+#[test]
+fn a_failure_of_the_device_loses_nothing() {
+    let (_folder, case) = case("june-ends");
+    let strict = StrictDevice::new(StrictOptions::default()).unwrap();
+    let on_strict = LoadOptions::default().on(strict.device());
+    let dia = Dia::load(&case.dia, Dac::load(&case.dac, &on_strict).unwrap(), &on_strict).unwrap();
+    let requests = &mixed_requests(&case)[..2];
+    let run = |failing: Option<usize>| {
+        let (mut batch, mut errors) = (dia.batch(&options(2)).unwrap(), 0);
+        requests.iter().for_each(|request| _ = batch.submit(request).unwrap());
+        let before = strict.counts().computes;
+        failing.inspect(|&nth| strict.fail(Fault::Compute, nth));
+        let audio: Vec<_> = drain(&mut batch, |_| errors += 1).into_values().map(|(audio, _)| audio).collect();
+        (audio, errors, strict.counts().computes - before)
+    };
+    let (expected, _, computes) = run(None);
+    assert!(snr_db(&expected[1], &case.audio) > 50.0);
+    // Every run fails once: the encoder's, the steps, the move of a slot, and the codec's.
+    let mut errors = 0;
+    for nth in 1..computes {
+        let (audio, count, _) = run(Some(nth));
+        assert!(audio.iter().zip(&expected).all(|(audio, expected)| snr_db(audio, expected) > 80.0), "run {nth}");
+        errors += count;
+    }
+    assert!(errors >= computes - 2, "only {errors} of {computes} failures were reported");
+    assert_eq!(strict.device().fallbacks(), [""; 0]);
+}
+
+#[test]
+fn sizes_are_checked() {
+    let (_folder, case) = case("june");
+    let dia = load(&case.dia, &case.dac, None).unwrap();
+    let refusal = |options| dia.batch(&options).unwrap_err().to_string();
+    assert_eq!(refusal(BatchOptions::new(0)), "a batch has 1 to 256 streams, not 0");
+    assert_eq!(refusal(BatchOptions::new(usize::MAX)), format!("a batch has 1 to 256 streams, not {}", usize::MAX));
+    assert_eq!(refusal(BatchOptions { max_tokens: Some(0), ..options(1) }), "`max_tokens` must be at least 1");
+
+    let mut batch = dia.batch(&options(1)).unwrap();
+    let error = batch.submit(&Request::new(format!("[S1]{}", "a".repeat(300)))).unwrap_err();
+    assert_eq!(error.to_string(), "the prompt is 301 bytes long, and Dia takes at most 300");
+    assert!(batch.submit(&Request::new(" ")).is_err() && batch.is_idle());
+}

@@ -1,0 +1,172 @@
+//! Our contestant in `run.py`. It loads a model, and answers each line of its input with one measurement.
+
+#![forbid(unsafe_code)]
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use clap::{Parser, ValueEnum};
+use ggml_models::dac::Dac;
+use ggml_models::dia::{BatchOptions, Dia, Event};
+use ggml_models::ggml_rs::Profile;
+use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::piper::Piper;
+use ggml_models::{DType, Device, LoadOptions, Request, Tts};
+
+/// About the yardstick's 256 bytes.
+const PROMPT: &str = "[S1] Hi, I am Dia. I read a script and speak both of its parts. [S2] That sounds useful, but how \
+    fast are you on a small machine? [S1] We are about to find out, so please keep talking for a while. [S2] Then let \
+    us begin with the weather, which is grey.";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Work {
+    /// Given a step, goes on to there; then steps a second over the next chunk, without the codec
+    DiaDecode,
+    /// Given a number of steps, steps a second for all streams together, with the encoder and the codec
+    DiaSpeak,
+    /// Seconds from a request to its first samples
+    DiaFirstAudio,
+    /// Given a number of frames, seconds of audio a second
+    Dac,
+    /// Given phoneme ids, seconds of audio a second
+    Voice,
+    /// Given a number of tokens and how many to feed at a time, tokens a second
+    Llm,
+}
+
+#[derive(Parser)]
+struct Args {
+    work: Work,
+    /// For Dia and its codec, a GGUF that holds both
+    model: PathBuf,
+    #[arg(long)]
+    isq: Option<DType>,
+    #[arg(long, default_value = "cpu")]
+    device: String,
+    #[arg(long)]
+    threads: Option<usize>,
+    #[arg(long, default_value_t = 1)]
+    streams: usize,
+    /// Print each measurement's time by op on stderr
+    #[arg(long)]
+    profile: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let device = Device::named(&args.device)?;
+    let device = args.threads.map_or(device.clone(), |threads| device.with_threads(threads));
+    let options = LoadOptions::default().on(device).quantized(args.isq);
+    let dac = || Dac::load(&args.model, &options);
+    let dia = || Dia::load(&args.model, dac()?, &options);
+    match args.work {
+        Work::DiaDecode => {
+            let mut speech = dia()?.speak(&request(0, None))?;
+            args.answer(|numbers| {
+                loop {
+                    let before = speech.stats();
+                    speech.next().context("the speech has ended")??;
+                    if before.steps >= numbers[0] {
+                        let after = speech.stats();
+                        return Ok((after.steps - before.steps) as f64 / (after.decode - before.decode).as_secs_f64());
+                    }
+                }
+            })
+        }
+        Work::DiaSpeak => {
+            let dia = dia()?;
+            args.answer(|numbers| per_second(|| speak_together(&dia, args.streams, numbers[0])))
+        }
+        Work::DiaFirstAudio => {
+            let dia = dia()?;
+            args.answer(|_| {
+                let mut speech = dia.speak(&request(0, None))?;
+                speech.next().transpose()?;
+                Ok(speech.stats().first_audio.context("there was no audio")?.as_secs_f64())
+            })
+        }
+        Work::Dac => {
+            let dac = dac()?;
+            let mut decoder = dac.decoder()?;
+            args.answer(|numbers| {
+                let codes = (0..numbers[0] * dac.codebooks()).map(|at| (at * 37 % dac.codebook_size()) as u32);
+                let (mut track, mut audio) = (dac.track(), Vec::new());
+                track.push(&codes.collect::<Vec<_>>())?;
+                track.end()?;
+                per_second(|| {
+                    decoder.decode(&mut track, &mut audio)?;
+                    Ok(audio.len() as f64 / f64::from(dac.sample_rate()))
+                })
+            })
+        }
+        Work::Voice => {
+            let voice = Piper::load(&args.model, &options)?;
+            args.answer(|numbers| {
+                let ids: Vec<u32> = numbers.iter().map(|&id| id as u32).collect();
+                let rate = f64::from(voice.info().sample_rate);
+                per_second(|| Ok(voice.speak_ids(&ids, &voice.controls())?.samples()?.len() as f64 / rate))
+            })
+        }
+        Work::Llm => {
+            let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(1024))?;
+            args.answer(|numbers| {
+                let ids: Vec<u32> = (0..numbers[0] as u32).map(|at| 100 + at * 37 % 1000).collect();
+                evaluator.truncate(0);
+                per_second(|| {
+                    ids.chunks(numbers[1]).try_for_each(|piece| evaluator.feed(piece).map(drop))?;
+                    Ok(ids.len() as f64)
+                })
+            })
+        }
+    }
+}
+
+impl Args {
+    fn answer(&self, mut measure: impl FnMut(&[usize]) -> Result<f64>) -> Result<()> {
+        for line in std::io::stdin().lines() {
+            let numbers = line?.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;
+            let value = if self.profile {
+                let (value, profile) = Profile::record(|| measure(&numbers));
+                eprintln!("{profile}");
+                value
+            } else {
+                measure(&numbers)
+            };
+            println!("{}", value?);
+        }
+        Ok(())
+    }
+}
+
+fn per_second(work: impl FnOnce() -> Result<f64>) -> Result<f64> {
+    let started = Instant::now();
+    Ok(work()? / started.elapsed().as_secs_f64())
+}
+
+fn request(seed: u64, max_tokens: Option<usize>) -> Request {
+    let mut request = Request::new(PROMPT);
+    (request.seed, request.max_tokens, request.top_k, request.temperature) =
+        (Some(seed), max_tokens, Some(35), Some(1.3));
+    request
+}
+
+/// The steps of all streams together.
+fn speak_together(dia: &Dia, streams: usize, steps: usize) -> Result<f64> {
+    let mut options = BatchOptions::new(streams);
+    (options.max_tokens, options.max_text_bytes) = (Some(steps), Some(PROMPT.len()));
+    let (mut batch, mut total) = (dia.batch(&options)?, 0);
+    for seed in 0..streams as u64 {
+        batch.submit(&request(seed, Some(steps)))?;
+    }
+    while !batch.is_idle() {
+        for event in batch.step()? {
+            match event {
+                Event::Finished(_, summary) => total += summary.stats.steps,
+                Event::Failed(_, error) => bail!(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(total as f64)
+}

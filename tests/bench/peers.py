@@ -1,0 +1,87 @@
+"""The Python contestants. Each loads a model, and answers each line of its input as `ggml-bench` does."""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+Measure = Callable[[list[int]], float]
+
+
+def dac(folder: Path, threads: int, device: str) -> Measure:
+    """transformers in F32."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    model = transformers.DacModel.from_pretrained(folder).to(device).eval()
+
+    def measure(numbers: list[int]) -> float:
+        codes = torch.randint(model.config.codebook_size, (1, model.config.n_codebooks, numbers[0]), device=device)
+        started = time.perf_counter()
+        with torch.inference_mode():
+            audio = model.decode(audio_codes=codes).audio_values.cpu()
+        return audio.numel() / model.config.sampling_rate / (time.perf_counter() - started)
+
+    return measure
+
+
+def dia(folder: Path, threads: int, device: str) -> Measure:
+    """transformers in BF16, over its first steps, which are its fastest."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    model = transformers.DiaForConditionalGeneration.from_pretrained(folder, dtype=torch.bfloat16).to(device).eval()
+    processor = transformers.DiaProcessor(transformers.DiaFeatureExtractor(), transformers.DiaTokenizer(), None)
+    inputs = processor(text=["[S1] Hi, I am Dia."]).to(device)
+    times: list[float] = []
+    model.logits_dense.register_forward_hook(lambda *_: times.append(time.perf_counter()))
+
+    def measure(_: list[int]) -> float:
+        times.clear()
+        ids: dict[str, Any] = dict(bos_token_id=1026, eos_token_id=1024, pad_token_id=1025)
+        model.generate(**inputs, **ids, max_new_tokens=17, do_sample=False, guidance_scale=3.0)
+        return 1 / statistics.median(after - before for before, after in pairwise(times))
+
+    return measure
+
+
+def voice(path: Path, threads: int, _: str) -> Measure:
+    import numpy as np
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options)
+    config = json.loads(Path(f"{path}.json").read_text(encoding="utf-8"))
+    scales = np.array([config["inference"][name] for name in ("noise_scale", "length_scale", "noise_w")], np.float32)
+
+    def measure(ids: list[int]) -> float:
+        started = time.perf_counter()
+        (audio,) = session.run(None, {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales})
+        return audio.size / config["audio"]["sample_rate"] / (time.perf_counter() - started)
+
+    return measure
+
+
+def main() -> None:
+    peers = {"dac": dac, "dia": dia, "voice": voice}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", choices=peers)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    measure = peers[args.work](args.model, args.threads, args.device)
+    for line in sys.stdin:
+        print(measure([int(word) for word in line.split()]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

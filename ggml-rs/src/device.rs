@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice};
 use crate::kernels::{Isa, Packing};
 use crate::memory::{Memory, available_on_host};
-use crate::{DType, Error, Result, rpc};
+use crate::{DType, Error, Result, cores, rpc};
 
 /// ggml's scheduler takes 16 back ends, and one is the CPU.
 const MOST_MEMBERS: usize = 15;
@@ -52,6 +51,8 @@ impl fmt::Display for DeviceKind {
 pub struct Device {
     pub(crate) raw: &'static RawDevice,
     threads: usize,
+    /// Whether the caller chose their number.
+    pub(crate) threads_are_fixed: bool,
     /// The instruction set of our own kernels, if matrices on the CPU are to use them.
     pub(crate) kernels: Option<Isa>,
     _connection: Option<Arc<Connection>>,
@@ -67,12 +68,13 @@ impl Device {
     /// Every device that this build can use on this machine, best first.
     pub fn all() -> Result<Vec<Self>> {
         Isa::chosen().map_err(Error::Usage)?;
+        cores::start_watching();
         Ok(ffi::devices()?.iter().map(Self::from_raw).collect())
     }
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
-        let (threads, kernels) = (num_cpus::get_physical().min(usable_cores()), Isa::chosen().unwrap_or_default());
-        Self { raw, threads, kernels, _connection: None, group: None }
+        let (threads, kernels) = (num_cpus::get_physical().min(cores::usable()), Isa::chosen().unwrap_or_default());
+        Self { raw, threads, threads_are_fixed: false, kernels, _connection: None, group: None }
     }
 
     pub(crate) fn over(self, connection: Arc<Connection>) -> Self {
@@ -98,10 +100,8 @@ impl Device {
 
     /// A group's devices in order, or just this one.
     pub fn members(&self) -> Vec<Self> {
-        self.parts()
-            .iter()
-            .map(|member| Self { threads: self.threads, kernels: self.kernels, ..member.clone() })
-            .collect()
+        let Self { threads, threads_are_fixed, kernels, .. } = *self;
+        self.parts().iter().map(|member| Self { threads, threads_are_fixed, kernels, ..member.clone() }).collect()
     }
 
     pub(crate) fn first(&self) -> Self {
@@ -163,14 +163,16 @@ impl Device {
         all.iter().find(called).cloned().ok_or_else(missing)
     }
 
-    /// Sets the number of CPU threads, which is one per physical core to begin with. It is held between one and the
-    /// cores that the process may use, because ggml's threads spin while they wait for each other.
+    /// Fixes the number of CPU threads, between one and the cores that the process may use.
+    ///
+    /// Without this there is one for each physical core, and fewer while other sessions or, on Linux, other processes
+    /// keep cores busy. ggml's threads spin while they wait for each other, so too many are slower than too few.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
-        Self { threads: threads.clamp(1, usable_cores()), ..self }
+        Self { threads: threads.clamp(1, cores::usable()), threads_are_fixed: true, ..self }
     }
 
-    /// The number of CPU threads.
+    /// The most CPU threads that a run uses.
     pub fn threads(&self) -> usize {
         self.threads
     }
@@ -231,10 +233,6 @@ impl Device {
         let available = self.memory().map_or(0, |memory| memory.available);
         Error::OutOfMemory { what: what.to_owned(), device: self.raw.name.clone(), needed, available }
     }
-}
-
-fn usable_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 impl fmt::Display for Device {

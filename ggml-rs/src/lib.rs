@@ -26,6 +26,7 @@
 
 mod cancel;
 mod checkpoint;
+mod cores;
 mod device;
 mod dtype;
 mod error;

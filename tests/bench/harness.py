@@ -98,7 +98,7 @@ class Bench:
 
     def peer(self, work: str, model: Path) -> Contestant:
         where = ["--device", self.device, "--threads", self.threads]
-        quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+        quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "PYTHONWARNINGS": "ignore"}
         return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet)
 
     def bandwidth(self) -> Contestant:

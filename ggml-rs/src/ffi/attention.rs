@@ -7,7 +7,7 @@ use ggml_sys as sys;
 use super::RawDevice;
 use super::cpu_attention::AttentionJob;
 use super::lower::precise;
-use crate::kernels::{Attention, Isa};
+use crate::kernels::{Isa, takes_head_size};
 use crate::{DeviceKind, Result};
 
 type Raw = *mut sys::ggml_tensor;
@@ -33,10 +33,11 @@ pub(super) unsafe fn attend(
 ) -> Result<Raw> {
     // SAFETY: the caller's promise.
     unsafe {
-        // With fewer queries ggml would sum F16 values in F16, so our kernel takes over, or the values are widened.
-        let (queries, has_kernel) = ((*q).ne[1], Attention::takes_head_size((*q).ne[0] as usize));
+        // With fewer queries ggml would sum F16 values in F16, and F32 ones in an order that follows the number of
+        // threads. So our kernel takes over even from the stock ones, or the values are widened.
+        let (queries, has_kernel) = ((*q).ne[1], takes_head_size((*q).ne[0] as usize));
         let f16_on_cpu = device.kind == DeviceKind::Cpu && (*v).type_ == sys::GGML_TYPE_F16;
-        if f16_on_cpu && has_kernel && (queries < TILED_QUERIES || kernels.is_some()) {
+        if device.kind == DeviceKind::Cpu && has_kernel && (queries < TILED_QUERIES || kernels.is_some()) {
             let job = Arc::new(AttentionJob::new(kernels.or_else(|| Isa::available().first().copied()), scale));
             jobs.push(job.clone());
             return Ok(job.node(c, [q, k, v, mask]));

@@ -1,18 +1,17 @@
 //! A session's running back ends.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
 
 use ggml_sys as sys;
 
 use super::exit::{Call, note_use};
+use super::pool::{Pool, no_function};
 use super::{RawDevice, caught, refused, take_logged_error};
-use crate::{Cancel, Device, DeviceKind, Error, Result};
+use crate::cores::Run;
+use crate::{Cancel, Device, DeviceKind, Result};
 
-type NewPool = unsafe extern "C" fn(*mut sys::ggml_threadpool_params) -> sys::ggml_threadpool_t;
-type FreePool = unsafe extern "C" fn(sys::ggml_threadpool_t);
-type SetPool = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_threadpool_t);
-type SetThreads = unsafe extern "C" fn(sys::ggml_backend_t, c_int);
 type SetAbort = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_abort_callback, *mut c_void);
 
 /// The CPU asks after each op, on the thread that began the run.
@@ -54,7 +53,8 @@ impl Drop for Backend {
 pub(crate) struct Backends {
     pub(super) running: Vec<Backend>,
     pub(super) devices: Vec<&'static RawDevice>,
-    pool: Option<(sys::ggml_threadpool_t, FreePool)>,
+    /// After the back ends, which must be freed first.
+    pool: Mutex<Pool>,
     /// It keeps workers connected.
     pub(super) device: Device,
 }
@@ -72,42 +72,30 @@ impl Backends {
         let devices: Vec<_> = gpus.chain([cpu]).collect();
         let running = devices.iter().map(|device| Backend::start(device)).collect::<Result<Vec<_>>>()?;
         let handle = running[running.len() - 1].0;
-        let mut backends = Self { running, devices, pool: None, device: device.clone() };
-        let threads = device.threads().min(sys::GGML_MAX_N_THREADS as usize) as c_int;
-
-        // SAFETY: the types are those of the CPU back end's functions; `handle` is that back end, and is freed before
-        // the pool.
-        unsafe {
-            let missing = || Error::backend("starting the CPU", "its module has no thread pool");
-            let new_pool = cpu.function::<NewPool>(c"ggml_threadpool_new").ok_or_else(missing)?;
-            let free_pool = cpu.function::<FreePool>(c"ggml_threadpool_free").ok_or_else(missing)?;
-            let set_pool = cpu.function::<SetPool>(c"ggml_backend_cpu_set_threadpool").ok_or_else(missing)?;
-            let set_threads = cpu.function::<SetThreads>(c"ggml_backend_set_n_threads").ok_or_else(missing)?;
-            let set_abort = cpu.function::<SetAbort>(c"ggml_backend_set_abort_callback").ok_or_else(missing)?;
+        // SAFETY: the type is that of the CPU back end's function, and `handle` is that back end.
+        let pool = unsafe {
+            let set_abort = cpu.function::<SetAbort>(c"ggml_backend_set_abort_callback").ok_or_else(no_function)?;
             set_abort(handle, Some(is_cancelled), null_mut());
+            Mutex::new(Pool::start(cpu, handle, device.threads())?)
+        };
+        Ok(Self { running, devices, pool, device: device.clone() })
+    }
 
-            // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
-            // take cores from another session.
-            let mut params = sys::ggml_threadpool_params { poll: 1, ..sys::ggml_threadpool_params_default(threads) };
-            let pool = new_pool(&mut params);
-            backends.pool = Some((pool, free_pool));
-            set_threads(handle, threads);
-            set_pool(handle, pool);
+    /// Counts a run on the CPU for as long as the result is kept, and fits the threads to the cores that it can have.
+    ///
+    /// The pool is replaced, as its spare threads would spin. The caller holds the session.
+    pub(super) fn begin_run(&self) -> Result<Option<Run>> {
+        let Some(cpu) = self.device.raws().find(|member| member.kind == DeviceKind::Cpu) else { return Ok(None) };
+        let (run, mut pool) = (Run::begin(), self.pool.lock().unwrap_or_else(PoisonError::into_inner));
+        let threads = self.device.threads().min(if self.device.threads_are_fixed { usize::MAX } else { run.share });
+        if threads != pool.threads {
+            // SAFETY: the last back end is the CPU's. It is idle, and is freed before the pool.
+            *pool = unsafe { Pool::start(cpu, self.running[self.running.len() - 1].0, threads)? };
         }
-        Ok(backends)
+        Ok(Some(run))
     }
 
     pub(super) fn position(&self, device: &RawDevice) -> Option<usize> {
         self.devices.iter().position(|&own| std::ptr::eq(own, device))
-    }
-}
-
-impl Drop for Backends {
-    fn drop(&mut self) {
-        self.running.clear();
-        if let Some((pool, free)) = self.pool {
-            // SAFETY: the pool is ours, and the back end that used it is gone.
-            unsafe { free(pool) }
-        }
     }
 }

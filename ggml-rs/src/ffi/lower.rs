@@ -7,6 +7,7 @@ use ggml_sys as sys;
 
 use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
+use super::cpu_function::FunctionJob;
 use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
 use super::packed::Job;
@@ -14,7 +15,7 @@ use super::placement::{Stretch, homes, place, stretches};
 use super::{Backends, RawDevice, Storage};
 use crate::graph::{Binary, Node, Op, Recording, Scalar, Unary, View};
 use crate::kernels::{Isa, Packing};
-use crate::{Error, Pairing, Result};
+use crate::{DeviceKind, Error, Pairing, Result};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -97,9 +98,10 @@ impl Lowered {
     unsafe fn add(&mut self, node: &Node, packing: Option<Packing>, home: usize, backends: &Backends) -> Result<Raw> {
         // SAFETY: the caller's promise; each index is below the graph's node count.
         unsafe {
+            let device = backends.devices[home];
             let tensor = match packing {
                 Some(packing) => self.packed_node(node, packing),
-                None => self.node(node, (backends.devices[home], backends.device.kernels))?,
+                None => self.node(node, device, backends.device.kernels.filter(|_| device.kind == DeviceKind::Cpu))?,
             };
             let before = sys::ggml_graph_n_nodes(self.graph);
             // Adding nodes one by one keeps state writes in program order, and ggml's recursion shallow.
@@ -176,7 +178,7 @@ impl Lowered {
 
     /// # Safety
     /// `node` comes from a recording whose earlier needed nodes are lowered, and the context has room for it.
-    unsafe fn node(&mut self, node: &Node, device: (&RawDevice, Option<Isa>)) -> Result<Raw> {
+    unsafe fn node(&mut self, node: &Node, device: &RawDevice, kernels: Option<Isa>) -> Result<Raw> {
         let (c, ne) = (self.context.raw, extents(&node.shape));
         // SAFETY: `crate::graph` checked the shapes, types, strides and parameters that each of these ops asserts.
         unsafe {
@@ -202,7 +204,13 @@ impl Lowered {
                     p[node.shape.len() - 1 - axis] = (before as i32, after as i32);
                     sys::ggml_pad_ext(c, a, p[0].0, p[0].1, p[1].0, p[1].1, p[2].0, p[2].1, p[3].0, p[3].1)
                 }
-                Op::Unary(op) => unary(c, op, a),
+                Op::Unary(op) => match kernels.and_then(|isa| FunctionJob::new(isa, op)).map(Arc::new) {
+                    Some(job) => {
+                        self.jobs.push(job.clone());
+                        job.node(c, a)
+                    }
+                    None => unary(c, op, a),
+                },
                 Op::Binary(Binary::Add) => sys::ggml_add(c, a, b),
                 Op::Binary(Binary::Sub) => sys::ggml_sub(c, a, b),
                 Op::Binary(Binary::Mul) => sys::ggml_mul(c, a, b),
@@ -233,7 +241,7 @@ impl Lowered {
                         1.0,
                     )
                 }
-                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, device, &mut self.jobs)?,
+                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, (device, kernels), &mut self.jobs)?,
             })
         }
     }

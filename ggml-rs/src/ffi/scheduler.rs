@@ -183,7 +183,7 @@ impl Scheduler {
 
     fn compute_here(&mut self, timed: bool) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
-        let mut status = sys::GGML_STATUS_FAILED;
+        let (_run, mut status) = (self.backends.begin_run()?, sys::GGML_STATUS_FAILED);
         // SAFETY: the scheduler is idle, and the callback takes no data.
         unsafe { sys::ggml_backend_sched_set_eval_callback(raw.owned.handle, timed.then_some(time_node), null_mut()) };
         take_logged_error();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Rows;
-use super::math::{exp, sine_squared};
+use super::math::{sine_squared, times_sigmoid};
 use super::simd::Simd;
 
 /// Slices have one value for each channel.
@@ -59,7 +59,7 @@ impl Activation<'_> {
             }
             Self::SwiGlu { up } => {
                 let up = up.row(row);
-                each!(|x, up| s.mul(s.div(x, s.add(s.splat(1.0), exp(s, s.sub(s.splat(0.0), x)))), up))
+                each!(|x, up| s.mul(times_sigmoid(s, x, x), up))
             }
         }
     }

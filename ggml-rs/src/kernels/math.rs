@@ -1,6 +1,6 @@
 //! Functions of whole vectors, to within a few units in the last place.
 
-use std::f32::consts::{FRAC_1_PI, LOG2_E, PI};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E, PI};
 
 use super::simd::{Lanes, MOST_LANES, Simd};
 
@@ -14,18 +14,53 @@ fn polynomial<S: Lanes>(s: S, x: S::Floats, coefficients: &[f32]) -> S::Floats {
     sum
 }
 
-/// Zero below about -87.7, and infinite above about 88.4. NaN stays NaN.
+/// A power of two `p` and a small `r` for which `exp(x) = p * (1 + r)`. `x` lies between -88 and 88.9, or is NaN.
 #[inline(always)]
-pub(super) fn exp<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+fn split_exp<S: Lanes>(s: S, x: S::Floats) -> (S::Floats, S::Floats) {
     // ln 2 in two parts, the first so short that its multiples are exact.
     const LN_2: (f32, f32) = (355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32);
-    const SERIES: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const SERIES: [f32; 6] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
 
-    // These limits make the power of two zero and infinity.
-    let x = s.min(s.splat(88.9), s.max(s.splat(-88.0), x));
     let twos = s.nearest(s.mul(x, s.splat(LOG2_E)));
     let rest = s.mul_add(twos, s.splat(-LN_2.1), s.mul_add(twos, s.splat(-LN_2.0), x));
-    s.mul(polynomial(s, rest, &SERIES), s.power_of_two(twos))
+    (s.power_of_two(twos), s.mul(rest, polynomial(s, rest, &SERIES)))
+}
+
+/// NaN stays NaN.
+#[inline(always)]
+fn clamp<S: Lanes>(s: S, x: S::Floats, low: f32, high: f32) -> S::Floats {
+    s.min(s.splat(high), s.max(s.splat(low), x))
+}
+
+/// Zero below about -87.7, and infinite above about 88.4.
+#[inline(always)]
+pub(super) fn exp<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    let (power, rest) = split_exp(s, clamp(s, x, -88.0, 88.9));
+    s.mul(power, s.add(rest, s.splat(1.0)))
+}
+
+/// `factor * sigmoid(x)`.
+#[inline(always)]
+pub(super) fn times_sigmoid<S: Lanes>(s: S, factor: S::Floats, x: S::Floats) -> S::Floats {
+    s.div(factor, s.add(s.splat(1.0), exp(s, s.sub(s.splat(0.0), x))))
+}
+
+#[inline(always)]
+pub(super) fn tanh<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    let (power, rest) = split_exp(s, clamp(s, s.add(x, x), -20.0, 20.0));
+    let less_one = s.mul_add(power, rest, s.sub(power, s.splat(1.0)));
+    s.div(less_one, s.add(less_one, s.splat(2.0)))
+}
+
+/// To within 3e-7 of `x`, by Abramowitz and Stegun's formula 7.1.26 for the error function.
+#[inline(always)]
+pub(super) fn gelu<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    const SERIES: [f32; 6] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0];
+
+    let size = clamp(s, s.max(s.sub(s.splat(0.0), x), x), 0.0, 20.0);
+    let t = s.div(s.splat(1.0), s.mul_add(size, s.splat(0.327_591_1 * FRAC_1_SQRT_2), s.splat(1.0)));
+    let tails = s.mul(polynomial(s, t, &SERIES), exp(s, s.mul(s.mul(size, size), s.splat(-0.5))));
+    s.mul_add(s.mul(size, s.splat(-0.5)), tails, s.max(s.splat(0.0), x))
 }
 
 #[inline(always)]

@@ -7,6 +7,7 @@
 
 mod activation;
 mod attention;
+mod elementwise;
 mod float;
 mod formats;
 mod math;
@@ -21,7 +22,8 @@ mod tests;
 use std::sync::OnceLock;
 
 pub(crate) use activation::Activation;
-pub(crate) use attention::{Attention, Strided};
+pub(crate) use attention::{Attention, Cached, Strided, takes_head_size};
+pub(crate) use elementwise::Function;
 pub(crate) use packing::Packing;
 pub(crate) use product::{Product, Window};
 pub(crate) use tasks::{Queue, Worker};

@@ -121,7 +121,7 @@ impl Ahead {
     ///
     /// A single pass fetches just ahead of itself. Several each fetch their share of what comes next.
     pub(super) fn new(weights: &[u8], next: *const u8, pass: usize, passes: usize) -> Self {
-        const DISTANCE: usize = 4096;
+        const DISTANCE: usize = 8192;
         match passes {
             1 => Self { address: weights.as_ptr().wrapping_add(DISTANCE), pace: 64 },
             _ => Self { address: next.wrapping_add(weights.len() / passes * pass), pace: 64usize.div_ceil(passes) },

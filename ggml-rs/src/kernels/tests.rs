@@ -83,7 +83,8 @@ fn check(product: &Product, weights: &[f32], threads: usize, rounding: f64) {
     let largest = |values: &[f64]| values.iter().fold(0.0, |largest, value| value.abs().max(largest));
     let weights: Vec<f64> = weights.iter().map(|&weight| weight.into()).collect();
     for row in 0..product.rows {
-        let tap = |tap: usize| (row + tap * window.dilation).checked_sub(window.before).and_then(|row| activated.get(row));
+        let tap =
+            |tap: usize| (row + tap * window.dilation).checked_sub(window.before).and_then(|row| activated.get(row));
         let input: Vec<f64> = (0..window.taps).flat_map(|at| tap(at).cloned().unwrap_or(vec![0.0; x.width])).collect();
         let steps: Vec<f64> = input.chunks(32).map(largest).collect();
         for (output, weights) in weights.chunks(packing.inputs).enumerate() {
@@ -271,6 +272,33 @@ fn activations_hold_at_extremes_and_keep_nan() {
             };
             assert!(sum_with(f32::NAN).is_nan() && !sum_with(f32::INFINITY).is_finite(), "{dtype}");
             assert!(sum_with(0.0) == 0.0 && sum_with(1e-40).abs() < 1e-39, "{dtype}");
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+fn functions_are_the_library_s() {
+    let sweep = (-12_000..12_000).map(|step| step as f32 / 1000.0);
+    let extremes = [1e-30, 1e-5, 90.0, 3e38].into_iter().flat_map(|size| [size, -size]);
+    let x: Vec<f32> = sweep.chain(extremes).chain([f32::NAN]).collect();
+    // The normal distribution's function, from its series with positive terms.
+    let normal = |x: f64| {
+        let terms = std::iter::successors(Some((x, 3.0)), |&(term, odd)| Some((term * x * x / odd, odd + 2.0)));
+        0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.take(400).map(|(term, _)| term).sum::<f64>()
+    };
+    for isa in Isa::available() {
+        for function in [Function::Gelu, Function::Sigmoid, Function::Tanh] {
+            for (&x, actual) in x.iter().zip(run(x.len(), 2, |worker| function.run(isa, &x, worker))) {
+                let (x, actual) = (f64::from(x), f64::from(actual));
+                let (expected, slack) = match function {
+                    Function::Gelu => (x * normal(x.clamp(-12.0, 12.0)), 3e-7 * x.abs()),
+                    Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 1e-37),
+                    Function::Tanh => (x.tanh(), 0.0),
+                };
+                let is_close = (actual - expected).abs() <= 1e-6 * expected.abs() + slack;
+                assert!(is_close || (x.is_nan() && actual.is_nan()), "{function:?} of {x}: {actual}, not {expected}");
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Attention over an F16 cache, with sums in F32.
+//! Attention over a cache in place, with sums in F32.
 //!
 //! For a few queries ggml sums values in F16, whose 11 bits stop a long sum from growing, and reads each key once for
 //! every query head. So that kernel is replaced on every CPU.
@@ -11,6 +11,9 @@ use super::{Isa, Worker};
 
 /// Keys whose scores are normalised together.
 const TILE: usize = 32;
+
+/// From this many queries, they are computed side by side.
+const TILED_QUERIES: usize = 32;
 
 /// `[batch, heads, rows, size]`, with strides in elements.
 #[derive(Clone, Copy)]
@@ -27,12 +30,12 @@ impl<'d, T> Strided<'d, T> {
     }
 }
 
-/// The result is dense: `[batch, queries, heads, size]`. Keys, values and the mask are F16 bits.
-pub(crate) struct Attention<'d> {
+/// The result is dense: `[batch, queries, heads, size]`.
+pub(crate) struct Attention<'d, T> {
     pub(crate) q: Strided<'d, f32>,
-    pub(crate) keys: Strided<'d, u16>,
-    pub(crate) values: Strided<'d, u16>,
-    /// A row for each query, with zero for each key that is visible. Its stride is zero along an axis that it lacks.
+    pub(crate) keys: Strided<'d, T>,
+    pub(crate) values: Strided<'d, T>,
+    /// A row of F16 bits for each query, with zero for each key that is visible. Its stride is zero along an axis that it lacks.
     pub(crate) mask: Option<Strided<'d, u16>>,
     pub(crate) batch: usize,
     pub(crate) queries: usize,
@@ -40,23 +43,20 @@ pub(crate) struct Attention<'d> {
     /// The query heads of each key head.
     pub(crate) sharing: usize,
     pub(crate) key_count: usize,
-    /// One that passes [`Self::takes_head_size`].
+    /// One that passes [`takes_head_size`].
     pub(crate) size: usize,
     pub(crate) scale: f32,
 }
 
-impl Attention<'_> {
-    /// From this many queries, they are computed side by side.
-    pub(crate) const TILED_QUERIES: usize = 32;
+pub(crate) fn takes_head_size(size: usize) -> bool {
+    size.is_multiple_of(16)
+}
 
-    pub(crate) fn takes_head_size(size: usize) -> bool {
-        size.is_multiple_of(16)
-    }
-
+impl<T: Cached> Attention<'_, T> {
     /// Computes one thread's share, with portable code if there is no `isa`.
     pub(crate) fn run(&self, isa: Option<Isa>, worker: &mut Worker) {
         // Tiles keep a copy of some heads, which must stay small.
-        let is_tiled = self.queries >= Self::TILED_QUERIES && self.size <= 1024;
+        let is_tiled = self.queries >= TILED_QUERIES && self.size <= 1024;
         match isa {
             #[cfg(target_arch = "x86_64")]
             Some(Isa::Avx512(s)) if is_tiled => tiled::attend(s, self, worker),
@@ -94,7 +94,21 @@ impl Attention<'_> {
     }
 }
 
-#[inline(always)]
-fn widen<S: Lanes>(s: S, bits: &[u16]) -> S::Floats {
-    s.load_f16(bytemuck::cast_slice(&bits[..S::LANES]))
+/// What a cache holds: `f32`, or the bits of an F16.
+pub(crate) trait Cached: Copy {
+    fn load<S: Lanes>(s: S, values: &[Self]) -> S::Floats;
+}
+
+impl Cached for u16 {
+    #[inline(always)]
+    fn load<S: Lanes>(s: S, bits: &[Self]) -> S::Floats {
+        s.load_f16(bytemuck::cast_slice(&bits[..S::LANES]))
+    }
+}
+
+impl Cached for f32 {
+    #[inline(always)]
+    fn load<S: Lanes>(s: S, values: &[Self]) -> S::Floats {
+        s.load(values)
+    }
 }

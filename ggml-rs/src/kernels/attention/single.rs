@@ -1,6 +1,8 @@
 //! One query at a time, reading each key that it sees once for all the heads that share it.
 
-use super::{Attention, TILE, widen};
+use std::ops::Range;
+
+use super::{Attention, Cached, TILE};
 use crate::kernels::Worker;
 use crate::kernels::math::exp;
 use crate::kernels::simd::Lanes;
@@ -8,112 +10,195 @@ use crate::kernels::simd::Lanes;
 /// The most query heads that one pass serves: as many as leave their sums in registers.
 const MOST_HEADS: usize = 4;
 
-pub(super) fn attend<S: Lanes>(s: S, attention: &Attention, worker: &mut Worker) {
-    let &Attention { heads, queries, sharing, size, .. } = attention;
-    let rows = attention.batch * queries * heads;
-    let tasks = worker.threads * (rows / sharing / worker.threads).clamp(1, 4);
+/// The most heads that go through the keys together.
+const MOST_IN_SWEEP: usize = 32;
+
+pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
+    let (heads, rows) = (a.heads, a.batch * a.queries * a.heads);
+    let tasks = worker.threads * (a.batch * a.queries / worker.threads).clamp(1, 4);
     for task in worker.tasks(tasks) {
         let [mut row, end] = [task, task + 1].map(|task| rows * task / tasks);
         while row < end {
-            let pass =
-                Pass { attention, batch: row / heads / queries, query: row / heads % queries, head: row % heads };
-            let count = (sharing - pass.head % sharing).min(end - row).min(MOST_HEADS);
+            let (head, count) = (row % heads, (heads - row % heads).min(end - row).min(MOST_IN_SWEEP));
+            let sweep =
+                Sweep { a, batch: row / heads / a.queries, query: row / heads % a.queries, heads: head..head + count };
             // SAFETY: the rows are this task's.
-            let out = unsafe { worker.result(row * size..(row + count) * size) };
-            match count {
-                1 => pass.run::<S, 1>(s, out),
-                2 => pass.run::<S, 2>(s, out),
-                3 => pass.run::<S, 3>(s, out),
-                _ => pass.run::<S, MOST_HEADS>(s, out),
-            }
+            let out = unsafe { worker.result(row * a.size..(row + count) * a.size) };
+            s.enter(
+                #[inline(always)]
+                || sweep.run(s, out),
+            );
             row += count;
         }
     }
 }
 
-/// Some heads of one query, from `head` on, that share a key head.
-struct Pass<'p> {
-    attention: &'p Attention<'p>,
+/// Some heads of one query. They take each tile of keys in turn, because their keys lie side by side.
+struct Sweep<'s, T> {
+    a: &'s Attention<'s, T>,
     batch: usize,
     query: usize,
-    head: usize,
+    heads: Range<usize>,
 }
 
-impl Pass<'_> {
-    /// A running softmax over tiles of keys. A head's arithmetic is the same for any `HEADS`.
-    fn run<S: Lanes, const HEADS: usize>(&self, s: S, out: &mut [f32]) {
-        let (a, size) = (self.attention, self.attention.size);
-        let q: [_; HEADS] = std::array::from_fn(|head| &a.q.from(self.batch, self.head + head, self.query)[..size]);
-        let [keys, values] = [a.keys, a.values].map(|x| (x.from(self.batch, self.head / a.sharing, 0), x.strides[2]));
-        out.fill(0.0);
-        s.enter(
-            #[inline(always)]
-            || {
-                let (mut tops, mut totals) = ([f32::MIN; HEADS], [s.splat(0.0); HEADS]);
-                for first in (0..a.key_count).step_by(TILE) {
-                    let (mut visible, mut count) = (a.visible(self.batch, self.query, first), 0);
-                    if visible == 0 {
-                        continue;
-                    }
-                    let mut seen = [first + visible.trailing_zeros() as usize; TILE];
-                    while visible != 0 {
-                        seen[count] = first + visible.trailing_zeros() as usize;
-                        (visible, count) = (visible & (visible - 1), count + 1);
-                    }
+/// The highest score so far of one head, and the sum of its weights in parts.
+type Softmax<S> = (f32, <S as Lanes>::Floats);
 
-                    let mut weights = [[f32::NEG_INFINITY; TILE]; HEADS];
-                    for at in (0..count).step_by(4) {
-                        let mut rows = [&keys.0[..size]; 4];
-                        for (row, &key) in rows.iter_mut().zip(&seen[at..]) {
-                            *row = &keys.0[key * keys.1..][..size];
-                            fetch(s, keys, key + TILE, size);
-                        }
-                        for (weights, scores) in weights.iter_mut().zip(dots(s, q, rows)) {
-                            weights[at..at + 4].copy_from_slice(&scores);
-                        }
-                    }
-                    for (head, out) in out.chunks_exact_mut(size).enumerate() {
-                        soften(s, &mut weights[head], count, a.scale, (&mut tops[head], &mut totals[head]), out);
-                    }
-
-                    let mut at = 0;
-                    while size - at >= 4 * S::LANES {
-                        mix::<S, HEADS, 4>(s, &weights, values, &seen[..count], at, out);
-                        at += 4 * S::LANES;
-                    }
-                    for at in (at..size).step_by(S::LANES) {
-                        mix::<S, HEADS, 1>(s, &weights, values, &seen[..count], at, out);
-                    }
-                }
-                for (out, total) in out.chunks_exact_mut(size).zip(totals) {
-                    let total = s.sum(total);
-                    for value in out {
-                        *value /= total;
-                    }
-                }
-            },
-        );
+impl<T: Cached> Sweep<'_, T> {
+    /// The first tile from the key `from` on that the query sees some of, and which keys.
+    #[inline(always)]
+    fn tile(&self, from: usize) -> Option<(usize, u32)> {
+        for first in (from..self.a.key_count).step_by(TILE) {
+            match self.a.visible(self.batch, self.query, first) {
+                0 => {}
+                visible => return Some((first, visible)),
+            }
+        }
+        None
     }
+
+    /// What to fetch of a tile's keys, and of its values.
+    #[inline(always)]
+    fn ahead(&self, tile: Option<(usize, u32)>) -> [Ahead; 2] {
+        let (a, (first, visible)) = (self.a, tile.unwrap_or_default());
+        let (head, last) = (self.heads.start / a.sharing, (self.heads.end - 1) / a.sharing);
+        [a.keys, a.values].map(|cache| Ahead {
+            row: cache.from(self.batch, head, first).as_ptr().cast(),
+            rows: TILE - visible.leading_zeros() as usize,
+            offset: 0,
+            width: (last + 1 - head) * a.size * size_of::<T>(),
+            stride: cache.strides[2] * size_of::<T>(),
+        })
+    }
+
+    #[inline(always)]
+    fn run<S: Lanes>(&self, s: S, out: &mut [f32]) {
+        let (a, mut next) = (self.a, self.tile(0));
+        let (mut softmaxes, mut ahead) = ([(f32::MIN, s.splat(0.0)); MOST_IN_SWEEP], self.ahead(next));
+        out.fill(0.0);
+        while let Some((first, mut visible)) = next {
+            for mut ahead in ahead {
+                ahead.fetch(s, usize::MAX);
+            }
+            next = self.tile(first + TILE);
+            ahead = self.ahead(next);
+            let (mut seen, mut count) = ([first + visible.trailing_zeros() as usize; TILE], 0);
+            while visible != 0 {
+                seen[count] = first + visible.trailing_zeros() as usize;
+                (visible, count) = (visible & (visible - 1), count + 1);
+            }
+            let mut head = self.heads.start;
+            while head < self.heads.end {
+                let (at, heads) = (
+                    head - self.heads.start,
+                    (a.sharing - head % a.sharing).min(self.heads.end - head).min(MOST_HEADS),
+                );
+                let pass = Pass { sweep: self, head, seen: &seen, count };
+                let (softmaxes, out) = (&mut softmaxes[at..], &mut out[at * a.size..][..heads * a.size]);
+                match heads {
+                    1 => pass.run::<S, 1>(s, &mut ahead, softmaxes, out),
+                    2 => pass.run::<S, 2>(s, &mut ahead, softmaxes, out),
+                    3 => pass.run::<S, 3>(s, &mut ahead, softmaxes, out),
+                    _ => pass.run::<S, MOST_HEADS>(s, &mut ahead, softmaxes, out),
+                }
+                head += heads;
+            }
+        }
+        for (out, (_, total)) in out.chunks_exact_mut(a.size).zip(softmaxes) {
+            let total = s.sum(total);
+            for value in out {
+                *value /= total;
+            }
+        }
+    }
+}
+
+/// Fetches part of each of some rows, in the order of their addresses, while the rows before them are in use.
+#[derive(Clone, Copy)]
+struct Ahead {
+    row: *const u8,
+    rows: usize,
+    /// In bytes, as are the others.
+    offset: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch<S: Lanes>(&mut self, s: S, bytes: usize) {
+        for _ in 0..bytes.div_ceil(64) {
+            if self.rows == 0 {
+                return;
+            }
+            s.prefetch(self.row.wrapping_add(self.offset));
+            self.offset += 64;
+            if self.offset >= self.width {
+                (self.row, self.rows, self.offset) = (self.row.wrapping_add(self.stride), self.rows - 1, 0);
+            }
+        }
+    }
+}
+
+/// One tile, for the heads from `head` on that share a key head.
+struct Pass<'p, T> {
+    sweep: &'p Sweep<'p, T>,
+    head: usize,
+    /// `count` keys, and then repeats of the first.
+    seen: &'p [usize; TILE],
+    count: usize,
 }
 
 /// One head's keys or values, and the distance between them.
-type Cache<'d> = (&'d [u16], usize);
+type Cache<'d, T> = (&'d [T], usize);
 
-/// Rows lie too far apart for the processor to foresee them.
-#[inline(always)]
-fn fetch<S: Lanes>(s: S, (data, stride): Cache, row: usize, values: usize) {
-    for line in 0..values.div_ceil(32) {
-        s.prefetch(data.as_ptr().wrapping_add(row * stride + 32 * line).cast());
+impl<T: Cached> Pass<'_, T> {
+    /// A head's arithmetic is the same for any `HEADS`.
+    #[inline(always)]
+    fn run<S: Lanes, const HEADS: usize>(
+        &self,
+        s: S,
+        ahead: &mut [Ahead; 2],
+        softmaxes: &mut [Softmax<S>],
+        out: &mut [f32],
+    ) {
+        let (&Sweep { a, batch, query, .. }, size) = (self.sweep, self.sweep.a.size);
+        let q: [_; HEADS] = std::array::from_fn(|head| &a.q.from(batch, self.head + head, query)[..size]);
+        let [keys, values] = [a.keys, a.values].map(|x| (x.from(batch, self.head / a.sharing, 0), x.strides[2]));
+
+        let mut weights = [[f32::NEG_INFINITY; TILE]; HEADS];
+        for at in (0..self.count).step_by(4) {
+            ahead[0].fetch(s, 4 * size * size_of::<T>());
+            let mut rows = [&keys.0[..size]; 4];
+            for (row, &key) in rows.iter_mut().zip(&self.seen[at..]) {
+                *row = &keys.0[key * keys.1..][..size];
+            }
+            for (weights, scores) in weights.iter_mut().zip(dots(s, q, rows)) {
+                weights[at..at + 4].copy_from_slice(&scores);
+            }
+        }
+        for ((weights, softmax), out) in weights.iter_mut().zip(softmaxes).zip(out.chunks_exact_mut(size)) {
+            soften(s, weights, self.count, a.scale, softmax, out);
+        }
+
+        let (seen, mut at) = (&self.seen[..self.count], 0);
+        while size - at >= 4 * S::LANES {
+            mix::<S, T, HEADS, 4>(s, &weights, (values, &mut ahead[1]), seen, at, out);
+            at += 4 * S::LANES;
+        }
+        for at in (at..size).step_by(S::LANES) {
+            mix::<S, T, HEADS, 1>(s, &weights, (values, &mut ahead[1]), seen, at, out);
+        }
     }
 }
 
 #[inline(always)]
-fn dots<S: Lanes, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys: [&[u16]; 4]) -> [[f32; 4]; HEADS] {
+fn dots<S: Lanes, T: Cached, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys: [&[T]; 4]) -> [[f32; 4]; HEADS] {
     let mut sums = [[s.splat(0.0); 4]; HEADS];
     for vector in 0..keys[0].len() / S::LANES {
         let span = vector * S::LANES..(vector + 1) * S::LANES;
         for (at, key) in keys.iter().enumerate() {
-            let key = widen(s, &key[span.clone()]);
+            let key = T::load(s, &key[span.clone()]);
             for head in 0..HEADS {
                 sums[head][at] = s.mul_add(s.load(&q[head][span.clone()]), key, sums[head][at]);
             }
@@ -133,7 +218,7 @@ fn soften<S: Lanes>(
     weights: &mut [f32; TILE],
     count: usize,
     scale: f32,
-    (top, total): (&mut f32, &mut S::Floats),
+    (top, total): &mut Softmax<S>,
     out: &mut [f32],
 ) {
     for weight in weights.iter_mut() {
@@ -161,20 +246,20 @@ fn soften<S: Lanes>(
 
 /// `out += weights @ values`, for some vectors of each head from `start` on.
 #[inline(always)]
-fn mix<S: Lanes, const HEADS: usize, const VECTORS: usize>(
+fn mix<S: Lanes, T: Cached, const HEADS: usize, const VECTORS: usize>(
     s: S,
     weights: &[[f32; TILE]; HEADS],
-    (values, stride): Cache,
+    ((values, stride), ahead): (Cache<T>, &mut Ahead),
     seen: &[usize],
     start: usize,
     out: &mut [f32],
 ) {
     let (size, mut sums) = (out.len() / HEADS, [[s.splat(0.0); VECTORS]; HEADS]);
     for (at, &key) in (0..TILE).zip(seen) {
-        fetch(s, (&values[start..], stride), key + TILE, VECTORS * S::LANES);
+        ahead.fetch(s, VECTORS * S::LANES * size_of::<T>());
         let row = &values[key * stride + start..][..VECTORS * S::LANES];
         for vector in 0..VECTORS {
-            let value = widen(s, &row[vector * S::LANES..]);
+            let value = T::load(s, &row[vector * S::LANES..]);
             for head in 0..HEADS {
                 sums[head][vector] = s.mul_add(s.splat(weights[head][at]), value, sums[head][vector]);
             }

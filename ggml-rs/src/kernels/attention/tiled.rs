@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Attention, Strided, TILE, widen};
+use super::{Attention, Cached, Strided, TILE};
 use crate::kernels::Worker;
 use crate::kernels::math::exp;
 use crate::kernels::simd::{Lanes, MOST_LANES};
@@ -10,12 +10,12 @@ use crate::kernels::simd::{Lanes, MOST_LANES};
 /// A value for each lane of a block.
 type Pair<S> = [<S as Lanes>::Floats; 2];
 
-pub(super) fn attend<S: Lanes>(s: S, a: &Attention, worker: &mut Worker) {
+pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
     // Eight pairs of sums need 32 registers.
-    if S::LANES == MOST_LANES { attend_in::<S, 8>(s, a, worker) } else { attend_in::<S, 4>(s, a, worker) }
+    if S::LANES == MOST_LANES { attend_in::<S, T, 8>(s, a, worker) } else { attend_in::<S, T, 4>(s, a, worker) }
 }
 
-fn attend_in<S: Lanes, const ROWS: usize>(s: S, a: &Attention, worker: &mut Worker) {
+fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, worker: &mut Worker) {
     let (lanes, key_heads) = (a.queries * a.sharing, a.heads / a.sharing);
     let blocks = lanes.div_ceil(2 * S::LANES);
     let mut scratch = vec![0.0; (4 * S::LANES + TILE) * a.size + MOST_LANES];
@@ -48,14 +48,14 @@ fn attend_in<S: Lanes, const ROWS: usize>(s: S, a: &Attention, worker: &mut Work
 }
 
 /// Two vectors' worth of the query heads that share a key head, query after query.
-struct Block<'b> {
-    a: &'b Attention<'b>,
+struct Block<'b, T> {
+    a: &'b Attention<'b, T>,
     batch: usize,
     key_head: usize,
     lanes: Range<usize>,
 }
 
-impl Block<'_> {
+impl<T: Cached> Block<'_, T> {
     /// `q` and `out` are `[size, lanes]`, and `widened` has room for a tile of keys or values.
     #[inline(always)]
     fn run<S: Lanes, const ROWS: usize>(&self, s: S, q: &[f32], widened: &mut [f32], out: &mut [f32]) {
@@ -140,7 +140,7 @@ impl Block<'_> {
     fn widen_tile<S: Lanes, const ROWS: usize>(
         &self,
         s: S,
-        cache: Strided<u16>,
+        cache: Strided<T>,
         first: usize,
         seen: u32,
         out: &mut [f32],
@@ -150,9 +150,9 @@ impl Block<'_> {
         for key in 0..TILE - seen.leading_zeros() as usize {
             let (row, out) =
                 (&cached[key * cache.strides[2]..][..size], &mut out[key / ROWS * ROWS * size + key % ROWS * 16..]);
-            for (vector, bits) in row.chunks_exact(S::LANES).enumerate() {
+            for (vector, stored) in row.chunks_exact(S::LANES).enumerate() {
                 let (at, values) =
-                    (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { widen(s, bits) });
+                    (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored) });
                 s.store(values, &mut out[at / 16 * ROWS * 16 + at % 16..]);
             }
         }

@@ -18,7 +18,7 @@ pub(super) use {avx2::Avx2, avx512::Avx512};
 pub(super) const MOST_LANES: usize = 16;
 
 /// Arithmetic on floats. Loads and stores use the start of their slice, and panic if it is too short.
-pub(super) trait Lanes: Copy {
+pub(crate) trait Lanes: Copy {
     /// Values of 32 bits in a vector.
     const LANES: usize;
     type Floats: Copy;

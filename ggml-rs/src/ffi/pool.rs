@@ -1,0 +1,56 @@
+//! The threads of a session's CPU back end.
+
+use std::ffi::c_int;
+
+use ggml_sys as sys;
+
+use super::RawDevice;
+use crate::{Error, Result};
+
+type NewPool = unsafe extern "C" fn(*mut sys::ggml_threadpool_params) -> sys::ggml_threadpool_t;
+type FreePool = unsafe extern "C" fn(sys::ggml_threadpool_t);
+type SetPool = unsafe extern "C" fn(sys::ggml_backend_t, sys::ggml_threadpool_t);
+type SetThreads = unsafe extern "C" fn(sys::ggml_backend_t, c_int);
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    raw: sys::ggml_threadpool_t,
+    free: FreePool,
+    pub(super) threads: usize,
+}
+
+impl Pool {
+    /// Starts threads, and gives them to `backend` in place of any that it had.
+    ///
+    /// # Safety
+    /// `backend` is `cpu`'s and is idle. The pool must outlive it, or be replaced first.
+    pub(super) unsafe fn start(cpu: &RawDevice, backend: sys::ggml_backend_t, threads: usize) -> Result<Self> {
+        let (count, missing) = (threads.min(sys::GGML_MAX_N_THREADS as usize) as c_int, no_function);
+        // SAFETY: the caller's promise; the types are those of the CPU back end's functions.
+        unsafe {
+            let new_pool = cpu.function::<NewPool>(c"ggml_threadpool_new").ok_or_else(missing)?;
+            let free = cpu.function::<FreePool>(c"ggml_threadpool_free").ok_or_else(missing)?;
+            let set_pool = cpu.function::<SetPool>(c"ggml_backend_cpu_set_threadpool").ok_or_else(missing)?;
+            let set_threads = cpu.function::<SetThreads>(c"ggml_backend_set_n_threads").ok_or_else(missing)?;
+
+            // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
+            // take cores from another session.
+            let raw =
+                new_pool(&mut sys::ggml_threadpool_params { poll: 1, ..sys::ggml_threadpool_params_default(count) });
+            set_threads(backend, count);
+            set_pool(backend, raw);
+            Ok(Self { raw, free, threads })
+        }
+    }
+}
+
+pub(super) fn no_function() -> Error {
+    Error::backend("starting the CPU", "its module has no thread pool")
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: the pool is ours, and no back end has it any more.
+        unsafe { (self.free)(self.raw) }
+    }
+}

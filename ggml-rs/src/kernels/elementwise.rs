@@ -1,0 +1,51 @@
+//! Functions that ggml computes one value at a time.
+
+use super::simd::{Lanes, Simd};
+use super::{Isa, Worker, math};
+
+/// Values in one task.
+const PIECE: usize = 1 << 13;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Function {
+    Gelu,
+    Sigmoid,
+    Tanh,
+}
+
+impl Function {
+    /// Computes one thread's share of a result as long as `x`.
+    pub(crate) fn run(self, isa: Isa, x: &[f32], worker: &mut Worker) {
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(s) => self.run_with(s, x, worker),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(s) => self.run_with(s, x, worker),
+        }
+    }
+
+    fn run_with<S: Simd>(self, s: S, x: &[f32], worker: &mut Worker) {
+        for task in worker.tasks(x.len().div_ceil(PIECE)) {
+            let piece = task * PIECE..x.len().min((task + 1) * PIECE);
+            // SAFETY: the piece is this task's.
+            let (x, out) = (&x[piece.clone()], unsafe { worker.result(piece) });
+            s.enter(
+                #[inline(always)]
+                || {
+                    for (x, out) in x.chunks(S::LANES).zip(out.chunks_mut(S::LANES)) {
+                        s.store_some(self.of(s, s.load_some(x)), out);
+                    }
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn of<S: Lanes>(self, s: S, x: S::Floats) -> S::Floats {
+        match self {
+            Self::Gelu => math::gelu(s, x),
+            Self::Sigmoid => math::times_sigmoid(s, s.splat(1.0), x),
+            Self::Tanh => math::tanh(s, x),
+        }
+    }
+}

@@ -180,7 +180,7 @@ typedef struct gm_load_options {
     size_t size;
     // Null is the best device.
     const struct gm_device *device;
-    // CPU threads for each piece of work. Zero is one for each physical core, and there are never more than cores.
+    // CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     size_t threads;
     // The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
     const char *quantize;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]    strict, piper, whisper, dia, llm (the default is these), dia-full, llm-full
+#   tests/slow.sh [SUITE...]    strict, kernels, piper, whisper, dia, llm (the default is these), dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -26,12 +26,28 @@ ignored_tests() {
     grep -qE '^test result: ok. [1-9]' <<<"$log"
 }
 
-suite_strict() {
-    local built programs program
+# Prints the test programs of the crates whose folders match a pattern.
+test_programs() {
+    local built
     built=$(cargo test --quiet --workspace --no-run --message-format=json)
-    programs=$(grep -E '"manifest_path":"[^"]*/models/(dac|dia|llm|nn|piper)/' <<<"$built" | grep -oP '"executable":"\K[^"]+')
+    grep -E "\"manifest_path\":\"[^\"]*/($1)/Cargo" <<<"$built" | grep -F '"test":true},"features"' | grep -oP '"executable":"\K[^"]+'
+}
+
+suite_strict() {
+    local programs program
+    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
+    done
+}
+
+# The kernels that other CPUs get. `fused_and_unfused` asserts that ours run.
+suite_kernels() {
+    local programs program
+    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    for program in $programs; do
+        GGML_RS_KERNELS=off "$program" --quiet --skip fused_and_unfused --skip strict --skip extremes
+        [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
     done
 }
 
@@ -80,7 +96,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict piper whisper dia llm
+(($#)) || set -- strict kernels piper whisper dia llm
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

@@ -66,7 +66,7 @@ impl Drop for Run {
 struct Ticks {
     cores: usize,
     all: f64,
-    /// Without work at low priority, which gives way.
+    /// Without work at low priority, which gives way, unless ours is such work too.
     busy: f64,
     ours: f64,
 }
@@ -89,16 +89,17 @@ impl Ticks {
         let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
         let allowed = allowed.split(',').map(range).collect::<Option<Vec<_>>>()?;
         // The process's name, in brackets, may hold anything.
-        let ours = numbers(process.rsplit_once(')')?.1).get(11..13)?.iter().sum();
+        let process = numbers(process.rsplit_once(')')?.1);
+        let (ours, are_we_nice) = (process.get(11..13)?.iter().sum(), *process.get(16)? > 0.0);
 
         let mut ticks = Self { ours, ..Self::default() };
         for (core, times) in machine.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' ')) {
             if core.parse().is_ok_and(|core| allowed.iter().any(|range| range.contains(&core))) {
-                let times @ [user, _nice, system, _idle, _waiting, interrupts, deferred, _stolen] =
+                let times @ [user, nice, system, _idle, _waiting, interrupts, deferred, _stolen] =
                     *numbers(times).first_chunk()?;
                 ticks.cores += 1;
                 ticks.all += times.iter().sum::<f64>();
-                ticks.busy += user + system + interrupts + deferred;
+                ticks.busy += user + system + interrupts + deferred + if are_we_nice { nice } else { 0.0 };
             }
         }
         Some(ticks)
@@ -115,7 +116,7 @@ mod tests {
     use super::*;
 
     /// The free cores after 100 ticks, given each of four cores' user and low-priority time, and our own.
-    fn free(allowed: &str, used: [(u32, u32); 4], ours: u32) -> Option<usize> {
+    fn free(allowed: &str, used: [(u32, u32); 4], ours: u32, nice: i32) -> Option<usize> {
         let after = |ticks: u32| {
             let core = |(at, (user, nice)): (usize, (u32, u32))| {
                 format!("cpu{at} {} {} 7 {} 0 0 0 0 0 0\n", ticks * user, ticks * nice, ticks * (100 - user - nice))
@@ -124,7 +125,7 @@ mod tests {
                 "cpu  9 9 9 9 9 9 9 9 0 0\n{}intr 5\n",
                 String::from_iter(used.into_iter().enumerate().map(core))
             );
-            let process = format!("12 (a) b) R 1 1 1 0 -1 4 5 6 7 8 {} 3 50 50 20", ticks * ours);
+            let process = format!("12 (a) b) R 1 1 1 0 -1 4 5 6 7 8 {} 3 50 50 20 {nice}", ticks * ours);
             Ticks::parse(&machine, &process, &format!("Name:\ta\nCpus_allowed_list:\t{allowed}\n")).unwrap()
         };
         after(2).free_cores_since(after(1))
@@ -133,14 +134,15 @@ mod tests {
     #[test]
     fn only_other_processes_on_our_cores_take_them() {
         let (idle, busy, background) = ((0, 0), (100, 0), (0, 100));
-        assert_eq!(free("0-3", [busy; 4], 400), Some(4));
-        assert_eq!(free("0-3", [busy; 4], 390), Some(4));
-        assert_eq!(free("0-3", [busy; 4], 350), Some(3));
-        assert_eq!(free("0-3", [busy, busy, busy, idle], 100), Some(2));
-        assert_eq!(free("0-3", [busy, background, background, idle], 100), Some(4));
-        assert_eq!(free("0,3", [busy, busy, busy, idle], 100), Some(2));
-        assert_eq!(free("1-2", [idle, busy, busy, idle], 0), Some(0));
-        assert_eq!(free("8", [busy; 4], 0), None);
+        assert_eq!(free("0-3", [busy; 4], 400, 0), Some(4));
+        assert_eq!(free("0-3", [busy; 4], 390, 0), Some(4));
+        assert_eq!(free("0-3", [busy; 4], 350, 0), Some(3));
+        assert_eq!(free("0-3", [busy, busy, busy, idle], 100, 0), Some(2));
+        assert_eq!(free("0-3", [busy, background, background, idle], 100, 0), Some(4));
+        assert_eq!(free("0,3", [busy, busy, busy, idle], 100, 0), Some(2));
+        assert_eq!(free("1-2", [idle, busy, busy, idle], 0, 0), Some(0));
+        assert_eq!(free("0-3", [busy, background, background, background], 300, 10), Some(3));
+        assert_eq!(free("8", [busy; 4], 0, 0), None);
     }
 
     #[test]

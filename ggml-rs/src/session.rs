@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::dtype::check_shape;
-use crate::ffi::{Backends, Storage};
+use crate::ffi::{Backends, Slab, Storage};
 use crate::{DType, Device, Error, Graph, Plan, Result};
 
 /// A number that no other session or graph in this process has.
@@ -21,6 +21,8 @@ pub struct Session {
     pub(crate) id: u64,
     device: Device,
     backends: Arc<Backends>,
+    /// Where its states on the CPU go.
+    slab: Slab,
     /// Whether a compute has failed, after which Metal refuses all work until it is started again.
     pub(crate) failed: bool,
 }
@@ -28,7 +30,13 @@ pub struct Session {
 impl Session {
     /// Starts `device`, and the CPU beside it for any op that it lacks.
     pub fn new(device: &Device) -> Result<Self> {
-        Ok(Self { id: unique_id(), device: device.clone(), backends: Arc::new(Backends::new(device)?), failed: false })
+        Ok(Self {
+            id: unique_id(),
+            device: device.clone(),
+            backends: Arc::new(Backends::new(device)?),
+            slab: Slab::default(),
+            failed: false,
+        })
     }
 
     /// Back ends that have not failed.
@@ -59,7 +67,7 @@ impl Session {
         if !matches!(dtype, DType::F32 | DType::F16) {
             return Err(Error::Usage(format!("a state is F32 or F16, not {dtype}")));
         }
-        let storage = Arc::new(Storage::zeroed(device, dtype, shape)?);
+        let storage = Arc::new(Storage::zeroed(device, dtype, shape, &mut self.slab)?);
         Ok(State { storage, session: self.id, damaged: Arc::default() })
     }
 

@@ -18,7 +18,7 @@ pub struct gm_load_options {
     pub size: usize,
     /// Null is the best device.
     pub device: *const gm_device,
-    /// CPU threads for each piece of work. Zero is one for each physical core, and there are never more than cores.
+    /// CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     pub threads: usize,
     /// The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
     pub quantize: *const c_char,

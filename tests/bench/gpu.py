@@ -22,6 +22,8 @@ def gpu(bench: Bench) -> None:
     first_audio = bench.ours("dia-first-audio", gguf)
     seconds = statistics.median([first_audio("") for _ in range(1 + bench.rounds)][1:])
     bench.report.check("Dia, F16: seconds to the first audio, when warm", seconds, most=0.15)
-    rates = bench.race(str(steps), {"ours": bench.ours("dac", gguf), "peer": bench.peer("dac", dia_case(bench) / "dac")})
+    rates = bench.race(
+        str(steps), {"ours": bench.ours("dac", gguf), "peer": bench.peer("dac", dia_case(bench) / "dac")}
+    )
     bench.report.compare("DAC decode", "× real time", rates["ours"], ("transformers", rates["peer"]), 250 / 356)
     bench.show_profile(str(steps // 4), "dia-speak", gguf)

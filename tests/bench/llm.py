@@ -10,7 +10,8 @@ from harness import HERE, ROOT, Bench, run
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN = "r1-distill-qwen-1.5b"
-PREFILL, DECODE = "512 512", "128 1"
+# The tokens that are cached, that are fed, and that are fed at a time.
+PREFILL, DECODE, LATE_DECODE = "0 512 512", "0 128 1", "2000 32 1"
 
 
 def llama_peer(work: Path) -> Path:
@@ -45,17 +46,29 @@ def gigabytes_a_token(path: Path) -> float:
     return (sum(sizes.values()) - (sizes["token_embd.weight"] if "output.weight" in sizes else 0)) / 1e9
 
 
-def against_llama_cpp(bench: Bench, model: str, label: str, targets: dict[str, tuple[float, float]], factor: int) -> None:
+def against_llama_cpp(
+    bench: Bench, model: str, label: str, targets: dict[str, tuple[float, float]], factor: int
+) -> None:
     peer = llama_peer(bench.work)
     for dtype, (least_prefill, least_decode) in targets.items():
         with bench.started:
             gguf, name = converted(bench, model, dtype), f"{label} {dtype}"
             both = {"ours": bench.ours("llm", gguf), "peer": bench.start(peer, gguf, bench.threads)}
             rates = bench.race(PREFILL, both, factor)
-            bench.report.compare(f"{name} prefill", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_prefill)
+            bench.report.compare(
+                f"{name} prefill", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_prefill
+            )
             rates = bench.race(DECODE, both | {"bandwidth": bench.bandwidth()}, factor)
-            bench.report.compare(f"{name} decode", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_decode)
-            bench.report.share_of_limit(f"{name} decode", rates["ours"], gigabytes_a_token(gguf), rates["bandwidth"], None)
+            bench.report.compare(
+                f"{name} decode", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least_decode
+            )
+            bench.report.share_of_limit(
+                f"{name} decode", rates["ours"], gigabytes_a_token(gguf), rates["bandwidth"], None
+            )
+            if dtype == "Q4_0":
+                rates = bench.race(LATE_DECODE, both, factor)
+                late = f"{name} decode after 2,000 tokens"
+                bench.report.compare(late, "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), None)
             for line in (PREFILL, DECODE):
                 bench.show_profile(line, "llm", gguf)
 
@@ -70,14 +83,16 @@ def qwen(bench: Bench) -> None:
 
 
 def neighbour(bench: Bench) -> None:
-    """Decoding beside a process that keeps one core busy: the default threads against fixed numbers of them."""
-    command = [bench.programs / "ggml-bench", "llm", converted(bench, SMOL, "Q8_0"), "--device", "cpu"]
+    """Decoding on cores of which another process keeps one busy: the default threads against fixed numbers of them."""
+    pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[: bench.threads]))]
+    command = [*pinned, bench.programs / "ggml-bench", "llm", converted(bench, SMOL, "Q8_0"), "--device", "cpu"]
     fixed = {f"--threads {count}": bench.start(*command, "--threads", count) for count in (1, bench.threads)}
-    busy = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    busy = subprocess.Popen([*pinned, sys.executable, "-c", "while True: pass"])
     try:
         rates = bench.race(DECODE, fixed | {"default": bench.start(*command)}, 2)
     finally:
         busy.kill()
         busy.wait()
     for name in fixed:
-        bench.report.compare("SmolLM2 Q8_0 decode, busy neighbour", "tokens/s", rates["default"], (name, rates[name]), None)
+        label = f"SmolLM2 Q8_0 beside a busy process: {rates['default']:.0f} tokens/s / {name} {rates[name]:.0f}"
+        bench.report.check(label, rates["default"] / rates[name], least=0.85)

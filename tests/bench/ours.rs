@@ -31,7 +31,7 @@ enum Work {
     Dac,
     /// Given phoneme ids, seconds of audio a second
     Voice,
-    /// Given a number of tokens and how many to feed at a time, tokens a second
+    /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
 }
 
@@ -109,12 +109,18 @@ fn main() -> Result<()> {
             })
         }
         Work::Llm => {
-            let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(1024))?;
+            let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(4096))?;
+            let mut cached = 0;
             args.answer(|numbers| {
-                let ids: Vec<u32> = (0..numbers[0] as u32).map(|at| 100 + at * 37 % 1000).collect();
-                evaluator.truncate(0);
+                let ids = |count: usize| (0..count as u32).map(|at| 100 + at * 37 % 1000).collect::<Vec<_>>();
+                evaluator.truncate(numbers[0]);
+                if cached < numbers[0] {
+                    evaluator.feed(&ids(numbers[0] - cached))?;
+                }
+                cached = numbers[0] + numbers[1];
+                let ids = ids(numbers[1]);
                 per_second(|| {
-                    ids.chunks(numbers[1]).try_for_each(|piece| evaluator.feed(piece).map(drop))?;
+                    ids.chunks(numbers[2]).try_for_each(|piece| evaluator.feed(piece).map(drop))?;
                     Ok(ids.len() as f64)
                 })
             })

@@ -64,7 +64,9 @@ def voice(path: Path, threads: int, _: str) -> Measure:
 
     def measure(ids: list[int]) -> float:
         started = time.perf_counter()
-        (audio,) = session.run(None, {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales})
+        (audio,) = session.run(
+            None, {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
+        )
         return audio.size / config["audio"]["sample_rate"] / (time.perf_counter() - started)
 
     return measure

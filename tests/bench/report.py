@@ -29,7 +29,7 @@ class Report:
     def chart(self) -> str:
         """An SVG with a bar for each ratio that has a target."""
         left, row, height = 380, 24, 24 * len(self.ratios) + 36
-        unit = 320 / max(1.0, *(ratio for _, _, ratio in self.ratios))
+        unit = 320 / max([1.0, *(ratio for _, _, ratio in self.ratios)])
         parts = [f'<rect width="760" height="{height}" fill="#fff"/>']
         for at, (name, peer, ratio) in enumerate(self.ratios):
             top, end = 8 + at * row, left + ratio * unit

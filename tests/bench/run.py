@@ -24,7 +24,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--programs", type=Path, help="a folder with the programs, instead of building them for the CPU")
+    parser.add_argument(
+        "--programs", type=Path, help="a folder with the programs, instead of building them for the CPU"
+    )
     parser.add_argument("--profile", action="store_true", help="also print our time by op")
     parser.add_argument("--chart", type=Path, help="write the ratios to this SVG")
     args = parser.parse_args()

@@ -84,7 +84,9 @@ def voice(bench: Bench) -> None:
     bench.report.compare("Default voice", "× real time", rates["ours"], ("onnxruntime", rates["onnxruntime"]), 1)
     # The whole process, which ends after its first sample is due.
     seconds = [speak(bench, "--prompt", PARAGRAPH.split(". ")[0])[0].seconds for _ in range(1 + bench.rounds)]
-    bench.report.check("Default voice: seconds to start, say a sentence and exit", statistics.median(seconds[1:]), most=0.5)
+    bench.report.check(
+        "Default voice: seconds to start, say a sentence and exit", statistics.median(seconds[1:]), most=0.5
+    )
     bench.show_profile(ids, "voice", onnx)
 
 
@@ -97,9 +99,16 @@ def scaling(bench: Bench) -> None:
     }
     for name, sizes in works.items():
         (usual, _), (long, stats) = (speak(bench, *arguments) for arguments in sizes)
-        bench.report.check(f"{name}: ten times the work takes {long.seconds:.1f} s / {usual.seconds:.1f}", long.seconds / usual.seconds, most=15)
-        bench.report.check(f"{name}: peak GiB for it, from {usual.peak_bytes / 2**30:.2f}", long.peak_bytes / 2**30, most=2.5)
+        bench.report.check(
+            f"{name}: ten times the work takes {long.seconds:.1f} s / {usual.seconds:.1f}",
+            long.seconds / usual.seconds,
+            most=15,
+        )
+        bench.report.check(
+            f"{name}: peak GiB for it, from {usual.peak_bytes / 2**30:.2f}", long.peak_bytes / 2**30, most=2.5
+        )
     steps = stats["steps"]
+    assert steps > 3000, f"Dia ended after {steps} steps"
     bench.report.check(f"Dia Q4_0: steps/s over {steps} steps", steps / stats["decode_s"])
     bench.report.check("Dia Q4_0: graph builds in them", stats["plan_builds"], most=-(-steps // 256))
     bench.report.check("Dia Q4_0: buffer growths", stats["plan_growths"], most=0)

@@ -31,7 +31,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     ggml_terminal::run(|| match command {
-        Command::Run(args) => run::run(&args),
+        Command::Run(args) => ggml_terminal::profiled(args.profile, "time by op", || run::run(&args)),
         Command::Bench(args) => bench::run(&args),
         Command::Perplexity(args) => perplexity::run(&args),
         Command::Convert(args) => convert::run(&args),

@@ -17,7 +17,7 @@ pub struct ModelArgs {
     /// A name from `llm-cli devices`, cuda, metal, vulkan, cpu or rpc:HOST:PORT; a list such as a,b spreads the layers
     #[arg(long, default_value = "auto")]
     device: String,
-    /// CPU threads [default: one for each core]
+    /// CPU threads [default: one for each free core]
     #[arg(long)]
     threads: Option<usize>,
 }

@@ -28,6 +28,9 @@ pub struct Args {
     /// Print each reply as one line of JSON
     #[arg(long)]
     json: bool,
+    /// At the end, print a table of time by op on stderr
+    #[arg(long)]
+    pub profile: bool,
     /// The most tokens in a reply [default: until the model stops or the context is full]
     #[arg(long, value_name = "TOKENS")]
     max_tokens: Option<usize>,

@@ -142,6 +142,19 @@ fn bench_reports_both_speeds() {
 }
 
 #[test]
+fn profiles_go_to_stderr() {
+    for (line, tables) in [("bench -m model --repeats 1", 2), ("run -m model -p Hi --max-tokens 2", 1)] {
+        let ran = Desk::new().run(line, &["--json", "--profile"], "");
+        assert_eq!(
+            (ran.code, ran.stdout.lines().count(), ran.stderr.matches("\nrope ").count()),
+            (Some(0), 1, tables),
+            "{}",
+            ran.stderr
+        );
+    }
+}
+
+#[test]
 fn bad_input_names_its_cause() {
     let desk = Desk::new();
     desk.write("short.txt", "Hi");

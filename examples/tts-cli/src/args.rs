@@ -78,7 +78,7 @@ pub struct Args {
     /// The same as --device metal
     #[arg(short = 'm', long, conflicts_with = "device", help_heading = DEVICE)]
     pub use_metal: bool,
-    /// CPU threads [default: one for each core] [short: -nt]
+    /// CPU threads [default: one for each free core] [short: -nt]
     #[arg(long, help_heading = DEVICE)]
     pub n_threads: Option<usize>,
     /// List the devices, best first, and exit

@@ -50,7 +50,8 @@ pub(super) unsafe fn attend(
         // Metal says yes to these, and then asserts: it has the two head sizes only with shorter values.
         let unfit = queries > u16::MAX.into() || [320, 576].contains(&(*q).ne[0]);
         let fits = !(unfit && matches!(device.kind, DeviceKind::Metal | DeviceKind::Rpc));
-        if keeps_precision && fits && device.supports(fused)? {
+        let follows_threads = device.kind == DeviceKind::Cpu && queries == 1;
+        if keeps_precision && fits && !follows_threads && device.supports(fused)? {
             return Ok(fused);
         }
         let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));

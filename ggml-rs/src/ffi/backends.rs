@@ -54,7 +54,7 @@ pub(crate) struct Backends {
     pub(super) running: Vec<Backend>,
     pub(super) devices: Vec<&'static RawDevice>,
     /// After the back ends, which must be freed first.
-    pool: Mutex<Pool>,
+    pool: Mutex<Option<Pool>>,
     /// It keeps workers connected.
     pub(super) device: Device,
 }
@@ -76,7 +76,7 @@ impl Backends {
         let pool = unsafe {
             let set_abort = cpu.function::<SetAbort>(c"ggml_backend_set_abort_callback").ok_or_else(no_function)?;
             set_abort(handle, Some(is_cancelled), null_mut());
-            Mutex::new(Pool::start(cpu, handle, device.threads())?)
+            Mutex::new(Some(Pool::start(cpu, handle, device.threads(), &mut None)?))
         };
         Ok(Self { running, devices, pool, device: device.clone() })
     }
@@ -88,9 +88,9 @@ impl Backends {
         let Some(cpu) = self.device.raws().find(|member| member.kind == DeviceKind::Cpu) else { return Ok(None) };
         let (run, mut pool) = (Run::begin(), self.pool.lock().unwrap_or_else(PoisonError::into_inner));
         let threads = self.device.threads().min(if self.device.threads_are_fixed { usize::MAX } else { run.share });
-        if threads != pool.threads {
+        if pool.as_ref().is_none_or(|pool| pool.threads != threads) {
             // SAFETY: the last back end is the CPU's. It is idle, and is freed before the pool.
-            *pool = unsafe { Pool::start(cpu, self.running[self.running.len() - 1].0, threads)? };
+            *pool = Some(unsafe { Pool::start(cpu, self.running[self.running.len() - 1].0, threads, &mut pool)? });
         }
         Ok(Some(run))
     }

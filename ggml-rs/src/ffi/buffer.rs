@@ -1,9 +1,10 @@
 //! Device memory for weights and states.
 //!
 //! On Linux the CPU's is asked for in huge pages, which makes a pass over the weights faster by sparing it most address
-//! translations. A weight smaller than a few such pages gains only by sharing a buffer with its neighbours.
+//! translations. A tensor smaller than a few such pages gains only by sharing a buffer with its neighbours.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
@@ -19,9 +20,13 @@ type Kind = sys::ggml_backend_buffer_type_t;
 /// The CPU's smaller buffers are allocated without asking how much memory is left.
 pub(super) const BUDGETED_BYTES: usize = 1 << 20;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// The size of a shared buffer. Its unused end is never touched, and so takes no memory.
 const SLAB_BYTES: usize = 128 << 20;
 const LARGEST_IN_SLAB: usize = SLAB_BYTES / 8;
+/// A session with only smaller states would spend more on clearing a huge page than it gained.
+const LEAST_STATE_IN_SLAB: usize = 128 << 10;
 
 /// Made and used only during a `Call`.
 pub(super) struct Buffer(Owned<sys::ggml_backend_buffer>);
@@ -37,16 +42,48 @@ pub(super) struct Place {
     pub(super) address: *mut c_void,
 }
 
-/// A shared buffer that still has room. It is freed with its last weight.
-struct Slab {
-    kind: Kind,
+/// A shared buffer that may still have room. It is freed with its last tensor.
+#[derive(Debug, Default)]
+pub(crate) struct Slab {
     buffer: Weak<Buffer>,
     used: usize,
 }
 
 thread_local! {
-    /// At most one for each kind. A model loads on one thread, so its weights end up together.
-    static SLABS: RefCell<Vec<Slab>> = const { RefCell::new(Vec::new()) };
+    /// One for each kind. A model loads on one thread, so its weights end up together.
+    static WEIGHT_SLABS: RefCell<HashMap<Kind, Slab>> = RefCell::default();
+}
+
+impl Slab {
+    /// `None` if it is full and `allocate` gives no other. All of a slab's buffers must be of one kind.
+    fn place(&mut self, bytes: usize, allocate: impl FnOnce(usize) -> Result<Buffer>) -> Option<Place> {
+        let open = self.buffer.upgrade().filter(|_| self.used + bytes <= SLAB_BYTES).map(|buffer| (buffer, self.used));
+        let (buffer, used) = open.or_else(|| {
+            let buffer = Arc::new(allocate(SLAB_BYTES).ok()?);
+            let before_first_page = buffer.at(0).addr().wrapping_neg() % HUGE_PAGE;
+            Some((buffer, before_first_page))
+        })?;
+        *self = Self { buffer: Arc::downgrade(&buffer), used: used + bytes };
+        Some(Place { address: buffer.at(used), buffer })
+    }
+}
+
+/// Has a buffer of the CPU's lie in huge pages, from when it is first touched.
+///
+/// # Safety
+/// `buffer` is live.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux takes such advice"))]
+pub(super) unsafe fn ask_for_huge_pages(buffer: sys::ggml_backend_buffer_t) {
+    // SAFETY: the range lies inside the buffer, and the advice changes no data. A refusal costs only speed.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        let base = sys::ggml_backend_buffer_get_base(buffer);
+        let skipped = base.addr().wrapping_neg() % HUGE_PAGE;
+        let length = sys::ggml_backend_buffer_get_size(buffer).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if length > 0 {
+            libc::madvise(base.byte_add(skipped), length, libc::MADV_HUGEPAGE);
+        }
+    }
 }
 
 fn has_huge_pages(device: &Device) -> bool {
@@ -69,22 +106,11 @@ impl Buffer {
         // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of a storage in it.
         let buffer =
             Self(unsafe { Owned::new(buffer, |buffer| sys::ggml_backend_buffer_free(buffer.cast()), &[device.raw]) });
-        #[cfg(target_os = "linux")]
         if has_huge_pages(device) {
-            buffer.ask_for_huge_pages(bytes);
+            // SAFETY: the buffer is live.
+            unsafe { ask_for_huge_pages(buffer.handle()) };
         }
         Ok(buffer)
-    }
-
-    #[cfg(target_os = "linux")]
-    fn ask_for_huge_pages(&self, bytes: usize) {
-        const HUGE_PAGE: usize = 2 << 20;
-        let skipped = self.at(0).addr().wrapping_neg() % HUGE_PAGE;
-        let length = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-        if length > 0 {
-            // SAFETY: the range lies inside the buffer, and the advice changes no data. A refusal costs only speed.
-            unsafe { libc::madvise(self.at(skipped), length, libc::MADV_HUGEPAGE) };
-        }
     }
 
     pub(super) fn handle(&self) -> sys::ggml_backend_buffer_t {
@@ -104,34 +130,33 @@ impl Buffer {
 }
 
 impl Place {
-    /// All of a new buffer, which can be cleared as a whole.
+    /// All of a new buffer, except on the CPU, where it may be part of the session's `slab`.
     ///
     /// # Safety
-    /// `kind` is one of `device`'s buffer types, and `bytes` is a multiple of its alignment.
-    pub(super) unsafe fn for_state(device: &Device, kind: Kind, bytes: usize, what: &str) -> Result<Self> {
+    /// `kind` is `device`'s default buffer type, and `bytes` is a multiple of its alignment.
+    pub(super) unsafe fn for_state(
+        device: &Device,
+        kind: Kind,
+        bytes: usize,
+        what: &str,
+        slab: &mut Slab,
+    ) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Buffer::new(device, kind, bytes, what) }.map(Self::all_of)
+        let allocate = |bytes| unsafe { Buffer::new(device, kind, bytes, what) };
+        let shares = has_huge_pages(device) && (LEAST_STATE_IN_SLAB..=LARGEST_IN_SLAB).contains(&bytes);
+        shares.then(|| slab.place(bytes, allocate)).flatten().map_or_else(|| allocate(bytes).map(Self::all_of), Ok)
     }
 
     /// # Safety
-    /// As for [`Self::for_state`].
+    /// `kind` is one of `device`'s buffer types, and `bytes` is a multiple of its alignment.
     pub(super) unsafe fn for_weight(device: &Device, kind: Kind, bytes: usize, what: &str) -> Result<Self> {
         // SAFETY: the caller's promise.
         let allocate = |bytes| unsafe { Buffer::new(device, kind, bytes, what) }.map(Buffer::holding_weights);
-        let in_slab = |slabs: &RefCell<Vec<Slab>>| {
-            let mut slabs = slabs.borrow_mut();
-            let open = slabs.iter().position(|slab| slab.kind == kind).map(|at| slabs.swap_remove(at));
-            let open = open.filter(|slab| slab.used + bytes <= SLAB_BYTES);
-            let open = open.and_then(|slab| Some((slab.buffer.upgrade()?, slab.used)));
-            let (buffer, used) = open.or_else(|| Some((Arc::new(allocate(SLAB_BYTES).ok()?), 0)))?;
-            slabs.push(Slab { kind, buffer: Arc::downgrade(&buffer), used: used + bytes });
-            Some(Self { address: buffer.at(used), buffer })
+        let in_slab = || {
+            WEIGHT_SLABS.try_with(|slabs| slabs.borrow_mut().entry(kind).or_default().place(bytes, allocate)).ok()?
         };
         let shares = has_huge_pages(device) && bytes <= LARGEST_IN_SLAB;
-        match shares.then(|| SLABS.try_with(in_slab)) {
-            Some(Ok(Some(place))) => Ok(place),
-            _ => allocate(bytes).map(Self::all_of),
-        }
+        shares.then(in_slab).flatten().map_or_else(|| allocate(bytes).map(Self::all_of), Ok)
     }
 
     fn all_of(buffer: Buffer) -> Self {

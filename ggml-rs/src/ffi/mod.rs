@@ -31,6 +31,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
 pub(crate) use backends::Backends;
+pub(crate) use buffer::Slab;
 use ggml_sys as sys;
 pub(crate) use quantize::convert;
 pub(crate) use registry::{RawDevice, devices};

@@ -20,11 +20,16 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Starts threads, and gives them to `backend` in place of any that it had.
+    /// Starts threads for `backend`. The `old` ones end first, so that the process never needs room for both.
     ///
     /// # Safety
-    /// `backend` is `cpu`'s and is idle. The pool must outlive it, or be replaced first.
-    pub(super) unsafe fn start(cpu: &RawDevice, backend: sys::ggml_backend_t, threads: usize) -> Result<Self> {
+    /// `backend` is `cpu`'s and is idle. `old` is its pool, if it has one. The new one must outlive it or be replaced.
+    pub(super) unsafe fn start(
+        cpu: &RawDevice,
+        backend: sys::ggml_backend_t,
+        threads: usize,
+        old: &mut Option<Self>,
+    ) -> Result<Self> {
         let (count, missing) = (threads.min(sys::GGML_MAX_N_THREADS as usize) as c_int, no_function);
         // SAFETY: the caller's promise; the types are those of the CPU back end's functions.
         unsafe {
@@ -32,6 +37,8 @@ impl Pool {
             let free = cpu.function::<FreePool>(c"ggml_threadpool_free").ok_or_else(missing)?;
             let set_pool = cpu.function::<SetPool>(c"ggml_backend_cpu_set_threadpool").ok_or_else(missing)?;
             let set_threads = cpu.function::<SetThreads>(c"ggml_backend_set_n_threads").ok_or_else(missing)?;
+            set_pool(backend, std::ptr::null_mut());
+            *old = None;
 
             // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
             // take cores from another session.

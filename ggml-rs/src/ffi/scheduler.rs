@@ -12,7 +12,7 @@ use std::time::Instant;
 use ggml_sys as sys;
 
 use super::backends::Backend;
-use super::buffer::BUDGETED_BYTES;
+use super::buffer::{BUDGETED_BYTES, ask_for_huge_pages};
 use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
 use super::replay::record_nothing;
@@ -115,6 +115,14 @@ impl Scheduler {
         }
         if !allocated || !lowered.is_backed() {
             return Err(refused("allocating a graph"));
+        }
+        let cpu = self.backends.devices.len() - 1;
+        // SAFETY: every tensor has a buffer, and a computed one that is no view lies in its back end's compute buffer.
+        unsafe {
+            let mut on_cpu = lowered.placed.iter().filter(|&&(_, backend)| backend == cpu).map(|&(tensor, _)| &*tensor);
+            if let Some(node) = on_cpu.find(|tensor| tensor.op != sys::GGML_OP_NONE && tensor.view_src.is_null()) {
+                ask_for_huge_pages(node.buffer);
+            }
         }
         (self.raw, self.live, self.was_timed) = (Some(raw), Some(lowered), false);
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ggml_sys as sys;
 
-use super::buffer::{Buffer, Place};
+use super::buffer::{Buffer, Place, Slab};
 use super::context::Context;
 use super::exit::Call;
 use super::{caught, refused, rpc};
@@ -41,8 +41,8 @@ unsafe impl Send for Storage {}
 unsafe impl Sync for Storage {}
 
 impl Storage {
-    pub(crate) fn zeroed(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        let storage = Self::allocate(device, device.raw.buffer_type()?, Place::for_state, "state", dtype, shape, None)?;
+    pub(crate) fn zeroed(device: &Device, dtype: DType, shape: &[usize], slab: &mut Slab) -> Result<Self> {
+        let storage = Self::allocate(device, device.raw.buffer_type()?, Some(slab), "state", dtype, shape, None)?;
         storage.clear()?;
         Ok(storage)
     }
@@ -71,8 +71,7 @@ impl Storage {
     /// Storage for our own kernels, which can also look rows up in it. `packing` is `device`'s for this tensor.
     pub(crate) fn packed(device: &Device, tensor: &HostTensor, packing: Packing) -> Result<Self> {
         let (kind, name) = (device.raw.buffer_type()?, tensor.name());
-        let storage =
-            Self::allocate(device, kind, Place::for_weight, name, tensor.dtype(), tensor.shape(), Some(packing))?;
+        let storage = Self::allocate(device, kind, None, name, tensor.dtype(), tensor.shape(), Some(packing))?;
         // SAFETY: only the CPU has packings, so this is host memory, which nothing else knows of yet. It is
         // initialised before it is seen as a slice.
         let panels = unsafe {
@@ -95,13 +94,19 @@ impl Storage {
 
     pub(crate) fn clear(&self) -> Result<()> {
         let _call = Call::begin()?;
-        // SAFETY: only states are cleared, and each has a buffer to itself. Callers hold the only session that may touch it.
-        unsafe { caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.handle(), 0)) }
+        // SAFETY: only states are cleared, and each is in host memory or has a buffer to itself. Callers hold the only
+        // session that may touch it.
+        unsafe {
+            if self.device.kind() == DeviceKind::Cpu {
+                (*self.tensor).data.cast::<u8>().write_bytes(0, sys::ggml_nbytes(self.tensor));
+                return Ok(());
+            }
+            caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.handle(), 0))
+        }
     }
 
     fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
-        let storage =
-            Self::allocate(device, kind, Place::for_weight, tensor.name(), tensor.dtype(), tensor.shape(), None)?;
+        let storage = Self::allocate(device, kind, None, tensor.name(), tensor.dtype(), tensor.shape(), None)?;
         let (_call, bytes) = (Call::begin()?, tensor.bytes());
         // SAFETY: a `HostTensor` has exactly the bytes of its shape, so this is one whole upload, as repacking demands.
         unsafe {
@@ -114,7 +119,7 @@ impl Storage {
     fn allocate(
         device: &Device,
         kind: sys::ggml_backend_buffer_type_t,
-        place: unsafe fn(&Device, sys::ggml_backend_buffer_type_t, usize, &str) -> Result<Place>,
+        slab_of_states: Option<&mut Slab>,
         name: &str,
         dtype: DType,
         shape: &[usize],
@@ -144,7 +149,11 @@ impl Storage {
             let spare_rows = if is_read_past { shape[0].next_multiple_of(8) - shape[0] } else { 0 };
             let bytes = bytes + spare_rows * (*tensor).nb[1];
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind).max(CACHE_LINE));
-            let Place { buffer, address } = place(device, kind, bytes, &format!("`{name}` ({dtype} {shape:?})"))?;
+            let what = format!("`{name}` ({dtype} {shape:?})");
+            let Place { buffer, address } = match slab_of_states {
+                Some(slab) => Place::for_state(device, kind, bytes, &what, slab)?,
+                None => Place::for_weight(device, kind, bytes, &what)?,
+            };
             let mut status = sys::GGML_STATUS_FAILED;
             caught(
                 "placing a tensor",

@@ -79,7 +79,7 @@ impl Grid {
         let groups = if groups > threads { groups.next_multiple_of(threads) } else { groups };
         let wanted = threads * if groups > 1 { each.min(2) } else { each };
         let group_rows = rows.div_ceil(groups).next_multiple_of(tile);
-        Self { rows, group_rows, panels, shares: wanted.div_ceil(rows.div_ceil(group_rows)).min(panels) }
+        Self { rows, group_rows, panels, shares: (wanted / rows.div_ceil(group_rows)).clamp(1, panels) }
     }
 
     pub(super) fn count(&self) -> usize {

@@ -212,6 +212,7 @@ fn deep_graph() {
 #[test]
 fn repack_buffer() {
     on_each_device(|device, session| {
+        let device = &device.clone().with_stock_kernels();
         for dtype in [DType::F32, DType::Q8_0, DType::Q4_0, DType::Q4_K, DType::IQ4_NL] {
             for rows in [63, 64] {
                 let (table, head) = Table::tied(device, steps(dtype, [rows, 256])).unwrap();

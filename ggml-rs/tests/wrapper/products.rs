@@ -26,7 +26,8 @@ fn check_linear(session: &mut Session, dtype: DType, shape: [usize; 2], batches:
     let (tensor, values) = stored(dtype, shape);
     // A matrix may be repacked and padded; a table's is always plain.
     let plain = Table::new(&device(), tensor.clone()).unwrap().as_matrix();
-    for (kind, matrix) in [("plain", plain), ("matrix", Matrix::new(&device(), tensor).unwrap())] {
+    let stock = Matrix::new(&device().with_stock_kernels(), tensor.clone()).unwrap();
+    for (kind, matrix) in [("plain", plain), ("stock", stock), ("matrix", Matrix::new(&device(), tensor).unwrap())] {
         assert_eq!(matrix.shape(), shape);
         for &rows in batches {
             let (x, matrix) = (Rng(2).array(&[rows, shape[1]]), matrix.clone());
@@ -81,12 +82,16 @@ fn look_up_in_every_type() {
     let mut session = session();
     for &dtype in DType::ALL {
         for width in [7, 96, 512].into_iter().filter(|&width| dtype.fitting(width) == dtype) {
-            for rows in [8, 13] {
+            for rows in [8, 37] {
                 let (tensor, values) = stored(dtype, [rows, width]);
-                let (table, ids) = (Table::new(&device(), tensor).unwrap(), [rows as u32 - 1, 0, 5, 5]);
-                assert_eq!(table.shape(), [rows, width]);
-                let actual = evaluate(&mut session, move |g| g.look_up(&table, g.constant_indices(ids))).unwrap();
-                assert_close(&actual, &values.gather(&ids).unwrap(), product_tolerance(), (dtype, rows, width));
+                let ids = [rows as u32 - 1, 0, 5, 5];
+                // A tied table may be packed.
+                for table in [Table::new(&device(), tensor.clone()).unwrap(), Table::tied(&device(), tensor).unwrap().0]
+                {
+                    assert_eq!(table.shape(), [rows, width]);
+                    let actual = evaluate(&mut session, move |g| g.look_up(&table, g.constant_indices(ids))).unwrap();
+                    assert_close(&actual, &values.gather(&ids).unwrap(), product_tolerance(), (dtype, rows, width));
+                }
             }
         }
     }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use ggml_common::{Error, Request, Result, SpeechStats};
 use ggml_dac::Track;
+use ggml_rs::Cancel;
 
 use crate::Dia;
 use crate::generate::Generation;
-use crate::runner::{Extent, Runner};
+use crate::runner::{Extent, Lane, Runner};
 
 const MOST_STREAMS: usize = 256;
 
@@ -71,8 +72,10 @@ struct Job {
     stats: SpeechStats,
 }
 
-/// Speaks several requests in one pass over the weights. Each has its own text, options and end, and gets the audio that
-/// it would get alone.
+/// Speaks several requests in one pass over the weights. Each has its own text, options and end.
+///
+/// With our own CPU kernels, each gets exactly the audio that it would get alone. Other kernels round differently for
+/// different numbers of rows, so a near tie between two codes can go the other way.
 ///
 /// ```no_run
 /// # use ggml_common::{Error, Request};
@@ -102,6 +105,8 @@ pub struct Batch {
     waiting: VecDeque<Job>,
     /// Jobs that draw no more, and that a step has yet to report.
     leaving: Vec<Job>,
+    /// What must be copied, and from which slot to which, before the caches match `running` again.
+    moves: VecDeque<(Extent, [usize; 2])>,
     /// Whether the caches must be wiped before they are used again.
     spoilt: bool,
     submitted: u64,
@@ -127,6 +132,7 @@ impl Batch {
             running: Vec::new(),
             waiting: VecDeque::new(),
             leaving: Vec::new(),
+            moves: VecDeque::new(),
             spoilt: false,
             submitted: 0,
         })
@@ -162,8 +168,10 @@ impl Batch {
 
     /// Draws a row of codes for each running request, and decodes the audio that this completes.
     ///
-    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled.
+    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled. If a run
+    /// was cut short, the next steps first feed the rows so far again, and give no audio until they have caught up.
     pub fn step(&mut self) -> Result<Vec<Event>> {
+        Cancel::check()?;
         self.draw()?;
         for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| job.failure.is_none()) {
             let started = Instant::now();
@@ -192,8 +200,12 @@ impl Batch {
                 job.generation.rewind();
                 self.waiting.push_front(job);
             }
+            self.moves.clear();
             self.runner.clear()?;
             self.spoilt = false;
+        }
+        while let Some((used, slots)) = self.moves.pop_front() {
+            self.runner.move_slot(used, slots).inspect_err(|_| self.spoilt = true)?;
         }
         while let Some(job) = self.waiting.front().filter(|_| self.running.len() < self.capacity.streams) {
             self.runner.encode(self.running.len(), &job.generation.text).inspect_err(|_| self.spoilt = true)?;
@@ -213,6 +225,8 @@ impl Batch {
         let logits = self.runner.step(&lanes).inspect_err(|_| self.spoilt = true)?;
         for (job, logits) in self.running.iter_mut().zip(logits) {
             let frame = job.generation.advance(&logits).and_then(|frame| job.take(frame));
+            // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
+            self.spoilt |= frame.is_err() && !job.generation.is_complete();
             frames.extend(frame.unwrap_or_else(|error| job.fail(error)).map(|frame| (job.id, frame)));
         }
         let time = started.elapsed();
@@ -233,9 +247,8 @@ impl Batch {
     /// Takes a job out of its slot, which the last one then fills.
     fn vacate(&mut self, slot: usize) -> Job {
         let (job, last) = (self.running.swap_remove(slot), self.running.len());
-        if let Some(moved) = self.running.get(slot).filter(|_| !self.spoilt) {
-            // If the device stays faulty, the next step says so.
-            self.spoilt = self.runner.move_slot(&moved.generation.lane(), [last, slot]).is_err();
+        if let Some(Lane { position, text_bytes, .. }) = self.running.get(slot).map(|moved| moved.generation.lane()) {
+            self.moves.push_back((Extent { streams: 1, audio: position.max(1), text: text_bytes }, [last, slot]));
         }
         job
     }

@@ -56,18 +56,19 @@ type MoveIo = [[Input<u32>; 2]; 2];
 pub(crate) struct Runner {
     model: Arc<Model>,
     capacity: Extent,
-    cross_rope: bool,
     session: Session,
     caches: Vec<Cache>,
+    /// By the bytes of a text: its ids, their positions, and their rows in the caches.
+    encoding: Plan<usize, [Input<u32>; 3]>,
     step: Plan<Extent, Io>,
     /// `None` with only one slot.
     moving: Option<Plan<Extent, MoveIo>>,
 }
 
 impl Runner {
-    /// Reserves everything but the encoder's scratch.
+    /// Reserves all memory.
     pub(crate) fn new(model: &Arc<Model>, capacity: Extent, cross_rope: bool) -> Result<Self> {
-        let (capacity, mut session) = (capacity.in_windows(), Session::new(&model.device)?);
+        let (text_bytes, capacity, mut session) = (capacity.text, capacity.in_windows(), Session::new(&model.device)?);
         let (dtype, value_bytes) = if model.decoder.is_f32() { (DType::F32, 4) } else { (DType::F16, 2) };
         let shape = |rows: usize, Heads { kv, size, .. }: Heads| [capacity.streams * rows, kv, size];
         let audio = shape(GUIDANCE * capacity.audio, model.config.decoder.heads);
@@ -82,28 +83,26 @@ impl Runner {
         let caches = model.decoder.layers.iter().map(|_| Ok(Cache { audio: pair(audio)?, text: pair(text)? }));
         let caches = caches.collect::<Result<Vec<_>>>()?;
         let (owned, shared) = (model.clone(), caches.clone());
+        let encoding =
+            session.plan(text_bytes, move |g, bytes| build_encoding(g, &owned, &shared, bytes, cross_rope))?;
+        let (owned, shared) = (model.clone(), caches.clone());
         let step =
             session.plan(capacity, move |g, used| build_step(g, &owned, &shared, [used, capacity], cross_rope))?;
         let shared = caches.clone();
         let moving =
             (capacity.streams > 1).then(|| session.plan(capacity, move |g, used| build_move(g, &shared, used)));
-        Ok(Self { model: model.clone(), capacity, cross_rope, moving: moving.transpose()?, session, caches, step })
+        Ok(Self { model: model.clone(), capacity, encoding, moving: moving.transpose()?, session, caches, step })
     }
 
-    /// Fills a slot's text cache. The encoder's scratch is freed on return.
+    /// Fills a slot's text cache.
     pub(crate) fn encode(&mut self, slot: usize, text: &[u32]) -> Result<()> {
-        let (model, caches, text) = (self.model.clone(), self.caches.clone(), text.to_vec());
-        let (first, cross_rope) = ((slot * self.capacity.text) as u32, self.cross_rope);
-        let mut plan = self.session.plan((), move |g, ()| {
-            let [positions, rows] = [0, first].map(|first| g.constant_indices(first..first + text.len() as u32));
-            let encoded = model.encoder.forward(g, g.constant_indices(text.iter().copied()), positions);
-            for (layer, cache) in model.decoder.layers.iter().zip(&caches) {
-                for (state, read) in cache.text.iter().zip(layer.cross.read(encoded, cross_rope.then_some(positions))) {
-                    let _ = g.write_rows(state, rows, read);
-                }
-            }
+        let rows = |first: usize| (first as u32..(first + text.len()) as u32).collect::<Vec<_>>();
+        self.encoding.run(&mut self.session, text.len(), |feed, &[ids, positions, places]| {
+            feed.set(ids, text);
+            feed.set(positions, &rows(0));
+            feed.set(places, &rows(slot * self.capacity.text));
         })?;
-        plan.run(&mut self.session, (), |_, ()| {}).map(drop)
+        Ok(())
     }
 
     /// Feeds a row of codes to each of the first slots.
@@ -129,10 +128,9 @@ impl Runner {
         Ok(streams.map(|both| Logits { conditional: &both[..row], blank: &both[row..] }).collect())
     }
 
-    /// Copies what a stream has cached before `lane`'s step from one slot to another.
-    pub(crate) fn move_slot(&mut self, lane: &Lane, slots: [usize; 2]) -> Result<()> {
-        let Some(plan) = &mut self.moving else { return Ok(()) };
-        let (used, all) = (Extent { streams: 1, audio: lane.position.max(1), text: lane.text_bytes }, self.capacity);
+    /// Copies the first rows of one slot's caches to another's.
+    pub(crate) fn move_slot(&mut self, used: Extent, slots: [usize; 2]) -> Result<()> {
+        let (Some(plan), all) = (&mut self.moving, self.capacity) else { return Ok(()) };
         let rows = |first: usize, count: usize| first as u32..(first + count) as u32;
         plan.run(&mut self.session, used, |feed, &[audio, text]| {
             for ((slot, audio), text) in slots.into_iter().zip(audio).zip(text) {
@@ -150,8 +148,11 @@ impl Runner {
         states.try_for_each(|state| self.session.clear(state))
     }
 
+    /// The step's, with the buffers of all plans.
     pub(crate) fn stats(&self) -> PlanStats {
-        self.step.stats()
+        let (mut stats, moving) = (self.step.stats(), self.moving.as_ref().map(Plan::stats).unwrap_or_default());
+        stats.compute_bytes += self.encoding.stats().compute_bytes + moving.compute_bytes;
+        stats
     }
 }
 
@@ -160,6 +161,18 @@ fn showing(lengths: impl ExactSizeIterator<Item = usize>, keys: usize) -> Vec<bo
     let mut mask = vec![false; lengths.len() * keys];
     mask.chunks_mut(keys).zip(lengths).for_each(|(row, length)| row[..length].fill(true));
     mask
+}
+
+fn build_encoding(g: Graph<'_>, model: &Model, caches: &[Cache], bytes: usize, cross_rope: bool) -> [Input<u32>; 3] {
+    let bounds = [model.config.encoder.vocabulary, bytes, caches[0].text[0].shape()[0]];
+    let inputs @ [(_, ids), (_, positions), (_, rows)] = bounds.map(|bound| g.indices(bytes, bound));
+    let encoded = model.encoder.forward(g, ids, positions);
+    for (layer, cache) in model.decoder.layers.iter().zip(caches) {
+        for (state, read) in cache.text.iter().zip(layer.cross.read(encoded, cross_rope.then_some(positions))) {
+            let _ = g.write_rows(state, rows, read);
+        }
+    }
+    inputs.map(|(input, _)| input)
 }
 
 fn build_step(g: Graph<'_>, model: &Model, caches: &[Cache], [used, capacity]: [Extent; 2], cross_rope: bool) -> Io {

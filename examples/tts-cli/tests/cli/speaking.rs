@@ -24,6 +24,27 @@ fn greedy_dia_gives_the_reference_audio_and_its_stats() {
 }
 
 #[test]
+fn the_profile_shows_whose_kernels_ran() {
+    let desk = Desk::new("june");
+    let with_kernels = |kernels| {
+        let mut command = desk.command(&format!("{DIA} -t 0 -mt 48 --device cpu --profile"));
+        command.args(["-p", &desk.case.expected.prompt]).env("GGML_RS_KERNELS", kernels);
+        command
+    };
+    for (kernels, are_ours) in [("", cfg!(target_arch = "x86_64")), ("off", false)] {
+        let (ran, audio) = desk.succeeds(&mut with_kernels(kernels));
+        assert!(snr_db(&audio, &desk.case.audio) > 50.0);
+        assert_eq!(
+            ["\nconv1d F32 ", "\nmul_mat F32 "].map(|op| ran.stderr.contains(op)),
+            [are_ours, !are_ours],
+            "{}",
+            ran.stderr
+        );
+    }
+    desk.refuses(&mut with_kernels("fast"), &["GGML_RS_KERNELS", "fast", "off"]);
+}
+
+#[test]
 fn a_gguf_needs_no_other_file_whatever_it_is_called() {
     let desk = Desk::new("april");
     desk.case.write_gguf(&desk.path("voice.onnx"), DType::F32, DType::F32);

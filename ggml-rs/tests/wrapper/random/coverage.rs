@@ -13,8 +13,19 @@ macro_rules! modules {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../../src/graph/", $name, ".rs")))),+] };
 }
 
-const MODULES: &[(&str, &str)] =
-    &modules!("attention", "conv", "elementwise", "leaves", "limits", "mod", "products", "recording", "shape", "view");
+const MODULES: &[(&str, &str)] = &modules!(
+    "attention",
+    "conv",
+    "elementwise",
+    "fuse",
+    "leaves",
+    "limits",
+    "mod",
+    "products",
+    "recording",
+    "shape",
+    "view"
+);
 
 /// Ops that take any tensor and have no settings. A new op must be drawn invalid too, unless it is listed here.
 const ALWAYS_VALID: &[&str] = &[

@@ -35,7 +35,7 @@ fn row_count(w: &mut Writer) -> usize {
 /// A matrix, and which of its forms to use.
 fn matrix(w: &mut Writer, inputs: usize) -> (Arc<Stored>, usize) {
     let shape = [w.rng.pick(&[1, 3, 3, 8, 8, 13, 32]), inputs + usize::from(w.slip())];
-    (w.stock.draw(w.rng, shape), w.rng.below(3))
+    (w.stock.draw(w.rng, shape), w.rng.below(4))
 }
 
 fn linear(w: &mut Writer, x: usize, matrix: (Arc<Stored>, usize)) -> Option<usize> {

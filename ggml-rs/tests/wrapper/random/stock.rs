@@ -17,8 +17,8 @@ pub struct Stored {
     pub values: Array,
     pub weight: Weight,
     pub table: Table,
-    /// One that the device may repack, a table's, and a tied head.
-    pub matrices: [Matrix; 3],
+    /// One that the device may repack, a table's, a tied head, and one for ggml's own kernels.
+    pub matrices: [Matrix; 4],
 }
 
 impl fmt::Debug for Stored {
@@ -54,7 +54,8 @@ impl Stock {
             let tensor = tensor.convert(dtype, 1).unwrap();
             let values = Array::from_f32(&shape, &tensor.to_f32().unwrap());
             let (table, head) = Table::tied(device, tensor.clone()).unwrap();
-            let matrices = [Matrix::new(device, tensor.clone()).unwrap(), table.as_matrix(), head];
+            let stock = Matrix::new(&device.clone().with_stock_kernels(), tensor.clone()).unwrap();
+            let matrices = [Matrix::new(device, tensor.clone()).unwrap(), table.as_matrix(), head, stock];
             Arc::new(Stored { dtype, values, weight: Weight::new(device, tensor).unwrap(), table, matrices })
         };
         self.stored.entry((dtype, shape)).or_insert_with(make).clone()

@@ -103,8 +103,43 @@ fn a_failure_of_the_device_loses_nothing() {
         assert!(audio.iter().zip(&expected).all(|(audio, expected)| snr_db(audio, expected) > 80.0), "run {nth}");
         errors += count;
     }
-    assert!(errors >= computes - 2, "only {errors} of {computes} failures were reported");
+    assert!(errors == computes - 1, "{errors} errors for {computes} runs");
     assert_eq!(strict.device().fallbacks(), [""; 0]);
+}
+
+#[test]
+fn a_raised_flag_stops_a_step_before_it_costs_anything() {
+    let (_folder, case) = case("june-ends");
+    let dia = load(&case.dia, &case.dac, None).unwrap();
+    let (mut batch, raised) = (dia.batch(&options(2)).unwrap(), ggml_rs::Cancel::default());
+    let [first, own] = [(); 2].map(|()| batch.submit(&greedy(&case)).unwrap());
+    raised.request();
+    let mut events = Vec::new();
+    for step in 0..12 + 15 {
+        assert!(raised.watch(|| batch.step()).is_err());
+        assert!(step != 5 || raised.watch(|| batch.cancel(first)));
+        events.extend(batch.step().unwrap());
+    }
+    let [Event::Audio(id, audio), Event::Finished(..)] = &events[..] else { panic!("{events:?}") };
+    assert!(*id == own && snr_db(audio, &case.audio) > least_audio_db());
+}
+
+#[test]
+fn a_request_whose_logits_overflow_fails_alone() {
+    let (_folder, case) = case("june-ends");
+    let dia = load(&case.dia, &case.dac, None).unwrap();
+    let (mut batch, mut overflowing) = (dia.batch(&options(2)).unwrap(), greedy(&case));
+    let own = batch.submit(&greedy(&case)).unwrap();
+    assert!((0..3).all(|_| batch.step().unwrap().is_empty()));
+    // `submit` would refuse this scale.
+    overflowing.cfg_scale = Some(f32::INFINITY);
+    let doomed =
+        batch.queue(generate::Generation::new(&dia.model.config, dia.rules, &overflowing, dia.limits()).unwrap());
+    let events = batch.step().unwrap();
+    assert!(
+        matches!(&events[..], [Event::Failed(id, error)] if *id == doomed && error.to_string().contains("not finite"))
+    );
+    assert!(snr_db(&drain(&mut batch, |error| panic!("{error}"))[&own].0, &case.audio) > least_audio_db());
 }
 
 #[test]

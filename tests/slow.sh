@@ -41,12 +41,12 @@ suite_strict() {
     done
 }
 
-# The kernels that other CPUs get. `fused_and_unfused` asserts that ours run.
+# The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
     programs=$(test_programs 'models/(dac|dia|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
-        GGML_RS_KERNELS=off "$program" --quiet --skip fused_and_unfused --skip strict --skip extremes
+        GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
     done
 }

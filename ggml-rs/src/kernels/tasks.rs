@@ -93,3 +93,30 @@ impl Grid {
         (first..(first + self.group_rows).min(self.rows), panel(share)..panel(share + 1))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Threads write their tasks' results with no lock, so this is what makes the kernels sound.
+    #[test]
+    fn tasks_cover_each_row_and_panel_once() {
+        for (rows, panels) in
+            [1, 9, 50, 300].into_iter().flat_map(|rows| [1, 2, 7, 100, 333].map(|panels| (rows, panels)))
+        {
+            for (work, threads) in
+                [1, 1 << 19, 1 << 30].into_iter().flat_map(|work| [1, 2, 3, 16, 64].map(|threads| (work, threads)))
+            {
+                let (grid, mut covered) = (Grid::new([rows, 8, 64], panels, work, threads), vec![0; rows * panels]);
+                for (own_rows, own_panels) in (0..grid.count()).map(|task| grid.task(task)) {
+                    assert!(own_rows.len() <= 64 && own_panels.end <= panels);
+                    own_rows.for_each(|row| own_panels.clone().for_each(|panel| covered[row * panels + panel] += 1));
+                }
+                assert!(
+                    covered.iter().all(|&count| count == 1),
+                    "{rows} rows, {panels} panels, {work} bytes, {threads} threads"
+                );
+            }
+        }
+    }
+}

@@ -87,7 +87,7 @@ fn outcome(device: &Device, taps: usize, [before, after]: [Step; 2]) -> (Array, 
 
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
-fn fused_and_unfused_graphs_agree() {
+fn own_kernels_fuse_and_agree_with_ggml_s() {
     for (taps, name) in [(1, "linear F32"), (3, "conv1d F32")] {
         for (first, &before) in BEFORE.iter().enumerate() {
             for (second, &after) in AFTER.iter().enumerate() {

@@ -43,20 +43,35 @@ fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<Request
     outcomes
 }
 
+/// Five requests through three streams. Gives the codes of the case's own.
+fn assert_same_alone(name: &str, release: Release, loading: &LoadOptions) -> (Case, Vec<Vec<u32>>) {
+    let (_folder, case) = case(name);
+    let dia =
+        Dia::load(&case.dia, Dac::load(&case.dac, loading).unwrap(), loading).unwrap().with_rules(Rules::of(release));
+    let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(3)).unwrap());
+    let ids: Vec<_> = requests.iter().map(|request| batch.submit(request).unwrap()).collect();
+    let frames: Vec<_> = (0..400).flat_map(|_| batch.draw().unwrap()).collect();
+    let of = |id| frames.iter().filter(|(own, _)| *own == id).map(|(_, frame)| frame.clone()).collect::<Vec<_>>();
+    for (request, &id) in requests.iter().zip(&ids) {
+        assert_eq!(of(id), codes(&dia, request), "{name}, {:?}: {}", loading.quantize, request.text);
+    }
+    (case, of(ids[1]))
+}
+
 #[test]
 fn each_request_gets_the_codes_that_it_gets_alone() {
-    for (name, quantize) in [("june-ends", None), ("june-ends", Some(DType::Q8_0)), ("april", Some(DType::F16))] {
-        let (_folder, case) = case(name);
-        let release = if name == "april" { Release::April } else { Release::June };
-        let dia = load(&case.dia, &case.dac, quantize).unwrap().with_rules(Rules::of(release));
-        let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(3)).unwrap());
-        let ids: Vec<_> = requests.iter().map(|request| batch.submit(request).unwrap()).collect();
-        let frames: Vec<_> = (0..400).flat_map(|_| batch.draw().unwrap()).collect();
-        let of = |id| frames.iter().filter(|(own, _)| *own == id).map(|(_, frame)| frame.clone()).collect::<Vec<_>>();
-        for (request, &id) in requests.iter().zip(&ids) {
-            assert_eq!(of(id), codes(&dia, request), "{name} {quantize:?}: {}", request.text);
-        }
-        assert!(quantize.is_some() || of(ids[1]) == case.expected.codes);
+    for (name, release) in [("june-ends", Release::June), ("april", Release::April)] {
+        let (case, codes) = assert_same_alone(name, release, &LoadOptions::default().on(device()));
+        assert_eq!(codes, case.expected.codes);
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+fn own_kernels_round_alike_alone_and_in_a_batch() {
+    for dtype in [DType::F16, DType::Q8_0, DType::Q4_0] {
+        let cpu = ggml_rs::Device::cpu().unwrap().with_threads(1);
+        assert_same_alone("june-ends", Release::June, &LoadOptions::default().on(cpu).quantized(dtype));
     }
 }
 

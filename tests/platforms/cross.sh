@@ -14,7 +14,8 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_{LINKER=aarch64-linux-gnu-gcc,RUNN
 selection=(--quiet --locked -p ggml-sys -p ggml-rs --target aarch64-unknown-linux-gnu)
 
 # The ignored test runs this machine's cross compilers and linkers, which qemu lets it do.
-QEMU_CPU=neoverse-n1 cargo test "${selection[@]}" --lib --test sys -- --include-ignored
+QEMU_CPU=neoverse-n1 cargo test "${selection[@]}" --test sys -- --include-ignored
+QEMU_CPU=neoverse-n1 cargo test "${selection[@]}" --lib
 
 cargo build "${selection[@]}" --example mlp
 program=$CARGO_TARGET_DIR/aarch64-unknown-linux-gnu/debug/examples/mlp

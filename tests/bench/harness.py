@@ -25,7 +25,6 @@ Contestant = Callable[[str], float]
 class Ran:
     stdout: str
     seconds: float
-    peak_bytes: int
 
 
 def run(command: Sequence[object], environment: dict[str, str] | None = None) -> Ran:
@@ -33,13 +32,13 @@ def run(command: Sequence[object], environment: dict[str, str] | None = None) ->
     words, started = [str(word) for word in command], time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(words, stdout=out, stderr=errors, env=os.environ | (environment or {}))
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+        process.wait()
+        seconds = time.perf_counter() - started
         out.seek(0)
         errors.seek(0)
         if process.returncode != 0:
             raise SystemExit(f"{' '.join(words)} failed:\n{errors.read()}")
-        return Ran(out.read(), seconds, usage.ru_maxrss * 1024)
+        return Ran(out.read(), seconds)
 
 
 @contextmanager
@@ -99,7 +98,9 @@ class Bench:
     def peer(self, work: str, model: Path) -> Contestant:
         where = ["--device", self.device, "--threads", self.threads]
         quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "PYTHONWARNINGS": "ignore"}
-        return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet)
+        # Otherwise each large tensor is mapped and faulted in afresh, which can halve PyTorch's speed.
+        reusing = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
+        return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet, **reusing)
 
     def bandwidth(self) -> Contestant:
         return self.start(self.programs / "bandwidth", self.threads)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times us against each peer in turns, and prints medians, ratios and the share of the memory's bandwidth. Linux only.
 
-It needs the packages of tests/oracles/requirements.txt. WORKDIR keeps 20 GB of models and llama.cpp's library, which
-are made on the first run. The status is 1 if a target is missed.
+It needs GNU time and the packages of tests/oracles/requirements.txt. WORKDIR keeps 20 GB of models and llama.cpp's
+library, which are made on the first run. The status is 1 if a target is missed.
 """
 
 import argparse

@@ -70,8 +70,10 @@ def dac(bench: Bench) -> None:
 
 def speak(bench: Bench, *arguments: object) -> tuple[Ran, Any]:
     where = ["--device", "cpu", "-nt", bench.threads, "--save-path", bench.work / "bench.wav"]
-    ran = run([bench.programs / "tts-cli", "--stats", "--seed", 1, *where, *arguments])
-    return ran, json.loads(ran.stdout)
+    # A child of this process would count our memory as its own.
+    timed = ["/usr/bin/time", "--format=%M", "--output", bench.work / "peak"]
+    ran = run([*timed, bench.programs / "tts-cli", "--stats", "--seed", 1, *where, *arguments])
+    return ran, json.loads(ran.stdout) | {"peak_gib": int((bench.work / "peak").read_text()) / 2**20}
 
 
 def voice(bench: Bench) -> None:
@@ -98,15 +100,13 @@ def scaling(bench: Bench) -> None:
         "Dia Q4_0": [[*dia, "--prompt", (PARAGRAPH * 5)[: 100 * n], "--max-tokens", 307 * n] for n in (1, 10)],
     }
     for name, sizes in works.items():
-        (usual, _), (long, stats) = (speak(bench, *arguments) for arguments in sizes)
+        (usual, usual_stats), (long, stats) = (speak(bench, *arguments) for arguments in sizes)
         bench.report.check(
             f"{name}: ten times the work takes {long.seconds:.1f} s / {usual.seconds:.1f}",
             long.seconds / usual.seconds,
             most=15,
         )
-        bench.report.check(
-            f"{name}: peak GiB for it, from {usual.peak_bytes / 2**30:.2f}", long.peak_bytes / 2**30, most=2.5
-        )
+        bench.report.check(f"{name}: peak GiB for it, from {usual_stats['peak_gib']:.2f}", stats["peak_gib"], most=2.5)
     steps = stats["steps"]
     assert steps > 3000, f"Dia ended after {steps} steps"
     bench.report.check(f"Dia Q4_0: steps/s over {steps} steps", steps / stats["decode_s"])

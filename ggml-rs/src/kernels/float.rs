@@ -90,12 +90,16 @@ pub(super) fn multiply<S: Simd, E: Element>(s: S, product: &Product, worker: &mu
         let height = rows.len().next_multiple_of(2) + 2 + product.window.reach();
         for start in (0..width).step_by(pass_channels) {
             let channels = start..width.min(start + pass_channels);
-            let length = channels.len().div_ceil(RUN) * height * RUN;
-            scratch.resize(scratch.len().max(length + 16), 0.0);
-            let aligned = scratch.as_ptr().addr().wrapping_neg() % 64 / 4;
-            let copy = &mut scratch[aligned..][..length];
+            let copy = aligned(&mut scratch, channels.len().div_ceil(RUN) * height * RUN);
             if held != (rows.clone(), start) {
-                copy_rows(s, product, rows.clone(), channels.clone(), copy, E::VALUES == 2);
+                copy_rows(
+                    s,
+                    product,
+                    rows.start..rows.end + product.window.reach(),
+                    channels.clone(),
+                    copy,
+                    E::VALUES == 2,
+                );
                 held = (rows.clone(), start);
             }
             for panel in panels.clone() {
@@ -130,8 +134,35 @@ pub(super) fn multiply<S: Simd, E: Element>(s: S, product: &Product, worker: &mu
     let _ = SCRATCH.try_with(|kept| kept.replace(scratch));
 }
 
-/// Fills `copy`, which is `[runs, height, RUN]`, with the padded input that the result's `rows` depend on.
-fn copy_rows<S: Simd>(
+/// `length` values of `scratch` that start on a cache line. They keep what they held unless it has to grow.
+pub(super) fn aligned(scratch: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    scratch.resize(scratch.len().max(length + 16), 0.0);
+    let skipped = scratch.as_ptr().addr().wrapping_neg() % 64 / 4;
+    &mut scratch[skipped..][..length]
+}
+
+/// Adds the products of one run of channels: a panel's `weights` for them, and the first `ROWS` of `x`.
+#[inline(always)]
+pub(super) fn add_run<S: Simd, E: Element, const ROWS: usize>(
+    s: S,
+    sums: &mut [[S::Floats; 2]; ROWS],
+    weights: &[u8],
+    x: &[[f32; RUN]],
+    ahead: &mut Ahead,
+) {
+    let (x, step_bytes) = (&x[..ROWS], 2 * S::LANES * E::BYTES);
+    for (at, weights) in (0..RUN).zip(weights.chunks_exact(step_bytes)) {
+        ahead.fetch(s, step_bytes);
+        let weights = [E::load(s, weights), E::load(s, &weights[step_bytes / 2..])];
+        for row in 0..ROWS {
+            let x = s.splat(x[row][at]);
+            sums[row] = [E::mul_add(s, weights[0], x, sums[row][0]), E::mul_add(s, weights[1], x, sums[row][1])];
+        }
+    }
+}
+
+/// Fills `copy`, which is `[runs, height, RUN]`, with some rows of the padded input.
+pub(super) fn copy_rows<S: Simd>(
     s: S,
     product: &Product,
     rows: Range<usize>,
@@ -143,8 +174,11 @@ fn copy_rows<S: Simd>(
     s.enter(
         #[inline(always)]
         || {
-            for (at, padded) in (rows.start..rows.end + window.reach()).enumerate() {
-                let copy = &mut copy[at * RUN..];
+            for (at, padded) in rows.enumerate() {
+                let (copy, later) = (&mut copy[at * RUN..], (padded + 12).wrapping_sub(window.before));
+                for channel in channels.clone().step_by(16).take_while(|_| product.outgrows_caches()) {
+                    s.prefetch(product.x.address(later, channel));
+                }
                 match padded.checked_sub(window.before).filter(|&row| row < product.x.count) {
                     Some(row) => product.activation.apply(s, product.x, row, channels.clone(), copy, stride),
                     None => copy.chunks_mut(stride).for_each(|run| run[..RUN].fill(0.0)),
@@ -204,23 +238,19 @@ impl Tile<'_> {
                     sums = earlier;
                 }
 
+                for row in self.rows.clone().take_while(|_| product.outgrows_caches()) {
+                    for half in 0..2 {
+                        product.expect(s, worker, row, self.column + half * S::LANES);
+                    }
+                }
+
                 let tap_bytes = product.x.width / E::VALUES * step_bytes;
                 for tap in 0..product.window.taps {
                     let weights = &self.weights[tap * tap_bytes..][..self.channels.len() / E::VALUES * step_bytes];
                     let mut ahead = self.ahead.after(tap * tap_bytes);
                     for (run, weights) in weights.chunks(RUN / E::VALUES * step_bytes).enumerate() {
-                        let x = &self.x[run * self.height + tap * product.window.dilation..][..ROWS];
-                        for (at, weights) in (0..RUN).zip(weights.chunks_exact(step_bytes)) {
-                            ahead.fetch(s, step_bytes);
-                            let weights = [E::load(s, weights), E::load(s, &weights[step_bytes / 2..])];
-                            for row in 0..ROWS {
-                                let x = s.splat(x[row][at]);
-                                sums[row] = [
-                                    E::mul_add(s, weights[0], x, sums[row][0]),
-                                    E::mul_add(s, weights[1], x, sums[row][1]),
-                                ];
-                            }
-                        }
+                        let x = &self.x[run * self.height + tap * product.window.dilation..];
+                        add_run::<S, E, ROWS>(s, &mut sums, weights, x, &mut ahead);
                     }
                 }
 

@@ -18,6 +18,7 @@ mod simd;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod winograd;
 
 use std::sync::OnceLock;
 
@@ -102,5 +103,11 @@ impl<'d> Rows<'d> {
     #[inline(always)]
     fn row(self, row: usize) -> &'d [f32] {
         &self.data[row * self.stride..][..self.width]
+    }
+
+    /// Where a value would be, to fetch it ahead.
+    #[inline(always)]
+    fn address(self, row: usize, column: usize) -> *const u8 {
+        self.data.as_ptr().wrapping_add(row.wrapping_mul(self.stride).wrapping_add(column)).cast()
     }
 }

@@ -1,7 +1,7 @@
 //! `activation(x) @ matrixᵀ + bias + residual`, as a linear layer or a convolution.
 
 use super::simd::Simd;
-use super::{Activation, Isa, Packing, Rows, Worker, float, formats, quantized};
+use super::{Activation, Isa, Packing, Rows, Worker, float, formats, quantized, winograd};
 use crate::DType;
 
 /// The rows of the input that one row of the result reads: `taps` of them, after `before` rows of zeros.
@@ -55,6 +55,9 @@ impl Product<'_> {
     }
 
     fn run_with<S: Simd>(&self, s: S, worker: &mut Worker) {
+        if let Some(tile_rows) = winograd::tile_rows(self) {
+            return winograd::convolve(s, self, tile_rows, worker);
+        }
         let multiply = match self.packing.dtype {
             DType::F32 => float::multiply::<S, float::F32>,
             DType::F16 => float::multiply::<S, float::F16>,
@@ -81,6 +84,21 @@ impl Product<'_> {
         let (start, outputs) = (row * self.packing.outputs, self.packing.outputs);
         // SAFETY: the caller's promise; the range ends with the vector or the row.
         unsafe { worker.result(start + column.min(outputs)..start + (column + S::LANES).min(outputs)) }
+    }
+
+    /// Whether the input and the result are worth fetching ahead.
+    #[inline(always)]
+    pub(super) fn outgrows_caches(&self) -> bool {
+        self.rows * self.packing.outputs > 1 << 19
+    }
+
+    /// Starts to fetch what [`Self::finish`] will touch.
+    #[inline(always)]
+    pub(super) fn expect<S: Simd>(&self, s: S, worker: &Worker, row: usize, column: usize) {
+        s.prefetch(worker.address(row * self.packing.outputs + column));
+        if let Some(residual) = self.residual {
+            s.prefetch(residual.address(row, column));
+        }
     }
 
     /// Stores complete sums.

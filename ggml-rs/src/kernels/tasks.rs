@@ -45,6 +45,12 @@ impl<'w> Worker<'w> {
         })
     }
 
+    /// Where a value of the result would be, to fetch it ahead.
+    #[inline(always)]
+    pub(super) fn address(&self, index: usize) -> *const u8 {
+        self.result.wrapping_add(index).cast()
+    }
+
     /// Part of the result.
     ///
     /// # Safety

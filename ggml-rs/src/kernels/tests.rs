@@ -302,3 +302,29 @@ fn functions_are_the_library_s() {
         }
     }
 }
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+fn wide_convolutions_take_the_short_cut_and_keep_their_precision() {
+    let mut rng = TestRng::deterministic_rng(proptest::test_runner::RngAlgorithm::ChaCha);
+    for (taps, dilation, rows, width, outputs) in
+        [(7, 1, 49, 96, 97), (7, 9, 301, 131, 96), (8, 3, 101, 100, 99), (11, 5, 250, 96, 96)]
+    {
+        let (window, weights) =
+            (Window { taps, dilation, before: 5 }, matrix(&mut rng, DType::F32, [outputs, taps * width]));
+        let [data, bias, residual] = [rows * width, outputs, rows * outputs].map(|count| values(&mut rng, count));
+        let [x, residual] = [(&data, width), (&residual, outputs)].map(|(data, width)| Rows {
+            data,
+            count: rows,
+            width,
+            stride: width,
+        });
+        for isa in Isa::available() {
+            let (packing, packed) = pack(isa, &weights);
+            let product = Product { window, bias: Some(&bias), residual: Some(residual), ..plain(packing, &packed, x) };
+            assert!(winograd::tile_rows(&product).is_some());
+            check(&product, &weights.to_f32().unwrap(), 1, 0.0);
+            assert!([2, 7].into_iter().all(|threads| multiply(&product, threads) == multiply(&product, 1)));
+        }
+    }
+}

@@ -153,9 +153,27 @@ struct Pass<'p, T> {
 type Cache<'d, T> = (&'d [T], usize);
 
 impl<T: Cached> Pass<'_, T> {
+    /// A function of its own for each `HEADS`, or an unoptimised build would need their stack frames all at once.
+    fn run<S: Lanes, const HEADS: usize>(
+        &self,
+        s: S,
+        ahead: &mut [Ahead; 2],
+        softmaxes: &mut [Softmax<S>],
+        out: &mut [f32],
+    ) {
+        s.enter(
+            #[inline(always)]
+            || {
+                let mut local = *ahead;
+                self.weigh_and_mix::<S, HEADS>(s, &mut local, softmaxes, out);
+                *ahead = local;
+            },
+        );
+    }
+
     /// A head's arithmetic is the same for any `HEADS`.
     #[inline(always)]
-    fn run<S: Lanes, const HEADS: usize>(
+    fn weigh_and_mix<S: Lanes, const HEADS: usize>(
         &self,
         s: S,
         ahead: &mut [Ahead; 2],

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Attention, Cached, Strided, TILE};
 use crate::kernels::Worker;
+use crate::kernels::float::aligned;
 use crate::kernels::math::exp;
 use crate::kernels::simd::{Lanes, MOST_LANES};
 
@@ -18,9 +19,8 @@ pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut W
 fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, worker: &mut Worker) {
     let (lanes, key_heads) = (a.queries * a.sharing, a.heads / a.sharing);
     let blocks = lanes.div_ceil(2 * S::LANES);
-    let mut scratch = vec![0.0; (4 * S::LANES + TILE) * a.size + MOST_LANES];
-    let aligned = scratch.as_ptr().addr().wrapping_neg() % 64 / 4;
-    let (q, rest) = scratch[aligned..].split_at_mut(2 * S::LANES * a.size);
+    let mut scratch = Vec::new();
+    let (q, rest) = aligned(&mut scratch, (4 * S::LANES + TILE) * a.size).split_at_mut(2 * S::LANES * a.size);
     let (out, widened) = rest.split_at_mut(2 * S::LANES * a.size);
 
     for task in worker.tasks(a.batch * key_heads * blocks) {

@@ -49,7 +49,9 @@ def dia(bench: Bench) -> None:
     for dtype, bits in BITS.items():
         with bench.started:
             bare = {"plain": yardstick(bench, dtype, 8)}
-            others = {"ours": bench.ours("dia-decode", dia_gguf(bench, dtype)), "bandwidth": bench.bandwidth()}
+            # TTS.cpp's files keep the output head in F32, and `--isq` quantises it as the yardstick's is.
+            ours = bench.ours("dia-decode", dia_gguf(bench, dtype), "--isq", dtype)
+            others = {"ours": ours, "bandwidth": bench.bandwidth()}
             if dtype == "Q4_0":  # ggml repacks no Q8_0 on x86
                 bare["repacked"] = yardstick(bench, dtype, 16, REPACK="1")
                 others["transformers"] = bench.peer("dia", dia_case(bench) / "dia")

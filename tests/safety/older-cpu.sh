@@ -8,12 +8,13 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 ulimit -c 0
 features=" $* "
+# The default is exactly what `cargo test --workspace` builds, or ggml would be compiled again.
 selection=(--workspace)
-(($# == 0)) || selection=(-p ggml-rs -p ggml-sys --features "${*/#/ggml-rs/}")
+(($# == 0)) || selection=(-p ggml-rs -p ggml-sys --features "${*/#/ggml-rs/}" --test sys)
 
-built=$(cargo test --quiet "${selection[@]}" --test sys --no-run --message-format=json)
+built=$(cargo test --quiet "${selection[@]}" --no-run --message-format=json)
 unchecked=$(grep -o '"executable":"[^"]*/sys-[^"]*' <<<"$built" | cut -d'"' -f4)
-cargo build --quiet "${selection[@]}" --example mlp
+(($# == 0)) || cargo build --quiet -p ggml-rs -p ggml-sys --features "${*/#/ggml-rs/}" --example mlp
 folder=${CARGO_TARGET_DIR:-target}/debug
 export LD_LIBRARY_PATH=$folder
 

@@ -1,12 +1,11 @@
 //! Runs our own attention as a node of a ggml graph, on ggml's threads.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
 
 use ggml_sys as sys;
 
-use super::packed::elements;
-use crate::kernels::{Attention, Cached, Isa, Queue, Strided, Worker};
+use super::custom::{self, elements};
+use crate::kernels::{Attention, Cached, Isa, Queue, Strided};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -28,15 +27,11 @@ impl AttentionJob {
     /// The operands passed `Tensor::attend` and are laid out by head, with a head size that the kernel takes;
     /// the mask may be null. The graph will run on the CPU, and the context has room for one tensor.
     pub(super) unsafe fn node(&self, c: *mut sys::ggml_context, mut operands: [Raw; 4]) -> Raw {
-        let (job, f32, every_thread) =
-            (ptr::from_ref(self).cast_mut().cast(), sys::GGML_TYPE_F32, sys::GGML_N_TASKS_MAX);
         // SAFETY: the caller's promise.
         unsafe {
-            let ([size, queries, heads, batch], args) = ((*operands[0]).ne, operands.as_mut_ptr());
+            let [size, queries, heads, batch] = (*operands[0]).ne;
             let function = if (*operands[1]).type_ == sys::GGML_TYPE_F16 { compute::<u16> } else { compute::<f32> };
-            let node =
-                sys::ggml_custom_4d(c, f32, size, heads, queries, batch, args, 4, Some(function), every_thread, job);
-            sys::ggml_set_name(node, c"attend".as_ptr())
+            custom::node(c, "attend", [size, heads, queries, batch], &mut operands, function, self)
         }
     }
 }
@@ -51,16 +46,15 @@ unsafe fn strided<T>(tensor: &sys::ggml_tensor) -> Strided<'_, T> {
 
 unsafe extern "C" fn compute<T: Cached>(result: Raw, thread: c_int, threads: c_int, job: *mut c_void) {
     // SAFETY: ggml calls this with a tensor from `node`, which was promised these types, once its sources are computed
-    // and before they are reused. It does so once on each of its threads, and waits for all of them before the next
-    // node. The result is dense, and shares no memory with its sources.
+    // and before they are reused.
     unsafe {
         let (result, job) = (&*result, &*job.cast::<AttentionJob>());
         let ([q, k, v], mask) =
             ([0, 1, 2].map(|at| &*result.src[at]), result.src[3].as_ref().map(|mask| strided(mask)));
         let [size, heads, queries, batch] = result.ne.map(|size| size as usize);
         let (q, keys, values, scale) = (strided(q), strided::<T>(k), strided(v), job.scale);
-        let (key_count, sharing, length) = (k.ne[1] as usize, heads / k.ne[2] as usize, batch * queries * heads * size);
-        let mut worker = Worker::new(thread as usize, threads as usize, &job.queue, result.data.cast(), length);
+        let (key_count, sharing) = (k.ne[1] as usize, heads / k.ne[2] as usize);
+        let mut worker = custom::worker(result, thread, threads, &job.queue);
         Attention { q, keys, values, mask, batch, queries, heads, sharing, key_count, size, scale }
             .run(job.isa, &mut worker);
     }

@@ -1,13 +1,12 @@
 //! Runs our own elementwise functions as nodes of a ggml graph, on ggml's threads.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
 
 use ggml_sys as sys;
 
-use super::packed::elements;
+use super::custom::{self, elements};
 use crate::graph::Unary;
-use crate::kernels::{Function, Isa, Queue, Worker};
+use crate::kernels::{Function, Isa, Queue};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -32,26 +31,16 @@ impl FunctionJob {
 
     /// # Safety
     /// `x` is dense F32. The graph will run on the CPU, and the context has room for one tensor.
-    pub(super) unsafe fn node(&self, c: *mut sys::ggml_context, mut x: Raw) -> Raw {
-        let (job, name) = (ptr::from_ref(self).cast_mut().cast(), format!("{:?}\0", self.function).to_lowercase());
-        let (f32, every_thread) = (sys::GGML_TYPE_F32, sys::GGML_N_TASKS_MAX);
-        // SAFETY: the caller's promise; the name is terminated.
-        unsafe {
-            let ne = (*x).ne;
-            let node =
-                sys::ggml_custom_4d(c, f32, ne[0], ne[1], ne[2], ne[3], &mut x, 1, Some(compute), every_thread, job);
-            sys::ggml_set_name(node, name.as_ptr().cast())
-        }
+    pub(super) unsafe fn node(&self, c: *mut sys::ggml_context, x: Raw) -> Raw {
+        // SAFETY: the caller's promise.
+        unsafe { custom::node(c, &format!("{:?}", self.function).to_lowercase(), (*x).ne, &mut [x], compute, self) }
     }
 }
 
 unsafe extern "C" fn compute(result: Raw, thread: c_int, threads: c_int, job: *mut c_void) {
-    // SAFETY: ggml calls this with a tensor from `node`, once its source is computed and before that is reused. It does
-    // so once on each of its threads, and waits for all of them before the next node. The result is as large as the
-    // source, and shares no memory with it.
+    // SAFETY: ggml calls this with a tensor from `node`, once its source is computed and before that is reused.
     unsafe {
         let (x, job) = (elements((*result).src[0]), &*job.cast::<FunctionJob>());
-        let mut worker = Worker::new(thread as usize, threads as usize, &job.queue, (*result).data.cast(), x.len());
-        job.function.run(job.isa, x, &mut worker);
+        job.function.run(job.isa, x, &mut custom::worker(&*result, thread, threads, &job.queue));
     }
 }

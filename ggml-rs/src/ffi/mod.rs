@@ -9,6 +9,7 @@ mod buffer;
 mod context;
 mod cpu_attention;
 mod cpu_function;
+mod custom;
 mod exit;
 mod fusion;
 mod holes;

@@ -1,13 +1,13 @@
 //! Runs `crate::kernels` on packed matrices, as nodes of a ggml graph and on ggml's threads.
 
 use std::ffi::{c_int, c_void};
-use std::{ptr, slice};
 
 use ggml_sys as sys;
 
 use super::context::extents;
+use super::custom::{self, Compute, elements};
 use crate::graph::{Before, Fused};
-use crate::kernels::{Activation, Packing, Product, Queue, Rows, Worker};
+use crate::kernels::{Activation, Packing, Product, Queue, Rows};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -30,30 +30,13 @@ impl Job {
     /// `args` are the packed storage and then those of a checked `Op::Product`, or a look-up's checked indices. The
     /// graph will run on the CPU, and the context has room for one tensor.
     pub(super) unsafe fn node(&self, c: *mut sys::ggml_context, args: &mut [Raw], shape: &[usize]) -> Raw {
-        let (function, work): (unsafe extern "C" fn(_, _, _, _), _) = match self.fused {
+        let (function, work): (Compute, _) = match self.fused {
             Some(fused) => (multiply, if fused.window.taps > 1 { "conv1d" } else { "linear" }),
             None => (look_up, "look_up"),
         };
-        let (ne, job, name) =
-            (extents(shape), ptr::from_ref(self).cast_mut().cast(), format!("{work} {}\0", self.packing.dtype));
-        let (f32, every_thread, count) = (sys::GGML_TYPE_F32, sys::GGML_N_TASKS_MAX, args.len() as c_int);
-        // SAFETY: the caller's promise; a product has at most six arguments, and the name is terminated.
-        unsafe {
-            let args = args.as_mut_ptr();
-            let node =
-                sys::ggml_custom_4d(c, f32, ne[0], ne[1], ne[2], ne[3], args, count, Some(function), every_thread, job);
-            sys::ggml_set_name(node, name.as_ptr().cast())
-        }
+        // SAFETY: the caller's promise; a product has at most six arguments.
+        unsafe { custom::node(c, &format!("{work} {}", self.packing.dtype), extents(shape), args, function, self) }
     }
-}
-
-/// Everything from a tensor's first element to its last.
-///
-/// # Safety
-/// `tensor` is allocated in host memory, has elements of type `T`, and is not written during `'t`.
-pub(super) unsafe fn elements<'t, T>(tensor: *const sys::ggml_tensor) -> &'t [T] {
-    // SAFETY: the caller's promise; that span lies within one buffer.
-    unsafe { slice::from_raw_parts((*tensor).data.cast(), sys::ggml_nbytes(tensor) / size_of::<T>()) }
 }
 
 unsafe extern "C" fn multiply(result: Raw, thread: c_int, threads: c_int, job: *mut c_void) {
@@ -75,11 +58,10 @@ unsafe extern "C" fn multiply(result: Raw, thread: c_int, threads: c_int, job: *
         Before::SwiGlu => Activation::SwiGlu { up: next() },
     };
     let (bias, residual) = (fused.has_bias.then(|| next().data), fused.has_residual.then(&mut next));
-    let (packing, length) = (job.packing, result.ne.iter().product::<i64>() as usize);
-    // SAFETY: the result is dense and shares no memory with its sources. ggml calls this once on each of its threads,
-    // and waits for all of them before the next node.
-    let mut worker = unsafe { Worker::new(thread as usize, threads as usize, &job.queue, result.data.cast(), length) };
-    let (window, rows) = (fused.window, length / packing.outputs);
+    let (packing, window) = (job.packing, fused.window);
+    let rows = result.ne.iter().product::<i64>() as usize / packing.outputs;
+    // SAFETY: these are this call's arguments, and its job's queue.
+    let mut worker = unsafe { custom::worker(result, thread, threads, &job.queue) };
     Product { packing, matrix, x, activation, window, rows, bias, residual }.run(&mut worker);
 }
 

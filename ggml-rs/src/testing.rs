@@ -140,3 +140,10 @@ impl StrictDevice {
         self.0.counts()
     }
 }
+
+/// The CPU with ggml's kernels, giving signals of any length the layout that long ones have on CUDA.
+pub fn cpu_with_cuda_s_layout() -> Result<Device> {
+    let mut device = Device::cpu()?.with_threads(1).with_stock_kernels();
+    device.always_by_channel = true;
+    Ok(device)
+}

@@ -42,8 +42,11 @@ impl Lowered {
     pub(super) fn new(recording: &Recording, backends: &Backends) -> Result<Self> {
         let needed = recording.needed();
         let nodes = || recording.nodes.iter().enumerate().filter(|(index, _)| needed[*index]);
-        let most =
-            |node: &Node| node.args.len() + if matches!(node.op, Op::Attend { .. }) { MOST_PER_ATTENTION } else { 1 };
+        let most = |node: &Node| match node.op {
+            Op::Attend { .. } => node.args.len() + MOST_PER_ATTENTION,
+            Op::AddAll | Op::Snake => 3 * node.args.len(),
+            _ => node.args.len() + 1,
+        };
         let room = 1 + nodes().map(|(_, node)| most(node)).sum::<usize>();
         let context = Context::new(room)?;
         // SAFETY: the context was sized for a graph of this many tensors.
@@ -215,6 +218,16 @@ impl Lowered {
                 Op::Binary(Binary::Sub) => sys::ggml_sub(c, a, b),
                 Op::Binary(Binary::Mul) => sys::ggml_mul(c, a, b),
                 Op::Binary(Binary::Div) => sys::ggml_div(c, a, b),
+                Op::AddAll => {
+                    let given = [a, b, third, fourth].into_iter().chain(args).filter(|term| !term.is_null());
+                    let terms: Vec<_> = given.map(|term| self.early(term)).collect();
+                    terms[1..].iter().fold(a, |sum, &term| sys::ggml_add(c, sum, term))
+                }
+                Op::Snake => {
+                    let [x, alpha, inverse] = [a, b, third].map(|operand| self.early(operand));
+                    let wave = sys::ggml_sqr(c, sys::ggml_sin(c, sys::ggml_mul(c, x, alpha)));
+                    sys::ggml_add(c, x, sys::ggml_mul(c, wave, inverse))
+                }
                 Op::SwiGlu => sys::ggml_swiglu_split(c, a, b),
                 Op::Sum => sys::ggml_sum_rows(c, a),
                 Op::Linear if (*a).type_ != sys::GGML_TYPE_F32 => sys::ggml_mul_mat(c, a, b),
@@ -244,6 +257,16 @@ impl Lowered {
                 Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, (device, kernels), &mut self.jobs)?,
             })
         }
+    }
+
+    /// Puts a view in the graph now, as one that came between two ops would keep them from fusing.
+    ///
+    /// # Safety
+    /// `operand` comes from [`Self::view`].
+    unsafe fn early(&self, operand: Raw) -> Raw {
+        // SAFETY: the caller's promise; the graph has room for every view.
+        unsafe { sys::ggml_build_forward_expand(self.graph, operand) };
+        operand
     }
 
     /// # Safety

@@ -77,15 +77,18 @@ impl Tensor<'_> {
             let reach = (taps - 1).saturating_mul(dilation).saturating_add(1);
             element_count(&[time, channels])?;
             require!(reach <= time, "the kernel spans {reach} steps, but the padded input has {time}");
+            let steps = (time - reach) / stride + 1;
+            check_matrix(kernel)?;
+            if let Some(result) = r.conv_by_channel(&x, kernel, options, steps)? {
+                return Ok(result);
+            }
             if (taps, stride, time) == (1, 1, given) {
                 return r.linear(&x, kernel);
             }
 
-            let steps = (time - reach) / stride + 1;
             element_count(&[steps, width])?;
             let window = Window { taps, dilation, before };
             if stride == 1 && kernel.storage.packing.is_some_and(|packing| window.suits(&packing)) {
-                check_matrix(kernel)?;
                 return r.packed_product(&x, kernel, window, steps);
             }
             let mut rows = zeroed::<u8>(steps * taps * 4, "a convolution").map_err(|error| error.to_string())?;

@@ -86,6 +86,9 @@ impl<'g> Tensor<'g> {
     pub fn snake(self, alpha: impl Operand<'g>, inverse: impl Operand<'g>) -> Self {
         let operands = [self, alpha.into_tensor(self.graph), inverse.into_tensor(self.graph)];
         self.graph.op("snake", operands, None, |r, [x, alpha, inverse]| {
+            if let Some(result) = r.snake_by_channel([&x, &alpha, &inverse])? {
+                return Ok(result);
+            }
             let phase = r.binary(Binary::Mul, &x, &alpha)?;
             let sine = r.unary(Unary::Sin, &phase)?;
             let wave = r.unary(Unary::Square, &sine)?;
@@ -135,8 +138,13 @@ impl Recording {
         }
     }
 
-    /// Broadcasts as NumPy does. ggml itself repeats only its second operand.
     fn binary(&mut self, op: Binary, a: &View, b: &View) -> Checked<View> {
+        let by_channel = self.binary_by_channel(op, [a, b], &broadcast(&a.shape, &b.shape)?)?;
+        by_channel.map_or_else(|| self.binary_in_order(op, a, b), Ok)
+    }
+
+    /// Broadcasts as NumPy does. ggml itself repeats only its second operand.
+    pub(super) fn binary_in_order(&mut self, op: Binary, a: &View, b: &View) -> Checked<View> {
         let shape = broadcast(&a.shape, &b.shape)?;
         let commutes = matches!(op, Binary::Add | Binary::Mul);
         let (a, b) = if commutes && b.count() > a.count() { (b, a) } else { (a, b) };

@@ -1,6 +1,7 @@
 //! Building graphs. Ops are checked and recorded in plain Rust; ggml sees only a finished, valid list.
 
 mod attention;
+mod by_channel;
 mod conv;
 mod elementwise;
 mod fuse;

@@ -33,7 +33,7 @@ impl<'g> Tensor<'g> {
 
 impl Recording {
     /// `a` has the whole batch, and `b` as many axes.
-    fn matmul(&mut self, a: &View, b: &View) -> Checked<View> {
+    pub(super) fn matmul(&mut self, a: &View, b: &View) -> Checked<View> {
         let (rows, columns) = (a.rank() - 2, a.rank() - 1);
         let shape = [&a.shape[..columns], &[b.width()]].concat();
         check_shape(&shape)?;

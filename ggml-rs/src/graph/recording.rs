@@ -75,6 +75,10 @@ pub(crate) enum Op {
     },
     Unary(Unary),
     Binary(Binary),
+    /// The sum of two or more operands of one shape, with dense rows.
+    AddAll,
+    /// With one pair of factors for each row.
+    Snake,
     SwiGlu,
     Sum,
     Linear,

@@ -118,3 +118,14 @@ fn a_state_is_read_when_the_program_reads_it() {
     });
     assert_close(&actual.unwrap(), &expected, 1e-5, "both read the old values");
 }
+
+#[test]
+fn cuda_s_layout_agrees_with_the_plain_one() {
+    let (by_channel, [_, plain]) = (ggml_rs::testing::cpu_with_cuda_s_layout().unwrap(), devices());
+    let pairs = BEFORE.iter().map(|&before| [before, AFTER[3]]).chain(AFTER.iter().map(|&after| [BEFORE[2], after]));
+    for (steps, taps) in pairs.flat_map(|steps| [1, 3, 11].map(|taps| (steps, taps))) {
+        let ((result, ops), (expected, _)) = (outcome(&by_channel, taps, steps), outcome(&plain, taps, steps));
+        assert!(!ops.iter().any(|op| op == "get_rows"), "{ops:?}");
+        assert_close(&result, &expected, 1e-5, taps);
+    }
+}

@@ -132,3 +132,23 @@ fn conv1d() {
         }
     }
 }
+
+/// CUDA lays these out in a way of its own.
+#[test]
+fn a_residual_unit_on_a_long_signal() {
+    for case @ (steps, channels, taps, dilation) in [(256, 8, 7, 9), (301, 5, 11, 1), (1000, 1, 3, 2), (515, 32, 1, 1)]
+    {
+        let (x, kernel) = (Rng(1).array(&[steps, channels]), Rng(2).array(&[channels, taps * channels]));
+        let [alpha, inverse, bias] = [3, 4, 5].map(|seed| Rng(seed).array(&[channels]));
+        let (add, times, padding) = (|a: f64, b| a + b, |a: f64, b| a * b, taps / 2 * dilation);
+        let ripple = x.zip(&alpha, times).unwrap().map(|phase| phase.sin().powi(2)).zip(&inverse, times).unwrap();
+        let convolved = x.zip(&ripple, add).unwrap().conv1d(&kernel, 1, dilation, (padding, padding)).unwrap();
+        let expected = convolved.zip(&bias, add).unwrap().zip(&x, add);
+
+        let ([alpha, inverse, bias], kernel) = ([&alpha, &inverse, &bias].map(crate::support::weight), matrix(&kernel));
+        let options = Conv1dOptions::default().dilation(dilation).padding(padding, padding);
+        check(case, [&x], expected, product_tolerance(), move |[x]| {
+            x + (x.snake(&alpha, &inverse).conv1d(&kernel, options) + &bias)
+        });
+    }
+}

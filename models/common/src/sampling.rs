@@ -48,9 +48,27 @@ pub fn best(candidates: &[Candidate]) -> Option<Candidate> {
 /// Keeps the `k` largest, in no particular order. Zero keeps all.
 pub fn keep_top_k(candidates: &mut Vec<Candidate>, k: usize) {
     if (1..candidates.len()).contains(&k) {
+        if let Some(floor) = floor_of_top(candidates, k) {
+            candidates.retain(|candidate| candidate.logit >= floor || candidate.logit.is_nan());
+        }
         candidates.select_nth_unstable_by(k - 1, better_first);
         candidates.truncate(k);
     }
+}
+
+/// A logit that `k` candidates reach and few more do, in one pass without branches: the `k`th of the lanes' maxima.
+fn floor_of_top(candidates: &[Candidate], k: usize) -> Option<f32> {
+    const LANES: usize = 128;
+    if k > LANES || candidates.len() < 4 * LANES {
+        return None;
+    }
+    let mut maxima = [f32::NEG_INFINITY; LANES];
+    for row in candidates.as_chunks::<LANES>().0 {
+        for (most, &Candidate { logit, .. }) in maxima.iter_mut().zip(row) {
+            *most = if logit > *most { logit } else { *most };
+        }
+    }
+    Some(*maxima.select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1)
 }
 
 /// Keeps the most likely candidates, up to and including the one that takes their probability to `p`.
@@ -107,6 +125,22 @@ mod tests {
             let mut candidates = with_probabilities(&[0.3, 0.05, 0.5, 0.15]);
             keep_top_k(&mut candidates, k);
             assert_eq!(ids(&candidates), kept, "k = {k}");
+        }
+    }
+
+    #[test]
+    fn top_k_of_many_is_the_start_of_their_sorted_list() {
+        let mut random = Random::new(Some(3));
+        for (count, levels) in [(512, 1e6), (1025, 1e6), (1025, 3.0), (5000, 40.0)] {
+            let logit = |id| Candidate { id, logit: ((random.uniform() * levels).floor() as f32).ln() };
+            let mut all: Vec<_> = (0..count).map(logit).collect();
+            let unsorted = all.clone();
+            all.sort_by(|a, b| b.logit.total_cmp(&a.logit));
+            for k in [1, 45, 128, 129] {
+                let mut kept = unsorted.clone();
+                keep_top_k(&mut kept, k);
+                assert_eq!(ids(&kept), ids(&all[..k]), "{k} of {count}");
+            }
         }
     }
 

@@ -39,7 +39,8 @@ impl Profile {
         ops
     }
 
-    pub(crate) fn is_recording() -> bool {
+    /// Whether this thread is inside [`Profile::record`]. Work that it hands to another is not timed.
+    pub fn is_recording() -> bool {
         RECORDING.try_with(|all| !all.borrow().is_empty()).unwrap_or(false)
     }
 

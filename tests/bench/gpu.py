@@ -1,29 +1,44 @@
-"""Dia and DAC on a GPU. Each target is an H200's, as a share of what the peer does on that card."""
+"""Dia and DAC on a GPU. The targets are an H200's; another card is held to the same shares of its peers' speed."""
 
 import statistics
 
-from harness import Bench
-from speech import dia_case, dia_gguf, yardstick
+from harness import Bench, Contestant, run
+from speech import dia_case, yardstick
 
 STEPS_A_SECOND = 86.13
+
+
+def dia(bench: Bench, work: str, dtype: str, *more: object) -> Contestant:
+    case = dia_case(bench)
+    return bench.ours(work, case / "dia", "--dac", case / "dac", "--isq", dtype, *more)
 
 
 def gpu(bench: Bench) -> None:
     # Ten seconds of audio. A CPU only rehearses.
     steps, many = (32, 2) if bench.device == "cpu" else (877, 16)
-    for dtype, streams, least in (("F16", 1, 400 / 443), ("Q8_0", 1, 550 / 631), ("F16", many, 35 / 61)):
+    is_h200 = bench.device != "cpu" and "H200" in run(["nvidia-smi", "--list-gpus"]).stdout
+
+    def judge(name: str, unit: str, rates: dict[str, float], peer: str, on_h200: tuple[float, float]) -> None:
+        """`on_h200` has our target, and the peer's speed when that was set."""
+        least = on_h200[0] / (rates[peer] if is_h200 else on_h200[1])
+        bench.report.compare(name, unit, rates["ours"], (peer, rates[peer]), least)
+
+    rows = [("F16", 1, (400, 443)), ("Q8_0", 1, (550, 631)), ("F16", many, (35 * STEPS_A_SECOND, 16 * 329))]
+    for dtype, streams, on_h200 in rows:
         with bench.started:
-            ours = bench.ours("dia-speak", dia_gguf(bench, dtype), "--streams", streams)
-            rates = bench.race(str(steps), {"ours": ours, "bare": yardstick(bench, dtype, steps // 8, streams)})
+            ours, bare = (
+                dia(bench, "dia-speak", dtype, "--streams", streams),
+                yardstick(bench, dtype, steps // 8, streams),
+            )
+            rates = bench.race(str(steps), {"ours": ours, "bare ggml": bare})
             name = f"Dia with DAC, {dtype}, {streams} at once"
-            bench.report.compare(name, "steps/s", rates["ours"], ("bare ggml", rates["bare"]), least)
+            judge(name, "steps/s", rates, "bare ggml", on_h200)
             bench.report.check(f"{name}: times real time", rates["ours"] / STEPS_A_SECOND)
-    gguf = dia_gguf(bench, "F16")
-    first_audio = bench.ours("dia-first-audio", gguf)
+    first_audio = dia(bench, "dia-first-audio", "F16")
     seconds = statistics.median([first_audio("") for _ in range(1 + bench.rounds)][1:])
-    bench.report.check("Dia, F16: seconds to the first audio, when warm", seconds, most=0.15)
-    rates = bench.race(
-        str(steps), {"ours": bench.ours("dac", gguf), "peer": bench.peer("dac", dia_case(bench) / "dac")}
-    )
-    bench.report.compare("DAC decode", "× real time", rates["ours"], ("transformers", rates["peer"]), 250 / 356)
-    bench.show_profile(str(steps // 4), "dia-speak", gguf)
+    bench.report.check("Dia, F16: milliseconds to the first audio, when warm", 1000 * seconds, most=150)
+    codec = dia_case(bench) / "dac"
+    rates = bench.race(str(steps), {"ours": bench.ours("dac", codec), "transformers": bench.peer("dac", codec)})
+    judge("DAC decode", "× real time", rates, "transformers", (250, 356))
+    if bench.profile:
+        dia(bench, "dia-speak", "F16", "--profile")(str(steps // 4))

@@ -38,8 +38,10 @@ enum Work {
 #[derive(Parser)]
 struct Args {
     work: Work,
-    /// For Dia and its codec, a GGUF that holds both
     model: PathBuf,
+    /// Dia's codec, unless the model is a GGUF that holds it
+    #[arg(long)]
+    dac: Option<PathBuf>,
     #[arg(long)]
     isq: Option<DType>,
     #[arg(long, default_value = "cpu")]
@@ -58,7 +60,7 @@ fn main() -> Result<()> {
     let device = Device::named(&args.device)?;
     let device = args.threads.map_or(device.clone(), |threads| device.with_threads(threads));
     let options = LoadOptions::default().on(device).quantized(args.isq);
-    let dac = || Dac::load(&args.model, &options);
+    let dac = || Dac::load(args.dac.as_ref().unwrap_or(&args.model), &options);
     let dia = || Dia::load(&args.model, dac()?, &options);
     match args.work {
         Work::DiaDecode => {
@@ -91,13 +93,8 @@ fn main() -> Result<()> {
             let mut decoder = dac.decoder()?;
             args.answer(|numbers| {
                 let codes = (0..numbers[0] * dac.codebooks()).map(|at| (at * 37 % dac.codebook_size()) as u32);
-                let (mut track, mut audio) = (dac.track(), Vec::new());
-                track.push(&codes.collect::<Vec<_>>())?;
-                track.end()?;
-                per_second(|| {
-                    decoder.decode(&mut track, &mut audio)?;
-                    Ok(audio.len() as f64 / f64::from(dac.sample_rate()))
-                })
+                let codes: Vec<_> = codes.collect();
+                per_second(|| Ok(decoder.decode_all(&codes)?.len() as f64 / f64::from(dac.sample_rate())))
             })
         }
         Work::Voice => {

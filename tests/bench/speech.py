@@ -26,7 +26,7 @@ BITS = {"Q4_0": 4.5, "Q8_0": 8.5}
 def dia_case(bench: Bench) -> Path:
     case = bench.work / "dia-full"
     if not (case / "dac").exists():
-        run([sys.executable, ROOT / "tests/oracles/make_dia_case.py", case, "--size", "full", "--max-tokens", "24"])
+        run([sys.executable, ROOT / "tests/oracles/make_dia_case.py", case, "--size", "full", "--weights-only"])
     return case
 
 

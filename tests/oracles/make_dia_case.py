@@ -2,6 +2,7 @@
 """Write a Dia and a DAC with weights from a seed, and what transformers generates with them.
 
     make_dia_case.py OUTDIR [--size tiny|full] [--rules june|april] [--max-tokens N] [--eos-frame F]
+    make_dia_case.py OUTDIR --size full --weights-only
     make_dia_case.py tests/fixtures/dia --fixtures
 
 A case is OUTDIR/dia/ and OUTDIR/dac/ in transformers' layout, with expected.json and expected.wav.
@@ -17,9 +18,11 @@ transformers has only the June model. For April's, its cross-attention is replac
 import argparse
 import json
 import math
+import os
 import types
 import warnings
 import wave
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,8 +107,9 @@ def build(cls: Any, config: Any, recipe: Recipe, spread: Any) -> Any:
     with torch.device("meta"):
         model = cls(config)
     shapes = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
-    state = {name: torch.from_numpy(recipe.draw(name, shape, *spread(name, shape))) for name, shape in shapes.items()}
-    model.load_state_dict(state, assign=True)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        drawn = threads.map(lambda name: recipe.draw(name, shapes[name], *spread(name, shapes[name])), shapes)
+        model.load_state_dict(dict(zip(shapes, map(torch.from_numpy, drawn), strict=True)), assign=True)
     for module in model.modules():  # buffers are not in the state, so they are still without data
         if hasattr(module, "inv_freq"):
             for name, buffer in type(module)(module.config).named_buffers():
@@ -192,6 +196,11 @@ def widen_margins(head: Tensor, guided: Tensor, stream: Tensor, case: Case) -> N
     raise SystemExit("the margins did not widen; try another seed or fewer tokens")
 
 
+def keep_going(dia: Any) -> None:
+    """Afterwards the model does not stop unless it is asked to."""
+    dia.logits_dense.weight[EOS] = 0.0
+
+
 def write_expected(out: Path, dia: Any, dac: Any, case: Case) -> None:
     """Nudges the head of `dia`, and writes what it then generates."""
     if case.rules == "april":
@@ -200,7 +209,7 @@ def write_expected(out: Path, dia: Any, dac: Any, case: Case) -> None:
     inputs, frames = processor(text=[PROMPT]), case.eos_frame or case.max_tokens - TAIL
     head = dia.logits_dense.weight.view(CHANNELS, VOCAB, -1)
     head[:, EOS:] = (3 * head[:, EOS:]).half().float()  # illegal ids often score highest, so a missing mask shows
-    head[0, EOS] = 0.0  # the model does not stop unless asked to
+    keep_going(dia)
 
     planned = generate(dia, inputs, frames + TAIL, case)
     cond, uncond = hidden_states(dia, inputs, planned)
@@ -239,6 +248,7 @@ def main() -> None:
     parser.add_argument("--rules", choices=["june", "april"], default="june")
     parser.add_argument("--max-tokens", type=int, default=48)
     parser.add_argument("--eos-frame", type=int)
+    parser.add_argument("--weights-only", action="store_true", help="generate nothing, as for a benchmark")
     parser.add_argument("--fixtures", action="store_true")
     args = parser.parse_args()
 
@@ -259,7 +269,10 @@ def main() -> None:
 
     if not args.fixtures:
         dia = make_dia()
-        write_expected(args.outdir, dia, dac, Case(args.max_tokens, args.eos_frame, args.rules))
+        if args.weights_only:
+            keep_going(dia)
+        else:
+            write_expected(args.outdir, dia, dac, Case(args.max_tokens, args.eos_frame, args.rules))
         dia.save_pretrained(args.outdir / "dia", max_shard_size="5GB")
         dac.save_pretrained(args.outdir / "dac")
         return

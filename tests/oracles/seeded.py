@@ -40,5 +40,5 @@ class Recipe:
         return values.reshape(tuple(shape))
 
     def save(self, path: Path) -> None:
-        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in self.tensors.items())
+        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(self.tensors.items()))
         path.write_text(f'{{"seed": {self.seed}, "tensors": {{\n{lines}\n}}}}\n')

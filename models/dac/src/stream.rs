@@ -1,7 +1,7 @@
 //! Decoding streams of frames, a window at a time.
 
 use ggml_common::{Error, Result};
-use ggml_rs::{Input, Output, Plan, PlanStats, Session};
+use ggml_rs::{DeviceKind, Input, Output, Plan, PlanStats, Session};
 
 use crate::Dac;
 use crate::model::Window;
@@ -10,11 +10,15 @@ use crate::model::Window;
 const FIRST_BODY: usize = 8;
 const BODY: usize = 64;
 
+/// A GPU is idle in the early blocks of a smaller window than this.
+const GPU_BODY: usize = 128;
+
 /// One stream's codes that are not audio yet. The audio does not depend on how they were divided.
 #[derive(Clone, Debug)]
 pub struct Track {
     codebooks: usize,
     codebook_size: usize,
+    context: usize,
     /// `before` frames that are already decoded, then those that wait.
     entries: Vec<u32>,
     before: usize,
@@ -25,8 +29,8 @@ pub struct Track {
 
 impl Track {
     pub(crate) fn new(dac: &Dac) -> Self {
-        let (codebooks, codebook_size) = (dac.codebooks(), dac.codebook_size());
-        Self { codebooks, codebook_size, entries: Vec::new(), before: 0, decoded: 0, has_ended: false }
+        let (codebooks, codebook_size, context) = (dac.codebooks(), dac.codebook_size(), dac.model.context());
+        Self { codebooks, codebook_size, context, entries: Vec::new(), before: 0, decoded: 0, has_ended: false }
     }
 
     /// Takes codes, frame after frame. A frame may be split between calls. If a code is out of range, none is taken.
@@ -55,9 +59,15 @@ impl Track {
         Ok(())
     }
 
-    /// The next window, if its frames have come.
-    fn window(&self, context: usize) -> Option<Window> {
-        let (waiting, body) = (self.entries.len() / self.codebooks - self.before, self.decoded.clamp(FIRST_BODY, BODY));
+    /// Whether [`Decoder::decode`] would give any audio now.
+    pub fn is_ready(&self) -> bool {
+        self.window(None).is_some()
+    }
+
+    /// The next window, if its frames have come. Its `body` may be chosen.
+    fn window(&self, body: Option<usize>) -> Option<Window> {
+        let (waiting, context) = (self.entries.len() / self.codebooks - self.before, self.context);
+        let body = body.unwrap_or(self.decoded.clamp(FIRST_BODY, BODY));
         let is_ready = waiting >= body + context || (self.has_ended && waiting > 0);
         let body = body.min(waiting);
         is_ready.then(|| Window { before: self.before, body, after: (waiting - body).min(context) })
@@ -69,9 +79,7 @@ impl Track {
 pub struct Decoder {
     session: Session,
     plan: Plan<Window, (Input<u32>, Output)>,
-    /// The number of codebooks, and their size.
-    codebooks: (usize, usize),
-    context: usize,
+    dac: Dac,
 }
 
 impl Decoder {
@@ -82,21 +90,36 @@ impl Decoder {
             let (input, entries) = g.indices(window.len() * codebooks, codebooks * codebook_size);
             (input, model.forward(g, entries, window).output())
         })?;
-        Ok(Self { session, plan, codebooks: (codebooks, codebook_size), context })
+        Ok(Self { session, plan, dac: dac.clone() })
     }
 
     /// Appends all the audio that `track`'s codes complete. After an error, another call goes on from there.
     pub fn decode(&mut self, track: &mut Track, audio: &mut Vec<f32>) -> Result<()> {
-        if (track.codebooks, track.codebook_size) != self.codebooks {
-            return Err(Error::Request("the track belongs to a codec with other codebooks".into()));
+        let own = (self.dac.codebooks(), self.dac.codebook_size(), self.dac.model.context());
+        if (track.codebooks, track.codebook_size, track.context) != own {
+            return Err(Error::Request("the track belongs to a codec of another shape".into()));
         }
-        while let Some(window) = track.window(self.context) {
+        self.decode_in(None, track, audio)
+    }
+
+    /// The audio of whole frames of codes. It is faster than a [`Track`], as no part has to come early, and on a GPU
+    /// the scratch memory doubles for it.
+    pub fn decode_all(&mut self, codes: &[u32]) -> Result<Vec<f32>> {
+        let (mut track, mut audio) = (self.dac.track(), Vec::new());
+        track.push(codes).and_then(|()| track.end())?;
+        let body = if self.dac.device.kind() == DeviceKind::Cpu { BODY } else { GPU_BODY };
+        audio.reserve(codes.len() / track.codebooks * self.dac.hop());
+        self.decode_in(Some(body), &mut track, &mut audio).map(|()| audio)
+    }
+
+    fn decode_in(&mut self, body: Option<usize>, track: &mut Track, audio: &mut Vec<f32>) -> Result<()> {
+        while let Some(window) = track.window(body) {
             let entries = &track.entries[..window.len() * track.codebooks];
             let out = self.plan.run(&mut self.session, window, |feed, &(input, _)| feed.set(input, entries))?;
             audio.extend_from_slice(out.get(out.io.1)?);
 
             let done = window.before + window.body;
-            (track.before, track.decoded) = (done.min(self.context), track.decoded + window.body);
+            (track.before, track.decoded) = (done.min(track.context), track.decoded + window.body);
             track.entries.drain(..(done - track.before) * track.codebooks);
         }
         Ok(())

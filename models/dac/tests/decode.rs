@@ -3,6 +3,7 @@
 use ggml_common::LoadOptions;
 use ggml_dac::Dac;
 use ggml_rs::DType;
+use ggml_rs::testing::cpu_with_cuda_s_layout;
 use ggml_test_support::dia::Case;
 use ggml_test_support::{device, least_audio_db, max_error, rounds_operands, snr_db};
 
@@ -38,6 +39,15 @@ fn windows_join_to_the_whole_however_the_codes_arrive() {
     // A ratio would hide a click at a seam. The reference is rounded to 16 bits.
     assert!(max_error(&whole, &case.audio) < click());
     assert_eq!(decode(&dac, &codes, 7), whole);
+    assert!(max_error(&dac.decoder().unwrap().decode_all(&codes).unwrap(), &case.audio) < click());
+}
+
+#[test]
+fn cuda_s_layout_gives_the_same_audio() {
+    let folder = tempfile::tempdir().unwrap();
+    let case = Case::write("june", folder.path());
+    let dac = Dac::load(&case.dac, &LoadOptions::default().on(cpu_with_cuda_s_layout().unwrap())).unwrap();
+    assert!(snr_db(&decode(&dac, &case.expected.codes.concat(), usize::MAX), &case.audio) > 50.0);
 }
 
 #[test]

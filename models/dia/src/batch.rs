@@ -10,6 +10,7 @@ use ggml_dac::Track;
 use ggml_rs::Cancel;
 
 use crate::Dia;
+use crate::codec::Codec;
 use crate::generate::Generation;
 use crate::runner::{Extent, Lane, Runner};
 
@@ -63,7 +64,10 @@ pub struct Summary {
 struct Job {
     id: RequestId,
     generation: Generation,
-    track: Track,
+    /// `None` while the codec has it.
+    track: Option<Track>,
+    /// Drawn, and not yet in the track.
+    codes: Vec<u32>,
     /// Decoded, and not yet given out.
     audio: Vec<f32>,
     samples: usize,
@@ -99,7 +103,7 @@ pub struct Batch {
     dia: Dia,
     capacity: Extent,
     runner: Runner,
-    codec: ggml_dac::Decoder,
+    codec: Codec,
     /// By slot.
     running: Vec<Job>,
     waiting: VecDeque<Job>,
@@ -128,7 +132,7 @@ impl Batch {
             dia: dia.clone(),
             capacity,
             runner: Runner::new(&dia.model, capacity, dia.rules.cross_rope)?,
-            codec: dia.dac.decoder()?,
+            codec: Codec::new(&dia.dac, &dia.model.device)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
             leaving: Vec::new(),
@@ -145,9 +149,19 @@ impl Batch {
     }
 
     pub(crate) fn queue(&mut self, generation: Generation) -> RequestId {
-        let (id, track, stats) = (RequestId(self.submitted), self.dia.dac.track(), SpeechStats::default());
-        let (audio, submitted) = (Vec::new(), Instant::now());
-        self.waiting.push_back(Job { id, generation, track, audio, samples: 0, failure: None, submitted, stats });
+        let (id, track, stats) = (RequestId(self.submitted), Some(self.dia.dac.track()), SpeechStats::default());
+        let (codes, audio, submitted) = (Vec::new(), Vec::new(), Instant::now());
+        self.waiting.push_back(Job {
+            id,
+            generation,
+            track,
+            codes,
+            audio,
+            samples: 0,
+            failure: None,
+            submitted,
+            stats,
+        });
         self.submitted += 1;
         id
     }
@@ -166,31 +180,50 @@ impl Batch {
         self.running.is_empty() && self.waiting.is_empty() && self.leaving.is_empty()
     }
 
-    /// Draws a row of codes for each running request, and decodes the audio that this completes.
+    /// Draws a row of codes for each running request, and gives the audio that is ready. On a GPU the codec works beside
+    /// the steps, so a request's audio and its end may come some steps after its codes.
     ///
     /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled. If a run
     /// was cut short, the next steps first feed the rows so far again, and give no audio until they have caught up.
     pub fn step(&mut self) -> Result<Vec<Event>> {
         Cancel::check()?;
         self.draw()?;
-        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| job.failure.is_none()) {
-            let started = Instant::now();
-            self.codec.decode(&mut job.track, &mut job.audio)?;
-            job.stats.codec += started.elapsed();
-        }
+        self.decode()?;
 
         let mut events = Vec::new();
         for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| !job.audio.is_empty()) {
             events.extend(job.give_audio(self.dia.info.sample_rate));
         }
         self.retire();
-        for mut job in take(&mut self.leaving) {
+        let (done, decoding) = take(&mut self.leaving).into_iter().partition::<Vec<_>, _>(Job::is_done);
+        self.leaving = decoding;
+        for mut job in done {
             events.push(match job.failure.take() {
                 Some(error) => Event::Failed(job.id, error),
                 None => Event::Finished(job.id, self.summary(&job)),
             });
         }
         Ok(events)
+    }
+
+    /// Hands tracks to the codec and takes them back. It waits for them only if there is nothing left to draw.
+    fn decode(&mut self) -> Result<()> {
+        let wait = self.running.is_empty() && self.waiting.is_empty();
+        loop {
+            for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| job.failure.is_none()) {
+                if let Some(track) = job.ready_track().unwrap_or_else(|error| job.fail(error)) {
+                    self.codec.submit(job.id, track);
+                }
+            }
+            let Some(decoded) = self.codec.take(wait) else { return Ok(()) };
+            let mut jobs = self.running.iter_mut().chain(&mut self.leaving).chain(&mut self.waiting);
+            if let Some(job) = jobs.find(|job| job.id == decoded.request) {
+                job.track = Some(decoded.track);
+                job.audio.extend(decoded.audio);
+                job.stats.codec += decoded.time;
+            }
+            decoded.outcome?;
+        }
     }
 
     /// Encodes the texts of as many waiting requests as there are free streams.
@@ -224,7 +257,7 @@ impl Batch {
         let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
         let logits = self.runner.step(&lanes).inspect_err(|_| self.spoilt = true)?;
         for (job, logits) in self.running.iter_mut().zip(logits) {
-            let frame = job.generation.advance(&logits).and_then(|frame| job.take(frame));
+            let frame = job.generation.advance(&logits).inspect(|frame| job.codes.extend(frame.iter().flatten()));
             // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
             self.spoilt |= frame.is_err() && !job.generation.is_complete();
             frames.extend(frame.unwrap_or_else(|error| job.fail(error)).map(|frame| (job.id, frame)));
@@ -259,22 +292,29 @@ impl Batch {
     }
 
     fn summary(&self, job: &Job) -> Summary {
-        let (mut stats, decoder, codec) = (job.stats, self.runner.stats(), self.codec.stats());
+        let (mut stats, decoder, codec) = (job.stats, self.runner.stats(), self.codec.compute_bytes);
         (stats.steps, stats.plan_builds, stats.plan_growths) =
             (job.generation.steps(), decoder.builds, decoder.growths);
-        (stats.codec_bytes, stats.compute_bytes) = (codec.compute_bytes, codec.compute_bytes + decoder.compute_bytes);
+        (stats.codec_bytes, stats.compute_bytes) = (codec, codec + decoder.compute_bytes);
         Summary { stats, warnings: job.generation.warnings.clone() }
     }
 }
 
 impl Job {
-    /// Hands a step's frame to the track.
-    fn take(&mut self, frame: Option<Vec<u32>>) -> Result<Option<Vec<u32>>> {
-        self.track.push(frame.as_deref().unwrap_or_default())?;
-        if self.generation.is_complete() {
-            self.track.end()?;
+    /// Brings the track up to date, and gives it away if it then has audio to give.
+    fn ready_track(&mut self) -> Result<Option<Track>> {
+        if let Some(track) = self.track.as_mut().filter(|_| !self.codes.is_empty()) {
+            track.push(&take(&mut self.codes))?;
         }
-        Ok(frame)
+        if let Some(track) = self.track.as_mut().filter(|_| self.generation.is_complete()) {
+            track.end()?;
+        }
+        Ok(self.track.take_if(|track| track.is_ready()))
+    }
+
+    /// For a job that draws no more, whether only its end is left to report.
+    fn is_done(&self) -> bool {
+        self.failure.is_some() || self.track.is_some()
     }
 
     fn fail<T>(&mut self, error: Error) -> Option<T> {

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod codec;
 mod config;
 mod decoder;
 mod delay;

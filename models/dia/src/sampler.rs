@@ -48,7 +48,7 @@ impl Sampler {
         let mut candidates: Vec<_> = legal.zip(conditional).zip(blank).map(guide).collect();
         let damaged =
             || Error::Request("the model's logits are not finite, so its weights are probably damaged".into());
-        if !candidates.iter().all(|candidate| candidate.logit.is_finite()) {
+        if !candidates.iter().fold(true, |all, candidate| all & candidate.logit.is_finite()) {
             return Err(damaged());
         }
 

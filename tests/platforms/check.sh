@@ -24,6 +24,9 @@ check_trees() {
     done
     compiles no "$runtime|$tls|$lexicon" -p ggml-rs
     compiles no "$runtime|$tls" -p ggml-models
+    compiles yes 'mp3lame.*' -p ggml-audio
+    compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features flac,mp3,opus,play,vorbis
+    compiles no 'mp3lame.*|ggml-audio' -p ggml-models --all-features
     for model in dia llm piper; do
         kind="$runtime|$tls"
         [[ $model == piper ]] || kind+="|$lexicon"
@@ -40,7 +43,8 @@ check_licences() {
 check_workflows() {
     lint_tools
     actionlint .github/workflows/*.yml
-    shellcheck --external-sources tests/install.sh tests/safety/older-cpu.sh tests/platforms/*.sh
+    shellcheck --external-sources tests/install.sh tests/safety/older-cpu.sh tests/platforms/*.sh \
+        examples/audio/tests/fixtures/make.sh
 }
 
 check_apple() { tests/platforms/apple.sh; }

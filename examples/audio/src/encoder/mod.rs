@@ -1,0 +1,90 @@
+//! Turns samples into the bytes of a format, as they come.
+
+#[cfg(feature = "flac")]
+mod flac;
+#[cfg(feature = "mp3-encoder")]
+mod mp3;
+#[cfg(feature = "opus")]
+mod opus;
+mod wav;
+
+use crate::{Format, Result};
+
+/// Whether the first bytes can be rewritten once the length is known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Destination {
+    File,
+    Stream,
+}
+
+/// One format's encoder. Its methods append to `bytes`.
+trait Codec: Send {
+    fn push(&mut self, samples: &[i16], bytes: &mut Vec<u8>) -> Result<()>;
+
+    /// Returns what a file's first bytes must be replaced with.
+    fn finish(&mut self, bytes: &mut Vec<u8>) -> Result<Vec<u8>>;
+}
+
+/// Encodes mono audio as a stream, whose header leaves the length open.
+///
+/// Samples are rounded to 16 bits, and clipped outside -1 to 1.
+pub struct Encoder {
+    codec: Box<dyn Codec>,
+    /// Bytes not yet handed over: at first, the header.
+    bytes: Vec<u8>,
+}
+
+impl Encoder {
+    /// An encoder for audio at `rate` Hz, which must pass [`Format::check_rate`].
+    pub fn new(format: Format, rate: u32) -> Result<Self> {
+        Self::with_destination(format, rate, Destination::Stream)
+    }
+
+    /// Encodes all of `samples` into the bytes of a file, with exact sizes.
+    pub fn whole(format: Format, rate: u32, samples: &[f32]) -> Result<Vec<u8>> {
+        let mut encoder = Self::with_destination(format, rate, Destination::File)?;
+        let mut bytes = encoder.push(samples)?;
+        let header = encoder.finish_into(&mut bytes)?;
+        bytes[..header.len()].copy_from_slice(&header);
+        Ok(bytes)
+    }
+
+    pub(crate) fn with_destination(format: Format, rate: u32, destination: Destination) -> Result<Self> {
+        format.check_rate(rate)?;
+        let mut bytes = Vec::new();
+        let codec: Box<dyn Codec> = match format {
+            Format::Wav => Box::new(wav::Wav::new(rate, destination, &mut bytes)),
+            Format::Pcm => Box::new(wav::Pcm),
+            #[cfg(feature = "flac")]
+            Format::Flac => Box::new(flac::Flac::new(rate, &mut bytes)?),
+            #[cfg(feature = "opus")]
+            Format::Opus => Box::new(opus::Opus::new(rate)?),
+            #[cfg(feature = "mp3-encoder")]
+            Format::Mp3 => Box::new(mp3::Mp3::new(rate, destination)?),
+            #[cfg(not(all(feature = "flac", feature = "opus", feature = "mp3-encoder")))]
+            _ => return Err(crate::Error::NotBuilt(format)),
+        };
+        Ok(Self { codec, bytes })
+    }
+
+    /// Takes more audio and returns all the bytes that are ready. The first call returns the header, even if it brings
+    /// no samples.
+    pub fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
+        let samples: Vec<i16> = samples.iter().map(|sample| (sample * 32768.0).round() as i16).collect();
+        self.codec.push(&samples, &mut self.bytes)?;
+        Ok(std::mem::take(&mut self.bytes))
+    }
+
+    /// Returns the last bytes of the stream.
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.finish_into(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Appends the last bytes, and returns what a file's first bytes must be replaced with.
+    pub(crate) fn finish_into(mut self, bytes: &mut Vec<u8>) -> Result<Vec<u8>> {
+        bytes.append(&mut self.bytes);
+        self.codec.finish(bytes)
+    }
+}

@@ -1,0 +1,135 @@
+//! An audio file, which appears whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::encoder::Destination;
+use crate::{Encoder, Error, Format, Result};
+
+/// Existing files that audio never replaces: they may belong to a model that was named by its folder.
+const MODEL_ENDINGS: [&str; 4] = ["gguf", "safetensors", "onnx", "json"];
+
+/// Writes mono audio to a temporary file, which [`finish`](Self::finish) renames into place.
+///
+/// After an error or a drop, nothing is left behind and an existing file is as it was. A replaced file keeps its
+/// permissions, and a symbolic link is followed. A device or a pipe is written in place, as a stream.
+pub struct AudioFile {
+    path: PathBuf,
+    /// `None` once a write has failed.
+    open: Option<(Encoder, Target)>,
+}
+
+impl AudioFile {
+    /// Checks that `path` can be written, without changing it.
+    pub fn create(path: impl AsRef<Path>, format: Format, rate: u32) -> Result<Self> {
+        Self::create_sparing(path, format, rate, &[])
+    }
+
+    /// Like [`create`](Self::create), and refuses to replace any of the program's `inputs`.
+    pub fn create_sparing(path: impl AsRef<Path>, format: Format, rate: u32, inputs: &[&Path]) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        // Before the target, since opening a pipe waits for its reader.
+        let mut encoder = Encoder::with_destination(format, rate, Destination::File)?;
+        let target = Target::check(&path, inputs).map_err(|cause| Error::Write { path: path.clone(), cause })?;
+        if let Target::Stream(_) = target {
+            encoder = Encoder::new(format, rate)?;
+        }
+        Ok(Self { path, open: Some((encoder, target)) })
+    }
+
+    /// Appends audio. After a failure, every later call fails too.
+    pub fn write(&mut self, samples: &[f32]) -> Result<()> {
+        let mut write = || {
+            let (mut encoder, mut target) = self.open.take().ok_or_else(abandoned)?;
+            target.write(&encoder.push(samples).map_err(io::Error::other)?)?;
+            self.open = Some((encoder, target));
+            Ok(())
+        };
+        write().map_err(|cause| Error::Write { path: self.path.clone(), cause })
+    }
+
+    /// Writes the exact sizes and puts the file in its place.
+    pub fn finish(self) -> Result<()> {
+        let finish = || {
+            let (encoder, mut target) = self.open.ok_or_else(abandoned)?;
+            let mut bytes = Vec::new();
+            let header = encoder.finish_into(&mut bytes).map_err(io::Error::other)?;
+            target.write(&bytes)?;
+            target.commit(&header)
+        };
+        finish().map_err(|cause| Error::Write { path: self.path, cause })
+    }
+}
+
+fn abandoned() -> io::Error {
+    io::Error::other("an earlier write failed")
+}
+
+enum Target {
+    /// A device or a pipe, which is written to and never replaced.
+    Stream(File),
+    /// `partial` is made by the first write, so that a program that is killed before then leaves nothing.
+    File { path: PathBuf, partial: Option<NamedTempFile> },
+}
+
+impl Target {
+    fn check(path: &Path, inputs: &[&Path]) -> io::Result<Self> {
+        let Ok(existing) = fs::metadata(path) else {
+            // Creating it is the only full test of a name.
+            File::options().append(true).create(true).open(path).map_err(|cause| match cause.kind() {
+                ErrorKind::NotFound => io::Error::new(ErrorKind::NotFound, "its folder does not exist"),
+                _ => cause,
+            })?;
+            let created = fs::canonicalize(path)?;
+            fs::remove_file(&created)?;
+            return Ok(Self::File { path: created, partial: None });
+        };
+        if existing.is_dir() {
+            return Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder"));
+        }
+        let file = File::options().write(true).open(path)?;
+        if !existing.is_file() {
+            return Ok(Self::Stream(file));
+        }
+        let resolved = fs::canonicalize(path)?;
+        if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == resolved)) {
+            return Err(io::Error::other("it is one of the inputs"));
+        }
+        let is_model = |path: &Path| MODEL_ENDINGS.iter().any(|&ending| path.extension() == Some(ending.as_ref()));
+        if is_model(path) || is_model(&resolved) {
+            return Err(io::Error::other("it looks like part of a model"));
+        }
+        temporary(&resolved)?;
+        Ok(Self::File { path: resolved, partial: None })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stream(file) => file.write_all(bytes),
+            Self::File { partial: Some(partial), .. } => partial.as_file().write_all(bytes),
+            Self::File { path, partial } => partial.insert(temporary(path)?).as_file().write_all(bytes),
+        }
+    }
+
+    fn commit(self, header: &[u8]) -> io::Result<()> {
+        let Self::File { path, partial: Some(partial) } = self else { return Ok(()) };
+        let mut file = partial.as_file();
+        file.rewind()?;
+        file.write_all(header)?;
+        file.sync_all()?;
+        partial.persist(path).map(drop).map_err(|failure| failure.error)
+    }
+}
+
+/// Beside `path`, so that it can be renamed into place, and with its permissions or else a new file's usual ones.
+fn temporary(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.with_file_name("");
+    let partial = tempfile::Builder::new().suffix(".partial").make_in(folder, |path| File::create_new(path))?;
+    if let Ok(replaced) = fs::metadata(path) {
+        partial.as_file().set_permissions(replaced.permissions())?;
+    }
+    Ok(partial)
+}

@@ -1,0 +1,21 @@
+//! Audio files and playback for the programs. The libraries take and return PCM alone. See docs/audio.md.
+
+#![forbid(unsafe_code)]
+
+mod clip;
+mod encoder;
+mod error;
+mod file;
+mod format;
+#[cfg(feature = "play")]
+mod player;
+mod stream;
+
+pub use clip::{Clip, ClipProblem, read_clip};
+pub use encoder::Encoder;
+pub use error::{Error, Result};
+pub use file::AudioFile;
+pub use format::Format;
+#[cfg(feature = "play")]
+pub use player::Player;
+pub use stream::AudioStream;

@@ -1,0 +1,172 @@
+//! Clips that ffmpeg made (see fixtures/make.sh): whole, cut off and damaged.
+
+use std::fs;
+use std::path::Path;
+
+use ggml_audio::{ClipProblem, read_clip};
+
+use crate::{distance, read, sine};
+
+/// The clips that state their length, each with its rate and the error that its encoding allows.
+const SIZED: [(&str, u32, f32); 12] = [
+    ("u8.wav", 8000, 6e-3),
+    ("s16-stereo.wav", 8000, 2e-5),
+    ("s24-stereo.wav", 11025, 2e-7),
+    ("s32.wav", 4000, 1e-7),
+    ("f32.wav", 7919, 1e-7),
+    ("f64.wav", 4000, 1e-7),
+    ("s16.flac", 16000, 2e-5),
+    ("s24-stereo.flac", 12000, 2e-7),
+    ("stereo.mp3", 44100, 1.2e-2),
+    ("variable.mp3", 22050, 1e-2),
+    ("mono.ogg", 16000, 1e-2),
+    ("stereo.ogg", 44100, 5e-3),
+];
+const PIPED: [(&str, u32, f32); 2] = [("piped.wav", 8000, 2e-5), ("piped.flac", 16000, 2e-5)];
+
+fn fixture(name: &str) -> Vec<u8> {
+    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
+}
+
+fn message(bytes: &[u8]) -> String {
+    read(bytes, 10.0).unwrap_err().to_string()
+}
+
+/// Close together in the headers, and sparser beyond.
+fn offsets(length: usize) -> impl Iterator<Item = usize> {
+    (4..100).chain((100..length).step_by(length / 50)).chain(length - 4..length)
+}
+
+#[test]
+fn every_clip_gives_its_tones_on_time_and_at_their_exact_length() {
+    for (name, rate, allowed) in SIZED.into_iter().chain(PIPED) {
+        let length = rate as usize / 4;
+        let mut expected = sine(0.5, 440.0, rate, length);
+        if name.contains("stereo") {
+            expected = expected.iter().zip(sine(0.25, 1000.0, rate, length)).map(|(a, b)| (a + b) / 2.0).collect();
+        }
+        let clip = read(&fixture(name), 0.25).unwrap_or_else(|problem| panic!("{name}: {problem}"));
+        assert_eq!((clip.sample_rate, clip.samples.len()), (rate, length), "{name}");
+        let distance = distance(&clip.samples, &expected);
+        assert!(distance < allowed, "{name}: {distance}");
+    }
+}
+
+#[test]
+fn an_mp3_without_a_header_keeps_the_delay_of_its_codec() {
+    let (bytes, delay) = (fixture("bare.mp3"), 1105);
+    let clip = read(&bytes, 10.0).unwrap();
+    assert!(distance(&clip.samples[delay..][..2000], &sine(0.5, 440.0, 8000, 2000)) < 0.025);
+    assert_eq!(read(&[&bytes[..], &[0; 300]].concat(), 10.0).unwrap(), clip);
+}
+
+#[test]
+fn a_clip_that_states_its_length_is_cut_off_at_any_offset() {
+    for (name, ..) in SIZED {
+        let bytes = fixture(name);
+        let trailing_tag = if name == "stereo.mp3" { 128 } else { 0 };
+        for length in offsets(bytes.len() - trailing_tag) {
+            let result = read(&bytes[..length], 10.0).map(|clip| clip.samples.len());
+            assert!(matches!(result, Err(ClipProblem::CutOff)), "{name} at {length}: {result:?}");
+        }
+    }
+}
+
+#[test]
+fn a_stream_is_cut_off_if_its_last_frame_is_torn() {
+    // At 32 kbit/s and 8 kHz, an MP3 frame has 288 bytes.
+    for (name, frame) in [("piped.wav", 2), ("bare.mp3", 288), ("piped.flac", 100)] {
+        let bytes = fixture(name);
+        for missing in 1..frame {
+            let result = read(&bytes[..bytes.len() - missing], 10.0).map(|clip| clip.samples.len());
+            assert!(matches!(result, Err(ClipProblem::CutOff)), "{name} less {missing}: {result:?}");
+        }
+    }
+}
+
+#[test]
+fn an_ogg_stream_needs_every_page() {
+    let bytes = fixture("mono.ogg");
+    let pages: Vec<usize> = (1..bytes.len()).filter(|&at| bytes[at..].starts_with(b"OggS")).collect();
+    assert!(pages.len() > 3);
+    for &page in &pages {
+        assert_eq!(message(&bytes[..page]), "it is cut off");
+    }
+    assert_eq!(message(&[&bytes[..pages[2]], &bytes[pages[3]..]].concat()), "it is damaged (an Ogg page is missing)");
+    assert_eq!(message(&bytes.repeat(2)), "it has more than one Ogg stream, which is not supported");
+}
+
+#[test]
+fn damage_never_panics_and_never_gets_past_a_checksum() {
+    for name in SIZED.iter().chain(&PIPED).map(|clip| clip.0).chain(["bare.mp3"]) {
+        let bytes = fixture(name);
+        let intact = read(&bytes, 1.0).unwrap();
+        for at in offsets(bytes.len()) {
+            let mut damaged = bytes.clone();
+            damaged[at] = [0, 0xFF, bytes[at] ^ 0x10][at % 3];
+            let Ok(clip) = read(&damaged, 1.0) else { continue };
+            assert!(clip.samples.len() <= clip.sample_rate as usize, "{name} at {at}");
+            assert!(clip.samples.iter().all(|sample| sample.is_finite()), "{name} at {at}");
+            if name.ends_with(".ogg") || name.ends_with(".flac") {
+                assert!(clip.samples == intact.samples, "{name} at {at}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lost_mp3_header_is_not_taken_for_the_end() {
+    let mut bytes = fixture("bare.mp3");
+    bytes[2 * 288] = 0;
+    assert_eq!(message(&bytes), "it is damaged (an MP3 frame has no header)");
+}
+
+#[test]
+fn a_long_clip_is_refused() {
+    for (name, ..) in SIZED.into_iter().chain(PIPED) {
+        assert_eq!(read(&fixture(name), 0.24).unwrap_err().to_string(), "it is longer than 0.24 s", "{name}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_endless_clip_is_refused() {
+    use std::io::Write;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = crate::files::fifo(folder.path());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut pipe = fs::File::create(&path).unwrap();
+            pipe.write_all(&fixture("piped.wav")).unwrap();
+            while pipe.write_all(&[1; 4096]).is_ok() {}
+        });
+        assert!(read_clip(&path, 5.0).unwrap_err().to_string().ends_with("it is longer than 5 s"));
+    });
+}
+
+#[test]
+fn errors_name_the_file_and_the_cause() {
+    assert_eq!(read_clip("no/clip.wav", 1.0).unwrap_err().to_string(), "cannot read no/clip.wav: it does not exist");
+    assert_eq!(message(b""), "it is empty");
+    for other in [&b"Hello, world. This is text."[..], b"RIFF\0\0\0\0AVI LIST", b"\xFF\xFEa\0b\0"] {
+        assert_eq!(message(other), "it is not audio in a format that is read (WAV, FLAC, MP3, Ogg Vorbis)");
+    }
+    assert!(message(&fixture("opus.ogg")).starts_with("it has Opus instead of Vorbis"));
+    assert!(message(&fixture("mulaw.wav")).contains("encoding 0x7 instead of PCM or float"));
+
+    let wav = |sample_rate, samples: &[f32]| {
+        let sample_format = hound::SampleFormat::Float;
+        let mut bytes = std::io::Cursor::new(Vec::new());
+        let spec = hound::WavSpec { channels: 1, sample_rate, bits_per_sample: 32, sample_format };
+        let mut writer = hound::WavWriter::new(&mut bytes, spec).unwrap();
+        samples.iter().for_each(|&sample| writer.write_sample(sample).unwrap());
+        writer.finalize().unwrap();
+        bytes.into_inner()
+    };
+    assert_eq!(message(&wav(8000, &[])), "it is empty");
+    assert!(message(&wav(999, &[0.5])).starts_with("it has a sample rate of 999 Hz"));
+    for sample in [f32::NAN, f32::INFINITY] {
+        assert_eq!(message(&wav(8000, &[0.5, sample])), "it has samples that are not finite numbers");
+    }
+}

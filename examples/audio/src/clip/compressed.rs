@@ -9,6 +9,9 @@ use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
 
 use super::{Clip, ClipProblem};
 
+/// The most MP3 frames that a LAME header can mark as padding. Symphonia drops any more without a word.
+const PADDING_PACKETS: usize = 8;
+
 /// Makes one of Symphonia's readers.
 pub type Open = for<'s> fn(MediaSourceStream<'s>, FormatOptions) -> Result<Box<dyn FormatReader + 's>, Error>;
 
@@ -41,13 +44,17 @@ fn drain(mut reader: Box<dyn FormatReader + '_>, most_seconds: f64) -> Result<De
     let options = AudioDecoderOptions::default().verify(true);
     let mut decoder = symphonia::default::get_codecs().make_audio_decoder(parameters, &options).map_err(problem)?;
 
-    let (mut samples, mut packet_bytes) = (Vec::new(), 0);
+    let (mut samples, mut packet_bytes, mut surplus) = (Vec::new(), 0, 0);
     loop {
         let packet = match reader.next_packet().map_err(problem) {
             Ok(Some(packet)) => packet,
             Ok(None) | Err(ClipProblem::CutOff) => break,
             Err(problem) => return Err(problem),
         };
+        surplus += usize::from(promised > 0 && clip.samples.len() as u64 == promised);
+        if surplus > PADDING_PACKETS {
+            return Err(ClipProblem::damaged("it holds more audio than its header states"));
+        }
         packet_bytes += packet.data.len() as u64;
         let audio = decoder.decode(&packet).map_err(|cause| ClipProblem::Damaged(cause.to_string()))?;
         if audio.spec().rate() != clip.sample_rate || audio.num_planes() == 0 {

@@ -6,6 +6,7 @@ use super::compressed::{Open, decode};
 use super::{Clip, ClipProblem, Input, exactly, skip, up_to};
 
 const LAST_BLOCK: u8 = 0x80;
+const ID3V1_SIZE: usize = 128;
 const BYTES_A_READ: usize = 1 << 12;
 
 pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
@@ -26,15 +27,23 @@ pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
         return Err(ClipProblem::Empty);
     }
 
-    let (mut unsent, mut frame_bytes) = (Some([&header[..], &start].concat()), start.len() as u64);
-    let next = || match unsent.take() {
-        Some(start) => Ok(start),
-        None => Ok(up_to(input, BYTES_A_READ).inspect(|bytes| frame_bytes += bytes.len() as u64)?),
+    // One piece is held back, so that a tag at the very end can be dropped.
+    let (mut held, mut size) = ([&header[..], &start].concat(), 0);
+    let next = || {
+        let mut more = up_to(input, BYTES_A_READ)?;
+        if more.len() < BYTES_A_READ {
+            held.append(&mut more);
+            if let Some(tag) = held.len().checked_sub(ID3V1_SIZE).filter(|&at| held[at..].starts_with(b"TAG")) {
+                held.truncate(tag);
+            }
+        }
+        size += held.len() as u64;
+        Ok(std::mem::replace(&mut held, more))
     };
     let open: Open = |stream, options| Ok(Box::new(FlacReader::try_new(stream, options)?));
     let decoded = decode(next, open, most_seconds)?;
     // With no total to fall short of, a torn frame shows only as bytes that were never decoded.
-    if !knows_length && decoded.packet_bytes < frame_bytes {
+    if !knows_length && header.len() as u64 + decoded.packet_bytes < size {
         return Err(ClipProblem::CutOff);
     }
     Ok(decoded.clip)

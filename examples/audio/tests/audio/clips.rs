@@ -122,6 +122,22 @@ fn a_lost_mp3_header_is_not_taken_for_the_end() {
 }
 
 #[test]
+fn joined_mp3_files_are_not_taken_for_the_first() {
+    assert_eq!(
+        message(&fixture("variable.mp3").repeat(2)),
+        "it is damaged (it holds more audio than its header states)"
+    );
+}
+
+#[test]
+fn id3_tags_around_flac_are_skipped() {
+    for name in ["s24-stereo.flac", "piped.flac"] {
+        let tagged = [&b"ID3\x04\0\0\0\0\x01\0"[..], &[0; 128], &fixture(name), b"TAG", &[b' '; 125]].concat();
+        assert_eq!(read(&tagged, 1.0).unwrap(), read(&fixture(name), 1.0).unwrap());
+    }
+}
+
+#[test]
 fn a_long_clip_is_refused() {
     for (name, ..) in SIZED.into_iter().chain(PIPED) {
         assert_eq!(read(&fixture(name), 0.24).unwrap_err().to_string(), "it is longer than 0.24 s", "{name}");

@@ -81,6 +81,7 @@ fn an_mp3_file_is_gapless_at_every_rate() {
             let clip = read(&Encoder::whole(Format::Mp3, rate, &samples).unwrap(), 10.0).unwrap();
             assert_eq!(clip.sample_rate, rate);
             let distance = distance(&clip.samples, &samples);
+            // LAME lowers the level by 5%, which alone gives 0.018.
             assert!(distance < 0.025, "{rate}, {length}: {distance}");
         }
     }
@@ -100,7 +101,7 @@ fn opus_decodes_on_time_and_to_the_exact_length() {
         let expected = tone(48_000, (length * 48_000).div_ceil(rate as usize));
         for chunk in [101, usize::MAX] {
             let distance = distance(&decode_opus(&streamed(Format::Opus, rate, &tone(rate, length), chunk)), &expected);
-            assert!(distance < 0.025, "{rate} by {chunk}: {distance}");
+            assert!(distance < 0.015, "{rate} by {chunk}: {distance}");
         }
     }
     for length in [0, 1, 647, 648, 649, 959, 960, 961, 50_000] {

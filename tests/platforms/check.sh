@@ -37,7 +37,7 @@ check_trees() {
 
 check_licences() {
     lint_tools
-    cargo-deny --locked check --hide-inclusion-graph licenses sources
+    cargo-deny --locked --workspace check --hide-inclusion-graph licenses sources
 }
 
 check_workflows() {

@@ -12,6 +12,8 @@ conda "rust-$version" {rust,rust-std-x86_64-unknown-linux-gnu,rust-std-aarch64-a
 export CARGO_TARGET_DIR=$platforms/apple CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 export DOCS_RS=1 CMAKE=/no/cmake SDKROOT=/ MACOSX_DEPLOYMENT_TARGET=13.0
 export {CC,CXX,AR}_aarch64_apple_darwin="$PWD/tests/platforms/no-compiler.sh"
+# libopus's build script ignores DOCS_RS, so it gets a cmake that does nothing.
+export CMAKE_aarch64_apple_darwin=true
 
 selection=(--quiet --locked --workspace --exclude xtask --target aarch64-apple-darwin)
 cargo check "${selection[@]}" --all-targets

@@ -22,7 +22,7 @@ pub struct Decoded {
     pub packet_bytes: u64,
 }
 
-/// Decodes the bytes that `next` gives, up to the first empty piece. A problem that `next` finds outranks the decoder's.
+/// Decodes what `next` gives, up to the first empty piece. A problem that `next` finds outranks the decoder's.
 pub fn decode(
     next: impl FnMut() -> Result<Vec<u8>, ClipProblem> + Send + Sync,
     open: Open,

@@ -52,7 +52,7 @@ impl Opus {
         Ok(Self { resampler, encoder, pages, frame, pending: Vec::new(), pre_skip, encoded: 0 })
     }
 
-    /// Encodes every whole frame and closes the page, so that none waits. `end` is the stream's last tick, if it is here.
+    /// Encodes every whole frame and closes the page, so that none waits. `end` is the last tick of an ending stream.
     fn encode_pending(&mut self, end: Option<u64>, bytes: &mut Vec<u8>) -> Result<()> {
         let frames = self.pending.len() / self.frame;
         for (number, frame) in (1..).zip(self.pending.chunks_exact(self.frame)) {

@@ -20,6 +20,7 @@
 mod capi;
 #[cfg(any(feature = "dia", feature = "piper"))]
 mod tts;
+mod voices;
 
 pub use ggml_common::{
     Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, Voice, locate,
@@ -34,7 +35,8 @@ pub use ggml_llm as llm;
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 #[cfg(any(feature = "dia", feature = "piper"))]
-pub use tts::{DEFAULT_VOICE, TtsOptions, load_tts};
+pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts};
+pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};
 
 /// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
 #[cfg(feature = "llm")]

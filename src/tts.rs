@@ -86,15 +86,35 @@ fn piper_voice(path: &Path) -> Result<Option<PathBuf>> {
 
 #[cfg(feature = "dia")]
 fn load_dia(checkpoint: &Checkpoint, options: &TtsOptions) -> Result<ggml_dia::Dia> {
-    let codec = match &options.dac {
-        Some(name) => name,
-        None if ggml_dac::Dac::recognizes(checkpoint) => checkpoint.path(),
-        None => Path::new("descript/dac_44khz"),
-    };
-    let dac = ggml_dac::Dac::load(locate(codec, &options.load.progress)?, &options.load)?;
+    let dac = ggml_dac::Dac::load(options.codec_for(checkpoint)?, &options.load)?;
     let dia = ggml_dia::Dia::load(checkpoint.path(), dac, &options.load)?;
-    let mut rules = dia.rules();
-    rules.cross_rope = options.dia_cross_rope.unwrap_or(rules.cross_rope);
-    rules.sampling = options.dia_sampling.unwrap_or(rules.sampling);
+    let rules = options.override_rules(dia.rules());
     Ok(dia.with_rules(rules))
+}
+
+#[cfg(feature = "dia")]
+impl TtsOptions {
+    fn codec_for(&self, dia: &Checkpoint) -> Result<PathBuf> {
+        let codec = match &self.dac {
+            Some(name) => name,
+            None if ggml_dac::Dac::recognizes(dia) => dia.path(),
+            None => Path::new("descript/dac_44khz"),
+        };
+        locate(codec, &self.load.progress)
+    }
+
+    fn override_rules(&self, mut rules: ggml_dia::Rules) -> ggml_dia::Rules {
+        rules.cross_rope = self.dia_cross_rope.unwrap_or(rules.cross_rope);
+        rules.sampling = self.dia_sampling.unwrap_or(rules.sampling);
+        rules
+    }
+}
+
+/// Writes the model that [`load_tts`] would load to one GGUF, which speaks alike with no options and starts sooner.
+///
+/// `target` appears only once it is whole. The result has what the user should know.
+pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &TtsOptions) -> Result<Vec<String>> {
+    let checkpoint = Checkpoint::open(locate(name.as_ref(), &options.load.progress)?)?;
+    let sources = [checkpoint.path(), &options.codec_for(&checkpoint)?];
+    ggml_dia::convert(sources, target.as_ref(), |rules| options.override_rules(rules), &options.load)
 }

@@ -75,6 +75,12 @@ impl HostTensor {
         Ok(Self { dtype, bytes, ..self })
     }
 
+    /// The same tensor under another name.
+    #[must_use]
+    pub fn renamed(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     /// The same values in the same order, under another shape.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::new(self.name, self.dtype, shape, self.bytes)

@@ -41,6 +41,8 @@ RATE, HOP = 44100, 512
 CFG_SCALE = 3.0
 PROMPT = "[S1] Hi, I am Dia. Naïve café talk costs 5 €. [S2] Really? (laughs) Go on!"
 HEAD = "logits_dense.weight"
+TRANSCRIPT = "[S1] This is how I sound. [S2] And this is me."
+CLIP_SAMPLES = 135_000  # not whole frames, and more of them than the decoder's first window has rows
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Case:
     max_tokens: int
     eos_frame: int | None = None
     rules: str = "june"
+    clip: Path | None = None  # a WAV whose start is an audio prompt
     margin: float = 0.15  # the smallest lead of a winner, in standard deviations of the guided logits
 
 
@@ -56,6 +59,8 @@ FIXTURES = {
     "june-ends": Case(100, eos_frame=12),
     "june-long": Case(280, margin=0.005),  # passes the decoder's first window, and several of the codec's
     "april": Case(48, rules="april"),
+    "june-clone": Case(40, clip=Path("june-long/expected.wav")),
+    "april-clone": Case(30, rules="april", clip=Path("june-long/expected.wav")),
 }
 
 
@@ -168,9 +173,9 @@ def hidden_states(dia: Any, inputs: Any, stream: Tensor) -> Tensor:
     return dia.model(input_ids=text, decoder_input_ids=stream[None, :-1].repeat(2, 1, 1), use_cache=False)[0]
 
 
-def widen_margins(head: Tensor, guided: Tensor, stream: Tensor, case: Case) -> None:
+def widen_margins(head: Tensor, guided: Tensor, stream: Tensor, given: int, case: Case) -> None:
     """Moves rows of `head` [channels, vocab, hidden], keeping them exact in F16, until every choice leads clearly."""
-    free = stream[1:] < EOS
+    free = (stream[1:] < EOS) & (torch.arange(len(stream) - 1)[:, None] >= given + torch.tensor(DELAYS))
     if case.eos_frame is not None:
         free[:, 0] |= stream[1:, 0] == EOS
     step, channel = free.nonzero(as_tuple=True)
@@ -206,16 +211,21 @@ def write_expected(out: Path, dia: Any, dac: Any, case: Case) -> None:
     if case.rules == "april":
         use_april_cross_attention(dia)
     processor = tf.DiaProcessor(tf.DiaFeatureExtractor(sampling_rate=RATE, hop_length=HOP), tf.DiaTokenizer(), dac)
-    inputs, frames = processor(text=[PROMPT]), case.eos_frame or case.max_tokens - TAIL
+    inputs, frames, given = processor(text=[PROMPT]), case.eos_frame or case.max_tokens - TAIL, 0
+    if case.clip:
+        with wave.open(str(out.parent / case.clip)) as clip:
+            samples = np.frombuffer(clip.readframes(CLIP_SAMPLES), "<i2").astype(np.float32) / 32768
+        inputs = processor(text=[f"{TRANSCRIPT} {PROMPT}"], audio=[samples])
+        given = int(processor.get_audio_prompt_len(inputs["decoder_attention_mask"])) - 1
     head = dia.logits_dense.weight.view(CHANNELS, VOCAB, -1)
     head[:, EOS:] = (3 * head[:, EOS:]).half().float()  # illegal ids often score highest, so a missing mask shows
     keep_going(dia)
 
     planned = generate(dia, inputs, frames + TAIL, case)
     cond, uncond = hidden_states(dia, inputs, planned)
-    widen_margins(head, cond + CFG_SCALE * (cond - uncond), planned, case)
+    widen_margins(head, cond + CFG_SCALE * (cond - uncond), planned, given, case)
     stream = generate(dia, inputs, case.max_tokens, case)
-    audio = processor.decode(stream[None]).numpy()
+    audio = processor.decode(stream[None], audio_prompt_len=given + 1).numpy()
     if not torch.equal(stream, planned) or len(audio) != frames * HOP:
         raise SystemExit("the nudged model left the planned path; try another seed")
     if not (0.02 < np.sqrt(np.mean(audio**2)) < 0.6 and np.abs(audio).max() < 0.999):
@@ -225,19 +235,21 @@ def write_expected(out: Path, dia: Any, dac: Any, case: Case) -> None:
     with wave.open(str(out / "expected.wav"), "wb") as file:
         file.setparams((1, 2, RATE, len(audio), "NONE", ""))
         file.writeframes(np.round(audio * 32768).astype("<i2").tobytes())
-    codes = torch.stack([stream[1 + d : 1 + d + frames, c] for c, d in enumerate(DELAYS)], dim=1)
+    codes = torch.stack([stream[1 + d : 1 + d + given + frames, c] for c, d in enumerate(DELAYS)], dim=1)
     logits = {"cond": head[0] @ cond[0], "uncond": head[0] @ uncond[0]}
-    expected = {
+    expected: dict[str, Any] = {
         "prompt": PROMPT,
         "settings": {"max_tokens": case.max_tokens, "cross_attention_rope": case.rules == "april"},
         "versions": {"transformers": tf.__version__, "torch": torch.__version__},
         "text_ids": inputs["input_ids"][0].tolist(),
-        "codes": codes.tolist(),  # [frame][channel], without the delay
+        "codes": codes[given:].tolist(),  # [frame][channel], without the delay
         "first_step_channel0_logits": {key: [round(x, 6) for x in row.tolist()] for key, row in logits.items()},
     }
+    if case.clip:
+        expected["clip"] = {"transcript": TRANSCRIPT, "samples": CLIP_SAMPLES, "codes": codes[:given].tolist()}
     lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()]
     (out / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    print(f"{out}: {frames} frames, {len(codes.unique())} distinct codes")
+    print(f"{out}: {frames} frames, {len(codes[given:].unique())} distinct codes")
 
 
 def main() -> None:

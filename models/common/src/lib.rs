@@ -2,19 +2,26 @@
 
 #![forbid(unsafe_code)]
 
+mod convert;
 mod error;
 #[cfg(feature = "hub")]
 mod hub;
 mod load;
 mod locate;
 mod progress;
+mod request;
 pub mod sampling;
 mod speech;
+pub mod text;
+mod tts;
 mod voice;
 
+pub use convert::{check_target, write_tensors};
 pub use error::{Error, Result};
 pub use load::{LoadOptions, config_path, read_json};
 pub use locate::locate;
 pub use progress::{Progress, Reporter, Stage};
-pub use speech::{Request, Speech, SpeechSource, SpeechStats, Tts, TtsInfo};
+pub use request::Request;
+pub use speech::{Speech, SpeechSource, SpeechStats, check_finite};
+pub use tts::{Tts, TtsInfo};
 pub use voice::Voice;

@@ -1,148 +1,11 @@
-//! The interface of every text-to-speech model.
+//! Audio that is computed as it is pulled.
 
 use std::fmt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Reporter, Result, Voice};
+use ggml_signal::{Resampler, Vad};
 
-/// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
-pub trait Tts: Send + Sync {
-    /// What the model is and does.
-    fn info(&self) -> &TtsInfo;
-
-    /// Checks `request` and starts to speak it. The audio is computed as it is pulled.
-    fn speak(&self, request: &Request) -> Result<Speech>;
-
-    /// The names of the voices that come with the model.
-    fn voice_names(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// One of [`Tts::voice_names`], which is never taken as a path. A model from the Hub may download it.
-    fn voice(&self, name: &str) -> Result<Voice> {
-        Err(Error::unknown_voice(name, self.info(), &self.voice_names()))
-    }
-
-    /// Reads a file from [`Voice::save`], or one in the model's own format.
-    fn open_voice(&self, path: &Path) -> Result<Voice> {
-        Voice::open(path)
-    }
-
-    /// The weighted mean of some voices.
-    fn mix_voices(&self, _voices: &[(Voice, f32)]) -> Result<Voice> {
-        Err(Error::Request(format!("{} cannot mix voices", self.info().name)))
-    }
-
-    /// The voice that says `transcript` in a mono clip, whose samples lie in `[-1, 1]`.
-    fn clone_voice(&self, _clip: &[f32], _sample_rate: u32, _transcript: &str) -> Result<Voice> {
-        Err(Error::Request(format!("{} cannot clone a voice from an audio prompt", self.info().name)))
-    }
-}
-
-/// Facts about a speech model.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TtsInfo {
-    /// The architecture's name.
-    pub name: String,
-    /// Samples a second. Audio is mono.
-    pub sample_rate: u32,
-    /// Whether the model draws tokens one at a time, and so takes the token options of a [`Request`].
-    pub draws_tokens: bool,
-    /// Whether the model takes [`Request::speed`].
-    pub takes_speed: bool,
-}
-
-impl TtsInfo {
-    /// A model that takes no token options and no speed.
-    pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
-        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
-    }
-}
-
-/// What to say, and how. `None` is the model's own default, and an option that the model lacks is an error.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Request {
-    /// The text.
-    pub text: String,
-    /// Who speaks.
-    pub voice: Option<Voice>,
-    /// From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
-    pub speed: Option<f32>,
-    /// The same seed gives the same audio on the same device and build.
-    pub seed: Option<u64>,
-    /// How much randomness. Zero is none: the likeliest tokens, or no noise.
-    pub temperature: Option<f32>,
-    /// Token option: draw among this many of the likeliest. Zero is all.
-    pub top_k: Option<usize>,
-    /// Token option: draw among the likeliest that add up to this probability.
-    pub top_p: Option<f32>,
-    /// Token option: above 1, makes a token less likely for each step that it has just been repeated.
-    pub repetition_penalty: Option<f32>,
-    /// Token option: the strength of classifier-free guidance.
-    pub cfg_scale: Option<f32>,
-    /// Token option: the most steps to generate.
-    pub max_tokens: Option<usize>,
-    /// Told after each step.
-    pub progress: Reporter,
-}
-
-impl Request {
-    /// Says `text` with the model's defaults.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
-    /// Checks what no model would take, so that a program can refuse before it loads one.
-    pub fn check(&self) -> Result<()> {
-        if self.text.trim().is_empty() {
-            return Err(Error::Request("the prompt is empty".into()));
-        }
-        let number = |name: &str, value: Option<f32>, range: &str, valid: fn(f32) -> bool| match value {
-            Some(value) if !(value.is_finite() && valid(value)) => {
-                Err(Error::Request(format!("{name} is {value}, but must be {range}")))
-            }
-            _ => Ok(()),
-        };
-        number("the temperature", self.temperature, "a number from 0 up", |value| value >= 0.0)?;
-        number("the speed", self.speed, "from 0.25 to 4", |value| (0.25..=4.0).contains(&value))?;
-        number("top-p", self.top_p, "above 0 and at most 1", |value| value > 0.0 && value <= 1.0)?;
-        number("the repetition penalty", self.repetition_penalty, "a number above 0", |value| value > 0.0)?;
-        number("the cfg scale", self.cfg_scale, "from 0 to 1000", |value| (0.0..=1000.0).contains(&value))
-    }
-
-    /// As [`Request::check`], and refuses options that `model` lacks.
-    pub fn check_for(&self, model: &TtsInfo) -> Result<()> {
-        self.check()?;
-        if let Some(voice) = self.voice.as_ref().filter(|voice| voice.model() != model.name) {
-            return Err(Error::Request(format!("the voice is for {}, not for {}", voice.model(), model.name)));
-        }
-        if self.speed.is_some_and(|speed| speed != 1.0) && !model.takes_speed {
-            return Err(Error::Request(format!("{} does not take speed", model.name)));
-        }
-        match self.clone().remove_unsupported(model)[..] {
-            [] => Ok(()),
-            ref names => Err(Error::Request(format!("{} does not take {}", model.name, names.join(", ")))),
-        }
-    }
-
-    /// Unsets the token options that `model` lacks, and returns the names of those that were set.
-    pub fn remove_unsupported(&mut self, model: &TtsInfo) -> Vec<&'static str> {
-        if model.draws_tokens {
-            return Vec::new();
-        }
-        let options = [
-            ("top-k", self.top_k.take().is_some()),
-            ("top-p", self.top_p.take().is_some()),
-            ("repetition-penalty", self.repetition_penalty.take().is_some()),
-            ("cfg-scale", self.cfg_scale.take().is_some()),
-            ("max-tokens", self.max_tokens.take().is_some()),
-        ];
-        options.into_iter().filter_map(|(name, was_set)| was_set.then_some(name)).collect()
-    }
-}
+use crate::{Error, Result, TtsInfo};
 
 /// What a [`Speech`] has cost so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -156,7 +19,7 @@ pub struct SpeechStats {
     pub codec: Duration,
     /// The length of the audio.
     pub audio: Duration,
-    /// From the call to [`Tts::speak`] until the first samples.
+    /// From the call to [`Tts::speak`](crate::Tts::speak) until the first samples.
     pub first_audio: Option<Duration>,
     /// How often the decoder's graph was built.
     pub plan_builds: usize,
@@ -178,18 +41,54 @@ pub trait SpeechSource: Send {
 /// One utterance: an iterator over chunks of samples in `[-1, 1]`. Dropping it stops the work.
 pub struct Speech {
     source: Option<Box<dyn SpeechSource>>,
+    /// The model's, and that of the chunks.
+    model_rate: u32,
     sample_rate: u32,
     started: Instant,
     samples: usize,
     stats: SpeechStats,
     warnings: Vec<String>,
+    /// What the model's samples go through, in this order.
+    vad: Option<Vad>,
+    resampler: Option<Resampler>,
 }
 
 impl Speech {
-    /// For models. `started` is when [`Tts::speak`] was called.
+    /// For models. `started` is when [`Tts::speak`](crate::Tts::speak) was called.
     pub fn new(source: impl SpeechSource + 'static, info: &TtsInfo, started: Instant, warnings: Vec<String>) -> Self {
         let (source, stats) = (Some(Box::new(source) as _), SpeechStats::default());
-        Self { source, sample_rate: info.sample_rate.max(1), started, samples: 0, stats, warnings }
+        let rate = info.sample_rate.max(1);
+        Self {
+            source,
+            model_rate: rate,
+            sample_rate: rate,
+            started,
+            samples: 0,
+            stats,
+            warnings,
+            vad: None,
+            resampler: None,
+        }
+    }
+
+    /// Ends the speech at 3 s of silence after a sound, and trims a silent end of 200 ms or more to 50 ms.
+    #[must_use]
+    pub fn with_vad(self) -> Self {
+        Self { vad: self.vad.or_else(|| Some(Vad::new(self.model_rate))), ..self }
+    }
+
+    /// Gives samples at another rate, from 1,000 to 768,000 Hz. It must be chosen before the first are pulled.
+    pub fn with_sample_rate(self, sample_rate: u32) -> Result<Self> {
+        if self.stats.first_audio.is_some() {
+            return Err(Error::Request("the sample rate cannot change once the speech has begun".into()));
+        }
+        let resampler = Resampler::new(self.model_rate, sample_rate).map_err(|why| Error::Request(why.to_string()))?;
+        Ok(Self { sample_rate, resampler: (sample_rate != self.model_rate).then_some(resampler), ..self })
+    }
+
+    /// Samples a second.
+    pub fn sample_rate(&self) -> u32 {
+        self.sample_rate
     }
 
     /// Pulls all that is left.
@@ -206,27 +105,57 @@ impl Speech {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
+
+    /// The model's next chunk after the filters, which may hold all of it back. At the end the source is gone.
+    fn pull(&mut self, mut source: Box<dyn SpeechSource>) -> Result<Vec<f32>> {
+        let (audio, first_audio) = (self.stats.audio, self.stats.first_audio);
+        let chunk = source.next_chunk(&mut self.stats, &mut self.warnings);
+        (self.stats.audio, self.stats.first_audio) = (audio, first_audio);
+        let (mut has_ended, mut samples) = chunk.map(|chunk| (chunk.is_none(), chunk.unwrap_or_default()))?;
+        check_finite(&samples)?;
+        if let Some(vad) = &mut self.vad {
+            samples = vad.push(&samples);
+            if vad.has_cut() {
+                self.warnings.push("the speech was cut at 3 s of silence".into());
+                has_ended = true;
+            }
+            samples.extend(has_ended.then(|| vad.finish()).unwrap_or_default());
+        }
+        if let Some(resampler) = &mut self.resampler {
+            samples = resampler.push(&samples);
+            samples.extend(has_ended.then(|| resampler.finish()).unwrap_or_default());
+            samples.iter_mut().for_each(|sample| *sample = sample.clamp(-1.0, 1.0));
+        }
+        self.source = (!has_ended).then_some(source);
+        Ok(samples)
+    }
+}
+
+/// For models that give out audio in another way than a [`Speech`], which checks it itself.
+pub fn check_finite(samples: &[f32]) -> Result<()> {
+    if samples.iter().any(|sample| !sample.is_finite()) {
+        return Err(Error::Request("the model's audio is not finite, so its weights are probably damaged".into()));
+    }
+    Ok(())
 }
 
 impl Iterator for Speech {
     type Item = Result<Vec<f32>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let chunk = self.source.as_mut()?.next_chunk(&mut self.stats, &mut self.warnings).transpose();
-        let chunk = chunk.map(|chunk| match chunk {
-            Ok(samples) if samples.iter().any(|sample| !sample.is_finite()) => {
-                Err(Error::Request("the model's audio is not finite, so its weights are probably damaged".into()))
+        loop {
+            let source = self.source.take()?;
+            match self.pull(source) {
+                Ok(samples) if samples.is_empty() => {}
+                Ok(samples) => {
+                    self.samples += samples.len();
+                    self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(self.sample_rate));
+                    self.stats.first_audio.get_or_insert_with(|| self.started.elapsed());
+                    return Some(Ok(samples));
+                }
+                failure => return Some(failure),
             }
-            other => other,
-        });
-        if let Some(Ok(samples)) = &chunk {
-            self.samples += samples.len();
-            self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(self.sample_rate));
-            self.stats.first_audio.get_or_insert_with(|| self.started.elapsed());
-        } else {
-            self.source = None;
         }
-        chunk
     }
 }
 

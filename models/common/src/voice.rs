@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ggml_rs::{Checkpoint, DType, HostTensor, TensorInfo, Value, write_gguf};
 
-use crate::{Error, Result};
+use crate::{Error, Result, TtsInfo};
 
 const ARCHITECTURE: &str = "voice";
 const VERSION: u32 = 1;
@@ -59,6 +59,14 @@ impl Voice {
     /// For models, which must check them: a file may hold any.
     pub fn values(&self) -> &[f32] {
         &self.values
+    }
+
+    /// Refuses a model of another architecture.
+    pub fn check_for(&self, model: &TtsInfo) -> Result<()> {
+        if *self.model != model.name {
+            return Err(Error::Request(format!("the voice is for {}, not for {}", self.model, model.name)));
+        }
+        Ok(())
     }
 
     /// Reads a file that [`Voice::save`] wrote, in this release or an earlier one.

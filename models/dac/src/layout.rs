@@ -4,6 +4,10 @@ use ggml_common::{Error, Result, read_json};
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 
+use crate::layers::DILATIONS;
+
+pub(crate) const SAMPLE_RATE_KEY: &str = "dac.sample_rate";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {
     Transformers,
@@ -47,10 +51,7 @@ impl Layout {
     /// The dilated half of a residual unit, and the pointwise half.
     pub(crate) fn unit(self, block: usize, unit: usize) -> [Pair; 2] {
         match self {
-            Self::Transformers => {
-                let unit = format!("decoder.block.{block}.res_unit{}", unit + 1);
-                [Pair::under(&unit, "snake1", "conv1"), Pair::under(&unit, "snake2", "conv2")]
-            }
+            Self::Transformers => Pair::of_unit(&format!("decoder.block.{block}.res_unit{}", unit + 1)),
             Self::TtsCpp => {
                 let unit = format!("audio_encoder.decoder_block.{}.residual_unit.{unit}.res", block + 1);
                 [Pair::under(&unit, "initial", "initial"), Pair::under(&unit, "final", "final")]
@@ -64,10 +65,32 @@ impl Layout {
             Self::TtsCpp => Pair::under("audio_encoder", "final", "final"),
         }
     }
+
+    /// The names of all that decoding reads, in an order that is the same in each layout.
+    pub(crate) fn decoder_tensors(self, config: &Config) -> Vec<String> {
+        let units = |block| (0..DILATIONS.len()).flat_map(move |unit| self.unit(block, unit));
+        let pairs = (0..config.strides.len()).flat_map(|block| units(block).chain([self.upsampler(block)]));
+        let (mut names, mut convs) = (Vec::new(), vec![self.first_conv().to_owned()]);
+        for Pair { snake, conv } in pairs.chain([self.last()]) {
+            names.push(format!("{snake}.alpha"));
+            convs.push(conv);
+        }
+        for quantizer in (0..config.codebooks).map(|index| self.quantizer(index)) {
+            names.push(format!("{quantizer}.codebook.weight"));
+            convs.push(format!("{quantizer}.out_proj"));
+        }
+        names.extend(convs.iter().flat_map(|conv| [format!("{conv}.weight"), format!("{conv}.bias")]));
+        names
+    }
 }
 
 impl Pair {
-    fn under(parent: &str, snake: &str, conv: &str) -> Self {
+    /// In transformers' layout.
+    pub(crate) fn of_unit(unit: &str) -> [Self; 2] {
+        [Self::under(unit, "snake1", "conv1"), Self::under(unit, "snake2", "conv2")]
+    }
+
+    pub(crate) fn under(parent: &str, snake: &str, conv: &str) -> Self {
         Self { snake: format!("{parent}.{snake}"), conv: format!("{parent}.{conv}") }
     }
 }
@@ -110,11 +133,15 @@ impl Config {
     }
 }
 
-/// Only `config.json` states the rate. Without one, it is that of the codec that Dia uses.
+/// Our GGUF or `config.json` states the rate. Otherwise it is that of the codec that Dia uses.
 fn sample_rate(checkpoint: &Checkpoint) -> Result<u32> {
     #[derive(Deserialize)]
     struct Stated {
         sampling_rate: Option<std::num::NonZeroU32>,
+    }
+    if let Some(rate) = checkpoint.metadata().get(SAMPLE_RATE_KEY) {
+        let rate = rate.as_i64().and_then(|rate| u32::try_from(rate).ok()).filter(|&rate| rate > 0);
+        return rate.ok_or_else(|| Error::model(checkpoint.path(), format!("`{SAMPLE_RATE_KEY}` is no sample rate")));
     }
     let config = ggml_common::config_path(checkpoint.path());
     let stated =

@@ -1,22 +1,25 @@
-//! The decoder of the [Descript Audio Codec](https://arxiv.org/abs/2306.06546): frames of codes to audio.
+//! The [Descript Audio Codec](https://arxiv.org/abs/2306.06546): frames of codes to audio, and back.
 //!
-//! It decodes in overlapping windows, so its memory does not depend on the audio's length, and the result equals
-//! decoding everything at once.
+//! It works in overlapping windows, so its memory does not depend on the audio's length, and the result equals
+//! doing everything at once.
 
 #![forbid(unsafe_code)]
 
+mod encoder;
+mod layers;
 mod layout;
 mod model;
 mod stream;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use ggml_common::{LoadOptions, Result};
-use ggml_rs::{Checkpoint, Device};
+use ggml_common::{Error, LoadOptions, Result};
+use ggml_rs::{Checkpoint, Device, HostTensor, Value};
 pub use stream::{Decoder, Track};
 
-use crate::layout::{Config, Layout};
+use crate::layout::{Config, Layout, SAMPLE_RATE_KEY};
 use crate::model::Model;
 
 /// A loaded codec. Clones share the weights.
@@ -25,17 +28,19 @@ pub struct Dac {
     model: Arc<Model>,
     config: Config,
     device: Device,
+    /// For the encoder, which is loaded only while it works.
+    checkpoint: Arc<Checkpoint>,
 }
 
 impl Dac {
-    /// Loads transformers' layout (a folder, or its safetensors file), or the codec inside one of TTS.cpp's GGUFs.
+    /// Loads transformers' layout (a folder, or its safetensors file), or the codec inside a GGUF of Dia.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let checkpoint = Checkpoint::open(path)?;
+        let checkpoint = Arc::new(Checkpoint::open(path)?);
         let layout = Layout::of(&checkpoint)?;
         let config = Config::read(&checkpoint, layout)?;
         options.with_loader(&checkpoint, |loader| {
             let model = Arc::new(Model::load(loader, layout, &config)?);
-            Ok(Self { model, config, device: loader.device().clone() })
+            Ok(Self { model, config, device: loader.device().clone(), checkpoint: checkpoint.clone() })
         })
     }
 
@@ -62,6 +67,35 @@ impl Dac {
     /// Codes lie below this.
     pub fn codebook_size(&self) -> usize {
         self.config.codebook_size
+    }
+
+    /// Whether [`Dac::encode`] can work. TTS.cpp's GGUFs have only the decoder.
+    pub fn has_encoder(&self) -> bool {
+        self.checkpoint.tensor(&format!("{}.weight", encoder::FIRST_CONV)).is_some()
+    }
+
+    /// The codes of mono audio at [`Dac::sample_rate`], frame after frame. Zeros fill the last frame.
+    pub fn encode(&self, audio: &[f32]) -> Result<Vec<u32>> {
+        if !self.has_encoder() {
+            let problem =
+                "this file has no DAC encoder; name a whole codec, such as with --dac-path descript/dac_44khz";
+            return Err(Error::model(self.checkpoint.path(), problem));
+        }
+        encoder::encode(&self.checkpoint.loader(&self.device), &self.config, audio)
+    }
+
+    /// The keys and tensors with which a GGUF holds this codec.
+    pub fn export(&self) -> Result<(BTreeMap<String, Value>, Vec<HostTensor>)> {
+        let names =
+            [Layout::of(&self.checkpoint)?, Layout::Transformers].map(|layout| layout.decoder_tensors(&self.config));
+        let encodes = |name: &&String| {
+            name.starts_with("encoder.") || (name.starts_with("quantizer.") && name.contains(".in_proj."))
+        };
+        let encoder = self.checkpoint.tensors().map(|info| &info.name).filter(encodes).filter(|_| self.has_encoder());
+        let pairs = names[0].iter().zip(&names[1]).chain(encoder.map(|name| (name, name)));
+        let tensors =
+            pairs.map(|(stored, name)| Ok(self.checkpoint.read(stored)?.renamed(name))).collect::<Result<_>>()?;
+        Ok((BTreeMap::from([(SAMPLE_RATE_KEY.into(), Value::U32(self.sample_rate()))]), tensors))
     }
 
     /// Starts a stream of codes.

@@ -1,12 +1,10 @@
-//! The network. Signals are `[time, channels]`.
+//! The decoder. Signals are `[time, channels]`.
 
 use ggml_nn::{Conv1d, ConvTranspose1d};
 use ggml_rs::{DType, Graph, HostTensor, Index, Loader, Matrix, Result, Table, Tensor, Weight};
 
-use crate::layout::{Config, Layout, Pair};
-
-const TAPS: usize = 7;
-const DILATIONS: [usize; 3] = [1, 3, 9];
+use crate::layers::{ResidualUnits, Snake, SnakeConv, TAPS};
+use crate::layout::{Config, Layout};
 
 /// Sums each codebook's projected entry.
 #[derive(Debug)]
@@ -44,78 +42,33 @@ impl Quantizer {
     }
 }
 
-#[derive(Debug)]
-struct Snake {
-    alpha: Weight,
-    inverse: Weight,
-}
-
-impl Snake {
-    fn load(loader: &Loader, channels: usize) -> Result<Self> {
-        let alpha = loader.read("alpha", [channels])?;
-        let inverse: Vec<f32> = alpha.to_f32()?.iter().map(|alpha| (alpha + 1e-9).recip()).collect();
-        let inverse = HostTensor::from_f32(alpha.name(), [channels], &inverse)?;
-        Ok(Self { alpha: Weight::new(loader.device(), alpha)?, inverse: Weight::new(loader.device(), inverse)? })
-    }
-
-    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.snake(&self.alpha, &self.inverse)
-    }
-}
-
-/// A snake, then a convolution that keeps the length.
-#[derive(Debug)]
-struct SnakeConv {
-    snake: Snake,
-    conv: Conv1d,
-}
-
-impl SnakeConv {
-    fn load(loader: &Loader, names: Pair, shape: [usize; 3], dilation: usize) -> Result<Self> {
-        let [_, inputs, taps] = shape;
-        let conv = Conv1d::load(&loader.at(names.conv), shape, Conv1d::same(taps, dilation))?;
-        Ok(Self { snake: Snake::load(&loader.at(names.snake), inputs)?, conv })
-    }
-
-    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        self.conv.forward(self.snake.forward(x))
-    }
-}
-
 /// Upsamples by `stride` into half the channels, then refines with three residual units.
 #[derive(Debug)]
 struct Block {
     snake: Snake,
     upsample: ConvTranspose1d,
-    units: Vec<[SnakeConv; 2]>,
+    units: ResidualUnits,
     stride: usize,
 }
 
 impl Block {
     fn load(loader: &Loader, layout: Layout, index: usize, inputs: usize, stride: usize) -> Result<Self> {
         let (names, width) = (layout.upsampler(index), inputs / 2);
-        let unit = |(unit, dilation)| {
-            let [dilated, pointwise] = layout.unit(index, unit);
-            let dilated = SnakeConv::load(loader, dilated, [width, width, TAPS], dilation)?;
-            Ok([dilated, SnakeConv::load(loader, pointwise, [width, width, 1], 1)?])
-        };
         Ok(Self {
             snake: Snake::load(&loader.at(names.snake), inputs)?,
             upsample: ConvTranspose1d::load(&loader.at(names.conv), [inputs, width, 2 * stride], stride, stride / 2)?,
-            units: DILATIONS.into_iter().enumerate().map(unit).collect::<Result<_>>()?,
+            units: ResidualUnits::load(loader, width, |unit| layout.unit(index, unit))?,
             stride,
         })
     }
 
     fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let x = self.upsample.forward(self.snake.forward(x));
-        self.units.iter().fold(x, |x, [dilated, pointwise]| x + pointwise.forward(dilated.forward(x)))
+        self.units.forward(self.upsample.forward(self.snake.forward(x)))
     }
 
     /// The input steps on each side that make `context` output steps on each side exact.
     fn context_for(&self, context: usize) -> usize {
-        let units = DILATIONS.iter().sum::<usize>() * (TAPS / 2);
-        (context + units + self.stride / 2).div_ceil(self.stride)
+        (context + ResidualUnits::REACH + self.stride / 2).div_ceil(self.stride)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ggml_common::{Error, Request, Result, SpeechStats};
+use ggml_common::{Error, Request, Result, SpeechStats, check_finite};
 use ggml_dac::Track;
 use ggml_rs::Cancel;
 
@@ -22,9 +22,9 @@ const MOST_STREAMS: usize = 256;
 pub struct BatchOptions {
     /// The most requests that step together, up to 256. Others wait for their turn.
     pub streams: usize,
-    /// The most tokens in one request. `None` is the model's limit.
+    /// The most tokens in one piece of a request, with those of its audio prompt. `None` is the model's limit.
     pub max_tokens: Option<usize>,
-    /// The most bytes in one prompt. `None` is the model's limit.
+    /// The most bytes in one piece, with its prompt's transcript. Longer texts are split. `None` is the model's limit.
     pub max_text_bytes: Option<usize>,
 }
 
@@ -128,10 +128,14 @@ impl Batch {
         };
         let audio = size("max_tokens", options.max_tokens, limits.audio)?;
         let capacity = Extent { streams, audio, text: size("max_text_bytes", options.max_text_bytes, limits.text)? };
+        Self::of_size(dia, capacity, true)
+    }
+
+    pub(crate) fn of_size(dia: &Dia, capacity: Extent, has_prompts: bool) -> Result<Self> {
         Ok(Self {
             dia: dia.clone(),
             capacity,
-            runner: Runner::new(&dia.model, capacity, dia.rules.cross_rope)?,
+            runner: Runner::new(&dia.model, capacity, dia.rules.cross_rope, has_prompts)?,
             codec: Codec::new(&dia.dac, &dia.model.device)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
@@ -200,7 +204,10 @@ impl Batch {
         for mut job in done {
             events.push(match job.failure.take() {
                 Some(error) => Event::Failed(job.id, error),
-                None => Event::Finished(job.id, self.summary(&job)),
+                None => Event::Finished(
+                    job.id,
+                    Summary { stats: self.stats(&job), warnings: job.generation.warnings().to_vec() },
+                ),
             });
         }
         Ok(events)
@@ -216,7 +223,7 @@ impl Batch {
                 }
             }
             let Some(decoded) = self.codec.take(wait) else { return Ok(()) };
-            let mut jobs = self.running.iter_mut().chain(&mut self.leaving).chain(&mut self.waiting);
+            let mut jobs = self.running.iter_mut().chain(&mut self.leaving);
             if let Some(job) = jobs.find(|job| job.id == decoded.request) {
                 job.track = Some(decoded.track);
                 job.audio.extend(decoded.audio);
@@ -226,13 +233,10 @@ impl Batch {
         }
     }
 
-    /// Encodes the texts of as many waiting requests as there are free streams.
+    /// Gives the free streams to waiting requests, and brings the caches up to date for a step.
     pub(crate) fn admit(&mut self) -> Result<()> {
         if self.spoilt {
-            while let Some(mut job) = self.running.pop() {
-                job.generation.rewind();
-                self.waiting.push_front(job);
-            }
+            self.running.iter_mut().for_each(|job| job.generation.rewind());
             self.moves.clear();
             self.runner.clear()?;
             self.spoilt = false;
@@ -240,32 +244,40 @@ impl Batch {
         while let Some((used, slots)) = self.moves.pop_front() {
             self.runner.move_slot(used, slots).inspect_err(|_| self.spoilt = true)?;
         }
-        while let Some(job) = self.waiting.front().filter(|_| self.running.len() < self.capacity.streams) {
-            self.runner.encode(self.running.len(), &job.generation.text).inspect_err(|_| self.spoilt = true)?;
-            self.running.extend(self.waiting.pop_front());
+        let joining = self.waiting.len().min(self.capacity.streams - self.running.len());
+        self.running.extend(self.waiting.drain(..joining));
+        for (slot, job) in self.running.iter_mut().enumerate() {
+            if let Some((text, prompt)) = job.generation.unheard() {
+                self.runner.hear(slot, text, prompt).inspect_err(|_| self.spoilt = true)?;
+                job.generation.mark_heard();
+            }
         }
         Ok(())
     }
 
-    /// Steps the decoder, and gives the frames that this completes.
-    pub(crate) fn draw(&mut self) -> Result<Vec<(RequestId, Vec<u32>)>> {
+    /// Steps the decoder.
+    pub(crate) fn draw(&mut self) -> Result<()> {
         self.admit()?;
         if self.running.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
-        let (started, mut frames) = (Instant::now(), Vec::new());
+        let started = Instant::now();
         let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
         let logits = self.runner.step(&lanes).inspect_err(|_| self.spoilt = true)?;
         for (job, logits) in self.running.iter_mut().zip(logits) {
-            let frame = job.generation.advance(&logits).inspect(|frame| job.codes.extend(frame.iter().flatten()));
-            // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
-            self.spoilt |= frame.is_err() && !job.generation.is_complete();
-            frames.extend(frame.unwrap_or_else(|error| job.fail(error)).map(|frame| (job.id, frame)));
+            match job.generation.advance(&logits) {
+                Ok(frame) => job.codes.extend(frame.unwrap_or_default()),
+                Err(error) => {
+                    // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
+                    self.spoilt |= !job.generation.is_complete();
+                    job.failure = Some(error);
+                }
+            }
         }
         let time = started.elapsed();
         self.running.iter_mut().for_each(|job| job.stats.decode += time);
         self.retire();
-        Ok(frames)
+        Ok(())
     }
 
     /// Frees the slots of jobs that draw no more.
@@ -286,17 +298,26 @@ impl Batch {
         job
     }
 
-    /// How the first running request is going.
-    pub(crate) fn summary_of_first(&self) -> Option<Summary> {
-        self.running.first().map(|job| self.summary(job))
+    /// The first request's cost and warnings so far.
+    pub(crate) fn progress_of_first(&self) -> Option<(SpeechStats, &[String])> {
+        self.running.first().or(self.leaving.first()).map(|job| (self.stats(job), job.generation.warnings()))
     }
 
-    fn summary(&self, job: &Job) -> Summary {
+    /// Draws to the end, and gives each request's frames instead of audio.
+    #[cfg(test)]
+    pub(crate) fn draw_all(&mut self) -> std::collections::BTreeMap<RequestId, Vec<Vec<u32>>> {
+        while !(self.running.is_empty() && self.waiting.is_empty()) {
+            self.draw().unwrap();
+        }
+        let frames = |job: Job| job.codes.chunks(self.dia.dac.codebooks()).map(Vec::from).collect();
+        self.leaving.drain(..).map(|job| (job.id, frames(job))).collect()
+    }
+
+    fn stats(&self, job: &Job) -> SpeechStats {
         let (mut stats, decoder, codec) = (job.stats, self.runner.stats(), self.codec.compute_bytes);
-        (stats.steps, stats.plan_builds, stats.plan_growths) =
-            (job.generation.steps(), decoder.builds, decoder.growths);
+        (stats.steps, stats.plan_builds, stats.plan_growths) = (job.generation.steps, decoder.builds, decoder.growths);
         (stats.codec_bytes, stats.compute_bytes) = (codec, codec + decoder.compute_bytes);
-        Summary { stats, warnings: job.generation.warnings.clone() }
+        stats
     }
 }
 
@@ -324,9 +345,8 @@ impl Job {
 
     fn give_audio(&mut self, sample_rate: u32) -> Option<Event> {
         let audio = take(&mut self.audio);
-        if !audio.iter().all(|sample| sample.is_finite()) {
-            return self
-                .fail(Error::Request("the model's audio is not finite, so its weights are probably damaged".into()));
+        if let Err(error) = check_finite(&audio) {
+            return self.fail(error);
         }
         self.samples += audio.len();
         self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(sample_rate));

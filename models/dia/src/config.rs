@@ -1,10 +1,13 @@
-//! Sizes and rules, from any of the four places that state them.
+//! Sizes and rules, from any of the places that state them.
 
 use std::path::Path;
 
 use ggml_common::{Error, Result, config_path, read_json};
+use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, Value};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
+
+use crate::convert::stored_config;
 
 /// One of Dia's two published checkpoints. Their tensors have the same shapes, but they run by different rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +59,7 @@ pub(crate) struct Stack {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
-    pub(crate) release: Release,
+    pub(crate) rules: Rules,
     pub(crate) encoder: Stack,
     pub(crate) decoder: Stack,
     pub(crate) cross: Heads,
@@ -84,7 +87,10 @@ impl Config {
         let named =
             |path: &Path, parsed: Parsed<Self>| parsed.and_then(Self::checked).map_err(|why| Error::model(path, why));
         if checkpoint.is_gguf() {
-            return named(checkpoint.path(), Self::from_gguf(checkpoint));
+            return named(
+                checkpoint.path(),
+                stored_config(checkpoint.metadata()).unwrap_or_else(|| Self::from_gguf(checkpoint)),
+            );
         }
         let path = config_path(checkpoint.path());
         let json: Json = read_json(&path)?;
@@ -95,7 +101,7 @@ impl Config {
     }
 
     /// As published, and as transformers 5 saves it: with the RoPE base and the token ids moved.
-    fn from_june(json: &Json) -> Parsed<Self> {
+    pub(crate) fn from_june(json: &Json) -> Parsed<Self> {
         let heads = |prefix: &str| -> Parsed<Heads> {
             let size = |key: &str| size(json, &format!("{prefix}{key}"));
             Ok(Heads { query: size("num_attention_heads")?, kv: size("num_key_value_heads")?, size: size("head_dim")? })
@@ -121,7 +127,7 @@ impl Config {
         let id =
             |key: &str| size(json, key).or_else(|_| size(json, &format!("decoder_config.{key}"))).map(|id| id as u32);
         Ok(Self {
-            release: Release::June,
+            rules: Rules::of(Release::June),
             encoder: stack("encoder_config")?,
             decoder: stack("decoder_config")?,
             cross: heads("decoder_config.cross_")?,
@@ -129,6 +135,26 @@ impl Config {
             eos: id("eos_token_id")?,
             pad: id("pad_token_id")?,
             bos: id("bos_token_id")?,
+        })
+    }
+
+    /// What [`Self::from_june`] reads.
+    pub(crate) fn to_json(&self) -> Json {
+        let stack = |stack: Stack| {
+            json!({
+                "num_hidden_layers": stack.layers, "hidden_size": stack.width, "intermediate_size": stack.hidden,
+                "num_attention_heads": stack.heads.query, "num_key_value_heads": stack.heads.kv,
+                "head_dim": stack.heads.size, "vocab_size": stack.vocabulary,
+                "max_position_embeddings": stack.positions, "norm_eps": stack.eps, "rope_theta": stack.rope_base,
+            })
+        };
+        let (mut decoder, Heads { query, kv, size }) = (stack(self.decoder), self.cross);
+        for (key, size) in [("num_attention_heads", query), ("num_key_value_heads", kv), ("head_dim", size)] {
+            decoder[format!("cross_{key}")] = size.into();
+        }
+        json!({
+            "encoder_config": stack(self.encoder), "decoder_config": decoder, "delay_pattern": self.delays,
+            "eos_token_id": self.eos, "pad_token_id": self.pad, "bos_token_id": self.bos,
         })
     }
 
@@ -155,7 +181,7 @@ impl Config {
         let id = |name: &str| size(json, &format!("data.audio_{name}_value")).map(|id| id as u32);
         let decoder_heads = ["gqa_query_heads", "kv_heads", "gqa_head_dim"];
         Ok(Self {
-            release: Release::April,
+            rules: Rules::of(Release::April),
             encoder: stack("encoder", ["n_head", "n_head", "head_dim"], "model.src_vocab_size", "data.text_length")?,
             decoder: stack("decoder", decoder_heads, "model.tgt_vocab_size", "data.audio_length")?,
             cross: heads("decoder", ["cross_query_heads", "cross_query_heads", "cross_head_dim"])?,
@@ -195,7 +221,7 @@ impl Config {
         }
         let id = |name: &str| key(&format!("dia.{name}_token_id")).map(|id| id as u32);
         Ok(Self {
-            release: Release::April,
+            rules: Rules::of(Release::April),
             encoder: stack("encoder", "", "dia.encoder.embedding", "dia.encoder.max_context_length")?,
             decoder: stack("decoder", "self_", "dia.decoder.embeddings.0", "dia.decoder.max_generation_size")?,
             cross: heads("dia.decoder.layers.0.cross_")?,
@@ -222,6 +248,16 @@ impl Config {
             return Err(format!("the delays {:?} must start with 0 and fit the decoder's positions", self.delays));
         }
         Ok(self)
+    }
+
+    /// `path` is the model's.
+    pub(crate) fn check_codec(&self, dac: &Dac, path: &Path) -> Result<()> {
+        let [needed, given] = [(self.delays.len(), self.eos as usize), (dac.codebooks(), dac.codebook_size())]
+            .map(|(count, size)| format!("{count} codebooks of {size}"));
+        if needed != given {
+            return Err(Error::model(path, format!("the model needs a codec with {needed}, but this one has {given}")));
+        }
+        Ok(())
     }
 
     pub(crate) fn max_delay(&self) -> usize {

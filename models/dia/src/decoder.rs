@@ -1,5 +1,5 @@
 //! The audio decoder. One step takes a row of codes for each stream, and gives the next row's logits twice, for guidance:
-//! with the text, and with a blank text.
+//! with the text, and with a blank text. A step may also take many rows, to hear an audio prompt.
 
 use ggml_nn::{GatedMlp, RmsNorm};
 use ggml_rs::{Graph, Index, Mask, Matrix, Result, Rope, State, Table, Tensor, Weight};
@@ -7,7 +7,7 @@ use ggml_rs::{Graph, Index, Mask, Matrix, Result, Rope, State, Table, Tensor, We
 use crate::config::{Config, Heads};
 use crate::encoder::{SelfAttention, UNSCALED};
 use crate::layout::{Attention, Weights};
-use crate::runner::Extent;
+use crate::runner::{Extent, Pass};
 
 /// The rows of one stream: the conditional one and the blank one.
 pub(crate) const GUIDANCE: usize = 2;
@@ -23,30 +23,33 @@ pub(crate) struct Cache {
 /// The inputs of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'g> {
-    /// How much of the caches is read. The masks hide what is not written yet.
-    pub(crate) used: Extent,
+    pub(crate) pass: Pass,
     pub(crate) capacity: Extent,
-    /// `channel * vocabulary + code`, for each stream and channel.
+    /// `channel * vocabulary + code`, for each stream, token and channel.
     pub(crate) codes: Index<'g>,
-    /// For each row, as are the slots, where its key and value go in the cache.
+    /// For each stream, guidance row and token, as are the slots, where its key and value go in the cache.
     pub(crate) positions: Index<'g>,
     pub(crate) slots: Index<'g>,
-    /// For each stream, if cross-attention has RoPE.
+    /// For each stream and token, if cross-attention has RoPE.
     pub(crate) cross_positions: Option<Index<'g>>,
     pub(crate) audio_mask: Mask<'g>,
     pub(crate) text_mask: Mask<'g>,
 }
 
-/// The start of a cache whose sequences have room for `capacity` rows: `[sequences, window, heads, head_size]`.
-fn window(cache: Tensor<'_>, sequences: usize, window: usize, capacity: usize) -> Tensor<'_> {
-    let [rows, heads, size] = cache.dims();
-    cache.reshape([rows / capacity, capacity, heads, size]).narrow(0, 0..sequences).narrow(1, 0..window)
-}
+impl<'g> Step<'g> {
+    /// What it reads of a cache in which each stream has `each` sequences, with room for `capacity` rows:
+    /// `[sequences, window, heads, head_size]`.
+    fn window(self, cache: Tensor<'g>, each: usize, window: usize, capacity: usize) -> Tensor<'g> {
+        let ([rows, heads, size], Pass { first, used, .. }) = (cache.dims(), self.pass);
+        let sequences = cache.reshape([rows / capacity, capacity, heads, size]);
+        sequences.narrow(0, first * each..(first + used.streams) * each).narrow(1, 0..window)
+    }
 
-/// `[sequences, heads, head_size]`, as one query for each sequence.
-fn as_queries(q: Tensor<'_>) -> Tensor<'_> {
-    let [sequences, heads, size] = q.dims();
-    q.reshape([sequences, 1, heads, size])
+    /// `[sequences * tokens, heads, head_size]`, by sequence.
+    fn queries(self, q: Tensor<'g>) -> Tensor<'g> {
+        let [count, heads, size] = q.dims();
+        q.reshape([count / self.pass.tokens, self.pass.tokens, heads, size])
+    }
 }
 
 #[derive(Debug)]
@@ -60,10 +63,11 @@ pub(crate) struct CrossAttention {
 
 impl CrossAttention {
     fn load(weights: &Weights, config: &Config) -> Result<Self> {
+        let input = |part, width| weights.input(Attention::Cross, part, config.cross, width);
         Ok(Self {
-            query: weights.inputs(Attention::Cross, "q", config.cross, config.decoder.width)?,
-            key_value: weights.inputs(Attention::Cross, "kv", config.cross, config.encoder.width)?,
-            output: weights.output(Attention::Cross, config.cross)?,
+            query: weights.matrix([input('q', config.decoder.width)])?,
+            key_value: weights.matrix(['k', 'v'].map(|part| input(part, config.encoder.width)))?,
+            output: weights.matrix([weights.output(Attention::Cross, config.cross)])?,
             heads: config.cross,
             rope: Rope::new(config.decoder.rope_base),
         })
@@ -81,14 +85,14 @@ impl CrossAttention {
         v.reshape([kv, 1, size]).expand([kv, query / kv, size]).reshape([1, 1, query * size]).linear(&self.output)
     }
 
-    /// `[streams, width]` to `[streams, 1, width]`.
+    /// `[streams * tokens, width]` to `[streams, tokens, width]`.
     fn forward<'g>(&self, x: Tensor<'g>, text: &[State; 2], step: Step<'g>) -> Tensor<'g> {
         let q = x.linear(&self.query).split_last(self.heads.size);
         let q = step.cross_positions.map_or(q, |positions| q.rope(positions, &self.rope));
         let [k, v] = text
             .each_ref()
-            .map(|state| window(x.graph().state(state), step.used.streams, step.used.text, step.capacity.text));
-        as_queries(q).attend(k, v, Some(step.text_mask), UNSCALED).merge_last().linear(&self.output)
+            .map(|state| step.window(x.graph().state(state), 1, step.pass.used.text, step.capacity.text));
+        step.queries(q).attend(k, v, Some(step.text_mask), UNSCALED).merge_last().linear(&self.output)
     }
 }
 
@@ -114,22 +118,20 @@ impl Layer {
         })
     }
 
-    /// `x` is `[streams, GUIDANCE, width]`. `blank` is what cross-attention gives for the blank text.
+    /// `x` is `[streams, GUIDANCE * tokens, width]`. `blank` is what cross-attention gives for the blank text.
     fn forward<'g>(&self, x: Tensor<'g>, cache: &Cache, blank: &Weight, step: Step<'g>) -> Tensor<'g> {
-        let (g, [streams, _, width]) = (x.graph(), x.dims());
-        let rows = streams * GUIDANCE;
-        let [q, k, v] = self.attention.project(self.attention_norm.forward(x).reshape([rows, width]), step.positions);
-        let remember =
-            |past, new| window(g.write_rows(past, step.slots, new), rows, step.used.audio, step.capacity.audio);
+        let (g, shape @ [streams, rows, width], tokens) = (x.graph(), x.dims(), step.pass.tokens);
+        let normed = self.attention_norm.forward(x).reshape([streams * rows, width]);
+        let [q, k, v] = self.attention.project(normed, step.positions);
+        let remember = |past, new| {
+            step.window(g.write_rows(past, step.slots, new), GUIDANCE, step.pass.used.audio, step.capacity.audio)
+        };
         let (k, v) = (remember(&cache.audio[0], k), remember(&cache.audio[1], v));
-        let attended = as_queries(q).attend(k, v, Some(step.audio_mask), UNSCALED);
-        let x = x + self.attention.merge(attended).reshape([streams, GUIDANCE, width]);
+        let x = x + self.attention.merge(step.queries(q).attend(k, v, Some(step.audio_mask), UNSCALED)).reshape(shape);
 
-        let conditional = self.cross_norm.forward(x.narrow(1, 0..1).reshape([streams, width]));
-        let x = x + self
-            .cross
-            .forward(conditional, &cache.text, step)
-            .concat(g.weight(blank).expand([streams, 1, width]), 1);
+        let conditional = self.cross_norm.forward(x.narrow(1, 0..tokens).reshape([streams * tokens, width]));
+        let blank = g.weight(blank).expand([streams, tokens, width]);
+        let x = x + self.cross.forward(conditional, &cache.text, step).concat(blank, 1);
 
         x + self.mlp.forward(self.mlp_norm.forward(x))
     }
@@ -146,10 +148,10 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub(crate) fn load(weights: &Weights, config: &Config) -> Result<Self> {
         Ok(Self {
-            embeddings: weights.code_embeddings(config.delays.len())?,
+            embeddings: Table::new(weights.device(), weights.code_embeddings(config.delays.len())?)?,
             layers: weights.layers().map(|layer| Layer::load(&layer, config)).collect::<Result<_>>()?,
             norm: weights.norm("norm")?,
-            head: weights.head(config.delays.len())?,
+            head: weights.matrix([weights.head(config.delays.len())])?,
         })
     }
 
@@ -158,12 +160,13 @@ impl Decoder {
         self.layers.iter().all(|layer| layer.cross.query.dtype() == ggml_rs::DType::F32)
     }
 
-    /// `[streams, GUIDANCE, channels * vocabulary]`.
+    /// `[streams, GUIDANCE * tokens, channels * vocabulary]`.
     pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[Cache], blanks: &[Weight], step: Step<'g>) -> Tensor<'g> {
-        let ([_, width], streams) = (self.embeddings.shape(), step.used.streams);
-        let by_channel =
-            g.look_up(&self.embeddings, step.codes).reshape([streams, step.codes.count() / streams, width]);
-        let mut x = by_channel.sum(1).expand([streams, GUIDANCE, width]);
+        let ([_, width], streams, tokens) = (self.embeddings.shape(), step.pass.used.streams, step.pass.tokens);
+        let by_channel = [streams * tokens, step.codes.count() / (streams * tokens), width];
+        let summed =
+            g.look_up(&self.embeddings, step.codes).reshape(by_channel).sum(1).reshape([streams, 1, tokens, width]);
+        let mut x = summed.expand([streams, GUIDANCE, tokens, width]).reshape([streams, GUIDANCE * tokens, width]);
         for ((layer, cache), blank) in self.layers.iter().zip(caches).zip(blanks) {
             x = layer.forward(x, cache, blank, step);
         }

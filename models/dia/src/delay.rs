@@ -1,10 +1,17 @@
 //! The delay pattern. Row 0 is all BOS, and channel `c` of frame `f` is in row `f + 1 + delay[c]`.
 
-use crate::config::Config;
+use std::convert::Infallible;
+use std::ops::Range;
 
-/// The rows so far, and when they end.
+use crate::config::Config;
+use crate::pieces::Piece;
+
+/// One piece's rows so far, and when they end.
 pub(crate) struct Rows {
-    rows: Vec<Vec<u32>>,
+    /// Row after row.
+    codes: Vec<u32>,
+    /// The first frames, which are given and not drawn.
+    prompt: Vec<Vec<u32>>,
     delays: Vec<usize>,
     max_delay: usize,
     /// The row in which the first channel ends: at the limit, unless the model chooses an earlier one.
@@ -21,28 +28,32 @@ impl Rows {
         config.max_delay() + 2
     }
 
-    /// `max_tokens` counts the rows after the first, and is at least [`Self::fewest_tokens`].
-    pub(crate) fn new(config: &Config, max_tokens: usize) -> Self {
+    /// Has the rows that the prompt settles. The piece's tokens count the rest, and are at least [`Self::fewest_tokens`].
+    pub(crate) fn new(config: &Config, piece: &Piece) -> Self {
         let (&Config { eos, pad, bos, .. }, delays, max_delay) = (config, config.delays.clone(), config.max_delay());
-        let rows = vec![vec![bos; delays.len()]];
-        Self { rows, delays, max_delay, end: max_tokens - max_delay, chose_end: false, eos, pad, bos }
+        let (prompt, end) = (piece.prompt.clone(), piece.prompt.len() + piece.max_tokens - max_delay);
+        let mut rows = Self { codes: Vec::new(), prompt, delays, max_delay, end, chose_end: false, eos, pad, bos };
+        for _ in 0..=piece.prompt.len() {
+            let Ok(_) = rows.push(|_| Ok::<_, Infallible>(pad));
+        }
+        rows
     }
 
-    pub(crate) fn row(&self, index: usize) -> &[u32] {
-        &self.rows[index]
+    pub(crate) fn len(&self) -> usize {
+        self.codes.len() / self.delays.len()
     }
 
-    /// The rows after the first.
-    pub(crate) fn pushed(&self) -> usize {
-        self.rows.len() - 1
+    pub(crate) fn range(&self, rows: Range<usize>) -> &[u32] {
+        &self.codes[rows.start * self.delays.len()..rows.end * self.delays.len()]
     }
 
-    /// Adds a row, asking `draw` for each channel that is inside its audio. Gives the frame that the row completes.
+    /// Adds a row, asking `draw` for each channel that is inside its new audio. Gives the new frame that this completes.
     pub(crate) fn push<E>(&mut self, mut draw: impl FnMut(usize) -> Result<u32, E>) -> Result<Option<Vec<u32>>, E> {
-        let (index, mut row) = (self.rows.len(), Vec::new());
+        let (index, given, mut row) = (self.len(), self.prompt.len(), Vec::new());
         for (channel, &delay) in self.delays.iter().enumerate() {
             let code = match index.saturating_sub(delay) {
                 0 => self.bos,
+                own if own <= given => self.prompt[own - 1][channel],
                 own if own < self.end => draw(channel)?,
                 own if own == self.end => self.eos,
                 _ => self.pad,
@@ -52,22 +63,18 @@ impl Rows {
             }
             row.push(code);
         }
-        self.rows.push(row);
+        self.codes.extend(row);
 
-        let first_row = index.checked_sub(self.max_delay).filter(|first_row| (1..self.end).contains(first_row));
-        let frame =
-            |first: usize| self.delays.iter().enumerate().map(|(c, delay)| self.rows[first + delay][c]).collect();
-        Ok(first_row.map(frame))
-    }
-
-    /// The frames that there will be, if the model does not end sooner.
-    pub(crate) fn frames(&self) -> usize {
-        self.end - 1
+        let first_row = index.checked_sub(self.max_delay).filter(|first_row| (given + 1..self.end).contains(first_row));
+        let code =
+            |first: usize, channel: usize| self.codes[(first + self.delays[channel]) * self.delays.len() + channel];
+        Ok(first_row.map(|first| (0..self.delays.len()).map(|channel| code(first, channel)).collect()))
     }
 
     /// The rows that remain to be pushed, if the model does not end sooner.
     pub(crate) fn remaining(&self) -> usize {
-        if self.frames() == 0 { 0 } else { (self.end + self.max_delay).saturating_sub(self.rows.len()) }
+        let has_frames = self.end > self.prompt.len() + 1;
+        if has_frames { (self.end + self.max_delay).saturating_sub(self.len()) } else { 0 }
     }
 
     /// Whether the model ended the audio itself, before the limit.

@@ -21,8 +21,8 @@ pub(crate) struct SelfAttention {
 impl SelfAttention {
     pub(crate) fn load(weights: &Weights, kind: Attention, sizes: Stack) -> Result<Self> {
         let Stack { heads, width, rope_base, .. } = sizes;
-        let (qkv, output) = (weights.inputs(kind, "qkv", heads, width)?, weights.output(kind, heads)?);
-        Ok(Self { qkv, output, heads, rope: Rope::new(rope_base) })
+        let qkv = weights.matrix(['q', 'k', 'v'].map(|part| weights.input(kind, part, heads, width)))?;
+        Ok(Self { qkv, output: weights.matrix([weights.output(kind, heads)])?, heads, rope: Rope::new(rope_base) })
     }
 
     /// Queries, keys and values, each `[.., tokens, heads, head_size]`.
@@ -73,7 +73,7 @@ pub(crate) struct Encoder {
 impl Encoder {
     pub(crate) fn load(weights: &Weights, sizes: Stack) -> Result<Self> {
         Ok(Self {
-            embedding: weights.text_embedding()?,
+            embedding: Table::new(weights.device(), weights.text_embedding()?)?,
             layers: weights.layers().map(|layer| Layer::load(&layer, sizes)).collect::<Result<_>>()?,
             norm: weights.norm("norm")?,
         })

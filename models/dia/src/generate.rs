@@ -1,90 +1,120 @@
 //! From one request to its frames.
 
+use std::mem::take;
+
 use ggml_common::{Error, Reporter, Request, Result, Stage};
 
+use crate::Rules;
 use crate::config::Config;
 use crate::delay::Rows;
+use crate::pieces::{Piece, Pieces};
 use crate::runner::{Extent, Lane, Logits};
 use crate::sampler::Sampler;
-use crate::{Rules, text};
+use crate::voice::Spoken;
 
-/// Draws one request's frames.
+/// Draws one request's frames, piece after piece.
 pub(crate) struct Generation {
-    pub(crate) text: Vec<u32>,
-    pub(crate) max_tokens: usize,
-    pub(crate) warnings: Vec<String>,
+    config: Config,
+    pieces: Pieces,
+    pub(crate) piece: Piece,
     rows: Rows,
-    /// The rows that are in the cache. After a failure it falls behind, and the rows since are fed again.
-    position: usize,
+    /// What was drawn of this piece.
+    frames: Vec<Vec<u32>>,
+    /// The rows that are in the cache, or `None` before the text and the prompt are. After a failure it falls behind,
+    /// and the rows since are fed again.
+    position: Option<usize>,
+    pub(crate) steps: usize,
     sampler: Sampler,
-    vocabulary: usize,
     progress: Reporter,
 }
 
 impl Generation {
     /// `most` has the longest audio and text that there is room for.
     pub(crate) fn new(config: &Config, rules: Rules, request: &Request, most: Extent) -> Result<Self> {
-        let text = text::ids(&request.text);
-        let (bytes, most_bytes, most) = (text.len(), most.text, most.audio);
-        if bytes > most_bytes {
-            return Err(Error::Request(format!(
-                "the prompt is {bytes} bytes long, and Dia takes at most {most_bytes}"
-            )));
-        }
-        let (fewest, asked) = (Rows::fewest_tokens(config), request.max_tokens.unwrap_or(most));
-        let max_tokens = asked.min(most);
-        if max_tokens < fewest {
-            return Err(Error::Request(format!(
-                "max-tokens is {max_tokens}, but Dia needs at least {fewest} to give one frame"
-            )));
-        }
-        let warning = (asked > most).then(|| format!("max-tokens is {asked}, but Dia generates at most {most}"));
+        let mut pieces = Pieces::new(config, request, most)?;
+        let piece = pieces.next();
         Ok(Self {
-            text,
-            max_tokens,
-            warnings: Vec::from_iter(warning),
-            rows: Rows::new(config, max_tokens),
-            position: 0,
+            config: config.clone(),
+            rows: Rows::new(config, &piece),
+            pieces,
+            piece,
+            frames: Vec::new(),
+            position: None,
+            steps: 0,
             sampler: Sampler::new(request, rules.sampling, config.delays.len(), config.eos),
-            vocabulary: config.decoder.vocabulary,
             progress: request.progress.clone(),
         })
     }
 
+    /// The room that it needs, unless that depends on what is drawn.
+    pub(crate) fn extent(&self) -> Option<Extent> {
+        let audio = self.piece.prompt.len() + self.piece.max_tokens;
+        (!self.pieces.is_split).then_some(Extent { streams: 1, audio, text: self.piece.text.len() })
+    }
+
+    /// The text and the rows that go in the caches before the next step, if they are not there yet.
+    pub(crate) fn unheard(&self) -> Option<(&[u32], &[u32])> {
+        self.position.is_none().then(|| (&self.piece.text[..], self.rows.range(0..self.piece.prompt.len())))
+    }
+
+    pub(crate) fn mark_heard(&mut self) {
+        self.position = Some(self.piece.prompt.len());
+    }
+
     /// What to feed next.
     pub(crate) fn lane(&self) -> Lane<'_> {
-        Lane { row: self.rows.row(self.position), position: self.position, text_bytes: self.text.len() }
+        let position = self.position.unwrap_or(0);
+        Lane { rows: self.rows.range(position..position + 1), position, text_bytes: self.piece.text.len() }
     }
 
     /// Takes the logits that [`Self::lane`] led to, and gives the frame that they complete.
     pub(crate) fn advance(&mut self, logits: &Logits) -> Result<Option<Vec<u32>>> {
-        self.position += 1;
-        if self.position <= self.steps() {
+        let position = *self.position.insert(self.lane().position + 1);
+        if position < self.rows.len() {
             return Ok(None);
         }
+        let vocabulary = self.config.decoder.vocabulary;
+        self.sampler.may_end = position - self.piece.prompt.len() > self.piece.min_tokens;
         let frame = self.rows.push(|channel| {
-            let own = channel * self.vocabulary..(channel + 1) * self.vocabulary;
+            let own = channel * vocabulary..(channel + 1) * vocabulary;
             self.sampler.draw(channel, &logits.conditional[own.clone()], &logits.blank[own])
         })?;
-        self.progress.report(Stage::Generate, self.steps() as u64, (self.steps() + self.rows.remaining()) as u64);
-        if self.rows.frames() == 0 {
-            return Err(Error::Request("Dia ended before its first frame; try a longer prompt or another seed".into()));
-        }
-        if self.is_complete() && !self.rows.chose_end() {
-            let limit = self.max_tokens;
-            self.warnings
-                .push(format!("generation stopped at the limit of {limit} tokens, so the speech may be cut short"));
+        self.steps += 1;
+        self.frames.extend(frame.clone());
+        let most = self.steps + self.rows.remaining() + self.pieces.tokens_left();
+        self.progress.report(Stage::Generate, self.steps as u64, most as u64);
+        if self.rows.remaining() == 0 {
+            self.end_piece()?;
         }
         Ok(frame)
     }
 
-    /// Starts again on an empty cache, keeping what was drawn.
-    pub(crate) fn rewind(&mut self) {
-        self.position = 0;
+    fn end_piece(&mut self) -> Result<()> {
+        if self.frames.is_empty() {
+            return Err(Error::Request("Dia ended before its first frame; try a longer prompt or another seed".into()));
+        }
+        if !self.rows.chose_end() {
+            let (limit, start) = (self.piece.max_tokens, String::from_iter(self.piece.words.chars().take(40)));
+            let what =
+                if self.pieces.is_split { format!("the piece that starts {start:?}") } else { "the speech".into() };
+            let warning = format!("generation stopped at the limit of {limit} tokens, so {what} may be cut short");
+            self.pieces.warnings.push(warning);
+        }
+        if self.pieces.has_more() {
+            self.pieces.hear(Spoken { words: take(&mut self.piece.words), frames: take(&mut self.frames) });
+            self.piece = self.pieces.next();
+            (self.rows, self.position) = (Rows::new(&self.config, &self.piece), None);
+        }
+        Ok(())
     }
 
-    pub(crate) fn steps(&self) -> usize {
-        self.rows.pushed()
+    /// Starts the piece again on an empty cache, keeping what was drawn.
+    pub(crate) fn rewind(&mut self) {
+        self.position = None;
+    }
+
+    pub(crate) fn warnings(&self) -> &[String] {
+        &self.pieces.warnings
     }
 
     pub(crate) fn is_complete(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use ggml_common::Error;
 use ggml_nn::{GatedMlp, RmsNorm};
-use ggml_rs::{Checkpoint, HostTensor, Loader, Matrix, Result, Table};
+use ggml_rs::{Checkpoint, Device, HostTensor, Loader, Matrix, Result, Weight};
 
 use crate::config::{Heads, Stack};
 
@@ -34,7 +34,7 @@ pub(crate) enum Attention {
     Cross,
 }
 
-/// The tensors under one stack or layer, whatever the layout.
+/// The tensors under one stack or layer, whatever the layout, each in the type that it is to have.
 #[derive(Clone)]
 pub(crate) struct Weights<'c> {
     loader: Loader<'c>,
@@ -60,54 +60,77 @@ impl<'c> Weights<'c> {
     }
 
     pub(crate) fn norm(&self, name: &str) -> Result<RmsNorm> {
-        Ok(RmsNorm::new(self.loader.weight(&self.named(name), [self.sizes.width])?, self.sizes.eps))
+        Ok(RmsNorm::new(Weight::new(self.device(), self.gain(name)?)?, self.sizes.eps))
     }
 
-    pub(crate) fn text_embedding(&self) -> Result<Table> {
-        self.loader.table(&self.named("embedding"), [self.sizes.vocabulary, self.sizes.width])
+    pub(crate) fn mlp(&self) -> Result<GatedMlp> {
+        Ok(GatedMlp::new(self.matrix([self.gate_up()])?, self.matrix([self.down()])?))
+    }
+
+    /// Uploads the rows of `parts` as one matrix.
+    pub(crate) fn matrix(&self, parts: impl IntoIterator<Item = Result<HostTensor>>) -> Result<Matrix> {
+        Matrix::new(self.device(), joined(parts)?)
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.loader.device()
+    }
+
+    pub(crate) fn gain(&self, norm: &str) -> Result<HostTensor> {
+        self.loader.read(&self.named(norm), [self.sizes.width])
+    }
+
+    pub(crate) fn text_embedding(&self) -> Result<HostTensor> {
+        self.loader
+            .finer()
+            .convert(self.loader.read(&self.named("embedding"), [self.sizes.vocabulary, self.sizes.width])?)
     }
 
     /// Row `channel * vocabulary + code`.
-    pub(crate) fn code_embeddings(&self, channels: usize) -> Result<Table> {
+    pub(crate) fn code_embeddings(&self, channels: usize) -> Result<HostTensor> {
         let Stack { vocabulary, width, .. } = self.sizes;
-        match self.layout {
-            Layout::Transformers => self.loader.table("embeddings.embed.weight", [channels * vocabulary, width]),
-            _ => self.loader.upload_table(self.by_channel("embeddings", channels)?),
-        }
+        self.loader.finer().convert(match self.layout {
+            Layout::Transformers => self.loader.read("embeddings.embed.weight", [channels * vocabulary, width])?,
+            _ => self.by_channel("embeddings", channels)?,
+        })
     }
 
     /// Output `channel * vocabulary + code`.
-    pub(crate) fn head(&self, channels: usize) -> Result<Matrix> {
+    pub(crate) fn head(&self, channels: usize) -> Result<HostTensor> {
         let Stack { vocabulary, width, .. } = self.sizes;
-        self.loader.finer().upload_matrix(match self.layout {
+        self.loader.finer().convert(match self.layout {
             Layout::Transformers => self.root.read("logits_dense.weight", [channels * vocabulary, width])?,
-            Layout::Nari => self.linear("logits_dense", &[channels, vocabulary], &[width])?,
+            Layout::Nari => self.stored("logits_dense", &[channels, vocabulary], &[width])?,
             Layout::TtsCpp => self.by_channel("heads", channels)?,
         })
     }
 
-    /// Those of the projections `q`, `k` and `v` that `parts` names, fused into one matrix.
-    pub(crate) fn inputs(&self, attention: Attention, parts: &str, heads: Heads, width: usize) -> Result<Matrix> {
-        self.fused(parts.chars().map(|part| {
-            let count = if part == 'q' { heads.query } else { heads.kv };
-            self.linear(&self.projection(attention, part), &[count, heads.size], &[width])
-        }))
+    /// The projection `q`, `k` or `v`.
+    pub(crate) fn input(&self, attention: Attention, part: char, heads: Heads, width: usize) -> Result<HostTensor> {
+        let count = if part == 'q' { heads.query } else { heads.kv };
+        self.linear(&self.projection(attention, part), &[count, heads.size], &[width])
     }
 
-    pub(crate) fn output(&self, attention: Attention, heads: Heads) -> Result<Matrix> {
-        self.fused([self.linear(&self.projection(attention, 'o'), &[self.sizes.width], &[heads.query, heads.size])])
+    pub(crate) fn output(&self, attention: Attention, heads: Heads) -> Result<HostTensor> {
+        self.linear(&self.projection(attention, 'o'), &[self.sizes.width], &[heads.query, heads.size])
     }
 
-    pub(crate) fn mlp(&self) -> Result<GatedMlp> {
+    pub(crate) fn gate_up(&self) -> Result<HostTensor> {
         let Stack { width, hidden, .. } = self.sizes;
-        let (gate_up, down) = match self.layout {
-            Layout::Transformers => {
-                (self.fused([self.linear("mlp.gate_up_proj", &[2, hidden], &[width])]), "mlp.down_proj")
-            }
-            Layout::Nari => (self.fused([self.linear("mlp.wi_fused", &[2, hidden], &[width])]), "mlp.wo"),
-            Layout::TtsCpp => (self.fused(["gate", "up"].map(|name| self.linear(name, &[hidden], &[width]))), "wo"),
+        match self.layout {
+            Layout::Transformers => self.linear("mlp.gate_up_proj", &[2, hidden], &[width]),
+            Layout::Nari => self.linear("mlp.wi_fused", &[2, hidden], &[width]),
+            Layout::TtsCpp => joined(["gate", "up"].map(|name| self.linear(name, &[hidden], &[width]))),
+        }
+    }
+
+    pub(crate) fn down(&self) -> Result<HostTensor> {
+        let name = match self.layout {
+            Layout::Transformers => "mlp.down_proj",
+            Layout::Nari => "mlp.wo",
+            Layout::TtsCpp => "wo",
         };
-        Ok(GatedMlp::new(gate_up?, self.fused([self.linear(down, &[width], &[hidden])])?))
+        self.linear(name, &[self.sizes.width], &[self.sizes.hidden])
     }
 
     fn named(&self, name: &str) -> String {
@@ -125,8 +148,12 @@ impl<'c> Weights<'c> {
         format!("{prefix}{part}_proj")
     }
 
-    /// A matrix as `[outputs, inputs]`, given the axes that nari-labs divides each side into.
     fn linear(&self, name: &str, outputs: &[usize], inputs: &[usize]) -> Result<HostTensor> {
+        self.loader.convert(self.stored(name, outputs, inputs)?)
+    }
+
+    /// A matrix as `[outputs, inputs]`, given the axes that nari-labs divides each side into.
+    fn stored(&self, name: &str, outputs: &[usize], inputs: &[usize]) -> Result<HostTensor> {
         let (name, rows, columns) = (self.named(name), outputs.iter().product(), inputs.iter().product());
         match self.layout {
             Layout::Nari => {
@@ -136,14 +163,13 @@ impl<'c> Weights<'c> {
         }
     }
 
-    fn fused(&self, parts: impl IntoIterator<Item = Result<HostTensor>>) -> Result<Matrix> {
-        let parts = parts.into_iter().map(|part| self.loader.convert(part?)).collect::<Result<Vec<_>>>()?;
-        self.loader.upload_matrix(HostTensor::concat(parts)?)
-    }
-
     fn by_channel(&self, name: &str, channels: usize) -> Result<HostTensor> {
         let shape = [self.sizes.vocabulary, self.sizes.width];
         let read = |channel| self.loader.read(&self.named(&format!("{name}.{channel}")), shape);
         HostTensor::concat((0..channels).map(read).collect::<Result<Vec<_>>>()?)
     }
+}
+
+fn joined(parts: impl IntoIterator<Item = Result<HostTensor>>) -> Result<HostTensor> {
+    HostTensor::concat(parts.into_iter().collect::<Result<Vec<_>>>()?)
 }

@@ -8,18 +8,22 @@
 mod batch;
 mod codec;
 mod config;
+mod convert;
 mod decoder;
 mod delay;
 mod encoder;
 mod generate;
 mod layout;
 mod model;
+mod pieces;
 mod runner;
 mod sampler;
+mod script;
 #[cfg(test)]
 mod tests;
 mod text;
 mod utterance;
+mod voice;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +31,8 @@ use std::time::Instant;
 
 pub use batch::{Batch, BatchOptions, Event, RequestId, Summary};
 pub use config::{Release, Rules};
-use ggml_common::{Error, LoadOptions, Request, Result, Speech, Tts, TtsInfo};
+pub use convert::convert;
+use ggml_common::{LoadOptions, Request, Result, Speech, Tts, TtsInfo, Voice};
 use ggml_dac::Dac;
 use ggml_rs::Checkpoint;
 
@@ -47,20 +52,17 @@ pub struct Dia {
 }
 
 impl Dia {
-    /// Loads safetensors in transformers' or nari-labs' layout (a folder, or a file beside its `config.json`), or one of
-    /// TTS.cpp's GGUFs.
+    /// The longest clip that [`Tts::clone_voice`] takes.
+    pub const MAX_CLIP_SECONDS: usize = voice::MOST_SECONDS;
+
+    /// Loads safetensors in transformers' or nari-labs' layout (a folder, or a file beside its `config.json`), one of
+    /// TTS.cpp's GGUFs, or one from [`convert`].
     pub fn load(path: impl AsRef<Path>, dac: Dac, options: &LoadOptions) -> Result<Self> {
         let checkpoint = Checkpoint::open(&path)?;
         let layout = Layout::of(&checkpoint)?;
         let config = Config::read(&checkpoint)?;
-        let (needed, given) = ((config.delays.len(), config.eos as usize), (dac.codebooks(), dac.codebook_size()));
-        if needed != given {
-            let describe = |(count, size)| format!("{count} codebooks of {size}");
-            let problem =
-                format!("the model needs a codec with {}, but this one has {}", describe(needed), describe(given));
-            return Err(Error::model(path.as_ref(), problem));
-        }
-        let (rules, mut info) = (Rules::of(config.release), TtsInfo::new("Dia", dac.sample_rate()));
+        config.check_codec(&dac, path.as_ref())?;
+        let (rules, mut info) = (config.rules, TtsInfo::new("Dia", dac.sample_rate()));
         info.draws_tokens = true;
         let model = options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
         Ok(Self { model: Arc::new(model), dac, rules, info })
@@ -102,5 +104,9 @@ impl Tts for Dia {
         let started = Instant::now();
         let (utterance, warnings) = Utterance::start(self, request)?;
         Ok(Speech::new(utterance, &self.info, started, warnings))
+    }
+
+    fn clone_voice(&self, clip: &[f32], sample_rate: u32, transcript: &str) -> Result<Voice> {
+        voice::clone(&self.info.name, &self.dac, clip, sample_rate, transcript)
     }
 }

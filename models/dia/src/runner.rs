@@ -4,14 +4,17 @@
 
 use std::sync::Arc;
 
-use ggml_rs::{DType, Graph, Input, Output, Plan, PlanStats, Result, Session, State};
+use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Session, State, Tensor};
 
-use crate::config::Heads;
+use crate::config::{Config, Heads};
 use crate::decoder::{Cache, GUIDANCE, Step};
 use crate::model::Model;
 
 /// Attention windows are multiples of this, so the decoder's graph is rebuilt only this often.
 const WINDOW: usize = 256;
+
+/// The rows of an audio prompt that are heard at a time.
+const HEARD_AT_ONCE: usize = 128;
 
 /// A number of streams, and the rows of each one's audio and text. The caches have one, and so has each step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,9 +30,22 @@ impl Extent {
     }
 }
 
+/// The shape of a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Pass {
+    /// The slot of its first stream.
+    pub(crate) first: usize,
+    /// How much of the caches it reads. The masks hide what is not written yet.
+    pub(crate) used: Extent,
+    /// The rows of codes that each stream feeds.
+    pub(crate) tokens: usize,
+}
+
 /// One stream's part in a step.
 pub(crate) struct Lane<'r> {
-    pub(crate) row: &'r [u32],
+    /// Their codes, row after row.
+    pub(crate) rows: &'r [u32],
+    /// That of the first row.
     pub(crate) position: usize,
     pub(crate) text_bytes: usize,
 }
@@ -43,11 +59,10 @@ pub(crate) struct Logits<'r> {
 struct Io {
     codes: Input<u32>,
     positions: Input<u32>,
-    cross_positions: Input<u32>,
+    cross_positions: Option<Input<u32>>,
     slots: Input<u32>,
     audio_mask: Input<bool>,
     text_mask: Input<bool>,
-    logits: Output,
 }
 
 /// The rows to read and to write, in the audio's caches and in the text's.
@@ -60,14 +75,16 @@ pub(crate) struct Runner {
     caches: Vec<Cache>,
     /// By the bytes of a text: its ids, their positions, and their rows in the caches.
     encoding: Plan<usize, [Input<u32>; 3]>,
-    step: Plan<Extent, Io>,
+    step: Plan<Pass, (Io, Output)>,
+    /// `None` if there will be no audio prompts.
+    hearing: Option<Plan<Pass, Io>>,
     /// `None` with only one slot.
     moving: Option<Plan<Extent, MoveIo>>,
 }
 
 impl Runner {
     /// Reserves all memory.
-    pub(crate) fn new(model: &Arc<Model>, capacity: Extent, cross_rope: bool) -> Result<Self> {
+    pub(crate) fn new(model: &Arc<Model>, capacity: Extent, cross_rope: bool, has_prompts: bool) -> Result<Self> {
         let (text_bytes, capacity, mut session) = (capacity.text, capacity.in_windows(), Session::new(&model.device)?);
         let (dtype, value_bytes) = if model.decoder.is_f32() { (DType::F32, 4) } else { (DType::F16, 2) };
         let shape = |rows: usize, Heads { kv, size, .. }: Heads| [capacity.streams * rows, kv, size];
@@ -86,45 +103,56 @@ impl Runner {
         let encoding =
             session.plan(text_bytes, move |g, bytes| build_encoding(g, &owned, &shared, bytes, cross_rope))?;
         let (owned, shared) = (model.clone(), caches.clone());
-        let step =
-            session.plan(capacity, move |g, used| build_step(g, &owned, &shared, [used, capacity], cross_rope))?;
+        let step = session.plan(Pass { first: 0, used: capacity, tokens: 1 }, move |g, pass| {
+            let (io, logits) = build_step(g, &owned, &shared, (pass, capacity), cross_rope);
+            (io, logits.output())
+        })?;
+        let (owned, shared) = (model.clone(), caches.clone());
+        let most = Pass { first: 0, used: Extent { streams: 1, ..capacity }, tokens: HEARD_AT_ONCE };
+        let hearing = has_prompts
+            .then(|| session.plan(most, move |g, pass| build_step(g, &owned, &shared, (pass, capacity), cross_rope).0));
+        let hearing = hearing.transpose()?;
         let shared = caches.clone();
         let moving =
             (capacity.streams > 1).then(|| session.plan(capacity, move |g, used| build_move(g, &shared, used)));
-        Ok(Self { model: model.clone(), capacity, encoding, moving: moving.transpose()?, session, caches, step })
+        Ok(Self {
+            model: model.clone(),
+            capacity,
+            encoding,
+            moving: moving.transpose()?,
+            session,
+            caches,
+            step,
+            hearing,
+        })
     }
 
-    /// Fills a slot's text cache.
-    pub(crate) fn encode(&mut self, slot: usize, text: &[u32]) -> Result<()> {
+    /// Fills a slot's caches with a text, and with the rows of codes that come before the first step.
+    pub(crate) fn hear(&mut self, slot: usize, text: &[u32], prompt: &[u32]) -> Result<()> {
         let rows = |first: usize| (first as u32..(first + text.len()) as u32).collect::<Vec<_>>();
         self.encoding.run(&mut self.session, text.len(), |feed, &[ids, positions, places]| {
             feed.set(ids, text);
             feed.set(positions, &rows(0));
             feed.set(places, &rows(slot * self.capacity.text));
         })?;
+        let (config, Some(hearing)) = (&self.model.config, &mut self.hearing) else { return Ok(()) };
+        for (position, rows) in (0..).step_by(HEARD_AT_ONCE).zip(prompt.chunks(HEARD_AT_ONCE * config.delays.len())) {
+            let lanes = [Lane { rows, position, text_bytes: text.len() }];
+            let pass = Pass::of(slot, &lanes, config);
+            hearing.run(&mut self.session, pass, |feed, io| io.feed(feed, &lanes, (pass, self.capacity), config))?;
+        }
         Ok(())
     }
 
     /// Feeds a row of codes to each of the first slots.
     pub(crate) fn step(&mut self, lanes: &[Lane]) -> Result<Vec<Logits<'_>>> {
-        let most = |of: fn(&Lane) -> usize| lanes.iter().map(of).max().unwrap_or(1);
-        let (audio, text) = (most(|lane| lane.position + 1), most(|lane| lane.text_bytes));
-        let (used, vocabulary) =
-            (Extent { streams: lanes.len(), audio, text }.in_windows(), self.model.config.decoder.vocabulary);
-        let codes =
-            lanes.iter().flat_map(|lane| (0..).step_by(vocabulary).zip(lane.row).map(|(first, code)| first + code));
-        let positions: Vec<u32> = lanes.iter().flat_map(|lane| [lane.position as u32; GUIDANCE]).collect();
-        let slots = (0..).step_by(self.capacity.audio).zip(&positions).map(|(first, position)| first + position);
-        let out = self.step.run(&mut self.session, used, |feed, io| {
-            feed.set(io.codes, &codes.collect::<Vec<_>>());
-            feed.set(io.positions, &positions);
-            feed.set(io.cross_positions, &lanes.iter().map(|lane| lane.position as u32).collect::<Vec<_>>());
-            feed.set(io.slots, &slots.collect::<Vec<_>>());
-            feed.set(io.audio_mask, &showing(positions.iter().map(|&position| position as usize + 1), used.audio));
-            feed.set(io.text_mask, &showing(lanes.iter().map(|lane| lane.text_bytes), used.text));
-        })?;
-        let row = self.model.config.delays.len() * vocabulary;
-        let streams = out.get(out.io.logits)?.chunks(GUIDANCE * row);
+        let config = &self.model.config;
+        let pass = Pass::of(0, lanes, config);
+        let out = self
+            .step
+            .run(&mut self.session, pass, |feed, (io, _)| io.feed(feed, lanes, (pass, self.capacity), config))?;
+        let row = config.delays.len() * config.decoder.vocabulary;
+        let streams = out.get(out.io.1)?.chunks(GUIDANCE * row);
         Ok(streams.map(|both| Logits { conditional: &both[..row], blank: &both[row..] }).collect())
     }
 
@@ -150,16 +178,56 @@ impl Runner {
 
     /// The step's, with the buffers of all plans.
     pub(crate) fn stats(&self) -> PlanStats {
-        let (mut stats, moving) = (self.step.stats(), self.moving.as_ref().map(Plan::stats).unwrap_or_default());
-        stats.compute_bytes += self.encoding.stats().compute_bytes + moving.compute_bytes;
+        let others = [
+            Some(self.encoding.stats()),
+            self.hearing.as_ref().map(Plan::stats),
+            self.moving.as_ref().map(Plan::stats),
+        ];
+        let mut stats = self.step.stats();
+        stats.compute_bytes += others.iter().flatten().map(|other| other.compute_bytes).sum::<usize>();
         stats
     }
 }
 
+impl Pass {
+    /// For lanes with equally many rows, in the slots from `first` on.
+    fn of(first: usize, lanes: &[Lane], config: &Config) -> Self {
+        let most = |of: fn(&Lane) -> usize| lanes.iter().map(of).max().unwrap_or(1);
+        let tokens = most(|lane| lane.rows.len()) / config.delays.len();
+        let (audio, text) = (most(|lane| lane.position) + tokens, most(|lane| lane.text_bytes));
+        Self { first, used: Extent { streams: lanes.len(), audio, text }.in_windows(), tokens }
+    }
+}
+
+impl Io {
+    fn feed(&self, feed: &mut Feed, lanes: &[Lane], (pass, capacity): (Pass, Extent), config: &Config) {
+        let offsets = (0..).step_by(config.decoder.vocabulary).take(config.delays.len()).cycle();
+        let codes = lanes.iter().flat_map(|lane| lane.rows).zip(offsets).map(|(code, first)| first + code);
+        let own = |lane: &Lane| lane.position as u32..(lane.position + pass.tokens) as u32;
+        let sequences = lanes.iter().flat_map(|lane| [lane; GUIDANCE]).map(own);
+        let positions: Vec<u32> = sequences.clone().flatten().collect();
+        let starts = (pass.first * GUIDANCE..).map(|sequence| (sequence * capacity.audio) as u32);
+        let slots = sequences.zip(starts).flat_map(|(own, start)| own.map(move |position| start + position));
+        let texts = lanes.iter().flat_map(|lane| own(lane).map(|_| lane.text_bytes));
+
+        feed.set(self.codes, &codes.collect::<Vec<_>>());
+        feed.set(self.positions, &positions);
+        if let Some(input) = self.cross_positions {
+            feed.set(input, &lanes.iter().flat_map(own).collect::<Vec<_>>());
+        }
+        feed.set(self.slots, &slots.collect::<Vec<_>>());
+        feed.set(self.audio_mask, &showing(positions.iter().map(|&position| position as usize + 1), pass.used.audio));
+        feed.set(self.text_mask, &showing(texts, pass.used.text));
+    }
+}
+
 /// A mask with a row of `keys` for each length, which shows that many.
-fn showing(lengths: impl ExactSizeIterator<Item = usize>, keys: usize) -> Vec<bool> {
-    let mut mask = vec![false; lengths.len() * keys];
-    mask.chunks_mut(keys).zip(lengths).for_each(|(row, length)| row[..length].fill(true));
+fn showing(lengths: impl Iterator<Item = usize>, keys: usize) -> Vec<bool> {
+    let mut mask = Vec::new();
+    for (row, length) in lengths.enumerate() {
+        mask.resize(row * keys + length, true);
+        mask.resize((row + 1) * keys, false);
+    }
     mask
 }
 
@@ -175,31 +243,39 @@ fn build_encoding(g: Graph<'_>, model: &Model, caches: &[Cache], bytes: usize, c
     inputs.map(|(input, _)| input)
 }
 
-fn build_step(g: Graph<'_>, model: &Model, caches: &[Cache], [used, capacity]: [Extent; 2], cross_rope: bool) -> Io {
-    let (channels, rows) = (model.config.delays.len(), used.streams * GUIDANCE);
-    let codes = g.indices(used.streams * channels, channels * model.config.decoder.vocabulary);
-    let (positions, cross_positions) = (g.indices(rows, used.audio), g.indices(used.streams, used.audio));
-    let slots = g.indices(rows, rows * capacity.audio);
-    let (audio_mask, text_mask) = (g.mask([rows, 1, used.audio]), g.mask([used.streams, 1, used.text]));
+fn build_step<'g>(
+    g: Graph<'g>,
+    model: &Model,
+    caches: &[Cache],
+    (pass, capacity): (Pass, Extent),
+    cross_rope: bool,
+) -> (Io, Tensor<'g>) {
+    let (Pass { used, tokens, .. }, channels) = (pass, model.config.delays.len());
+    let (sequences, fed) = (used.streams * GUIDANCE, used.streams * tokens);
+    let codes = g.indices(fed * channels, channels * model.config.decoder.vocabulary);
+    let (positions, cross_positions) =
+        (g.indices(fed * GUIDANCE, used.audio), cross_rope.then(|| g.indices(fed, used.audio)));
+    let slots = g.indices(fed * GUIDANCE, capacity.streams * GUIDANCE * capacity.audio);
+    let (audio_mask, text_mask) = (g.mask([sequences, tokens, used.audio]), g.mask([used.streams, tokens, used.text]));
     let step = Step {
-        used,
+        pass,
         capacity,
         codes: codes.1,
         positions: positions.1,
-        cross_positions: cross_rope.then_some(cross_positions.1),
+        cross_positions: cross_positions.map(|(_, positions)| positions),
         slots: slots.1,
         audio_mask: audio_mask.1,
         text_mask: text_mask.1,
     };
-    Io {
+    let io = Io {
         codes: codes.0,
         positions: positions.0,
-        cross_positions: cross_positions.0,
+        cross_positions: cross_positions.map(|(input, _)| input),
         slots: slots.0,
         audio_mask: audio_mask.0,
         text_mask: text_mask.0,
-        logits: model.decoder.forward(g, caches, &model.blanks, step).output(),
-    }
+    };
+    (io, model.decoder.forward(g, caches, &model.blanks, step))
 }
 
 fn build_move(g: Graph<'_>, caches: &[Cache], used: Extent) -> MoveIo {

@@ -11,6 +11,8 @@ const APRIL_EOS_FACTOR: f32 = 0.8;
 pub(crate) struct Sampler {
     rule: Release,
     eos: u32,
+    /// Whether the next draws may end the audio.
+    pub(crate) may_end: bool,
     cfg_scale: f32,
     temperature: f32,
     top_k: usize,
@@ -27,6 +29,7 @@ impl Sampler {
         Self {
             rule,
             eos,
+            may_end: true,
             cfg_scale: request.cfg_scale.unwrap_or(3.0),
             temperature: request.temperature.unwrap_or(1.2),
             top_k: request.top_k.unwrap_or(45),
@@ -40,7 +43,7 @@ impl Sampler {
     /// Draws from one channel's logits with the text and without it.
     pub(crate) fn draw(&mut self, channel: usize, conditional: &[f32], blank: &[f32]) -> Result<u32> {
         // Only the first channel may end the audio. Illegal ids go before top-k, which could otherwise leave no others.
-        let legal = 0..self.eos + u32::from(channel == 0);
+        let legal = 0..self.eos + u32::from(channel == 0 && self.may_end);
         let guide = |((id, &with), &without): ((u32, &f32), &f32)| Candidate {
             id,
             logit: with + self.cfg_scale * (with - without),

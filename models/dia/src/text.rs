@@ -1,25 +1,38 @@
 //! Text to ids: UTF-8 bytes, with one byte for each speaker tag.
 
-const TAGS: [(&str, &str); 2] = [("[S1]", "\u{1}"), ("[S2]", "\u{2}")];
+pub(crate) const TAGS: [&str; 2] = ["[S1]", "[S2]"];
 
-/// Text with a tag anywhere is taken exactly as it is. Text with none goes to the first speaker.
 pub(crate) fn ids(text: &str) -> Vec<u32> {
-    let tagged = TAGS.iter().any(|(tag, _)| text.contains(tag));
-    let text = if tagged { text.to_owned() } else { format!("[S1] {text}") };
-    TAGS.iter().fold(text, |text, (tag, byte)| text.replace(tag, byte)).bytes().map(u32::from).collect()
+    text.replace(TAGS[0], "\u{1}").replace(TAGS[1], "\u{2}").bytes().map(u32::from).collect()
+}
+
+pub(crate) fn first_tag(text: &str) -> Option<&'static str> {
+    TAGS.into_iter().filter_map(|tag| Some((text.find(tag)?, tag))).min().map(|(_, tag)| tag)
+}
+
+pub(crate) fn last_tag(text: &str) -> Option<&'static str> {
+    TAGS.into_iter().filter_map(|tag| Some((text.rfind(tag)?, tag))).max().map(|(_, tag)| tag)
+}
+
+/// The parts in turn, with a space where two would touch.
+pub(crate) fn join<'t>(parts: impl IntoIterator<Item = &'t str>) -> String {
+    parts.into_iter().fold(String::new(), |text, part| {
+        let touches = text.ends_with(|c: char| !c.is_whitespace()) && !part.starts_with(char::is_whitespace);
+        text + if touches { " " } else { "" } + part
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::ids;
+    use super::*;
 
     #[test]
-    fn a_tagged_prompt_is_not_edited() {
+    fn a_tag_is_one_byte_and_the_rest_is_kept() {
         assert_eq!(ids(" a?[S2]é "), [32, 97, 63, 2, 0xc3, 0xa9, 32]);
     }
 
     #[test]
-    fn an_untagged_prompt_gains_only_the_first_tag() {
-        assert_eq!(ids("Hi"), [1, 32, 72, 105]);
+    fn parts_get_a_space_only_if_they_have_none() {
+        assert_eq!(join(["a", "b ", "c", "\nd"]), "a b c\nd");
     }
 }

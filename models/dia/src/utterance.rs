@@ -3,7 +3,7 @@
 use ggml_common::{Request, Result, SpeechSource, SpeechStats};
 
 use crate::generate::Generation;
-use crate::{Batch, BatchOptions, Dia, Event};
+use crate::{Batch, Dia, Event};
 
 pub(crate) struct Utterance(Batch);
 
@@ -12,9 +12,9 @@ impl Utterance {
     pub(crate) fn start(dia: &Dia, request: &Request) -> Result<(Self, Vec<String>)> {
         request.check_for(&dia.info)?;
         let generation = Generation::new(&dia.model.config, dia.rules, request, dia.limits())?;
-        let (max_tokens, max_text_bytes) = (Some(generation.max_tokens), Some(generation.text.len()));
-        let mut batch = dia.batch(&BatchOptions { streams: 1, max_tokens, max_text_bytes })?;
-        let warnings = generation.warnings.clone();
+        let (extent, warnings) = (generation.extent(), generation.warnings().to_vec());
+        let has_prompts = extent.is_none() || request.voice.is_some();
+        let mut batch = Batch::of_size(dia, extent.unwrap_or(dia.limits()), has_prompts)?;
         batch.queue(generation);
         batch.admit()?;
         Ok((Self(batch), warnings))
@@ -33,10 +33,10 @@ impl SpeechSource for Utterance {
                 }
             }
         }
-        if let Some(mut summary) = last.or_else(|| self.0.summary_of_first()) {
-            // The speech counts from before the memory was reserved.
-            summary.stats.first_audio = stats.first_audio;
-            (*stats, *warnings) = (summary.stats, summary.warnings);
+        let ended = last.as_ref().map(|summary| (summary.stats, &summary.warnings[..]));
+        if let Some((latest, all)) = ended.or_else(|| self.0.progress_of_first()) {
+            *stats = latest;
+            warnings.extend_from_slice(&all[warnings.len()..]);
         }
         Ok(audio)
     }

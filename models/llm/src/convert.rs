@@ -1,14 +1,13 @@
 //! Saving a model as a GGUF that llama.cpp opens.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ggml_chat::Tokenizer;
-use ggml_common::{Error, LoadOptions, Result};
-use ggml_rs::{Checkpoint, DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
+use ggml_common::{Error, LoadOptions, Result, check_target};
+use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
-use crate::config::{Config, folder_of};
+use crate::config::Config;
 use crate::layout::{self, EMBEDDING, HEAD, gguf_name, stored_name};
 
 /// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
@@ -61,23 +60,6 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
         };
         Ok(write_gguf(target, &metadata, &tensors, produce)?)
     })
-}
-
-/// Refuses a target that is one of the source's files, under any spelling or symbolic link.
-fn check_target(checkpoint: &Checkpoint, target: &Path) -> Result<()> {
-    let Ok(existing) = fs::canonicalize(target) else { return Ok(()) };
-    let mut files: Vec<PathBuf> = checkpoint.files().map(Path::to_owned).collect();
-    if !checkpoint.is_gguf() {
-        // The index, the configs, the tokeniser and the template.
-        let entries = fs::read_dir(Path::new(".").join(folder_of(checkpoint))).into_iter().flatten().flatten();
-        let describes = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "json" || ending == "jinja");
-        files.extend(entries.map(|entry| entry.path()).filter(describes));
-    }
-    if files.iter().any(|file| fs::canonicalize(file).is_ok_and(|file| file == existing)) {
-        let target = target.display();
-        return Err(Error::Request(format!("cannot write {target}: it is part of the model that is being converted")));
-    }
-    Ok(())
 }
 
 /// If `general.name` contains `phi3`, llama.cpp has control tokens swallow the whitespace after them, and cannot load a

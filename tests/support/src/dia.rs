@@ -21,6 +21,23 @@ pub struct Expected {
     pub text_ids: Vec<u32>,
     pub codes: Vec<Vec<u32>>,
     pub first_step_channel0_logits: BTreeMap<String, Vec<f32>>,
+    pub clip: Option<Clip>,
+}
+
+/// An audio prompt, which is the start of another case's waveform.
+#[derive(Deserialize)]
+#[allow(missing_docs, reason = "the script describes them")]
+pub struct Clip {
+    pub transcript: String,
+    pub samples: usize,
+    pub codes: Vec<Vec<u32>>,
+}
+
+impl Clip {
+    /// At 44.1 kHz.
+    pub fn audio(&self) -> Vec<f32> {
+        read_wav(&fixture("dia/june-long/expected.wav")).1[..self.samples].to_vec()
+    }
 }
 
 /// How the case was generated.

@@ -50,8 +50,8 @@ fn assert_same_alone(name: &str, release: Release, loading: &LoadOptions) -> (Ca
         Dia::load(&case.dia, Dac::load(&case.dac, loading).unwrap(), loading).unwrap().with_rules(Rules::of(release));
     let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(3)).unwrap());
     let ids: Vec<_> = requests.iter().map(|request| batch.submit(request).unwrap()).collect();
-    let frames: Vec<_> = (0..400).flat_map(|_| batch.draw().unwrap()).collect();
-    let of = |id| frames.iter().filter(|(own, _)| *own == id).map(|(_, frame)| frame.clone()).collect::<Vec<_>>();
+    let frames = batch.draw_all();
+    let of = |id| frames[&id].clone();
     for (request, &id) in requests.iter().zip(&ids) {
         let (together, alone) = (of(id), codes(&dia, request));
         let same = together.iter().zip(&alone).take_while(|(a, b)| a == b).count();
@@ -97,7 +97,7 @@ fn audio_and_summaries_are_each_request_s_own_and_a_cancelled_one_leaves_no_trac
     let Summary { stats, warnings } = summary.clone().unwrap();
     assert_eq!((stats.steps, stats.plan_growths, warnings.len()), (12 + 15, 0, 0));
     assert_eq!((stats.audio.as_secs_f64() * 44_100.0).round() as usize, case.audio.len());
-    assert!(outcomes[&drawn].1.as_ref().unwrap().warnings[0].contains("limit of 40 tokens"));
+    assert!(outcomes[&drawn].1.as_ref().unwrap().warnings[1].contains("limit of 40 tokens"));
 }
 
 #[test]
@@ -172,8 +172,8 @@ fn sizes_are_checked() {
     assert_eq!(refusal(BatchOptions::new(usize::MAX)), format!("a batch has 1 to 256 streams, not {}", usize::MAX));
     assert_eq!(refusal(BatchOptions { max_tokens: Some(0), ..options(1) }), "`max_tokens` must be at least 1");
 
-    let mut batch = dia.batch(&options(1)).unwrap();
-    let error = batch.submit(&Request::new(format!("[S1]{}", "a".repeat(300)))).unwrap_err();
-    assert_eq!(error.to_string(), "the prompt is 301 bytes long, and Dia takes at most 300");
+    let mut batch = dia.batch(&BatchOptions { max_text_bytes: Some(10), ..options(1) }).unwrap();
+    let error = batch.submit(&Request::new("[S1] Too long for that.")).unwrap_err();
+    assert_eq!(error.to_string(), "there is room for 10 bytes of text, too few to speak the prompt in pieces");
     assert!(batch.submit(&Request::new(" ")).is_err() && batch.is_idle());
 }

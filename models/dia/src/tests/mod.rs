@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ggml_common::Error;
 use ggml_rs::DType;
 use ggml_test_support::dia::Case;
 use ggml_test_support::{device, least_audio_db, max_error, read_json, rounds_operands, snr_db};
@@ -11,6 +12,9 @@ use tempfile::TempDir;
 use super::*;
 
 mod batching;
+mod cloning;
+mod converting;
+mod long_text;
 
 fn case(name: &str) -> (TempDir, Case) {
     let folder = tempfile::tempdir().unwrap();
@@ -30,19 +34,18 @@ fn greedy(case: &Case) -> Request {
 }
 
 fn codes(dia: &Dia, request: &Request) -> Vec<Vec<u32>> {
-    let mut batch = dia.batch(&BatchOptions { max_tokens: request.max_tokens, ..BatchOptions::new(1) }).unwrap();
+    let mut batch = dia.batch(&BatchOptions::new(1)).unwrap();
     batch.submit(request).unwrap();
-    let steps = (0..request.max_tokens.unwrap()).flat_map(|_| batch.draw().unwrap());
-    steps.map(|(_, frame)| frame).collect()
+    batch.draw_all().into_values().flatten().collect()
 }
 
 /// Our first step's logits for channel 0, with the text and without, and then transformers'.
 fn first_logits(dia: &Dia, case: &Case) -> (Vec<f32>, Vec<f32>) {
     let text = text::ids(&case.expected.prompt);
     let capacity = Extent { streams: 1, audio: 1, text: text.len() };
-    let mut runner = runner::Runner::new(&dia.model, capacity, dia.rules.cross_rope).unwrap();
-    runner.encode(0, &text).unwrap();
-    let logits = runner.step(&[runner::Lane { row: &[1026; 9], position: 0, text_bytes: text.len() }]).unwrap();
+    let mut runner = runner::Runner::new(&dia.model, capacity, dia.rules.cross_rope, false).unwrap();
+    runner.hear(0, &text, &[]).unwrap();
+    let logits = runner.step(&[runner::Lane { rows: &[1026; 9], position: 0, text_bytes: text.len() }]).unwrap();
     let (logits, expected) = (&logits[0], &case.expected.first_step_channel0_logits);
     (
         [&logits.conditional[..1028], &logits.blank[..1028]].concat(),
@@ -176,8 +179,8 @@ fn requests_are_held_to_the_model_s_limits() {
     };
     assert_eq!(speak("[S1] Hi", 16).unwrap_err(), "max-tokens is 16, but Dia needs at least 17 to give one frame");
     assert_eq!(speak(&format!("[S1]{}", "a".repeat(1023)), 17).unwrap().samples().unwrap().len(), 512);
-    let too_long = speak(&format!("[S1]{}", "é".repeat(512)), 17).unwrap_err();
-    assert_eq!(too_long, "the prompt is 1025 bytes long, and Dia takes at most 1024");
+    assert!(speak(&format!("[S1]{}", "é".repeat(512)), 17).unwrap().samples().unwrap().len() > 5 * 512);
+    assert_eq!(speak("[S1] [S2]", 17).unwrap_err(), "the prompt has no words");
     assert!(speak("[S1] Hi", usize::MAX).unwrap().warnings()[0].ends_with("at most 3072"));
 }
 

@@ -1,0 +1,60 @@
+//! The interface of every text-to-speech model.
+
+use std::path::Path;
+
+use crate::{Error, Request, Result, Speech, Voice};
+
+/// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
+pub trait Tts: Send + Sync {
+    /// What the model is and does.
+    fn info(&self) -> &TtsInfo;
+
+    /// Checks `request` and starts to speak it. The audio is computed as it is pulled.
+    fn speak(&self, request: &Request) -> Result<Speech>;
+
+    /// The names of the voices that come with the model.
+    fn voice_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// One of [`Tts::voice_names`], which is never taken as a path. A model from the Hub may download it.
+    fn voice(&self, name: &str) -> Result<Voice> {
+        Err(Error::unknown_voice(name, self.info(), &self.voice_names()))
+    }
+
+    /// Reads a file from [`Voice::save`], or one in the model's own format.
+    fn open_voice(&self, path: &Path) -> Result<Voice> {
+        Voice::open(path)
+    }
+
+    /// The weighted mean of some voices.
+    fn mix_voices(&self, _voices: &[(Voice, f32)]) -> Result<Voice> {
+        Err(Error::Request(format!("{} cannot mix voices", self.info().name)))
+    }
+
+    /// The voice that says `transcript` in a mono clip, whose samples lie in `[-1, 1]`.
+    fn clone_voice(&self, _clip: &[f32], _sample_rate: u32, _transcript: &str) -> Result<Voice> {
+        Err(Error::Request(format!("{} cannot clone a voice from an audio prompt", self.info().name)))
+    }
+}
+
+/// Facts about a speech model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TtsInfo {
+    /// The architecture's name.
+    pub name: String,
+    /// Samples a second. Audio is mono.
+    pub sample_rate: u32,
+    /// Whether the model draws tokens one at a time, and so takes the token options of a [`Request`].
+    pub draws_tokens: bool,
+    /// Whether the model takes [`Request::speed`].
+    pub takes_speed: bool,
+}
+
+impl TtsInfo {
+    /// A model that takes no token options and no speed.
+    pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
+        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
+    }
+}

@@ -1,0 +1,119 @@
+//! Our own GGUF, which holds the model, its rules and its codec. docs/formats.md describes it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ggml_common::{Error, LoadOptions, Result, check_target};
+use ggml_dac::Dac;
+use ggml_rs::{Checkpoint, HostTensor, Loader, Value};
+
+use crate::config::Config;
+use crate::layout::{Attention, Layout, Weights};
+use crate::{Release, Rules};
+
+const ARCHITECTURE: &str = "dia-dac";
+const VERSION: u32 = 1;
+const RELEASES: [(Release, &str); 2] = [(Release::April, "april"), (Release::June, "june")];
+
+/// Writes the model at `source` and the codec at `codec` to one GGUF, with the types that [`Dia::load`](crate::Dia::load)
+/// would give them under the same options. `change` is given the source's rules, and gives those to store.
+///
+/// `target` appears only once it is whole, and may not be a file of either source. Quantised weights cannot change
+/// their type, as the errors of two roundings would add up. The result has what the user should know.
+pub fn convert(
+    [source, codec]: [&Path; 2],
+    target: &Path,
+    change: impl FnOnce(Rules) -> Rules,
+    options: &LoadOptions,
+) -> Result<Vec<String>> {
+    let (checkpoint, codec) = (Checkpoint::open(source)?, Checkpoint::open(codec)?);
+    [&checkpoint, &codec].into_iter().try_for_each(|checkpoint| check_target(checkpoint, target))?;
+    let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
+    if let Some(wanted) = options.quantize.filter(|wanted| wanted.is_quantized()) {
+        let stored = || checkpoint.tensors().filter_map(|info| info.dtype).filter(|dtype| dtype.is_quantized());
+        if let Some(found) = stored().next().filter(|_| !stored().any(|dtype| dtype == wanted)) {
+            return Err(Error::model(
+                source,
+                format!("it is already {found}; quantise from the float weights instead"),
+            ));
+        }
+    }
+    let dac = Dac::load(codec.path(), options)?;
+    config.check_codec(&dac, source)?;
+    let (mut metadata, mut tensors) = dac.export()?;
+    tensors.extend(options.with_loader(&checkpoint, |loader| Ok(weights(loader, layout, &config)?))?);
+
+    let rules = change(config.rules);
+    let sampling = RELEASES.iter().find(|(release, _)| *release == rules.sampling).map_or("", |(_, name)| name);
+    let own = [
+        ("version", Value::U32(VERSION)),
+        ("config", Value::String(config.to_json().to_string())),
+        ("cross_rope", Value::Bool(rules.cross_rope)),
+        ("sampling", Value::String(sampling.into())),
+    ];
+    metadata.extend(own.map(|(key, value)| (format!("{ARCHITECTURE}.{key}"), value)));
+    metadata.insert("general.architecture".into(), Value::String(ARCHITECTURE.into()));
+    ggml_common::write_tensors(target, &metadata, tensors)?;
+    let advice = "the codec has no encoder, so the file cannot clone voices; convert with descript/dac_44khz for that";
+    Ok(Vec::from_iter((!dac.has_encoder()).then(|| advice.into())))
+}
+
+/// The config in one of our files, or `None` for another's.
+pub(crate) fn stored_config(metadata: &BTreeMap<String, Value>) -> Option<Result<Config, String>> {
+    let key = |key: &str| metadata.get(&format!("{ARCHITECTURE}.{key}"));
+    let read = || {
+        let damaged = |key: &str| format!("`{ARCHITECTURE}.{key}` is missing or damaged");
+        let version = key("version").and_then(Value::as_i64).ok_or_else(|| damaged("version"))?;
+        if version != i64::from(VERSION) {
+            return Err(format!("the file has format version {version}, and this build reads up to {VERSION}"));
+        }
+        let json = key("config").and_then(Value::as_str).filter(|json| json.len() < 1 << 16);
+        let json = json.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| damaged("config"))?;
+        let cross_rope = key("cross_rope").and_then(Value::as_bool).ok_or_else(|| damaged("cross_rope"))?;
+        let sampling = RELEASES.into_iter().find(|&(_, name)| key("sampling").and_then(Value::as_str) == Some(name));
+        let rules = Rules { cross_rope, sampling: sampling.ok_or_else(|| damaged("sampling"))?.0 };
+        Ok(Config { rules, ..Config::from_june(&json)? })
+    };
+    (metadata.get("general.architecture")?.as_str()? == ARCHITECTURE).then(read)
+}
+
+/// Every tensor in its final type, under transformers' name.
+fn weights(loader: &Loader, layout: Layout, config: &Config) -> ggml_rs::Result<Vec<HostTensor>> {
+    let (encoder, decoder) = (config.encoder, config.decoder);
+    let stacks = [("encoder", encoder), ("decoder", decoder)]
+        .map(|(name, sizes)| Weights::of_stack(loader, layout, name, sizes));
+    let (channels, mut tensors) = (config.delays.len(), Vec::new());
+    let mut add = |name: &str, tensor: ggml_rs::Result<HostTensor>| {
+        tensor.map(|tensor| tensors.push(tensor.renamed(format!("{name}.weight"))))
+    };
+    add("model.encoder.embedding", stacks[0].text_embedding())?;
+    add("model.decoder.embeddings.embed", stacks[1].code_embeddings(channels))?;
+    add("logits_dense", stacks[1].head(channels))?;
+
+    let cross = ("cross_attention", Attention::Cross, config.cross, [decoder.width, encoder.width]);
+    let own = |kind, sizes: crate::config::Stack| ("self_attention", kind, sizes.heads, [sizes.width; 2]);
+    let parts = [
+        ("model.encoder", &["pre_sa_norm", "post_sa_norm"][..], vec![own(Attention::Encoder, encoder)]),
+        (
+            "model.decoder",
+            &["pre_sa_norm", "pre_ca_norm", "pre_mlp_norm"],
+            vec![own(Attention::Decoder, decoder), cross],
+        ),
+    ];
+    for (stack, (prefix, norms, attentions)) in stacks.iter().zip(parts) {
+        add(&format!("{prefix}.norm"), stack.gain("norm"))?;
+        for (index, layer) in stack.layers().enumerate() {
+            let mut add = |name: &str, tensor| add(&format!("{prefix}.layers.{index}.{name}"), tensor);
+            norms.iter().try_for_each(|norm| add(norm, layer.gain(norm)))?;
+            for &(name, kind, heads, [own_width, keyed_width]) in &attentions {
+                for (part, width) in [('q', own_width), ('k', keyed_width), ('v', keyed_width)] {
+                    add(&format!("{name}.{part}_proj"), layer.input(kind, part, heads, width))?;
+                }
+                add(&format!("{name}.o_proj"), layer.output(kind, heads))?;
+            }
+            add("mlp.gate_up_proj", layer.gate_up())?;
+            add("mlp.down_proj", layer.down())?;
+        }
+    }
+    Ok(tensors)
+}

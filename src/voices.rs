@@ -1,0 +1,95 @@
+//! From what a user calls a voice to the voice.
+
+use std::env::var_os;
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, Result, Tts, Voice};
+
+const ENDING: &str = "voice";
+
+/// The voice that `name` means to `model`: a file, a [saved](save_voice) voice, one of the model's own, or a mix of
+/// those, such as `af_heart:2+af_bella`. Give it only names that may reach the file system.
+pub fn find_voice(model: &dyn Tts, name: &str) -> Result<Voice> {
+    if Path::new(name).is_file() || !name.contains('+') {
+        return find_one(model, name);
+    }
+    let part =
+        |part: &str| match part.rsplit_once(':').and_then(|(name, weight)| Some((name, weight.trim().parse().ok()?))) {
+            Some((name, weight)) => Ok((find_one(model, name.trim())?, weight)),
+            None => Ok((find_one(model, part.trim())?, 1.0)),
+        };
+    model.mix_voices(&name.split('+').map(part).collect::<Result<Vec<_>>>()?)
+}
+
+fn find_one(model: &dyn Tts, name: &str) -> Result<Voice> {
+    let saved = saved_path(name).filter(|path| path.is_file());
+    let is_own = model.voice_names().iter().any(|own| own == name);
+    let voice = match saved {
+        _ if Path::new(name).is_file() => model.open_voice(Path::new(name))?,
+        _ if is_own => model.voice(name)?,
+        Some(path) => model.open_voice(&path)?,
+        None => return Err(Error::unknown_voice(name, model.info(), &list_voices(model))),
+    };
+    voice.check_for(model.info()).map(|()| voice)
+}
+
+/// The names of `model`'s own voices, and then of those that were saved for its architecture.
+pub fn list_voices(model: &dyn Tts) -> Vec<String> {
+    let saved = saved_voices().into_iter().filter(|(_, voice)| voice.model() == model.info().name);
+    model.voice_names().into_iter().chain(saved.map(|(name, _)| name)).collect()
+}
+
+/// Every voice that was saved under a name, in the order of their names.
+pub fn saved_voices() -> Vec<(String, Voice)> {
+    let files =
+        folder().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten().map(|file| file.path());
+    let named = |path: PathBuf| Some((path.file_stem()?.to_str()?.to_owned(), Voice::open(&path).ok()?));
+    let mut voices: Vec<_> = files.filter(|path| path.extension() == Some(ENDING.as_ref())).filter_map(named).collect();
+    voices.sort_by(|a, b| a.0.cmp(&b.0));
+    voices
+}
+
+/// Keeps `voice` in the user's folder of voices if `name` has only letters, digits, `_` and `-`, and otherwise in the
+/// file that it names. It replaces no file but another voice. The result is where it went.
+///
+/// The folder is `GGML_VOICES`, or else `ggml-rs/voices` in the user's data folder.
+pub fn save_voice(voice: &Voice, name: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = voice_target(name)?;
+    voice.save(&path).map(|()| path)
+}
+
+/// Where [`save_voice`] would write, or why it would refuse. It makes the folder of voices if that is needed.
+pub fn voice_target(name: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = match name.as_ref().to_str().filter(|name| is_name(name)) {
+        Some(name) => {
+            let folder =
+                folder().ok_or_else(|| Error::Request("there is no folder for voices: set GGML_VOICES".into()))?;
+            std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+            folder.join(format!("{name}.{ENDING}"))
+        }
+        None => name.as_ref().to_owned(),
+    };
+    if path.metadata().is_ok_and(|existing| !existing.is_file() || existing.len() > 0) && Voice::open(&path).is_err() {
+        return Err(Error::Request(format!("cannot write {}: it exists, and is not a saved voice", path.display())));
+    }
+    let parent = Path::new(".").join(path.with_file_name(""));
+    parent.metadata().map_err(Error::io(&path)).map(|_| path)
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+}
+
+fn saved_path(name: &str) -> Option<PathBuf> {
+    Some(folder().filter(|_| is_name(name))?.join(format!("{name}.{ENDING}")))
+}
+
+fn folder() -> Option<PathBuf> {
+    let set = |name: &str| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let data = || match std::env::consts::OS {
+        "windows" => set("APPDATA"),
+        "macos" | "ios" => Some(set("HOME")?.join("Library/Application Support")),
+        _ => set("XDG_DATA_HOME").or_else(|| Some(set("HOME")?.join(".local/share"))),
+    };
+    set("GGML_VOICES").or_else(|| Some(data()?.join("ggml-rs/voices")))
+}

@@ -41,6 +41,21 @@ pub(super) unsafe fn required_text<'a>(name: &str, pointer: *const c_char) -> Ou
     unsafe { optional_text(name, pointer) }?.ok_or_else(|| invalid(name, "is null"))
 }
 
+/// # Safety
+/// `pointer` is null, or has `count` values that are not changed during `'a`.
+pub(super) unsafe fn array<'a, T>(name: &str, pointer: *const T, count: usize) -> Outcome<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(invalid(name, "is null")),
+        _ if !pointer.is_aligned() => Err(invalid(name, "is not aligned")),
+        _ if count > isize::MAX as usize / size_of::<T>() => {
+            Err(invalid(name, format_args!("cannot have {count} values")))
+        }
+        // SAFETY: the caller's promise, and the checks above.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
+}
+
 /// Sets an output to `blank`, which it keeps if the call fails.
 ///
 /// # Safety

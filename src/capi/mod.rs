@@ -24,3 +24,4 @@ mod tests;
 mod tts;
 mod turn;
 mod version;
+mod voice;

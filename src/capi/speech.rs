@@ -4,12 +4,13 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null;
 use std::sync::Mutex;
 
-use super::arguments::{Text, create, exclusive, free, handle, output, required_text};
+use super::arguments::{Text, array, create, exclusive, free, handle, output, required_text};
 use super::cancel::{Watch, gm_cancel};
 use super::progress::{UserData, gm_progress_callback, reporter};
 use super::sized::{self, Growable, gm_maybe_float, gm_maybe_uint};
 use super::status::{GM_END, GM_OK, Outcome, gm_status, guard};
 use super::tts::gm_tts;
+use super::voice::gm_voice;
 use crate::{Request, Speech};
 
 /// One utterance and its working memory. It takes one call at a time, from any thread.
@@ -51,9 +52,17 @@ pub struct gm_speech_options {
     pub cfg_scale: gm_maybe_float,
     /// Token option: the most steps to generate.
     pub max_tokens: gm_maybe_uint,
+    /// From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
+    pub speed: gm_maybe_float,
+    /// Samples a second, from 1,000 to 768,000. Zero is the model's own.
+    pub sample_rate: u32,
+    /// Not zero: end at 3 s of silence, and trim a silent end.
+    pub vad: u32,
+    /// Who speaks. Null is the model's default.
+    pub voice: *const gm_voice,
 }
 
-// SAFETY: four words, then numbers in multiples of 64 bits.
+// SAFETY: four words, numbers in multiples of 64 bits, and a word.
 unsafe impl Growable for gm_speech_options {}
 
 /// Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
@@ -65,28 +74,51 @@ pub unsafe extern "C" fn gm_speech_new(
     options: *const gm_speech_options,
     out: *mut *mut gm_speech,
 ) -> gm_status {
-    let start = || {
-        // SAFETY: the header's rules for pointers.
-        let (tts, text, options) =
-            unsafe { (handle("tts", tts)?, required_text("text", text)?, sized::read(options)?) };
-        // SAFETY: the same rules, and the one on `progress_data`.
-        let (watch, progress) =
-            unsafe { (Watch::new(options.cancel), reporter(options.progress, UserData(options.progress_data))) };
-        let mut request = Request::new(text);
-        request.progress = progress;
-        request.seed = options.seed.get();
-        request.temperature = options.temperature.get();
-        request.top_k = options.top_k.count();
-        request.top_p = options.top_p.get();
-        request.repetition_penalty = options.repetition_penalty.get();
-        request.cfg_scale = options.cfg_scale.get();
-        request.max_tokens = options.max_tokens.count();
-        let speech = watch.run(|| tts.model.speak(&request))?;
-        let utterance = Utterance { speech, watch, state: Ok(GM_OK), samples: Vec::new(), warnings: Vec::new() };
-        Ok(gm_speech(Mutex::new(utterance)))
-    };
     // SAFETY: the header's rules for pointers.
-    guard(|| unsafe { create(out, start) })
+    guard(|| unsafe { create(out, || start(handle("tts", tts)?, Request::new(required_text("text", text)?), options)) })
+}
+
+/// As `gm_speech_new`, for the `length` bytes of a text file as people save it: in UTF-8, UTF-16 or Windows-1252, with
+/// any line endings and wrapping.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_speech_new_document(
+    tts: *const gm_tts,
+    bytes: *const c_void,
+    length: usize,
+    options: *const gm_speech_options,
+    out: *mut *mut gm_speech,
+) -> gm_status {
+    // SAFETY: the header's rules for pointers.
+    guard(|| unsafe {
+        create(out, || {
+            let (tts, bytes) = (handle("tts", tts)?, array("bytes", bytes.cast(), length)?);
+            start(tts, Watch::default().run(|| Request::from_document(bytes))?, options)
+        })
+    })
+}
+
+/// # Safety
+/// `options` follows the header's rules for pointers, and the one on `progress_data`.
+unsafe fn start(tts: &gm_tts, mut request: Request, options: *const gm_speech_options) -> Outcome<gm_speech> {
+    // SAFETY: the caller's promise.
+    let (options, watch) = unsafe {
+        let options = sized::read(options)?;
+        request.progress = reporter(options.progress, UserData(options.progress_data));
+        request.voice = options.voice.as_ref().map(|voice| voice.0.clone());
+        (options, Watch::new(options.cancel))
+    };
+    request.speed = options.speed.get();
+    request.seed = options.seed.get();
+    request.temperature = options.temperature.get();
+    request.top_k = options.top_k.count();
+    request.top_p = options.top_p.get();
+    request.repetition_penalty = options.repetition_penalty.get();
+    request.cfg_scale = options.cfg_scale.get();
+    request.max_tokens = options.max_tokens.count();
+    let rate = if options.sample_rate == 0 { tts.model.info().sample_rate } else { options.sample_rate };
+    let speech = watch.run(|| tts.model.speak(&request)?.with_sample_rate(rate))?;
+    let speech = if options.vad == 0 { speech } else { speech.with_vad() };
+    Ok(gm_speech(Mutex::new(Utterance { speech, watch, state: Ok(GM_OK), samples: Vec::new(), warnings: Vec::new() })))
 }
 
 /// Computes the next chunk of samples, in [-1, 1], or gives `GM_END`. They belong to the speech, and last until it is

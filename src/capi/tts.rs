@@ -1,23 +1,24 @@
 //! Speech models.
 
 use std::ffi::c_char;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use super::arguments::{Text, create, free, handle, required_text};
 use super::load::{gm_load_options, read_load_options};
 use super::sized::{Answer, Growable};
-use super::status::{gm_status, guard};
-use crate::{DEFAULT_VOICE, Tts, load_tts};
+use super::status::{GM_OK, gm_status, guard};
+use crate::{DEFAULT_VOICE, Tts, convert_tts, load_tts};
 
 /// A loaded speech model. Any threads may use it at once.
 pub struct gm_tts {
     pub(super) model: Box<dyn Tts>,
     name: Text,
+    pub(super) voices: OnceLock<Vec<Text>>,
 }
 
 impl gm_tts {
     pub(super) fn new(model: Box<dyn Tts>) -> Self {
-        Self { name: Text::line(&model.info().name), model }
+        Self { name: Text::line(&model.info().name), model, voices: OnceLock::new() }
     }
 }
 
@@ -33,9 +34,11 @@ pub struct gm_tts_info {
     pub sample_rate: u32,
     /// 1 if the model takes the token options of `gm_speech_options`, or else 0.
     pub draws_tokens: u32,
+    /// 1 if the model takes the `speed` of `gm_speech_options`, or else 0.
+    pub takes_speed: u64,
 }
 
-// SAFETY: two words, then a pair of 32-bit integers.
+// SAFETY: two words, a pair of 32-bit integers, and one of 64.
 unsafe impl Growable for gm_tts_info {}
 
 /// The Hub id of a small English voice, for `gm_tts_load`. The string is static.
@@ -45,8 +48,8 @@ pub extern "C" fn gm_default_voice() -> *const c_char {
     NAME.as_ptr()
 }
 
-/// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, or "dia". `options` may
-/// be null. Free it with `gm_tts_free`.
+/// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a Piper
+/// voice such as "en_US-john-medium". `options` may be null. Free it with `gm_tts_free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_tts_load(
     name: *const c_char,
@@ -62,6 +65,23 @@ pub unsafe extern "C" fn gm_tts_load(
     guard(|| unsafe { create(out, load) })
 }
 
+/// Writes the model that `gm_tts_load` would load to one GGUF, which speaks alike with no options and starts sooner.
+/// `target` appears only once it is whole. Warnings go to the log.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_tts_convert(
+    name: *const c_char,
+    target: *const c_char,
+    options: *const gm_load_options,
+) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (name, target, (options, watch)) =
+            unsafe { (required_text("name", name)?, required_text("target", target)?, read_load_options(options)?) };
+        watch.run(|| convert_tts(name, target, &options))?.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(GM_OK)
+    })
+}
+
 /// Fills `out` with facts about `tts`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_tts_describe(tts: *const gm_tts, out: *mut gm_tts_info) -> gm_status {
@@ -69,7 +89,13 @@ pub unsafe extern "C" fn gm_tts_describe(tts: *const gm_tts, out: *mut gm_tts_in
         // SAFETY: the header's rules for pointers.
         let (out, tts) = unsafe { (Answer::new(out)?, handle("tts", tts)?) };
         let (name, info) = (tts.name.as_ptr(), tts.model.info());
-        out.give(gm_tts_info { size: 0, name, sample_rate: info.sample_rate, draws_tokens: info.draws_tokens.into() })
+        out.give(gm_tts_info {
+            size: 0,
+            name,
+            sample_rate: info.sample_rate,
+            draws_tokens: info.draws_tokens.into(),
+            takes_speed: info.takes_speed.into(),
+        })
     })
 }
 

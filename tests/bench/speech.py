@@ -94,12 +94,26 @@ def voice(bench: Bench) -> None:
     bench.show_profile(ids, "voice", onnx)
 
 
+def start(bench: Bench) -> None:
+    """A converted Dia, from the start of the process until it is ready for a request."""
+    case, gguf = dia_case(bench), bench.work / "dia-Q4_K.gguf"
+    if not gguf.exists():
+        run([bench.programs / "tts-cli", "convert", "-mp", case / "dia", "--dac-path", case / "dac", "--isq=Q4K", gguf])
+    command = [bench.programs / "tts-cli", "-mp", gguf, "--list-voices", "--device", "cpu", "-nt", bench.threads]
+    seconds = [run(command).seconds for _ in range(1 + bench.rounds)]
+    bench.report.check("Converted Dia Q4_K: seconds to start, load and exit", statistics.median(seconds[1:]), most=1)
+
+
 def scaling(bench: Bench) -> None:
     """Ten times the work against the usual, and Dia's memory at its longest."""
     dia = ["--model-path", dia_gguf(bench, "Q4_0"), "--topk", 35, "--temperature", 1.3]
+    scripts = [bench.work / f"script-{times}.txt" for times in (3, 30)]
+    for script, times in zip(scripts, (3, 30), strict=True):
+        script.write_text(PARAGRAPH * times, encoding="utf-8")
     works: dict[str, list[list[object]]] = {
-        "Default voice": [["--prompt", PARAGRAPH * times] for times in (3, 30)],
-        "Dia Q4_0": [[*dia, "--prompt", (PARAGRAPH * 5)[: 100 * n], "--max-tokens", 307 * n] for n in (1, 10)],
+        "Default voice": [["--prompt-file", script] for script in scripts],
+        "Dia Q4_0, in pieces": [[*dia, "--prompt-file", script, "--max-tokens", 50] for script in scripts],
+        "Dia Q4_0": [[*dia, "-p", f"[S1] {(PARAGRAPH * 5)[: 100 * n]}", "--max-tokens", 307 * n] for n in (1, 10)],
     }
     for name, sizes in works.items():
         (usual, usual_stats), (long, stats) = (speak(bench, *arguments) for arguments in sizes)

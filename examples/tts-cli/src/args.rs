@@ -1,33 +1,44 @@
 //! The command line, which is a superset of TTS.cpp's.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{CommandFactory, Parser, ValueEnum};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use ggml_models::dia::Release;
-use ggml_models::{DEFAULT_VOICE, DType};
+use ggml_models::{DEFAULT_VOICE, DType, Device, TtsOptions, is_piper_voice};
 
+const VOICES: &str = "Voices";
 const DIA: &str = "Dia";
 const DEVICE: &str = "Device";
 const IGNORED: &str = "Accepted from TTS.cpp, and ignored with a warning";
 
-/// Speaks text into a WAV file.
+/// Speaks text into an audio file, a pipe or the sound card.
 #[derive(Debug, Parser)]
-#[command(version, args_override_self = true, allow_negative_numbers = true)]
+#[command(version, args_override_self = true, allow_negative_numbers = true, subcommand_negates_reqs = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
     /// What to say. For Dia, [S1] and [S2] mark the speakers
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    #[arg(required_unless_present_any = ["prompt_file", "list_devices", "self_test"])]
+    #[arg(required_unless_present_any = ["prompt_file", "save_voice", "list_voices", "list_devices", "self_test"])]
     pub prompt: Option<String>,
-    /// Read the prompt from a UTF-8 file, or from stdin for `-`
+    /// Read a text of any length from a file, or from stdin for `-`
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
-    /// A file, a folder, a Hugging Face id (owner/repo or owner/repo/file), or `dia` [short: -mp]
-    #[arg(long, value_name = "MODEL", default_value = DEFAULT_VOICE)]
-    pub model_path: PathBuf,
-    /// The WAV file to write: mono, 16 bits [short: -sp]
-    #[arg(long, value_name = "FILE", default_value = "TTS.cpp.wav")]
-    pub save_path: PathBuf,
+    /// A file, a folder, a Hugging Face id (owner/repo or owner/repo/file), `dia`, `kokoro`, or a Piper voice
+    /// [default: en_US-ljspeech-medium] [short: -mp]
+    #[arg(long, value_name = "MODEL", global = true)]
+    pub model_path: Option<PathBuf>,
+    /// The .wav, .flac, .opus or .mp3 file to write, or `-` for a WAV stream on stdout [default: TTS.cpp.wav] [short: -sp]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub save_path: Option<PathBuf>,
+    /// Play the audio, and save it only if --save-path is given. Needs a build with the `play` feature
+    #[arg(long)]
+    pub play: bool,
+    /// Samples a second in the output [default: the model's]
+    #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1000..=768_000))]
+    pub sample_rate: Option<u32>,
     /// How much randomness. 0 takes Dia's likeliest codes, and turns Piper's noise off
     #[arg(short, long, default_value_t = 1.0)]
     pub temperature: f32,
@@ -44,6 +55,25 @@ pub struct Args {
     #[arg(long)]
     pub profile: bool,
 
+    /// A name from --list-voices, a voice's file, or for Kokoro a mix such as af_heart:2+af_bella
+    #[arg(short, long, group = "speaker", help_heading = VOICES)]
+    voice: Option<String>,
+    /// List the model's voices and the saved ones, and exit
+    #[arg(long, help_heading = VOICES)]
+    pub list_voices: bool,
+    /// From 0.25 to 4, for Piper and Kokoro [default: 1]
+    #[arg(long, help_heading = VOICES)]
+    pub speed: Option<f32>,
+    /// For Dia, clone the voices in this WAV, FLAC, MP3 or Ogg Vorbis clip. 5 to 10 seconds work best
+    #[arg(long, value_name = "FILE", group = "speaker", help_heading = VOICES)]
+    pub audio_prompt: Option<PathBuf>,
+    /// What is said in the clip
+    #[arg(long, value_name = "TEXT", requires = "audio_prompt", allow_hyphen_values = true, help_heading = VOICES)]
+    pub audio_prompt_text: Option<String>,
+    /// Keep the cloned or mixed voice, under a name or in a file. Needs no prompt
+    #[arg(long, value_name = "NAME", requires = "speaker", help_heading = VOICES)]
+    pub save_voice: Option<PathBuf>,
+
     /// Draw among this many of the likeliest codes; 0 is all [default: 50] [short: -tk]
     #[arg(long, help_heading = DIA)]
     pub topk: Option<usize>,
@@ -53,33 +83,33 @@ pub struct Args {
     /// Above 1, makes a code less likely the longer it has been repeated [default: 1]
     #[arg(short, long, help_heading = DIA)]
     pub repetition_penalty: Option<f32>,
-    /// The most steps, 86 to a second, of which 16 give no audio; 0 is the model's limit [short: -mt]
+    /// The most steps, 86 to a second, in each piece of the text; 16 give no audio, and 0 is no limit of yours [short: -mt]
     #[arg(long, help_heading = DIA)]
     pub max_tokens: Option<usize>,
     /// The strength of guidance [default: 3]
     #[arg(long, help_heading = DIA)]
     pub cfg_scale: Option<f32>,
     /// The codec, named as a model is [default: the one in the GGUF, or descript/dac_44khz]
-    #[arg(long, value_name = "MODEL", help_heading = DIA)]
+    #[arg(long, value_name = "MODEL", global = true, help_heading = DIA)]
     pub dac_path: Option<PathBuf>,
     /// Quantise while loading: Q4_0, Q4K, Q8_0, F16 and others
-    #[arg(long, value_name = "TYPE", help_heading = DIA)]
+    #[arg(long, value_name = "TYPE", global = true, help_heading = DIA)]
     pub isq: Option<DType>,
     /// Whether cross-attention uses RoPE [default: true for April's files, false for June's]
-    #[arg(long, value_name = "BOOL", help_heading = DIA)]
+    #[arg(long, value_name = "BOOL", global = true, help_heading = DIA)]
     pub cross_rope: Option<bool>,
     /// Which release's way of sampling to use [default: that of the files]
-    #[arg(long, value_name = "RELEASE", help_heading = DIA)]
+    #[arg(long, value_name = "RELEASE", global = true, help_heading = DIA)]
     pub sampling_rule: Option<Rule>,
 
     /// A name from --list-devices, or cuda, metal, vulkan or cpu
-    #[arg(long, default_value = "auto", help_heading = DEVICE)]
+    #[arg(long, default_value = "auto", global = true, help_heading = DEVICE)]
     pub device: String,
     /// The same as --device metal
     #[arg(short = 'm', long, conflicts_with = "device", help_heading = DEVICE)]
     pub use_metal: bool,
     /// CPU threads [default: one for each free core] [short: -nt]
-    #[arg(long, help_heading = DEVICE)]
+    #[arg(long, global = true, help_heading = DEVICE)]
     pub n_threads: Option<usize>,
     /// List the devices, best first, and exit
     #[arg(long, help_heading = DEVICE)]
@@ -88,13 +118,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "list_devices", help_heading = DEVICE)]
     pub self_test: bool,
 
-    /// The audio is saved instead
-    #[arg(long, help_heading = IGNORED)]
-    play: bool,
-    /// For models with voice packs
-    #[arg(short, long, help_heading = IGNORED)]
-    voice: Option<String>,
-    /// For Kokoro [short: -eid]
+    /// We have a phonemiser of our own [short: -eid]
     #[arg(long, value_name = "ID", help_heading = IGNORED)]
     espeak_voice_id: Option<String>,
     /// For Parler [short: -ca]
@@ -106,6 +130,15 @@ pub struct Args {
     /// For Parler [short: -tep]
     #[arg(long, value_name = "FILE", help_heading = IGNORED)]
     text_encoder_path: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Write the model, quantised and with its codec, to one GGUF that starts quickly
+    Convert {
+        /// The file to write [default: --save-path, or a name made of the model's and the type]
+        output: Option<PathBuf>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -144,11 +177,54 @@ impl Args {
         Self::parse_from(spell_out(std::env::args_os()))
     }
 
+    /// A Piper voice is a model, so `--voice` may name it.
+    pub fn model(&self) -> &Path {
+        let voice = self.voice.as_deref().filter(|name| is_piper_voice(name));
+        self.model_path.as_deref().unwrap_or(Path::new(voice.unwrap_or(DEFAULT_VOICE)))
+    }
+
+    /// `--voice`, unless it named the model.
+    pub fn voice_of_model(&self) -> Option<&str> {
+        self.voice.as_deref().filter(|name| Path::new(name) != self.model())
+    }
+
+    /// `None` if the audio is only played.
+    pub fn audio_path(&self) -> Option<&Path> {
+        let is_played = self.play && cfg!(feature = "play");
+        self.save_path.as_deref().or((!is_played).then_some(Path::new("TTS.cpp.wav")))
+    }
+
+    pub fn writes_to_stdout(&self) -> bool {
+        self.audio_path().is_some_and(|path| path == Path::new("-") || path == Path::new("/dev/stdout"))
+    }
+
+    /// The files that the audio must not replace.
+    pub fn inputs(&self) -> Vec<&Path> {
+        let paths = [&self.model_path, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice];
+        paths.into_iter().flatten().map(PathBuf::as_path).chain(self.voice.iter().map(Path::new)).collect()
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        ggml_terminal::open_device(if self.use_metal { "Metal" } else { &self.device }, self.n_threads)
+    }
+
+    pub fn options(&self) -> Result<TtsOptions> {
+        let (mut options, members) = (TtsOptions::default(), self.device()?.members());
+        if members.len() > 1 {
+            ggml_terminal::warn(format_args!("speech runs on one device, so only {} is used", members[0].name()));
+        }
+        options.load.device = members.into_iter().next();
+        options.load.quantize = self.isq;
+        options.load.progress = ggml_terminal::progress_bars();
+        options.dac.clone_from(&self.dac_path);
+        options.dia_cross_rope = self.cross_rope;
+        options.dia_sampling = self.sampling_rule.map(Into::into);
+        Ok(options)
+    }
+
     /// The flags that were given and have no effect on any model here.
     pub fn ignored(&self) -> impl Iterator<Item = &'static str> {
         let flags = [
-            ("--play", self.play),
-            ("--voice", self.voice.is_some()),
             ("--espeak-voice-id", self.espeak_voice_id.is_some()),
             ("--no-cross-attn", self.no_cross_attn),
             ("--conditional-prompt", self.conditional_prompt.is_some()),
@@ -206,11 +282,18 @@ mod tests {
         let args = parse(
             "x -mp m -p hi -sp s -t 0.5 -tk 3 -tp=0.9 -r 1.1 -mt 20 -nt 1 -m -va -v a -eid b -ca -cp c -tep d --play",
         );
-        assert_eq!((args.model_path.to_str(), args.save_path.to_str()), (Some("m"), Some("s")));
+        assert_eq!((args.model(), args.audio_path()), (Path::new("m"), Some(Path::new("s"))));
         assert_eq!((args.temperature, args.top_p, args.repetition_penalty), (0.5, Some(0.9), Some(1.1)));
         assert_eq!((args.topk, args.max_tokens, args.n_threads), (Some(3), Some(20), Some(1)));
         assert!(args.use_metal && args.vad && args.prompt.as_deref() == Some("hi"));
-        assert_eq!(args.ignored().count(), 6);
+        assert_eq!(args.ignored().count(), 4);
+    }
+
+    #[test]
+    fn a_piper_voice_names_the_model_unless_one_is_given() {
+        let [alone, with_model] = ["", " -mp m"].map(|model| parse(&format!("x -p convert -v en_GB-cori-high{model}")));
+        assert_eq!((alone.model().to_str(), alone.voice_of_model()), (Some("en_GB-cori-high"), None));
+        assert!(with_model.voice_of_model().is_some() && with_model.command.is_none());
     }
 
     #[test]

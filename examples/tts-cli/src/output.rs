@@ -1,80 +1,78 @@
-//! The WAV file, which appears whole or not at all.
+//! Where the audio goes while it is generated: a file, stdout, the sound card, or one of the first two and the card.
 
-use std::fs::{self, File};
-use std::io::{self, Cursor, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Stdout};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use anyhow::{Result, ensure};
+use ggml_audio::{AudioFile, AudioStream, Format};
 
-/// Existing files that a WAV never replaces: they may belong to a model that was named by its folder.
-const MODEL_ENDINGS: [&str; 4] = ["gguf", "safetensors", "onnx", "json"];
+use crate::args::Args;
 
-/// A place that was writable when the program started.
+enum Saved {
+    File(AudioFile),
+    Stdout(AudioStream<Stdout>),
+}
+
 pub struct Output {
-    path: PathBuf,
-    /// A device or a pipe, which is written to and never replaced.
-    stream: Option<File>,
+    saved: Option<Saved>,
+    #[cfg(feature = "play")]
+    player: Option<ggml_audio::Player>,
+    pub sample_rate: u32,
 }
 
 impl Output {
-    /// Checks `path` without changing it. It must be none of the program's `inputs`.
-    pub fn check(path: &Path, inputs: &[&Path]) -> Result<Self> {
-        let check = || {
-            let Ok(existing) = fs::metadata(path) else {
-                // Creating it is the only full test of a name.
-                File::create(path)?;
-                let created = fs::canonicalize(path)?;
-                fs::remove_file(&created)?;
-                return Ok(Self { path: created, stream: None });
-            };
-            ensure!(!existing.is_dir(), "it is a folder");
-            let file = File::options().write(true).open(path)?;
-            if !existing.is_file() {
-                return Ok(Self { path: path.to_owned(), stream: Some(file) });
+    /// Refuses what [`Self::open`] would, before there is a model.
+    pub fn check(args: &Args) -> Result<()> {
+        // A pipe's reader would take a trial for the whole stream.
+        let is_pipe =
+            args.audio_path().is_some_and(|path| path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()));
+        if is_pipe { Ok(()) } else { Self::open(args, 24_000).map(drop) }
+    }
+
+    pub fn open(args: &Args, model_rate: u32) -> Result<Self> {
+        let format = args.audio_path().map(Format::from_path).transpose()?.unwrap_or(Format::Wav);
+        let sample_rate = args.sample_rate.unwrap_or(format.nearest_rate(model_rate));
+        let save = |path: &Path| {
+            if !args.writes_to_stdout() {
+                return Ok(Saved::File(AudioFile::create_sparing(path, format, sample_rate, &args.inputs())?));
             }
-            let output = Self { path: fs::canonicalize(path)?, stream: None };
-            let is_output = |input: &&Path| fs::canonicalize(input).is_ok_and(|input| input == output.path);
-            ensure!(!inputs.iter().any(is_output), "it is one of the inputs");
-            let is_model = path.extension().is_some_and(|ending| MODEL_ENDINGS.iter().any(|model| ending == *model));
-            ensure!(!is_model, "it looks like part of a model");
-            output.temporary()?;
-            Ok(output)
+            ensure!(!io::stdout().is_terminal(), "stdout is a terminal: pipe the audio to a player, or name a file");
+            Ok(Saved::Stdout(AudioStream::new(io::stdout(), format, sample_rate)?))
         };
-        check().with_context(|| format!("cannot write {}", path.display()))
+        Ok(Self {
+            saved: args.audio_path().map(save).transpose()?,
+            #[cfg(feature = "play")]
+            player: args.play.then(|| ggml_audio::Player::new(sample_rate)).transpose()?,
+            sample_rate,
+        })
     }
 
-    /// Saves mono audio as 16-bit PCM.
-    pub fn save(self, samples: &[f32], sample_rate: u32) -> Result<()> {
-        let save = || {
-            let wav = encode(samples, sample_rate)?;
-            if let Some(mut stream) = self.stream.as_ref() {
-                return Ok(stream.write_all(&wav)?);
-            }
-            let mut file = self.temporary()?;
-            file.write_all(&wav)?;
-            if let Ok(replaced) = fs::metadata(&self.path) {
-                file.as_file().set_permissions(replaced.permissions())?;
-            }
-            file.as_file().sync_all()?;
-            file.persist(&self.path).map(drop).map_err(|failure| anyhow::Error::from(failure.error))
-        };
-        save().with_context(|| format!("cannot write {}", self.path.display()))
+    pub fn write(&mut self, samples: &[f32]) -> Result<()> {
+        match &mut self.saved {
+            Some(Saved::File(file)) => file.write(samples)?,
+            Some(Saved::Stdout(stream)) => stream.write(samples)?,
+            None => {}
+        }
+        // In tenths of a second, as the player makes us wait, and Ctrl-C should not.
+        #[cfg(feature = "play")]
+        if let Some(player) = &mut self.player {
+            let parts = samples.chunks(self.sample_rate as usize / 10);
+            parts.take_while(|_| ggml_models::Cancel::check().is_ok()).try_for_each(|part| player.write(part))?;
+        }
+        Ok(())
     }
 
-    /// In the same folder, so that it can be renamed into place, and with a new file's usual permissions.
-    fn temporary(&self) -> io::Result<NamedTempFile> {
-        tempfile::Builder::new().suffix(".partial").make_in(self.path.with_file_name(""), |path| File::create_new(path))
+    /// Completes what is saved, and unless the speech was interrupted waits for it to be played.
+    pub fn finish(self) -> Result<()> {
+        match self.saved {
+            Some(Saved::File(file)) => file.finish()?,
+            Some(Saved::Stdout(stream)) => drop(stream.finish()?),
+            None => {}
+        }
+        #[cfg(feature = "play")]
+        if let Some(player) = self.player.filter(|_| ggml_models::Cancel::check().is_ok()) {
+            player.finish()?;
+        }
+        Ok(())
     }
-}
-
-fn encode(samples: &[f32], sample_rate: u32) -> Result<Vec<u8>> {
-    ensure!(samples.len() < (u32::MAX / 2 - 64) as usize, "the audio is longer than a WAV file can be");
-    let spec =
-        hound::WavSpec { channels: 1, sample_rate, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
-    let mut bytes = Cursor::new(Vec::new());
-    let mut wav = hound::WavWriter::new(&mut bytes, spec)?;
-    samples.iter().try_for_each(|sample| wav.write_sample((sample * 32768.0).round() as i16))?;
-    wav.finalize()?;
-    Ok(bytes.into_inner())
 }

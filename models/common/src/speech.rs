@@ -82,8 +82,9 @@ impl Speech {
         if self.stats.first_audio.is_some() {
             return Err(Error::Request("the sample rate cannot change once the speech has begun".into()));
         }
-        let resampler = Resampler::new(self.model_rate, sample_rate).map_err(|why| Error::Request(why.to_string()))?;
-        Ok(Self { sample_rate, resampler: (sample_rate != self.model_rate).then_some(resampler), ..self })
+        let resampler = (sample_rate != self.model_rate).then(|| Resampler::new(self.model_rate, sample_rate));
+        let resampler = resampler.transpose().map_err(|why| Error::Request(why.to_string()))?;
+        Ok(Self { sample_rate, resampler, ..self })
     }
 
     /// Samples a second.
@@ -162,5 +163,40 @@ impl Iterator for Speech {
 impl fmt::Debug for Speech {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Speech").field("stats", &self.stats).field("warnings", &self.warnings).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Tenths of a second at these levels, at 2 kHz. It counts them as steps.
+    struct Levels(std::vec::IntoIter<f32>);
+
+    impl SpeechSource for Levels {
+        fn next_chunk(&mut self, stats: &mut SpeechStats, _: &mut Vec<String>) -> Result<Option<Vec<f32>>> {
+            Ok(self.0.next().inspect(|_| stats.steps += 1).map(|level| vec![level; 200]))
+        }
+    }
+
+    fn speech(parts: &[(usize, f32)]) -> Speech {
+        let levels: Vec<_> = parts.iter().flat_map(|&(tenths, level)| vec![level; tenths]).collect();
+        Speech::new(Levels(levels.into_iter()), &TtsInfo::new("Levels", 2000), Instant::now(), Vec::new())
+    }
+
+    #[test]
+    fn a_long_silence_stops_the_model() {
+        let mut speech = speech(&[(5, 0.5), (100, 0.0), (5, 0.5)]).with_sample_rate(4000).unwrap().with_vad();
+        assert_eq!((speech.samples().unwrap().len(), speech.stats().steps), (2200, 35));
+        assert_eq!((speech.stats().audio.as_millis(), speech.warnings().len()), (550, 1));
+    }
+
+    #[test]
+    fn a_new_rate_keeps_the_length_and_the_range_and_comes_first() {
+        let samples = speech(&[(3, 1.0), (3, -1.0)]).with_sample_rate(3000).unwrap().samples().unwrap();
+        assert!(samples.len() == 1800 && samples.iter().all(|sample| sample.abs() <= 1.0));
+        let mut begun = speech(&[(2, 0.5)]);
+        assert!(begun.next().is_some() && begun.with_sample_rate(3000).is_err());
+        assert!(speech(&[]).with_sample_rate(0).is_err());
     }
 }

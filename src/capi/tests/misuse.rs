@@ -87,9 +87,14 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let (voice, llama) = (Model::piper(), Model::llama());
     let (cancel, device, tts, llm) = (new_cancel(), cpu(), voice.tts(), llama.llm());
     let (speech, chat) = (new_speech(&tts, c"One \u{2603}. Two.", null()), new_chat(&llm, null()));
+    let dia = Model::dia();
+    let (cloner, clip, [saved, gguf]) =
+        (dia.tts(), [0.5, -0.5], ["me.voice", "dia.gguf"].map(|name| c_path(&dia.folder.path().join(name))));
+    let clone = |tts, samples, text, out| unsafe { gm_voice_clone(tts, samples, 2, 8000, text, null(), out) };
+    let cloned = Owned::new(gm_voice_free, |out| clone(cloner.0, clip.as_ptr(), c"Hi.".as_ptr(), out));
 
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 27] = unsafe {
+    let calls: [(&str, Call); 34] = unsafe {
         [
             ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),
             ("gm_cancel_request", &|s| gm_cancel_request(s.pointer("cancel", cancel.0))),
@@ -109,6 +114,29 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
                 let (tts, text) = (s.pointer("tts", tts.0), s.text("text", c"Hi."));
                 s.handle(gm_speech_free, |out| gm_speech_new(tts, text, &options, out))
             }),
+            ("gm_speech_new_document", &|s| {
+                let (tts, bytes) = (s.pointer("tts", tts.0), s.pick("bytes", c"Hi.".as_ptr(), &[null()]));
+                s.handle(gm_speech_free, |out| gm_speech_new_document(tts, bytes.cast(), 3, null(), out))
+            }),
+            ("gm_tts_convert", &|s| {
+                let options = gm_load_options { codec: dia.codec.as_ref().unwrap().as_ptr(), ..blank() };
+                gm_tts_convert(s.text("name", &dia.path), s.text("target", &gguf), &options)
+            }),
+            ("gm_tts_voice_name", &|s| {
+                // This voice has no names, so the end is success.
+                gm_tts_voice_name(s.pointer("tts", tts.0), usize::MAX, s.pointer("out", &mut null())).min(GM_OK)
+            }),
+            ("gm_voice_clone", &|s| {
+                let (tts, samples) = (s.pointer("tts", cloner.0), s.pick("samples", clip.as_ptr(), &[null()]));
+                let transcript = s.text("transcript", c"Hi.");
+                s.handle(gm_voice_free, |out| clone(tts, samples, transcript, out))
+            }),
+            ("gm_voice_save", &|s| gm_voice_save(s.pointer("voice", cloned.0), s.text("name", &saved))),
+            ("gm_voice_find", &|s| {
+                let (tts, name) = (s.pointer("tts", cloner.0), s.text("name", &saved));
+                s.handle(gm_voice_free, |out| gm_voice_find(tts, name, out))
+            }),
+            ("gm_voice_free", &|_| gm_voice_free(null_mut())),
             ("gm_speech_next", &|s| s.pull(gm_speech_next, &speech)),
             ("gm_speech_rest", &|s| s.pull(gm_speech_rest, &speech)),
             ("gm_speech_warning", &|s| {

@@ -8,6 +8,7 @@ mod compatibility;
 mod loading;
 mod misuse;
 mod speaking;
+mod voices;
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
+    voice::*,
 };
 use crate::{Device, LoadOptions, TtsOptions};
 

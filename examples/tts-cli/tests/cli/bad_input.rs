@@ -14,7 +14,7 @@ fn bad_requests_are_refused_before_a_model_is_looked_for() {
     for prompt in ["", " \n\t"] {
         desk.refuses(desk.command("").args(["-p", prompt]), &["the prompt is empty"]);
     }
-    fs::write(desk.path("latin1.txt"), b"caf\xe9").unwrap();
+    fs::write(desk.path("binary.txt"), b"\x01\x02\x03").unwrap();
     let cases = [
         ("", "--prompt"),
         ("-p Hi -tp 0", "top-p is 0"),
@@ -27,7 +27,7 @@ fn bad_requests_are_refused_before_a_model_is_looked_for() {
         ("-p Hi --isq Q9", "use one of F32"),
         ("-p Hi --device tpu", "there is no tpu device"),
         ("--prompt-file absent.txt", "absent.txt"),
-        ("--prompt-file latin1.txt", "UTF-8"),
+        ("--prompt-file binary.txt", "not a text file"),
     ];
     for (line, cause) in cases {
         desk.refuses(&mut desk.command(line), &[cause]);
@@ -94,13 +94,7 @@ fn truncated_files_are_named() {
 fn an_unwritable_output_is_found_before_the_model_is_read() {
     let desk = Desk::new("june");
     let too_long = format!("out/{}.wav", "a".repeat(300));
-    for path in [
-        "absent/speech.wav",
-        "out",
-        "dia-files/dia/config.json/speech.wav",
-        "dia-files/dia/model.safetensors",
-        &too_long,
-    ] {
+    for path in ["absent/speech.wav", "out", "dia-files/dia/config.json/speech.wav", &too_long] {
         desk.refuses(desk.command("-mp absent.gguf -p Hi").args(["-sp", path]), &["cannot write", path]);
     }
 }

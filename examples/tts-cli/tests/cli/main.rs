@@ -4,6 +4,8 @@ mod bad_input;
 mod hub;
 mod self_test;
 mod speaking;
+mod streaming;
+mod voices;
 
 use std::fs;
 use std::path::PathBuf;
@@ -46,7 +48,11 @@ impl Desk {
             .args(["-nt", "1", "-sp", "out/speech.wav"])
             .args(line.split_whitespace());
         command.env("HF_HUB_OFFLINE", "1").env("HF_HOME", self.path("hub")).env("HF_HUB_CACHE", self.path("hub"));
-        command.env_remove("HF_TOKEN").env_remove("HF_TOKEN_PATH").env_remove("GGML_LOG");
+        command
+            .env_remove("HF_TOKEN")
+            .env_remove("HF_TOKEN_PATH")
+            .env_remove("GGML_LOG")
+            .env("GGML_VOICES", self.path("voices"));
         command
     }
 

@@ -97,9 +97,9 @@ fn a_piper_voice_speaks_from_its_file_or_folder_and_says_what_it_skips() {
     let desk = Desk::new("june");
     fs::create_dir(desk.path("voice")).unwrap();
     let file = piper::write_voice(&desk.path("voice"));
-    let (ran, from_folder) = desk.speak("-mp voice --seed 1 -tk 35 --voice x", "Café costs $5 🙂.");
+    let (ran, from_folder) = desk.speak("-mp voice --seed 1 -tk 35 -ca", "Café costs $5 🙂.");
     assert!(from_folder.iter().any(|sample| *sample != 0.0));
-    for skipped in ["🙂", "top-k has no effect", "--voice has no effect"] {
+    for skipped in ["🙂", "top-k has no effect", "--no-cross-attn has no effect"] {
         assert!(ran.stderr.contains(skipped), "{}", ran.stderr);
     }
     let mut by_file = desk.command("--seed 1");

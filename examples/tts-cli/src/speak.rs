@@ -1,0 +1,126 @@
+//! From the prompt to the audio.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ggml_models::{Cancel, Request, Speech, SpeechStats, TtsInfo, load_tts};
+use ggml_terminal::{clear_progress, interruptible, note, progress_bars, warn};
+
+use crate::args::Args;
+use crate::output::Output;
+use crate::voices;
+
+/// Some weeks of speech.
+const MAX_PROMPT_BYTES: u64 = 32 << 20;
+
+pub fn speak(args: &Args) -> Result<()> {
+    // All that can be refused without a model is refused before one is downloaded or loaded.
+    let (request, options) = (request(args)?, args.options()?);
+    if let Some(request) = &request {
+        request.check()?;
+        Output::check(args)?;
+    }
+    let clip = voices::prepare(args)?;
+    args.ignored().for_each(|flag| warn(format_args!("{flag} has no effect here")));
+    if args.play && !cfg!(feature = "play") {
+        warn("--play needs a build with the `play` feature, so the audio is only saved");
+    }
+
+    let model = load_tts(args.model(), &options)?;
+    let voice = voices::choose(args, &*model, clip)?;
+    let Some(mut request) = request else { return Ok(()) };
+    request.voice = voice;
+    fit_to_model(&mut request, args, model.info());
+    let output = Output::open(args, model.info().sample_rate)?;
+    interruptible(|| {
+        let speech = model.speak(&request)?.with_sample_rate(output.sample_rate)?;
+        stream(if args.vad { speech.with_vad() } else { speech }, output, args)
+    })
+}
+
+/// After Ctrl-C the output keeps what was spoken, and after a failure nothing.
+fn stream(mut speech: Speech, mut output: Output, args: &Args) -> Result<()> {
+    let mut warned = 0;
+    let ending = loop {
+        speech.warnings()[warned..].iter().for_each(warn);
+        warned = speech.warnings().len();
+        match speech.next() {
+            Some(Ok(samples)) => output.write(&samples)?,
+            Some(Err(error)) if Cancel::check().is_ok() || speech.stats().audio.is_zero() => return Err(error.into()),
+            Some(Err(interruption)) => break Err(interruption.into()),
+            None => break Ok(()),
+        }
+    };
+    speech.warnings()[warned..].iter().for_each(warn);
+    clear_progress();
+    output.finish()?;
+
+    if let Some(path) = args.audio_path() {
+        let place = if args.writes_to_stdout() { Path::new("stdout") } else { path };
+        note(format_args!("wrote {:.2} s to {}", speech.stats().audio.as_secs_f64(), place.display()));
+    }
+    match args.stats.then(|| stats_json(speech.stats())) {
+        Some(stats) if args.writes_to_stdout() => note(stats),
+        Some(stats) => writeln!(io::stdout(), "{stats}").context("cannot print the stats")?,
+        None => {}
+    }
+    ending
+}
+
+/// `None` if there is only a voice to save.
+fn request(args: &Args) -> Result<Option<Request>> {
+    let mut request = match (&args.prompt_file, &args.prompt) {
+        (Some(path), _) => {
+            read_prompt(path).with_context(|| format!("cannot read the prompt from {}", path.display()))?
+        }
+        (None, Some(prompt)) => Request::new(prompt),
+        (None, None) => return Ok(None),
+    };
+    request.speed = args.speed;
+    request.seed = args.seed;
+    request.temperature = Some(args.temperature);
+    request.top_k = args.topk;
+    request.top_p = args.top_p;
+    request.repetition_penalty = args.repetition_penalty;
+    request.cfg_scale = args.cfg_scale;
+    request.max_tokens = args.max_tokens.filter(|&limit| limit > 0);
+    request.progress = progress_bars();
+    Ok(Some(request))
+}
+
+fn read_prompt(path: &Path) -> Result<Request> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(MAX_PROMPT_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_PROMPT_BYTES, "it has more than {} MiB", MAX_PROMPT_BYTES >> 20);
+    Ok(Request::from_document(&bytes)?)
+}
+
+/// A TTS.cpp command line keeps its meaning: its defaults apply, and its sampling flags do not stop another model.
+fn fit_to_model(request: &mut Request, args: &Args, model: &TtsInfo) {
+    if model.draws_tokens {
+        request.top_k.get_or_insert(50);
+        request.top_p.get_or_insert(1.0);
+        return;
+    }
+    for name in request.remove_unsupported(model).into_iter().chain(args.for_loading_dia()) {
+        warn(format_args!("{name} has no effect on {}", model.name));
+    }
+}
+
+fn stats_json(stats: SpeechStats) -> serde_json::Value {
+    serde_json::json!({
+        "steps": stats.steps,
+        "decode_s": stats.decode.as_secs_f64(),
+        "codec_s": stats.codec.as_secs_f64(),
+        "audio_s": stats.audio.as_secs_f64(),
+        "first_audio_s": stats.first_audio.unwrap_or_default().as_secs_f64(),
+        "plan_builds": stats.plan_builds,
+        "plan_growths": stats.plan_growths,
+        "compute_bytes": stats.compute_bytes,
+        "codec_bytes": stats.codec_bytes,
+    })
+}

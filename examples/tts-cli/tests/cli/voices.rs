@@ -1,0 +1,110 @@
+//! Cloned and saved voices, long texts, and converted models.
+
+use std::fs;
+
+use ggml_audio::{Encoder, Format};
+use ggml_test_support::{fixture, piper, snr_db};
+
+use crate::{DIA, Desk, run};
+
+fn write_clip(desk: &Desk, name: &str, samples: &[f32], rate: u32) {
+    fs::write(desk.path(name), Encoder::whole(Format::from_path(name).unwrap(), rate, samples).unwrap()).unwrap();
+}
+
+#[test]
+fn a_clip_and_its_saved_voice_give_transformers_continuation() {
+    let desk = Desk::new("june-clone");
+    let (clip, prompt) = (desk.case.expected.clip.as_ref().unwrap(), &desk.case.expected.prompt);
+    write_clip(&desk, "me.flac", &clip.audio(), 44_100);
+    let cloning = |line: &str| {
+        let mut command = desk.command(&format!("{DIA} -t 0 -mt 40 --audio-prompt me.flac {line}"));
+        command.args(["--audio-prompt-text", &clip.transcript]);
+        command
+    };
+    let (_, audio) = desk.succeeds(cloning("--save-voice me.voice").args(["-p", prompt]));
+    assert!(snr_db(&audio, &desk.case.audio) > 50.0);
+
+    assert_eq!((run(&mut cloning("--save-voice myself")).code, desk.outputs()), (Some(0), vec![]));
+    for voice in ["me.voice", "myself"] {
+        assert_eq!(desk.speak(&format!("{DIA} -t 0 -mt 40 --voice {voice}"), prompt).1, audio);
+    }
+    assert_eq!(run(&mut desk.command(&format!("{DIA} --list-voices"))).stdout, b"myself\n");
+    let all = String::from_utf8(run(&mut desk.command("--list-voices")).stdout).unwrap();
+    assert!(all.contains("en_US-john-medium\n") && all.ends_with("myself\tDia\n"), "{all}");
+    desk.refuses(&mut desk.command(&format!("{DIA} -p Hi --voice you")), &["no voice called \"you\"", "myself"]);
+    desk.refuses(&mut desk.command(&format!("{DIA} -p Hi --voice myself+myself")), &["cannot mix"]);
+    let mut as_piper = desk.command("-p Hi --voice myself -mp");
+    desk.refuses(as_piper.arg(piper::write_voice(desk.folder.path())), &["for Dia, not for Piper"]);
+}
+
+#[test]
+fn bad_clips_and_options_are_refused() {
+    let desk = Desk::new("june");
+    let tone: Vec<f32> = (0..21_000).map(|at| (at as f32).sin() / 2.0).collect();
+    for (name, samples, rate) in
+        [("good", &tone[..], 8000), ("long", &tone, 1000), ("silent", &[0.0; 800], 8000), ("empty", &[], 8000)]
+    {
+        write_clip(&desk, &format!("{name}.wav"), samples, rate);
+    }
+    fs::write(desk.path("cut.wav"), &fs::read(desk.path("good.wav")).unwrap()[..9000]).unwrap();
+    let cases = [
+        ("--audio-prompt good.wav", "--audio-prompt-text"),
+        ("--audio-prompt-text Hi.", "--audio-prompt"),
+        ("--audio-prompt-text Hi. --audio-prompt absent.wav", "absent.wav"),
+        ("--audio-prompt-text Hi. --audio-prompt empty.wav", "empty"),
+        ("--audio-prompt-text Hi. --audio-prompt silent.wav", "silent.wav: the audio prompt is silent"),
+        ("--audio-prompt-text Hi. --audio-prompt cut.wav", "cut off"),
+        ("--audio-prompt-text Hi. --audio-prompt long.wav", "20 s"),
+        ("--audio-prompt-text Hi. --audio-prompt good.wav -sp good.wav", "one of the inputs"),
+        ("--audio-prompt-text Hi. --audio-prompt good.wav --save-voice good.wav", "not a saved voice"),
+        ("--audio-prompt-text Hi. --audio-prompt good.wav --save-voice absent/me.voice", "absent/me.voice"),
+        ("--voice dia-files/dac/model.safetensors", "not a saved voice"),
+        ("--speed 1.5", "Dia does not take speed"),
+        ("--speed 0", "the speed is 0"),
+        ("--sample-rate 5", "--sample-rate"),
+        ("-sp out/speech.aac", "opus"),
+    ];
+    for (line, cause) in cases {
+        desk.refuses(&mut desk.command(&format!("{DIA} -p Hi {line}")), &[cause]);
+    }
+    desk.refuses(&mut desk.command("-p Hi --voice nobody"), &["nobody", "en_US-john-medium"]);
+    let mut as_piper = desk.command("-p Hi --audio-prompt-text Hi. --audio-prompt good.wav -mp");
+    desk.refuses(as_piper.arg(piper::write_voice(desk.folder.path())), &["Piper cannot clone"]);
+}
+
+#[test]
+fn a_script_as_people_save_it_is_spoken_whole_like_a_clean_one() {
+    let desk = Desk::new("june");
+    let clean =
+        "[S1] \"Isn't the café open?\" she asked, and tried the door. [S2] Not until nine, I'm afraid.\n".repeat(6);
+    let saved = "\u{feff}[s1] “Isn’t the café open?” she asked,\r\nand tried the door.\r\n\r\n[s2] Not until nine, I’m afraid.\r\n";
+    fs::write(desk.path("clean.txt"), clean).unwrap();
+    fs::write(desk.path("saved.txt"), saved.repeat(6).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())
+        .unwrap();
+    let [clean, saved] = ["clean", "saved"]
+        .map(|name| desk.succeeds(&mut desk.command(&format!("{DIA} --seed 1 -mt 20 --prompt-file {name}.txt"))));
+    let pieces = clean.0.stderr.matches("the piece that starts").count();
+    assert!(pieces > 2 && clean.1.len() == pieces * 4 * 512 && clean.1 == saved.1, "{}", clean.0.stderr);
+}
+
+#[test]
+fn a_converted_model_speaks_as_quantising_on_load_does() {
+    let desk = Desk::new("june");
+    let mut convert = std::process::Command::new(env!("CARGO_BIN_EXE_tts-cli"));
+    convert.current_dir(desk.folder.path()).args(format!("convert {DIA} --isq Q4K --sampling-rule april").split(' '));
+    let ran = run(&mut convert);
+    assert!(ran.code == Some(0) && ran.stderr.contains("wrote dia-Q4_K.gguf"), "{}", ran.stderr);
+    let speak = |model: &str| desk.speak(&format!("{model} --seed 1 -mt 24"), "[S1] Hi").1;
+    assert_eq!(speak("-mp dia-Q4_K.gguf"), speak(&format!("{DIA} --isq Q4K --sampling-rule april")));
+    desk.refuses(&mut desk.command(&format!("convert {DIA} absent/dia.gguf")), &["absent/dia.gguf"]);
+}
+
+/// What each version of a format wrote, with the audio that the reference makes of it. None of these files may change.
+#[test]
+fn files_of_every_version_still_speak() {
+    let desk = Desk::new("june");
+    let mut command = desk.command("-t 0 -mt 24 -mp");
+    command.arg(fixture("formats/dia-v1.gguf")).arg("--voice").arg(fixture("formats/dia-v1.voice"));
+    let (_, audio) = desk.succeeds(command.args(["-p", &desk.case.expected.prompt]));
+    assert!(snr_db(&audio, &ggml_test_support::read_wav(&fixture("formats/dia-v1.wav")).1) > 40.0);
+}

@@ -22,7 +22,7 @@ mod capi;
 mod tts;
 
 pub use ggml_common::{
-    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, locate,
+    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, Voice, locate,
 };
 #[cfg(feature = "dia")]
 pub use ggml_dac as dac;

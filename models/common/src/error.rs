@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::TtsInfo;
+
 /// The result of loading or running a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -38,6 +40,13 @@ impl Error {
     /// For `map_err` on a file operation.
     pub fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {
         move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    /// `name` is none of the `known` voices of `model`.
+    pub fn unknown_voice(name: &str, model: &TtsInfo, known: &[String]) -> Self {
+        let known =
+            if known.is_empty() { "it has no named voices".into() } else { format!("try {}", known.join(", ")) };
+        Self::Request(format!("{} has no voice called {name:?}: {known}", model.name))
     }
 
     /// A problem with the model at `path`.

@@ -10,9 +10,11 @@ mod locate;
 mod progress;
 pub mod sampling;
 mod speech;
+mod voice;
 
 pub use error::{Error, Result};
 pub use load::{LoadOptions, config_path, read_json};
 pub use locate::locate;
 pub use progress::{Progress, Reporter, Stage};
 pub use speech::{Request, Speech, SpeechSource, SpeechStats, Tts, TtsInfo};
+pub use voice::Voice;

@@ -1,9 +1,10 @@
 //! The interface of every text-to-speech model.
 
 use std::fmt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Reporter, Result};
+use crate::{Error, Reporter, Result, Voice};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
 pub trait Tts: Send + Sync {
@@ -12,6 +13,31 @@ pub trait Tts: Send + Sync {
 
     /// Checks `request` and starts to speak it. The audio is computed as it is pulled.
     fn speak(&self, request: &Request) -> Result<Speech>;
+
+    /// The names of the voices that come with the model.
+    fn voice_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// One of [`Tts::voice_names`], which is never taken as a path. A model from the Hub may download it.
+    fn voice(&self, name: &str) -> Result<Voice> {
+        Err(Error::unknown_voice(name, self.info(), &self.voice_names()))
+    }
+
+    /// Reads a file from [`Voice::save`], or one in the model's own format.
+    fn open_voice(&self, path: &Path) -> Result<Voice> {
+        Voice::open(path)
+    }
+
+    /// The weighted mean of some voices.
+    fn mix_voices(&self, _voices: &[(Voice, f32)]) -> Result<Voice> {
+        Err(Error::Request(format!("{} cannot mix voices", self.info().name)))
+    }
+
+    /// The voice that says `transcript` in a mono clip, whose samples lie in `[-1, 1]`.
+    fn clone_voice(&self, _clip: &[f32], _sample_rate: u32, _transcript: &str) -> Result<Voice> {
+        Err(Error::Request(format!("{} cannot clone a voice from an audio prompt", self.info().name)))
+    }
 }
 
 /// Facts about a speech model.
@@ -24,12 +50,14 @@ pub struct TtsInfo {
     pub sample_rate: u32,
     /// Whether the model draws tokens one at a time, and so takes the token options of a [`Request`].
     pub draws_tokens: bool,
+    /// Whether the model takes [`Request::speed`].
+    pub takes_speed: bool,
 }
 
 impl TtsInfo {
-    /// A model that takes no token options.
+    /// A model that takes no token options and no speed.
     pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
-        Self { name: name.into(), sample_rate, draws_tokens: false }
+        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
     }
 }
 
@@ -39,6 +67,10 @@ impl TtsInfo {
 pub struct Request {
     /// The text.
     pub text: String,
+    /// Who speaks.
+    pub voice: Option<Voice>,
+    /// From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
+    pub speed: Option<f32>,
     /// The same seed gives the same audio on the same device and build.
     pub seed: Option<u64>,
     /// How much randomness. Zero is none: the likeliest tokens, or no noise.
@@ -75,6 +107,7 @@ impl Request {
             _ => Ok(()),
         };
         number("the temperature", self.temperature, "a number from 0 up", |value| value >= 0.0)?;
+        number("the speed", self.speed, "from 0.25 to 4", |value| (0.25..=4.0).contains(&value))?;
         number("top-p", self.top_p, "above 0 and at most 1", |value| value > 0.0 && value <= 1.0)?;
         number("the repetition penalty", self.repetition_penalty, "a number above 0", |value| value > 0.0)?;
         number("the cfg scale", self.cfg_scale, "from 0 to 1000", |value| (0.0..=1000.0).contains(&value))
@@ -83,13 +116,19 @@ impl Request {
     /// As [`Request::check`], and refuses options that `model` lacks.
     pub fn check_for(&self, model: &TtsInfo) -> Result<()> {
         self.check()?;
+        if let Some(voice) = self.voice.as_ref().filter(|voice| voice.model() != model.name) {
+            return Err(Error::Request(format!("the voice is for {}, not for {}", voice.model(), model.name)));
+        }
+        if self.speed.is_some_and(|speed| speed != 1.0) && !model.takes_speed {
+            return Err(Error::Request(format!("{} does not take speed", model.name)));
+        }
         match self.clone().remove_unsupported(model)[..] {
             [] => Ok(()),
             ref names => Err(Error::Request(format!("{} does not take {}", model.name, names.join(", ")))),
         }
     }
 
-    /// Unsets the options that `model` lacks, and returns the names of those that were set.
+    /// Unsets the token options that `model` lacks, and returns the names of those that were set.
     pub fn remove_unsupported(&mut self, model: &TtsInfo) -> Vec<&'static str> {
         if model.draws_tokens {
             return Vec::new();

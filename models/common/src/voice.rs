@@ -1,0 +1,103 @@
+//! Who speaks, and the file that keeps it. docs/formats.md describes the file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use ggml_rs::{Checkpoint, DType, HostTensor, TensorInfo, Value, write_gguf};
+
+use crate::{Error, Result};
+
+const ARCHITECTURE: &str = "voice";
+const VERSION: u32 = 1;
+const VALUES: &str = "values";
+/// Eight times Kokoro's, which are the largest.
+const MAX_VALUES: usize = 1 << 20;
+
+/// A voice for one architecture: a table of numbers and a text, whose meaning is the model's. Clones share them.
+///
+/// It comes from [`Tts::voice`](crate::Tts::voice), [`Tts::clone_voice`](crate::Tts::clone_voice) or a file.
+#[derive(Clone, PartialEq)]
+pub struct Voice {
+    model: Arc<str>,
+    text: Arc<str>,
+    width: usize,
+    values: Arc<[f32]>,
+}
+
+impl Voice {
+    /// For models. `model` is a [`TtsInfo::name`](crate::TtsInfo::name), and `values` are rows of `width`.
+    pub fn new(model: &str, text: &str, width: usize, values: &[f32]) -> Result<Self> {
+        let count = values.len();
+        if !(1..=MAX_VALUES).contains(&count) || !count.is_multiple_of(width) {
+            return Err(Error::Request(format!(
+                "a voice has 1 to {MAX_VALUES} values in rows of {width}, not {count}"
+            )));
+        }
+        if !values.iter().all(|value| value.is_finite()) {
+            return Err(Error::Request("the voice has values that are not finite".into()));
+        }
+        Ok(Self { model: model.into(), text: text.into(), width, values: values.into() })
+    }
+
+    /// The name of the architecture that it is for.
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    /// For a cloned voice, what its clip says.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// For models: the values in a row.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// For models, which must check them: a file may hold any.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    /// Reads a file that [`Voice::save`] wrote, in this release or an earlier one.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, file) = (path.as_ref(), Checkpoint::open(&path)?);
+        let text = |key: &str| file.metadata().get(key).and_then(Value::as_str);
+        if text("general.architecture") != Some(ARCHITECTURE) {
+            return Err(Error::model(path, "this is not a saved voice"));
+        }
+        let damaged = || Error::model(path, "this saved voice is damaged");
+        let version = file.metadata().get("voice.version").and_then(Value::as_i64).ok_or_else(damaged)?;
+        if version != i64::from(VERSION) {
+            let problem = format!("this voice has format version {version}, and this build reads up to {VERSION}");
+            return Err(Error::model(path, problem));
+        }
+        let (Some(model), Some(text), Some(&[rows, width])) =
+            (text("voice.model"), text("voice.text"), file.tensor(VALUES).map(|info| &info.shape[..]))
+        else {
+            return Err(damaged());
+        };
+        if rows.saturating_mul(width) > MAX_VALUES {
+            return Err(damaged());
+        }
+        Self::new(model, text, width, &file.read(VALUES)?.to_f32()?).map_err(|why| Error::model(path, why.to_string()))
+    }
+
+    /// Writes a small file. A failure leaves whatever was at `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let texts = [("general.architecture", ARCHITECTURE), ("voice.model", &self.model), ("voice.text", &self.text)];
+        let mut metadata = BTreeMap::from(texts.map(|(key, text)| (key.to_owned(), Value::String(text.into()))));
+        metadata.insert("voice.version".into(), Value::U32(VERSION));
+        let shape = [self.values.len() / self.width, self.width];
+        let tensors = [TensorInfo::new(VALUES, DType::F32, shape)];
+        Ok(write_gguf(path, &metadata, &tensors, |_| HostTensor::from_f32(VALUES, shape, &self.values))?)
+    }
+}
+
+impl fmt::Debug for Voice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Voice").field("model", &self.model).field("text", &self.text).finish_non_exhaustive()
+    }
+}

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use ggml_sys as sys;
 
-use crate::kernels::{Queue, Worker};
+use crate::kernels::{Queue, Rows, Worker};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -15,7 +15,7 @@ pub(super) type Compute = unsafe extern "C" fn(Raw, c_int, c_int, *mut c_void);
 /// A node with a dense F32 result, for which each thread calls `compute`. A profile shows it as `name`.
 ///
 /// # Safety
-/// `args` are at most six tensors of the kinds that `compute` expects, as is `job`, which must outlive the graph and
+/// `args` are at most eight tensors of the kinds that `compute` expects, as is `job`, which must outlive the graph and
 /// stay where it is. The graph will run on the CPU, and the context has room for one tensor.
 pub(super) unsafe fn node<Job>(
     c: *mut sys::ggml_context,
@@ -56,4 +56,14 @@ pub(super) unsafe fn worker<'w>(
 pub(super) unsafe fn elements<'t, T>(tensor: *const sys::ggml_tensor) -> &'t [T] {
     // SAFETY: the caller's promise; that span lies within one buffer.
     unsafe { slice::from_raw_parts((*tensor).data.cast(), sys::ggml_nbytes(tensor) / size_of::<T>()) }
+}
+
+/// A tensor of two axes.
+///
+/// # Safety
+/// As for [`elements`], and `tensor` is F32 with dense rows.
+pub(super) unsafe fn rows<'t>(tensor: *const sys::ggml_tensor) -> Rows<'t> {
+    // SAFETY: the caller's promise.
+    let (data, sys::ggml_tensor { ne, nb, .. }) = unsafe { (elements(tensor), &*tensor) };
+    Rows { data, count: ne[1] as usize, width: ne[0] as usize, stride: nb[1] / size_of::<f32>() }
 }

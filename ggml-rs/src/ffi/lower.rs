@@ -7,6 +7,7 @@ use ggml_sys as sys;
 
 use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
+use super::cpu_columns::ColumnsJob;
 use super::cpu_function::FunctionJob;
 use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
@@ -217,6 +218,11 @@ impl Lowered {
                 Op::Binary(Binary::Div) => sys::ggml_div(c, a, b),
                 Op::SwiGlu => sys::ggml_swiglu_split(c, a, b),
                 Op::Sum => sys::ggml_sum_rows(c, a),
+                Op::ColumnSums(isa) => {
+                    let job = Arc::new(ColumnsJob::new(isa));
+                    self.jobs.push(job.clone());
+                    job.node(c, &mut [a, b][..node.args.len()])
+                }
                 Op::Linear if (*a).type_ != sys::GGML_TYPE_F32 => sys::ggml_mul_mat(c, a, b),
                 Op::Linear | Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
                 Op::Product(_) => return Err(Error::backend("planning a graph", "a matrix is not packed")),

@@ -8,6 +8,7 @@ mod backends;
 mod buffer;
 mod context;
 mod cpu_attention;
+mod cpu_columns;
 mod cpu_function;
 mod custom;
 mod exit;

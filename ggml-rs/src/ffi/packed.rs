@@ -7,7 +7,7 @@ use ggml_sys as sys;
 use super::context::extents;
 use super::custom::{self, Compute, elements};
 use crate::graph::{Before, Fused};
-use crate::kernels::{Activation, Packing, Product, Queue, Rows};
+use crate::kernels::{Activation, Packing, Product, Queue};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -34,7 +34,7 @@ impl Job {
             Some(fused) => (multiply, if fused.window.taps > 1 { "conv1d" } else { "linear" }),
             None => (look_up, "look_up"),
         };
-        // SAFETY: the caller's promise; a product has at most six arguments.
+        // SAFETY: the caller's promise; a product has at most eight arguments.
         unsafe { custom::node(c, &format!("{work} {}", self.packing.dtype), extents(shape), args, function, self) }
     }
 }
@@ -46,14 +46,16 @@ unsafe extern "C" fn multiply(result: Raw, thread: c_int, threads: c_int, job: *
     let mut next = || {
         let source = *sources.next().expect("a node has room for every operand");
         // SAFETY: as above; `fused` says how many operands there are, and each is F32 with dense rows.
-        let (data, sys::ggml_tensor { ne, nb, .. }) = unsafe { (elements(source), &*source) };
-        Rows { data, count: ne[1] as usize, width: ne[0] as usize, stride: nb[1] / size_of::<f32>() }
+        unsafe { custom::rows(source) }
     };
     let x = next();
     let activation = match fused.before {
         Before::Nothing => Activation::None,
         Before::LeakyRelu { slope } => Activation::LeakyRelu { slope },
         Before::Snake => Activation::Snake { alpha: next().data, inverse: next().data },
+        Before::AffineSnake => {
+            Activation::AffineSnake { scale: next().data, shift: next().data, alpha: next().data, inverse: next().data }
+        }
         Before::RmsNorm { eps } => Activation::RmsNorm { eps, gain: next().data },
         Before::SwiGlu => Activation::SwiGlu { up: next() },
     };

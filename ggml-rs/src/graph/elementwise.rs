@@ -75,6 +75,12 @@ impl<'g> Tensor<'g> {
     pub fn sum(self, axis: isize) -> Self {
         self.graph.op("sum", [self], None, |r, [x]| {
             let (axis, last) = (x.axis(axis)?, x.rank() - 1);
+            if let Some(isa) =
+                r.device.kernels.filter(|_| r.is_on_cpu() && (axis, last) == (0, 1) && x.has_dense_rows())
+            {
+                let args = vec![r.rows(&x, x.width())?];
+                return r.push(Op::ColumnSums(isa), args, &[1, x.width()]);
+            }
             let x = r.dense(&x.transpose(axis, last))?;
             let shape = [&x.shape[..last], &[1]].concat();
             Ok(r.push(Op::Sum, vec![x], &shape)?.transpose(axis, last))

@@ -1,9 +1,9 @@
-//! Folds the cheap ops on either side of our own products into them.
+//! Folds the cheap ops on either side of our own products into them, and those before a sum of columns into that.
 //!
 //! An activation is then computed as the product reads its input, and a bias and a residual as it writes its result.
 //! Nodes keep their places, and those that nothing reads any more are never lowered.
 
-use super::{Binary, Op, Recording, Unary, View};
+use super::{Binary, Node, Op, Recording, Unary, View};
 use crate::kernels::Window;
 
 /// A product with a packed matrix. Its arguments are the matrix, the input, and then each operand named here in turn,
@@ -31,6 +31,8 @@ pub(crate) enum Before {
     },
     /// With `alpha` and `inverse`.
     Snake,
+    /// With the scale and the shift that come first, then as [`Self::Snake`].
+    AffineSnake,
     /// With a gain.
     RmsNorm {
         eps: f32,
@@ -47,6 +49,9 @@ impl Recording {
         args.chain(self.outputs.iter().copied()).for_each(|node| uses[node] += 1);
 
         for at in (0..self.nodes.len()).filter(|&at| needed[at]) {
+            if let Some(args) = self.squared_distances(&self.nodes[at]) {
+                self.nodes[at].args = args;
+            }
             let (node, args) = (&self.nodes[at], &self.nodes[at].args);
             let fused = match node.op {
                 Op::Product(fused) => self.activation(&args[1]).map(|(before, operands)| {
@@ -94,10 +99,31 @@ impl Recording {
                 let (Op::Unary(Unary::Square), [sine]) = step(wave)? else { return None };
                 let (Op::Unary(Unary::Sin), [phase]) = step(sine)? else { return None };
                 let (Op::Binary(Binary::Mul), [same, alpha]) = step(phase)? else { return None };
-                (same == input).then_some((Before::Snake, vec![rows(input)?, row(alpha)?, row(inverse)?]))
+                let factors = (same == input).then_some([row(alpha)?, row(inverse)?])?;
+                let affine = || {
+                    let (Op::Binary(Binary::Add), [scaled, shift]) = step(input)? else { return None };
+                    let (Op::Binary(Binary::Mul), [plain, scale]) = step(scaled)? else { return None };
+                    Some(vec![rows(plain)?, row(scale)?, row(shift)?])
+                };
+                let (before, mut operands) = match affine() {
+                    Some(operands) => (Before::AffineSnake, operands),
+                    None => (Before::Snake, vec![rows(input)?]),
+                };
+                operands.extend(factors);
+                Some((before, operands))
             }
             _ => None,
         }
+    }
+
+    /// The rows and the centres, if `node` sums the columns of `(rows - centres)²`.
+    fn squared_distances(&self, node: &Node) -> Option<Vec<View>> {
+        let (Op::ColumnSums(_), [x]) = (&node.op, &node.args[..]) else { return None };
+        let step = |view: &View| self.movable(view).filter(|_| self.nodes[view.node].shape == x.shape);
+        let (Op::Unary(Unary::Square), [distances]) = step(x)? else { return None };
+        let (Op::Binary(Binary::Sub), [rows, centres]) = step(distances)? else { return None };
+        let centres = as_rows(centres, 1, x.width()).filter(|_| centres.width() == x.width())?;
+        Some(vec![as_rows(rows, x.shape[0], x.width())?, centres])
     }
 
     /// The product that gives `product + other`.

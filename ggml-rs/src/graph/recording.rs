@@ -8,7 +8,7 @@ use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 use crate::ffi::Storage;
 use crate::io::InputRule;
-use crate::kernels::Packing;
+use crate::kernels::{Isa, Packing};
 use crate::session::unique_id;
 use crate::{DType, Device, DeviceKind, Error, Session, State};
 
@@ -77,6 +77,8 @@ pub(crate) enum Op {
     Binary(Binary),
     SwiGlu,
     Sum,
+    /// On our own kernels: the sum of some rows, or of their squared distances from a second argument of one row.
+    ColumnSums(Isa),
     Linear,
     /// With a packed matrix, on our own kernels.
     Product(Fused),

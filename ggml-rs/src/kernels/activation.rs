@@ -12,6 +12,7 @@ pub(crate) enum Activation<'d> {
     None,
     LeakyRelu { slope: f32 },
     Snake { alpha: &'d [f32], inverse: &'d [f32] },
+    AffineSnake { scale: &'d [f32], shift: &'d [f32], alpha: &'d [f32], inverse: &'d [f32] },
     RmsNorm { eps: f32, gain: &'d [f32] },
     SwiGlu { up: Rows<'d> },
 }
@@ -53,6 +54,10 @@ impl Activation<'_> {
             Self::Snake { alpha, inverse } => {
                 each!(|x, alpha, inverse| s.mul_add(sine_squared(s, s.mul(x, alpha)), inverse, x))
             }
+            Self::AffineSnake { scale, shift, alpha, inverse } => each!(|x, scale, shift, alpha, inverse| {
+                let x = s.mul_add(x, scale, shift);
+                s.mul_add(sine_squared(s, s.mul(x, alpha)), inverse, x)
+            }),
             Self::RmsNorm { eps, gain } => {
                 let scale = s.splat((mean_square(s, whole) + eps).sqrt().recip());
                 each!(|x, gain| s.mul(s.mul(x, scale), gain))

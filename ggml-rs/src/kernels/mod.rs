@@ -7,6 +7,7 @@
 
 mod activation;
 mod attention;
+mod columns;
 mod elementwise;
 mod float;
 mod formats;
@@ -24,6 +25,7 @@ use std::sync::OnceLock;
 
 pub(crate) use activation::Activation;
 pub(crate) use attention::{Attention, Cached, Strided, takes_head_size};
+pub(crate) use columns::ColumnSums;
 pub(crate) use elementwise::Function;
 pub(crate) use packing::Packing;
 pub(crate) use product::{Product, Window};

@@ -69,6 +69,10 @@ fn activate(activation: Activation, x: Rows, row: usize) -> Vec<f64> {
         Activation::Snake { alpha, inverse } => {
             x + f64::from(alpha[at] * x as f32).sin().powi(2) * f64::from(inverse[at])
         }
+        Activation::AffineSnake { scale, shift, alpha, inverse } => {
+            let x = (x as f32).mul_add(scale[at], shift[at]);
+            f64::from(x) + f64::from(alpha[at] * x).sin().powi(2) * f64::from(inverse[at])
+        }
         Activation::RmsNorm { eps, gain } => x / (mean_square + f64::from(eps)).sqrt() * f64::from(gain[at]),
         Activation::SwiGlu { up } => x / (1.0 + (-x).exp()) * f64::from(up.row(row)[at]),
     };
@@ -141,7 +145,7 @@ proptest! {
         dtype in select(vec![DType::F32, DType::F32, DType::F16, DType::BF16, DType::Q8_0, DType::Q4_K]),
         (outputs, count, gap, threads) in (1..40usize, prop_oneof![1..30usize, 140..300usize], 0..3usize, 1..5usize),
         (taps, dilation, before, after) in (1..8usize, 1..4usize, 0..12usize, 0..12usize),
-        (kind, has_bias, has_residual) in (0..5, any::<bool>(), any::<bool>()),
+        (kind, has_bias, has_residual) in (0..6, any::<bool>(), any::<bool>()),
         mut rng in seeded(),
     ) {
         let most = if count < 30 && rng.random() { 1000 } else { 40 };
@@ -159,6 +163,7 @@ proptest! {
             1 => Activation::LeakyRelu { slope: 0.1 },
             2 => Activation::Snake { alpha: &first, inverse: &second },
             3 => Activation::RmsNorm { eps: 0.5, gain: &first },
+            4 => Activation::AffineSnake { scale: &second, shift: &first, alpha: &first, inverse: &second },
             _ => Activation::SwiGlu { up },
         };
         let residual = has_residual.then_some(Rows { data: &residual, count: rows, width: outputs, stride: outputs + gap });

@@ -26,11 +26,12 @@ fn square(x: Tensor<'_>, seed: u64) -> Tensor<'_> {
     random(x.graph(), seed, &[SIDE, SIDE])
 }
 
-/// The first five are absorbed.
+/// The first six are absorbed.
 const BEFORE: &[Step] = &[
     |x| x,
     |x| x.leaky_relu(0.2),
     |x| x.snake(row(x, 3), row(x, 4)),
+    |x| (x * row(x, 8) + row(x, 9)).snake(row(x, 3), row(x, 4)),
     |x| x.rms_norm(0.1) * row(x, 3),
     |x| x.swiglu(square(x, 3)),
     |x| x.leaky_relu(0.2).transpose(0, 1),
@@ -41,6 +42,13 @@ const BEFORE: &[Step] = &[
     |x| x + (square(x, 5) * row(x, 3)).sin().square() * row(x, 4),
     |x| x + (x * row(x, 3)).sin().square().transpose(0, 1) * row(x, 4),
     |x| x + (x * row(x, 3)).sin().square().narrow(0, 1..2) * row(x, 4),
+    |x| (x * column(x, 8) + row(x, 9)).snake(row(x, 3), row(x, 4)),
+    |x| (x * row(x, 8) + square(x, 9)).snake(row(x, 3), row(x, 4)),
+    |x| ((x * row(x, 8)).transpose(0, 1) + row(x, 9)).snake(row(x, 3), row(x, 4)),
+    |x| (x * row(x, 8) + row(x, 9)).transpose(0, 1).snake(row(x, 3), row(x, 4)),
+    |x| {
+        ((x.reshape([4, 9]) * random(x.graph(), 8, &[9])).reshape([SIDE, SIDE]) + row(x, 9)).snake(row(x, 3), row(x, 4))
+    },
     |x| x.rms_norm(0.1) * column(x, 3),
     |x| x.reshape([4, 9]).rms_norm(0.1).reshape([SIDE, SIDE]) * row(x, 3),
     |x| (x.reshape([4, 9]).rms_norm(0.1) * random(x.graph(), 3, &[9])).reshape([SIDE, SIDE]),
@@ -95,8 +103,38 @@ fn own_kernels_fuse_and_agree_with_ggml_s() {
                     devices().map(|device| outcome(&device, taps, [before, after]));
                 assert_close(&actual, &expected, 1e-5, (taps, first, second));
                 assert!(theirs.contains(&"mul_mat F32".into()) && ours.contains(&name.into()), "{theirs:?} {ours:?}");
-                assert!(first >= 5 || second >= 4 || ours.len() == 1, "{first} and {second} ran {ours:?}");
+                assert!(first >= 6 || second >= 4 || ours.len() == 1, "{first} and {second} ran {ours:?}");
             }
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+fn own_kernels_sum_columns_and_absorb_squared_distances() {
+    let steps: [Step; 8] = [
+        |x| x,
+        |x| x.narrow(1, 1..x.dim(1)),
+        |x| (x - random(x.graph(), 3, &[x.dim(1)])).square(),
+        // These are not absorbed.
+        |x| (x - random(x.graph(), 3, &[x.dim(0), 1])).square(),
+        |x| (random(x.graph(), 3, &[x.dim(1)]) - x).square(),
+        |x| (x + random(x.graph(), 3, &[x.dim(1)])).square(),
+        |x| (x - random(x.graph(), 3, &[x.dim(1)])).transpose(0, 1).square(),
+        |x| (x - random(x.graph(), 3, &[x.dim(1)])).square().reshape([x.dim(1), x.dim(0)]),
+    ];
+    let [own, stock] = devices();
+    for shape in [[2, 2], [SIDE, SIDE], [33, 18], [1000, 48], [70, 602]] {
+        for (index, step) in steps.into_iter().enumerate() {
+            let [(actual, profile), (threaded, _), (expected, _)] =
+                [&own, &own.clone().with_threads(3), &stock].map(|device| {
+                    let mut session = Session::new(device).unwrap();
+                    Profile::record(|| evaluate(&mut session, move |g| step(random(g, 1, &shape)).sum(0)).unwrap())
+                });
+            assert_close(&actual, &expected, 1e-5, (shape, index));
+            assert_eq!(actual.to_f32(), threaded.to_f32());
+            let ops = profile.ops();
+            assert!(ops.iter().any(|op| op.0 == "column_sums") && (index >= 3 || ops.len() == 1), "{index}: {ops:?}");
         }
     }
 }

@@ -16,6 +16,7 @@
 #![forbid(unsafe_code)]
 
 mod espeak;
+mod misaki;
 mod normalize;
 mod pronounce;
 mod sentences;
@@ -73,6 +74,7 @@ pub struct Phonemized {
 pub struct Sentence {
     text: String,
     ipa: String,
+    misaki: String,
 }
 
 impl Sentence {
@@ -84,6 +86,11 @@ impl Sentence {
     /// The phonemes, as espeak-ng would hand them to Piper: at most 400 characters, each a symbol of Piper's.
     pub fn espeak_ipa(&self) -> String {
         self.ipa.clone()
+    }
+
+    /// The phonemes, as misaki would hand them to Kokoro: IPA, with a capital for each diphthong and for the flap.
+    pub fn misaki(&self) -> &str {
+        &self.misaki
     }
 }
 

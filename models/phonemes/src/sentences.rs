@@ -1,7 +1,7 @@
 //! Groups words into sentences that are short enough to synthesise in one pass.
 
 use crate::normalize::{self, Word};
-use crate::{Accent, Sentence, espeak, pronounce};
+use crate::{Accent, Sentence, espeak, misaki, pronounce};
 
 /// The most IPA characters in a sentence, counting stress marks, spaces and punctuation.
 const LONGEST_SENTENCE: usize = 400;
@@ -19,7 +19,12 @@ pub(crate) fn build(words: Vec<Word>, accent: Accent) -> Vec<Sentence> {
         let mut start = 0;
         while start < words.len() {
             let end = start + fitting(&words[start..], &ipa[start..]);
-            sentences.push(Sentence { text: normalize::join(&words[start..end]), ipa: ipa[start..end].join(" ") });
+            let misaki: Vec<_> = (start..end).map(|i| misaki::transcribe(words, &phonemes, i, accent)).collect();
+            sentences.push(Sentence {
+                text: normalize::join(&words[start..end]),
+                ipa: ipa[start..end].join(" "),
+                misaki: misaki.join(" "),
+            });
             start = end;
         }
     }

@@ -56,6 +56,14 @@ fn accents_differ() {
 }
 
 #[test]
+fn misaki_s_notation_has_weak_forms_and_capitals() {
+    let misaki = |accent, text| Phonemizer::new(accent).phonemize(text).sentences[0].misaki().to_owned();
+    assert_eq!(misaki(Accent::American, "I go to the water, to eat a button."), "ˌI ɡˌO tə ðə wˈɔTəɹ, tʊ ˈit ɐ bˈʌtn.");
+    assert_eq!(misaki(Accent::American, "Is this the end of this?"), "ɪz ðɪs ði ˈɛnd ʌv ðˈɪs?");
+    assert_eq!(misaki(Accent::British, "No water!"), "nˈQ wˈɔːtə!");
+}
+
+#[test]
 fn grammar_picks_between_readings() {
     for (text, reading) in [
         ("they live here", "lˈɪv"),

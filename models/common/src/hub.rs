@@ -28,6 +28,9 @@ const COMPANIONS: [&str; 7] = [
     "model.safetensors.index.json",
 ];
 
+/// In a repository of ONNX exports, the one that is not quantised.
+const MAIN_EXPORT: &str = "onnx/model.onnx";
+
 pub(crate) fn fetch(id: &HubId, progress: &Reporter) -> Result<PathBuf, String> {
     let handle = HFClientSync::new().map_err(explain)?.model(id.owner, id.repo);
     let repo = Repo { handle: Arc::new(handle), progress };
@@ -139,7 +142,8 @@ fn with_companions(name: &str) -> Vec<String> {
         let (stem, count) = name.strip_suffix(".gguf")?.rsplit_once("-00001-of-")?;
         Some((1..=count.parse::<u16>().ok()?.max(1)).map(|part| format!("{stem}-{part:05}-of-{count}.gguf")).collect())
     };
-    if name.ends_with(".onnx") {
+    // Exports in a repository's `onnx` folder, such as Kokoro's, have no JSON of their own.
+    if name.ends_with(".onnx") && !name.starts_with("onnx/") {
         vec![name.into(), format!("{name}.json")]
     } else {
         split().unwrap_or(vec![name.into()])
@@ -159,6 +163,9 @@ fn choose(files: &[String], weights: Option<&str>) -> Result<Vec<String>, String
     }
     if let Some(wanted) = weights {
         return Err(format!("the repository has no {wanted}"));
+    }
+    if files.iter().any(|name| name == MAIN_EXPORT) {
+        return Ok(vec![MAIN_EXPORT.into()]);
     }
     let whole_model = |name: &&str| name.ends_with(".onnx") || name.ends_with(".gguf") && !is_later_part(name);
     match files.iter().map(String::as_str).filter(whole_model).collect::<Vec<_>>()[..] {
@@ -225,6 +232,12 @@ mod tests {
         assert_eq!(chosen("a.onnx a.onnx.json a.mp3").unwrap(), "a.onnx a.onnx.json");
         let parts = "m-00001-of-00002.gguf m-00002-of-00002.gguf";
         assert_eq!(chosen(parts).unwrap(), parts);
+    }
+
+    #[test]
+    fn the_full_precision_export_is_chosen_and_has_no_companion() {
+        assert_eq!(chosen("config.json onnx/model_q4.onnx onnx/model.onnx voices/a.bin").unwrap(), "onnx/model.onnx");
+        assert_eq!(chosen("onnx/model_q4.onnx").unwrap(), "onnx/model_q4.onnx");
     }
 
     #[test]

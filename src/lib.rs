@@ -1,7 +1,7 @@
 //! Open speech and language models on [`ggml_rs`], in one import. Each model is a feature, and `hub` adds downloads.
 //!
 //! ```no_run
-//! # #[cfg(any(feature = "dia", feature = "piper"))] {
+//! # #[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))] {
 //! use ggml_models::{DEFAULT_VOICE, Request, TtsOptions, load_tts};
 //!
 //! let voice = load_tts(DEFAULT_VOICE, &TtsOptions::default())?;
@@ -18,7 +18,7 @@
 #[cfg(feature = "capi")]
 #[allow(unsafe_code)]
 mod capi;
-#[cfg(any(feature = "dia", feature = "piper"))]
+#[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))]
 mod tts;
 
 pub use ggml_common::{
@@ -28,13 +28,17 @@ pub use ggml_common::{
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
 pub use ggml_dia as dia;
+#[cfg(feature = "kokoro")]
+pub use ggml_kokoro as kokoro;
 #[cfg(feature = "llm")]
 pub use ggml_llm as llm;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
-#[cfg(any(feature = "dia", feature = "piper"))]
+#[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))]
 pub use tts::{DEFAULT_VOICE, TtsOptions, load_tts};
+#[cfg(feature = "piper")]
+pub use {ggml_piper::VOICES as PIPER_VOICES, tts::is_piper_voice};
 
 /// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
 #[cfg(feature = "llm")]

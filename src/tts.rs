@@ -26,12 +26,24 @@ pub struct TtsOptions {
     pub dia_sampling: Option<ggml_dia::Release>,
 }
 
-/// Loads whichever speech model `name` holds. It is a file, a folder, a Hub id (see [`locate`]), or `dia` for
-/// `nari-labs/Dia-1.6B-0626`; write `./dia` for a folder of that name.
-pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn Tts>> {
-    let name = if name.as_ref().as_os_str().eq_ignore_ascii_case("dia") { Path::new(DIA) } else { name.as_ref() };
-    let path = locate(name, &options.load.progress)?;
+/// Whether `name` has the form of an English Piper voice's name, such as `en_US-john-medium`, which [`load_tts`] takes.
+#[cfg(feature = "piper")]
+pub fn is_piper_voice(name: &str) -> bool {
+    ggml_piper::hub_id(name).is_some()
+}
 
+/// Loads whichever speech model `name` holds. It is a file, a folder, a Hub id (see [`locate`]), or short for one of
+/// those: `dia`, `kokoro`, or an English Piper voice such as `en_US-john-medium`. Write `./dia` or `./kokoro` for a folder
+/// of that name.
+pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn Tts>> {
+    let name = name.as_ref().to_str().and_then(hub_id).map_or_else(|| name.as_ref().to_owned(), PathBuf::from);
+    let path = locate(&name, &options.load.progress)?;
+
+    #[cfg(feature = "kokoro")]
+    if ggml_kokoro::Kokoro::recognizes(&path) {
+        let (kokoro, is_from_hub) = (ggml_kokoro::Kokoro::load(&path, &options.load)?, path != name);
+        return Ok(Box::new(if is_from_hub { kokoro.with_hub_voices(options.load.progress.clone()) } else { kokoro }));
+    }
     #[cfg(feature = "piper")]
     if let Some(voice) = piper_voice(&path)? {
         return Ok(Box::new(ggml_piper::Piper::load(&voice, &options.load)?));
@@ -47,8 +59,21 @@ pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn 
     ))
 }
 
+/// What a short name stands for.
+fn hub_id(name: &str) -> Option<String> {
+    match name.to_ascii_lowercase().as_str() {
+        "dia" => Some(DIA.into()),
+        #[cfg(feature = "kokoro")]
+        "kokoro" => Some(format!("{}/onnx/model.onnx", ggml_kokoro::Kokoro::REPOSITORY)),
+        #[cfg(feature = "piper")]
+        _ if !Path::new(name).exists() => ggml_piper::hub_id(name),
+        _ => None,
+    }
+}
+
 fn known() -> String {
-    let models = [(cfg!(feature = "dia"), "Dia"), (cfg!(feature = "piper"), "Piper")];
+    let models =
+        [(cfg!(feature = "dia"), "Dia"), (cfg!(feature = "piper"), "Piper"), (cfg!(feature = "kokoro"), "Kokoro")];
     models.iter().filter_map(|&(built, name)| built.then_some(name)).collect::<Vec<_>>().join(", ")
 }
 
@@ -97,4 +122,30 @@ fn load_dia(checkpoint: &Checkpoint, options: &TtsOptions) -> Result<ggml_dia::D
     rules.cross_rope = options.dia_cross_rope.unwrap_or(rules.cross_rope);
     rules.sampling = options.dia_sampling.unwrap_or(rules.sampling);
     Ok(dia.with_rules(rules))
+}
+
+#[cfg(all(test, feature = "kokoro", feature = "piper"))]
+mod tests {
+    use ggml_test_support::kokoro::{Tiny, VOICES};
+
+    use super::*;
+
+    #[test]
+    fn short_names_stand_for_files_on_the_hub() {
+        assert_eq!(hub_id("Kokoro").unwrap(), "onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx");
+        assert_eq!(hub_id("en_US-ljspeech-medium").unwrap(), DEFAULT_VOICE);
+        assert_eq!([hub_id("./kokoro"), hub_id("af_heart")], [None, None]);
+    }
+
+    #[test]
+    fn a_local_kokoro_is_recognised_and_has_only_its_own_voices() {
+        let (dir, tiny) = (tempfile::tempdir().unwrap(), Tiny::default());
+        let options =
+            TtsOptions { load: LoadOptions::default().on(ggml_test_support::device()), ..TtsOptions::default() };
+        for path in [tiny.write_export(dir.path()), dir.path().to_owned(), tiny.write_gguf(dir.path())] {
+            let model = load_tts(&path, &options).unwrap();
+            assert_eq!(model.info().name, "Kokoro");
+            assert_eq!(model.voice_names(), VOICES);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]    strict, kernels, piper, whisper, dia, llm (the default is these), dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, llm (the default is these), dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -35,7 +35,7 @@ test_programs() {
 
 suite_strict() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)')
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|nn|piper)')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
     done
@@ -44,7 +44,7 @@ suite_strict() {
 # The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
@@ -59,6 +59,12 @@ suite_piper() {
 suite_whisper() {
     cargo test --quiet --workspace --no-run # builds the programs too
     "$PYTHON" tests/oracles/whisper_wer.py "$target/debug/tts-cli"
+}
+
+suite_kokoro() {
+    "$PYTHON" tests/oracles/make_kokoro_cases.py "$cases/kokoro"
+    GGML_KOKORO_CASES=$cases/kokoro ignored_tests real_weights_match_onnxruntime
+    "$PYTHON" tests/oracles/whisper_wer.py "$target/debug/tts-cli" --limit 0.06 --sentences 10 -- --model-path "$cases/kokoro"
 }
 
 # Another seed than the committed fixtures', in files that transformers itself saved.
@@ -96,7 +102,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper dia llm
+(($#)) || set -- strict kernels piper whisper kokoro dia llm
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

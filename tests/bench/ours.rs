@@ -10,6 +10,7 @@ use clap::{Parser, ValueEnum};
 use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia, Event};
 use ggml_models::ggml_rs::Profile;
+use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
@@ -31,6 +32,8 @@ enum Work {
     Dac,
     /// Given phoneme ids, seconds of audio a second
     Voice,
+    /// Given the code points of phonemes, seconds of audio a second
+    Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
 }
@@ -106,6 +109,15 @@ fn main() -> Result<()> {
                 let ids: Vec<u32> = numbers.iter().map(|&id| id as u32).collect();
                 let rate = f64::from(voice.info().sample_rate);
                 per_second(|| Ok(voice.speak_ids(&ids, &voice.controls())?.samples()?.len() as f64 / rate))
+            })
+        }
+        Work::Kokoro => {
+            let kokoro = Kokoro::load(&args.model, &options)?;
+            args.answer(|numbers| {
+                let phonemes: Option<String> = numbers.iter().map(|&code| char::from_u32(code as u32)).collect();
+                let (request, rate) =
+                    (Request::new(phonemes.context("a number is no character")?), kokoro.info().sample_rate);
+                per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate)))
             })
         }
         Work::Llm => {

@@ -72,8 +72,28 @@ def voice(path: Path, threads: int, _: str) -> Measure:
     return measure
 
 
+def kokoro(folder: Path, threads: int, _: str) -> Measure:
+    import numpy as np
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    styles = np.fromfile(folder / "voices/af_heart.bin", "<f4").reshape(-1, 1, 256)
+    vocabulary = Path(__file__).parents[1] / "fixtures/kokoro/vocabulary.json"
+    table = json.loads(vocabulary.read_text(encoding="utf-8"))
+
+    def measure(code_points: list[int]) -> float:
+        ids, started = np.array([[0, *(table[chr(code)] for code in code_points), 0]]), time.perf_counter()
+        feed = {"input_ids": ids, "style": styles[len(code_points) - 1], "speed": np.ones(1, np.float32)}
+        (audio,) = session.run(None, feed)
+        return audio.size / 24_000 / (time.perf_counter() - started)
+
+    return measure
+
+
 def main() -> None:
-    peers = {"dac": dac, "dia": dia, "voice": voice}
+    peers = {"dac": dac, "dia": dia, "kokoro": kokoro, "voice": voice}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=peers)
     parser.add_argument("model", type=Path)

@@ -13,7 +13,7 @@ import llm
 import speech
 from harness import Bench, build
 
-ON_CPU = [speech.dia, speech.dac, speech.voice, llm.smol, llm.qwen, llm.neighbour, speech.scaling]
+ON_CPU = [speech.dia, speech.dac, speech.voice, speech.kokoro, llm.smol, llm.qwen, llm.neighbour, speech.scaling]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, gpu.gpu]}
 
 

@@ -1,4 +1,4 @@
-"""Dia, DAC and the default voice on the CPU. Dia and DAC have random weights, at full size."""
+"""Dia, DAC, Kokoro and the default voice on the CPU. Dia and DAC have random weights, at full size."""
 
 import json
 import re
@@ -14,6 +14,7 @@ PHONEMES = (
     "wˌɛn ðə tɹˈeɪn fˈaɪnəli ɹˈiːtʃt ðə kˈoʊst, ðə tʃˈɪldɹən ɹˈæn dˌaʊn tə ðə wˈɔːɾɚ, "
     "ænd ðɛɹ pˈɛɹənts fˈɑːloʊd slˈoʊli wɪð ðə bˈæɡz."
 )
+KOKORO_PHONEMES = "wˌɛn ðə tɹˈAn fˈInəli ɹˈiʧt ðə kˈOst, ðə ʧˈɪldɹən ɹˈæn dˌWn tə ðə wˈɔTəɹ."
 PARAGRAPH = (
     "The train left the station a few minutes after nine. Outside, the fields were still white with frost, and "
     "nobody in the carriage felt like talking. By noon the sun had come out, and we could see the sea. "
@@ -92,6 +93,22 @@ def voice(bench: Bench) -> None:
         "Default voice: seconds to start, say a sentence and exit", statistics.median(seconds[1:]), most=0.5
     )
     bench.show_profile(ids, "voice", onnx)
+
+
+def kokoro(bench: Bench) -> None:
+    """One sentence against onnxruntime, and ten times the text against the usual."""
+    folder, line = bench.work / "kokoro", " ".join(str(ord(symbol)) for symbol in KOKORO_PHONEMES)
+    if not (folder / "kokoro.gguf").exists():
+        run([sys.executable, ROOT / "tests/oracles/make_kokoro_cases.py", folder])
+    with bench.started:
+        rates = bench.race(line, {"ours": bench.ours("kokoro", folder), "onnxruntime": bench.peer("kokoro", folder)})
+    bench.report.compare("Kokoro", "× real time", rates["ours"], ("onnxruntime", rates["onnxruntime"]), 1)
+    (usual, usual_stats), (long, stats) = (speak(bench, "-mp", folder, "--prompt", PARAGRAPH * n) for n in (1, 10))
+    name = f"Kokoro: ten times the text takes {long.seconds:.1f} s / {usual.seconds:.1f}"
+    bench.report.check(name, long.seconds / usual.seconds, most=15)
+    peak = usual_stats["peak_gib"]
+    bench.report.check(f"Kokoro: peak GiB for it, from {peak:.2f}", stats["peak_gib"], most=round(1.1 * peak, 2))
+    bench.show_profile(line, "kokoro", folder)
 
 
 def scaling(bench: Bench) -> None:

@@ -1,6 +1,7 @@
 """Makes tests/fixtures/piper: the recipe of a tiny Piper voice, and what transformers' VitsModel makes of it.
 
-The recipe has both kinds of residual block. tests/support/src/piper.rs writes it as ONNX, with one kind or the other.
+The recipe has both kinds of residual block. tests/support/src/piper.rs writes it as ONNX, with one kind or the other,
+and with or without the layers for several speakers.
 """
 
 import math
@@ -41,6 +42,7 @@ RENAMES = [
     (r"(norm.*)\.weight", r"\1.gamma"),
     (r"(norm.*)\.bias", r"\1.beta"),
     (r"^decoder", "dec"),
+    (r"^embed_speaker", "emb_g"),
     (r"upsampler", "ups"),
 ]
 UNUSED = re.compile(r"posterior_encoder|duration_predictor\.(post_|flows\.1\.)")
@@ -79,7 +81,7 @@ def draw(recipe: Recipe, name: str, shape: list[int]) -> torch.Tensor:
     return -values if name.endswith("negated_logs") else values
 
 
-def build(recipe: Recipe, paired: bool) -> VitsModel:
+def build(recipe: Recipe, paired: bool, speakers: int = 1) -> VitsModel:
     config = VitsConfig(
         vocab_size=SYMBOLS,
         hidden_size=16,
@@ -93,6 +95,8 @@ def build(recipe: Recipe, paired: bool) -> VitsModel:
         upsample_kernel_sizes=[8, 4],
         resblock_kernel_sizes=KERNELS,
         resblock_dilation_sizes=DILATIONS,
+        num_speakers=speakers,
+        speaker_embedding_size=12 if speakers > 1 else 0,
     )
     model = VitsModel(config).eval()
     if not paired:
@@ -119,7 +123,7 @@ def record(model: VitsModel, name: str, case: Case) -> None:
         patch("torch.randn", lambda *shape: torch.from_numpy(case.noise(LATENTS, 1)[0])),
         patch("torch.randn_like", lambda like: torch.from_numpy(case.noise(LATENTS, like.shape[2])[1])),
     ):
-        samples = model(torch.tensor([case.ids])).waveform
+        samples = model(torch.tensor([case.ids]), speaker_id=case.speaker).waveform
     case.save(FOLDER / name, (logs[0].exp() * case.length_scale).numpy(), samples.numpy())
 
 
@@ -131,12 +135,14 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     recipe = Recipe(seed=7)
     medium, high = build(recipe, paired=False), build(recipe, paired=True)
+    several = build(recipe, paired=False, speakers=3)
     recipe.save(FOLDER / "recipe.json")
     record(medium, "quiet", Case(ids(33)))
     record(medium, "single", Case(ids(1)))
     # These two need several windows in every stage. The first has noise beyond the splines' range.
     record(medium, "noisy", Case(ids(150), noise_scale=0.667, noise_w=3.0, length_scale=2.5))
     record(high, "paired", Case(ids(70), noise_scale=0.5, noise_w=0.8, length_scale=4.0))
+    record(several, "speaker", Case(ids(40), noise_scale=0.5, noise_w=0.8, speaker=2))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ class Case:
     noise_scale: float = 0.0
     noise_w: float = 0.0
     length_scale: float = 1.0
+    speaker: int = 0
 
     def noise(self, latents: int, frames: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The duration noise [1, 2, ids] and the prior's [1, latents, frames], in the order of `Noise::Given`."""

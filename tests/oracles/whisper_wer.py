@@ -1,6 +1,7 @@
-"""Has tts-cli speak 20 ordinary sentences in its default voice, and fails if Whisper gets over 10% of the words wrong.
+"""Has tts-cli speak 20 ordinary sentences, and fails if Whisper gets too many of the words wrong.
 
 python tests/oracles/whisper_wer.py target/release/tts-cli
+python tests/oracles/whisper_wer.py target/release/tts-cli --limit 0.06 -- --model-path kokoro
 """
 
 import argparse
@@ -18,7 +19,6 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 WHISPER = "openai/whisper-base"
 WHISPER_RATE = 16_000
-HIGHEST_WER = 0.10
 SENTENCES = [
     "The train to the coast leaves in about twenty minutes.",
     "Please remember to water the plants while we are away.",
@@ -43,8 +43,8 @@ SENTENCES = [
 ]
 
 
-def speak(cli: Path, sentence: str, seed: int, path: Path) -> NDArray[np.float32]:
-    subprocess.run([cli.absolute(), "--prompt", sentence, "--seed", str(seed), "--save-path", path], check=True)
+def speak(cli: list[str], sentence: str, seed: int, path: Path) -> NDArray[np.float32]:
+    subprocess.run([*cli, "--prompt", sentence, "--seed", str(seed), "--save-path", path], check=True)
     rate, samples = wavfile.read(path)
     if samples.dtype.kind == "i":
         samples = samples / np.iinfo(samples.dtype).max
@@ -54,13 +54,17 @@ def speak(cli: Path, sentence: str, seed: int, path: Path) -> NDArray[np.float32
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tts_cli", type=Path)
-    cli = parser.parse_args().tts_cli
+    parser.add_argument("flags", nargs="*", help="for tts-cli, after `--`; without any, the default voice speaks")
+    parser.add_argument("--limit", type=float, default=0.10, help="the highest word error rate that passes")
+    parser.add_argument("--sentences", type=int, default=len(SENTENCES), help="how many of them to speak")
+    args = parser.parse_intermixed_args()
+    cli = [str(args.tts_cli.absolute()), *args.flags]
     processor = WhisperProcessor.from_pretrained(WHISPER)
     model = WhisperForConditionalGeneration.from_pretrained(WHISPER)
 
     said, heard = [], []
     with tempfile.TemporaryDirectory() as folder:
-        for seed, sentence in enumerate(SENTENCES, start=1):
+        for seed, sentence in enumerate(SENTENCES[: args.sentences], start=1):
             samples = speak(cli, sentence, seed, Path(folder) / f"{seed}.wav")
             features = processor(samples, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
             tokens = model.generate(features, language="en", task="transcribe")
@@ -72,8 +76,8 @@ def main() -> None:
                 print(f"said:  {said[-1]}\nheard: {heard[-1]}")
 
     wer = jiwer.wer(said, heard)
-    print(f"WER {wer:.1%} over {sum(len(words.split()) for words in said)} words; the limit is {HIGHEST_WER:.0%}")
-    sys.exit(wer > HIGHEST_WER)
+    print(f"WER {wer:.1%} over {sum(len(words.split()) for words in said)} words; the limit is {args.limit:.0%}")
+    sys.exit(wer > args.limit)
 
 
 if __name__ == "__main__":

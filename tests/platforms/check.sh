@@ -24,9 +24,9 @@ check_trees() {
     done
     compiles no "$runtime|$tls|$lexicon" -p ggml-rs
     compiles no "$runtime|$tls" -p ggml-models
-    for model in dia llm piper; do
+    for model in dia kokoro llm piper; do
         kind="$runtime|$tls"
-        [[ $model == piper ]] || kind+="|$lexicon"
+        [[ $model == piper || $model == kokoro ]] || kind+="|$lexicon"
         compiles no "$kind" -p "ggml-$model"
         compiles no "$kind" -p ggml-models --no-default-features --features "$model"
     done

@@ -1,27 +1,23 @@
-//! The weights in Piper's ONNX export, under the names that they have in PyTorch. The graph itself is not run.
+//! Reads the weights in an ONNX file, and enough of its nodes to tell what each weight is for. No graph is run.
+
+#![forbid(unsafe_code)]
 
 mod wire;
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
 use ggml_rs::{DType, HostTensor};
 
 use wire::{Field, Parsed, Reader, Span, push_bounded};
 
-// The largest published voices have 114 MB, about 500 tensors and 7,000 nodes.
+// Kokoro has 326 MB and 554 tensors, and Piper's voices have up to 7,000 nodes.
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_TENSORS: usize = 16_384;
 const MAX_NODES: usize = 131_072;
 const MAX_AXES: usize = 8;
-
-/// The name given to the phoneme table, which the export calls `sid`.
-pub(crate) const EMBEDDING: &str = "enc_p.emb.weight";
-/// The name given to the negated log scale of the duration predictor's affine flow, which the export leaves unnamed.
-const NEGATED_LOGS: &str = "dp.flows.0.negated_logs";
 
 /// Whether a file that starts with these bytes looks like an ONNX model. Sixteen bytes are enough.
 pub fn is_onnx(start_of_file: &[u8]) -> bool {
@@ -30,7 +26,7 @@ pub fn is_onnx(start_of_file: &[u8]) -> bool {
 }
 
 /// An ordinary file that starts as ONNX does, and its length.
-fn open(path: &Path) -> Result<(File, u64)> {
+fn open_file(path: &Path) -> Result<(File, u64)> {
     let metadata = fs::metadata(path).map_err(Error::io(path))?;
     let length = metadata.len();
     if !metadata.is_file() {
@@ -46,64 +42,51 @@ fn open(path: &Path) -> Result<(File, u64)> {
 
 /// What a convolution's weight does not say about it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spacing {
-    pub(crate) stride: usize,
-    pub(crate) dilation: usize,
-    pub(crate) padding: (usize, usize),
+#[non_exhaustive]
+pub struct Spacing {
+    /// Steps of input for each step of output, or the reverse if the convolution is transposed.
+    pub stride: usize,
+    /// Steps between neighbouring taps.
+    pub dilation: usize,
+    /// Steps before and after.
+    pub padding: (usize, usize),
 }
 
-/// By the name of the weight.
-pub(crate) type Spacings = BTreeMap<String, Spacing>;
-
-pub(crate) struct Export {
-    pub(crate) tensors: Vec<HostTensor>,
-    pub(crate) spacings: Spacings,
+/// A model's graph, without the values of its weights.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Graph {
+    /// In the order of the file.
+    pub nodes: Vec<Node>,
+    /// The stored tensors.
+    pub initializers: Vec<Initializer>,
 }
 
-impl Export {
-    /// No weight is read until the whole file has passed the limits.
-    pub(crate) fn read(path: &Path) -> Result<Self> {
-        let (file, length) = open(path)?;
-        let mut reader = Reader::new(file);
-        let export = Graph::parse(&mut reader, 0..length).and_then(|graph| Self::from_graph(graph, &mut reader));
-        export.map_err(|problem| Error::model(path, problem))
-    }
+/// The open file of a [`Graph`].
+pub struct Weights {
+    path: PathBuf,
+    reader: Reader,
+}
 
-    /// Tensors that the exporter renamed are recognised by how they are used, as node names differ between versions.
-    fn from_graph(Graph { nodes, initializers }: Graph, reader: &mut Reader) -> Parsed<Self> {
-        let stored: BTreeMap<_, _> = initializers.iter().map(|tensor| (&tensor.name, tensor)).collect();
-        let (mut renamed, mut spacings) = (BTreeMap::new(), Spacings::new());
-        for node in &nodes {
-            match (node.op.as_str(), &node.inputs[..]) {
-                ("Gather", [table, ids]) if ids == "input" => _ = renamed.insert(table, EMBEDDING.to_owned()),
-                ("Exp", [logs]) if stored.get(logs).is_some_and(|tensor| tensor.shape == [2, 1]) => {
-                    renamed.insert(logs, NEGATED_LOGS.to_owned());
-                }
-                ("Conv" | "ConvTranspose", [_, weight, bias @ ..]) if stored.contains_key(weight) => {
-                    // Folding weight norm loses the weight's name, but not the bias's.
-                    let layer = bias.first().and_then(|bias| bias.strip_suffix(".bias"));
-                    let name = layer.map_or(weight.clone(), |layer| format!("{layer}.weight"));
-                    spacings.insert(name.clone(), node.spacing);
-                    renamed.insert(weight, name);
-                }
-                _ => {}
-            }
-        }
-        let tensors = initializers.iter().filter_map(|tensor| {
-            let name = renamed.get(&tensor.name).unwrap_or(&tensor.name);
-            tensor.dtype.map(|dtype| tensor.to_host(name, dtype, reader))
-        });
-        Ok(Self { tensors: tensors.collect::<Parsed<_>>()?, spacings })
+/// Reads the graph in a file. No weight is read until the whole file has passed the limits.
+pub fn open(path: &Path) -> Result<(Graph, Weights)> {
+    let (file, length) = open_file(path)?;
+    let mut reader = Reader::new(file);
+    let graph = Graph::parse(&mut reader, 0..length).map_err(|problem| Error::model(path, problem))?;
+    Ok((graph, Weights { path: path.to_owned(), reader }))
+}
+
+impl Weights {
+    /// Reads `tensor` and calls it `name`. `None` if it is empty, or neither F32 nor F16.
+    pub fn read(&mut self, tensor: &Initializer, name: &str) -> Result<Option<HostTensor>> {
+        let Some(dtype) = tensor.dtype else { return Ok(None) };
+        let bytes = self.reader.bytes(tensor.data.clone()).map_err(|problem| Error::model(&self.path, problem))?;
+        let tensor = HostTensor::new(name, dtype, &tensor.shape, bytes);
+        tensor.map(Some).map_err(|error| Error::model(&self.path, error.to_string()))
     }
 }
 
 // The field numbers below are those of onnx.proto.
-
-#[derive(Default)]
-struct Graph {
-    nodes: Vec<Node>,
-    initializers: Vec<Initializer>,
-}
 
 impl Graph {
     fn parse(reader: &mut Reader, model: Span) -> Parsed<Self> {
@@ -122,20 +105,28 @@ impl Graph {
     }
 }
 
-struct Node {
-    op: String,
-    /// The first three at most.
-    inputs: Vec<String>,
-    spacing: Spacing,
+/// One op of a graph.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its kind, such as `Conv`.
+    pub op: String,
+    /// PyTorch's exporter writes the path of the module here.
+    pub name: String,
+    /// The first four at most.
+    pub inputs: Vec<String>,
+    /// For a convolution over one axis.
+    pub spacing: Spacing,
 }
 
 impl Node {
     fn parse(reader: &mut Reader, message: Span) -> Parsed<Self> {
         let spacing = Spacing { stride: 1, dilation: 1, padding: (0, 0) };
-        let mut node = Self { op: String::new(), inputs: Vec::new(), spacing };
+        let mut node = Self { op: String::new(), name: String::new(), inputs: Vec::new(), spacing };
         reader.each_field(message, |reader, number, field| {
             match (number, field) {
-                (1, Field::Bytes(input)) if node.inputs.len() < 3 => node.inputs.push(reader.name(input)?),
+                (1, Field::Bytes(input)) if node.inputs.len() < 4 => node.inputs.push(reader.name(input)?),
+                (3, Field::Bytes(name)) => node.name = reader.name(name)?,
                 (4, Field::Bytes(op)) => node.op = reader.name(op)?,
                 (5, Field::Bytes(attribute)) => node.read_attribute(reader, attribute)?,
                 _ => {}
@@ -165,12 +156,15 @@ impl Node {
     }
 }
 
-#[derive(Default)]
-struct Initializer {
-    name: String,
+/// A stored tensor, which [`Weights::read`] reads.
+#[derive(Debug, Default)]
+pub struct Initializer {
+    /// What nodes call it.
+    pub name: String,
+    /// As the file states it, unchecked.
+    pub shape: Vec<usize>,
     /// `None` for a type that no weight has.
     dtype: Option<DType>,
-    shape: Vec<usize>,
     data: Span,
 }
 
@@ -195,9 +189,5 @@ impl Initializer {
             tensor.dtype = None;
         }
         Ok(tensor)
-    }
-
-    fn to_host(&self, name: &str, dtype: DType, reader: &mut Reader) -> Parsed<HostTensor> {
-        HostTensor::new(name, dtype, &self.shape, reader.bytes(self.data.clone())?).map_err(|error| error.to_string())
     }
 }

@@ -29,7 +29,9 @@ pub(crate) struct Config {
     phoneme_map: BTreeMap<String, Vec<String>>,
     phoneme_id_map: BTreeMap<String, Vec<u32>>,
     #[serde(default)]
-    num_speakers: u64,
+    num_speakers: usize,
+    #[serde(default)]
+    pub(crate) speaker_id_map: BTreeMap<String, usize>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -69,19 +71,22 @@ pub(crate) fn path_beside(onnx: &Path) -> PathBuf {
 }
 
 impl Config {
-    /// Reads the settings of a model that knows `symbols` ids.
-    pub(crate) fn read(path: &Path, symbols: usize) -> Result<Self> {
-        let config: Self = read_json(path)?;
-        config.check(symbols).map_err(|problem| Error::model(path, problem))?;
+    /// Reads the settings of a model that knows `symbols` ids, and has so many `speakers`.
+    pub(crate) fn read(path: &Path, symbols: usize, speakers: usize) -> Result<Self> {
+        let mut config: Self = read_json(path)?;
+        config.check(symbols, speakers).map_err(|problem| Error::model(path, problem))?;
+        if speakers > 1 && config.speaker_id_map.is_empty() {
+            config.speaker_id_map = (0..speakers).map(|id| (id.to_string(), id)).collect();
+        }
         Ok(config)
     }
 
-    fn check(&self, symbols: usize) -> Result<(), String> {
-        if self.num_speakers > 1 {
-            return Err(format!(
-                "the voice has {} speakers; only single-speaker voices are supported",
-                self.num_speakers
-            ));
+    fn check(&self, symbols: usize, speakers: usize) -> Result<(), String> {
+        if self.num_speakers > speakers {
+            return Err(format!("num_speakers is {}, but the model has {speakers}", self.num_speakers));
+        }
+        if let Some((name, id)) = self.speaker_id_map.iter().find(|&(_, &id)| id >= speakers) {
+            return Err(format!("the speaker {name:?} has id {id}, but the model's ids are below {speakers}"));
         }
         if !(1_000..=192_000).contains(&self.audio.sample_rate) {
             return Err(format!("the sample rate {} is not between 1000 and 192000", self.audio.sample_rate));
@@ -105,7 +110,7 @@ impl Config {
 
     pub(crate) fn controls(&self) -> Controls {
         let Inference { noise_scale, noise_w, length_scale } = self.inference;
-        Controls { noise_scale, noise_w, length_scale, noise: Noise::Fresh }
+        Controls { noise_scale, noise_w, length_scale, speaker: 0, noise: Noise::Fresh }
     }
 
     /// The ids of each sentence of `text`, and a warning for all that is left out.

@@ -1,4 +1,4 @@
-//! How a sentence is delivered: its pace and its noise.
+//! How a sentence is delivered: its speaker, its pace and its noise.
 
 use ggml_common::sampling::Random;
 use ggml_common::{Error, Result};
@@ -13,6 +13,8 @@ pub struct Controls {
     pub noise_w: f32,
     /// Multiplies every duration, so above 1 is slower.
     pub length_scale: f32,
+    /// The id of the speaker, in a voice that has several. The first is 0.
+    pub speaker: usize,
     /// Where the noise comes from.
     pub noise: Noise,
 }

@@ -13,6 +13,7 @@
 
 mod config;
 mod controls;
+mod names;
 mod onnx;
 mod speaker;
 mod vits;
@@ -22,13 +23,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ggml_common::{LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo};
+use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo, Voice};
 use ggml_rs::{Checkpoint, Device};
 
 use config::Config;
 pub use controls::{Controls, Noise};
+pub use ggml_onnx::is_onnx;
+pub use names::{VOICES, hub_id};
 use onnx::Export;
-pub use onnx::is_onnx;
 use speaker::Speaker;
 use vits::Vits;
 
@@ -54,8 +56,9 @@ impl Piper {
         let (model, device) = options.with_loader(&checkpoint, |loader| {
             Ok((Vits::load(&loader.quantize(None), &spacings)?, loader.device().clone()))
         })?;
-        let config = Config::read(&config::path_beside(onnx), model.encoder.symbols())?;
-        let info = TtsInfo::new("Piper", config.audio.sample_rate);
+        let config = Config::read(&config::path_beside(onnx), model.encoder.symbols(), model.speakers())?;
+        let mut info = TtsInfo::new("Piper", config.audio.sample_rate);
+        info.takes_speed = true;
         Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device })
     }
 
@@ -86,6 +89,20 @@ impl Piper {
     pub fn frame_samples(&self) -> usize {
         self.model.vocoder.frame_samples()
     }
+
+    /// The id of the speaker that `voice` stands for. Another model's speaker of the same name seldom has the same id.
+    fn speaker_of(&self, voice: &Voice) -> Result<usize> {
+        let id = self.speaker_named(voice.text())?;
+        if voice.values() != [id as f32] {
+            return Err(Error::Request(format!("the speaker {:?} is from another Piper voice", voice.text())));
+        }
+        Ok(id)
+    }
+
+    fn speaker_named(&self, name: &str) -> Result<usize> {
+        let id = self.config.speaker_id_map.get(name).copied();
+        id.ok_or_else(|| Error::unknown_voice(name, &self.info, &self.voice_names()))
+    }
 }
 
 impl Tts for Piper {
@@ -101,8 +118,21 @@ impl Tts for Piper {
         let (mut controls, temperature) = (self.controls(), request.temperature.unwrap_or(1.0));
         controls.noise_scale *= temperature;
         controls.noise_w *= temperature;
+        controls.length_scale /= request.speed.unwrap_or(1.0);
+        controls.speaker = request.voice.as_ref().map_or(Ok(0), |voice| self.speaker_of(voice))?;
         controls.noise = request.seed.map_or(Noise::Fresh, Noise::Seeded);
         let speaker = Speaker::new(self, sentences, &controls, request.progress.clone())?;
         Ok(Speech::new(speaker, &self.info, started, warnings))
+    }
+
+    /// The speakers in the order of their ids, if the voice has several.
+    fn voice_names(&self) -> Vec<String> {
+        let mut speakers: Vec<_> = self.config.speaker_id_map.iter().collect();
+        speakers.sort_by_key(|&(_, id)| id);
+        speakers.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn voice(&self, name: &str) -> Result<Voice> {
+        Voice::new(&self.info.name, name, 1, &[self.speaker_named(name)? as f32])
     }
 }

@@ -63,13 +63,14 @@ impl Speaker {
         controls.check()?;
         sentences.iter().try_for_each(|ids| check_ids(ids, symbols))?;
         let longest = sentences.iter().map(Vec::len).max().unwrap_or(1);
+        let speaker = voice.model.speaker(&voice.device, controls.speaker)?;
         let mut session = Session::new(&voice.device)?;
 
-        let model = voice.model.clone();
+        let (model, embedding) = (voice.model.clone(), speaker.clone());
         let encoder = session.plan(longest, move |g, count| {
             let (ids, indices) = g.indices(count, symbols);
             let [hidden, means, deviations] = model.encoder.forward(g, indices);
-            let condition = model.durations.condition(hidden).output();
+            let condition = model.durations.condition(hidden, embedding.as_ref()).output();
             EncoderIo { ids, condition, means: means.output(), deviations: deviations.output() }
         })?;
         let model = voice.model.clone();
@@ -77,9 +78,10 @@ impl Speaker {
             let ((kept, x), (condition, text)) = (g.input([count, 1]), g.input([count, model.durations.width]));
             SplineIo { kept, condition, parameters: model.durations.splines(flow, x, text).output() }
         })?;
-        let mut codec = vec![Windowed::new(&mut session, voice.model.clone(), |model| &model.flow)?];
+        let mut codec = vec![Windowed::new(&mut session, voice.model.clone(), speaker.clone(), |model| &model.flow)?];
         for stage in 0..voice.model.vocoder.stages.len() {
-            codec.push(Windowed::new(&mut session, voice.model.clone(), move |model| &model.vocoder.stages[stage])?);
+            let (model, speaker) = (voice.model.clone(), speaker.clone());
+            codec.push(Windowed::new(&mut session, model, speaker, move |model| &model.vocoder.stages[stage])?);
         }
         let (voice, sentences, controls) = (voice.clone(), sentences.into_iter(), controls.clone());
         Ok(Self { voice, session, encoder, splines, codec, sentences, noise: controls.draws(), controls, progress })

@@ -4,7 +4,7 @@
 //! small enough for a CPU's caches.
 
 use ggml_common::Result;
-use ggml_rs::{Input, Output, Plan, Session, Tensor};
+use ggml_rs::{Input, Output, Plan, Session, Tensor, Weight};
 
 /// The steps that a window aims to take and to give, without its overlap.
 const WINDOW_INPUTS: usize = 512;
@@ -15,7 +15,7 @@ pub(crate) trait Local {
     fn geometry(&self) -> Geometry;
 
     /// `[steps, inputs]` to `[steps * stride, outputs]`.
-    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g>;
+    fn forward<'g>(&self, x: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,13 +44,14 @@ impl Windowed {
     pub(crate) fn new<T: Send + 'static>(
         session: &mut Session,
         owner: T,
+        speaker: Option<Weight>,
         network: impl Send + 'static + Fn(&T) -> &dyn Local,
     ) -> Result<Self> {
         let geometry = network(&owner).geometry();
         let window = WINDOW_INPUTS.min(WINDOW_OUTPUTS / geometry.stride).max(4 * geometry.reach) + 2 * geometry.reach;
         let plan = session.plan(window, move |g, steps| {
             let (input, x) = g.input([steps, geometry.inputs]);
-            (input, network(&owner).forward(x).output())
+            (input, network(&owner).forward(x, speaker.as_ref()).output())
         })?;
         Ok(Self { plan, geometry, window, held: Vec::new(), done: 0 })
     }

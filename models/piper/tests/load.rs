@@ -113,9 +113,11 @@ fn settings_that_do_not_fit_are_refused() {
 }
 
 #[test]
-fn several_speakers_are_refused() {
-    assert_change_fails("single-speaker", |voice| voice.config["num_speakers"] = json!(4));
-    assert_change_fails("single-speaker", zeros("dec.cond.weight", &[16, 4, 1]));
+fn speakers_that_the_model_lacks_are_refused() {
+    assert_change_fails("num_speakers is 4", |voice| voice.config["num_speakers"] = json!(4));
+    assert_change_fails("has id 1", |voice| voice.config["speaker_id_map"] = json!({ "bob": 1 }));
+    assert_change_fails("emb_g.weight", zeros("dec.cond.weight", &[16, 4, 1]));
+    assert_change_fails("dp.cond", zeros("emb_g.weight", &[3, 4]));
 }
 
 #[test]

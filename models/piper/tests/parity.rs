@@ -17,6 +17,7 @@ struct Case {
     noise_scale: f32,
     noise_w: f32,
     length_scale: f32,
+    speaker: usize,
     durations: Vec<f32>,
 }
 
@@ -26,7 +27,7 @@ fn compare(voice: &Piper, stem: &Path, least_db: f64) {
     let expected: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     let mut controls = voice.controls();
     (controls.noise_scale, controls.noise_w) = (case.noise_scale, case.noise_w);
-    controls.length_scale = case.length_scale;
+    (controls.length_scale, controls.speaker) = (case.length_scale, case.speaker);
     controls.noise = Noise::Given(seeded::uniform(1, "noise", 4099).iter().map(|value| value * 2.0).collect());
 
     let durations = voice.durations(&case.ids, &controls).unwrap();
@@ -79,6 +80,11 @@ fn matches_transformers_with_noise_over_many_windows() {
 #[test]
 fn matches_transformers_with_paired_residual_blocks() {
     compare_tiny(Voice::high(), LoadOptions::default(), "paired");
+}
+
+#[test]
+fn matches_transformers_as_one_of_several_speakers() {
+    compare_tiny(Voice::with_speakers(), LoadOptions::default(), "speaker");
 }
 
 #[test]

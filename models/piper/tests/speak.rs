@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Stage, Tts};
-use ggml_piper::{Noise, Piper};
+use ggml_piper::{Noise, Piper, VOICES, hub_id};
 use ggml_test_support::device;
 use ggml_test_support::piper::Voice;
 use serde_json::json;
@@ -72,6 +72,54 @@ fn the_seed_fixes_the_noise_and_the_temperature_scales_it() {
     (halved.noise_scale, halved.noise_w, halved.noise) = (0.667 / 2.0, 0.4, Noise::Seeded(1));
     let mut speech = voice.speak_ids(&voice.phoneme_ids("həlˈəʊ!").0, &halved).unwrap();
     assert_eq!(take(Some(1), 0.5), speech.samples().unwrap());
+}
+
+#[test]
+fn the_speed_divides_the_length_scale() {
+    let (voice, mut fast) =
+        (voice_with(|voice| voice.config["inference"]["length_scale"] = json!(3)), request("Hello!", Some(1), 1.0));
+    fast.speed = Some(2.0);
+    let mut controls = voice.controls();
+    (controls.length_scale, controls.noise) = (1.5, Noise::Seeded(1));
+    let expected = voice.speak_ids(&voice.phoneme_ids("həlˈəʊ!").0, &controls).unwrap().samples().unwrap();
+    assert_eq!(say(&voice, &fast).unwrap(), expected);
+    assert!(expected.len() < say(&voice, &request("Hello!", Some(1), 1.0)).unwrap().len() * 2 / 3);
+}
+
+#[test]
+fn speakers_are_voices() {
+    let several = voice_with(|voice| *voice = Voice::with_speakers());
+    assert_eq!(several.voice_names(), ["zoe", "bob", "amy"]);
+    let (mut hello, mut controls) = (request("Hello!", Some(1), 1.0), several.controls());
+    let by_default = say(&several, &hello).unwrap();
+    (hello.voice, controls.speaker, controls.noise) = (Some(several.voice("amy").unwrap()), 2, Noise::Seeded(1));
+    let expected = several.speak_ids(&several.phoneme_ids("həlˈəʊ!").0, &controls).unwrap().samples().unwrap();
+    assert!(say(&several, &hello).unwrap() == expected && expected != by_default);
+
+    controls.speaker = 3;
+    assert_refused(several.speak_ids(&[1], &controls), "no speaker 3");
+    assert_refused(several.voice("eve"), "\"eve\": try zoe, bob, amy");
+    assert_refused(voice().speak(&hello), "no named voices");
+    let with_map = |map| {
+        voice_with(|voice| {
+            *voice = Voice::with_speakers();
+            voice.config["speaker_id_map"] = map;
+        })
+    };
+    assert_refused(with_map(json!({ "amy": 0 })).speak(&hello), "from another Piper voice");
+    assert_eq!(with_map(json!({})).voice_names(), ["0", "1", "2"]);
+}
+
+#[test]
+fn english_names_lead_to_the_hub() {
+    let cori = "rhasspy/piper-voices/en/en_GB/cori/high/en_GB-cori-high.onnx";
+    assert_eq!(hub_id("en_GB-cori-high").as_deref(), Some(cori));
+    assert!(VOICES.iter().all(|name| hub_id(name).is_some()));
+    for other in
+        ["af_heart", "de_DE-thorsten-high", "en_US-john", "en_US-john-medium.onnx", "en_US-../x-low", "en_US--low"]
+    {
+        assert_eq!(hub_id(other), None, "{other}");
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
     finish(model()?)
 }
 
-/// One case for each crate under `models/`.
+/// One case for each model but Kokoro, whose waveform magnifies rounding: its own tests compare it stage by stage.
 pub fn one_of_each() -> Vec<Case> {
     vec![dia(), piper(), llm("phi3")]
 }

@@ -32,20 +32,29 @@ pub struct Voice {
 impl Voice {
     /// With one convolution in each residual step, like Piper's medium voices.
     pub fn medium() -> Self {
-        Self::with_blocks(&["convs"])
+        Self::with_blocks(&["convs"], false)
     }
 
     /// With two, like its high-quality voices.
     pub fn high() -> Self {
-        Self::with_blocks(&["convs1", "convs2"])
+        Self::with_blocks(&["convs1", "convs2"], false)
     }
 
-    fn with_blocks(lists: &[&str]) -> Self {
+    /// Like a medium voice, with the speakers `zoe`, `bob` and `amy`.
+    pub fn with_speakers() -> Self {
+        let mut voice = Self::with_blocks(&["convs"], true);
+        voice.config["num_speakers"] = json!(3);
+        voice.config["speaker_id_map"] = json!({ "zoe": 0, "bob": 1, "amy": 2 });
+        voice
+    }
+
+    fn with_blocks(lists: &[&str], has_speakers: bool) -> Self {
         let (mut tensors, mut spacings) = (BTreeMap::new(), BTreeMap::new());
         for (name, tensor) in seeded::weights(&fixture("piper/recipe.json")) {
             let taps = tensor.shape()[tensor.shape().len() - 1];
             let dilated = |dilation| [1, dilation, taps / 2 * dilation];
             let spacing = match name.split('.').collect::<Vec<_>>()[..] {
+                ["emb_g", _] | [.., "cond" | "cond_layer", _] if !has_speakers => continue,
                 ["dec", "resblocks", _, list, ..] if !lists.contains(&list) => continue,
                 ["dec", "resblocks", block, "convs" | "convs1", step, "weight"] => {
                     let [block, step] = [block, step].map(|index| index.parse::<usize>().unwrap());
@@ -83,8 +92,12 @@ impl Voice {
         for (index, (name, (shape, data))) in self.tensors.iter().enumerate() {
             let mut stored = name.clone();
             if name == "enc_p.emb.weight" {
-                stored = "sid".into();
+                if !self.tensors.contains_key("emb_g.weight") {
+                    stored = "sid".into();
+                }
                 graph.extend(node("Gather", &[&stored, "input"], None));
+            } else if name == "emb_g.weight" {
+                graph.extend(node("Gather", &[&stored, "sid"], None));
             } else if name.ends_with("negated_logs") {
                 stored = format!("onnx::Exp_{index}");
                 graph.extend(node("Exp", &[&stored], None));
@@ -120,7 +133,7 @@ pub fn field(id: usize, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     [&varint(id << 3 | 2), &varint(bytes.as_ref().len()), bytes.as_ref()].concat()
 }
 
-fn number(id: usize, value: usize) -> Vec<u8> {
+pub(crate) fn number(id: usize, value: usize) -> Vec<u8> {
     [varint(id << 3), varint(value)].concat()
 }
 

@@ -3,12 +3,13 @@
 use ggml_common::Result;
 use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, LayerNorm, sizes};
+use super::layers::{Conv, LayerNorm, SpeakerBias, sizes};
 use super::spline;
 
 #[derive(Debug)]
 pub(crate) struct DurationPredictor {
     condition: Network,
+    speaker: SpeakerBias,
     flows: Vec<Network>,
     /// The last flow is affine, and only its first channel is used.
     shift: f32,
@@ -18,13 +19,14 @@ pub(crate) struct DurationPredictor {
 }
 
 impl DurationPredictor {
-    pub(super) fn load(loader: &Loader, hidden: usize) -> Result<Self> {
+    pub(super) fn load(loader: &Loader, hidden: usize, speaker: Option<usize>) -> Result<Self> {
         let [width, _, _] = sizes(loader, "pre.weight")?;
         // Even flows only swap the channels, and inference skips flow 1.
         let flows = [7, 5, 3].map(|flow| Network::load(&loader.at("flows").at(flow), [1, width, spline::PARAMETERS]));
         let affine = |name| loader.at("flows.0").read(name, [2])?.to_f32();
         Ok(Self {
             condition: Network::load(loader, [hidden, width, width])?,
+            speaker: SpeakerBias::load(&loader.at("cond"), speaker, width)?,
             flows: flows.into_iter().collect::<Result<_>>()?,
             shift: affine("m")?[0],
             scale: affine("negated_logs")?[0].exp(),
@@ -32,9 +34,9 @@ impl DurationPredictor {
         })
     }
 
-    /// What the flows know of the text: `[ids, hidden]` to `[ids, width]`.
-    pub(crate) fn condition<'g>(&self, hidden: Tensor<'g>) -> Tensor<'g> {
-        self.condition.forward(hidden, None)
+    /// What the flows know of the text and the speaker: `[ids, hidden]` to `[ids, width]`.
+    pub(crate) fn condition<'g>(&self, hidden: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g> {
+        self.condition.forward(hidden, self.speaker.forward(hidden.graph(), speaker))
     }
 
     /// One flow's splines, `[ids, spline::PARAMETERS]`, from the channel that it keeps, `[ids, 1]`.

@@ -1,9 +1,9 @@
 //! The normalising flow, run backwards: from a sample of the prior to the vocoder's latents.
 
 use ggml_common::Result;
-use ggml_rs::{Loader, Tensor};
+use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, MAX_REACH, count, refuse, sizes};
+use super::layers::{Conv, MAX_REACH, SpeakerBias, count, refuse, sizes};
 use crate::windows::{Geometry, Local};
 
 #[derive(Debug)]
@@ -13,10 +13,10 @@ pub(crate) struct Flow {
 }
 
 impl Flow {
-    pub(super) fn load(loader: &Loader, latents: usize) -> Result<Self> {
+    pub(super) fn load(loader: &Loader, latents: usize, speaker: Option<usize>) -> Result<Self> {
         // Odd flows only reverse the channels.
         let depth = count(loader, |index| format!("flows.{}.pre.weight", 2 * index))?;
-        let couplings = (0..depth).map(|index| Coupling::load(&loader.at("flows").at(2 * index), latents / 2));
+        let couplings = (0..depth).map(|index| Coupling::load(&loader.at("flows").at(2 * index), latents / 2, speaker));
         let flow = Self { couplings: couplings.collect::<Result<_>>()?, latents };
         match flow.geometry().reach {
             ..=MAX_REACH => Ok(flow),
@@ -31,10 +31,10 @@ impl Local for Flow {
         Geometry { inputs: self.latents, outputs: self.latents, stride: 1, reach }
     }
 
-    fn forward<'g>(&self, z: Tensor<'g>) -> Tensor<'g> {
+    fn forward<'g>(&self, z: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g> {
         let reversed = z.graph().constant_indices((0..self.latents as u32).rev());
         let flip = |z: Tensor<'g>| z.transpose(0, 1).gather(reversed).transpose(0, 1);
-        self.couplings.iter().rev().fold(z, |z, coupling| coupling.forward(flip(z)))
+        self.couplings.iter().rev().fold(z, |z, coupling| coupling.forward(flip(z), speaker))
     }
 }
 
@@ -43,17 +43,20 @@ impl Local for Flow {
 struct Coupling {
     pre: Conv,
     layers: Vec<GatedLayer>,
+    /// For the gates of all layers, side by side.
+    speaker: SpeakerBias,
     post: Conv,
 }
 
 impl Coupling {
-    fn load(loader: &Loader, half: usize) -> Result<Self> {
+    fn load(loader: &Loader, half: usize, speaker: Option<usize>) -> Result<Self> {
         let [width, _, _] = sizes(loader, "pre.weight")?;
         let depth = count(loader, |layer| format!("enc.in_layers.{layer}.weight"))?;
         let layers = (0..depth).map(|layer| GatedLayer::load(&loader.at("enc"), layer, width, layer + 1 == depth));
         Ok(Self {
             pre: Conv::load(&loader.at("pre"), half, width)?,
             layers: layers.collect::<Result<_>>()?,
+            speaker: SpeakerBias::load(&loader.at("enc.cond_layer"), speaker, 2 * width * depth)?,
             post: Conv::load(&loader.at("post"), width, half)?,
         })
     }
@@ -63,11 +66,14 @@ impl Coupling {
         self.pre.reach + layers + self.post.reach
     }
 
-    fn forward<'g>(&self, z: Tensor<'g>) -> Tensor<'g> {
+    fn forward<'g>(&self, z: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g> {
         let [kept, shifted] = z.split(-1, [z.dim(-1) / 2; 2]);
-        let (mut x, mut skips) = self.layers[0].forward(self.pre.forward(kept));
-        for layer in &self.layers[1..] {
-            let (next, skip) = layer.forward(x);
+        let (x, biases) = (self.pre.forward(kept), self.speaker.forward(z.graph(), speaker));
+        let gates = 2 * x.dim(-1);
+        let bias = |layer: usize| biases.map(|all| all.narrow(-1, layer * gates..(layer + 1) * gates));
+        let (mut x, mut skips) = self.layers[0].forward(x, bias(0));
+        for (index, layer) in self.layers.iter().enumerate().skip(1) {
+            let (next, skip) = layer.forward(x, bias(index));
             (x, skips) = (next, skips + skip);
         }
         kept.concat(shifted - self.post.forward(skips), -1)
@@ -95,9 +101,9 @@ impl GatedLayer {
     }
 
     /// The next layer's input, and this layer's part of the result.
-    fn forward<'g>(&self, x: Tensor<'g>) -> (Tensor<'g>, Tensor<'g>) {
-        let halves = [x.dim(-1); 2];
-        let [filter, gate] = self.gates.forward(x).split(-1, halves);
+    fn forward<'g>(&self, x: Tensor<'g>, bias: Option<Tensor<'g>>) -> (Tensor<'g>, Tensor<'g>) {
+        let (halves, gates) = ([x.dim(-1); 2], self.gates.forward(x));
+        let [filter, gate] = bias.map_or(gates, |bias| gates + bias).split(-1, halves);
         let y = self.output.forward(filter.tanh() * gate.sigmoid());
         if self.is_last {
             return (x, y);

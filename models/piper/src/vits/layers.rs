@@ -2,7 +2,7 @@
 
 use ggml_common::{Error, Result};
 use ggml_nn::Conv1d;
-use ggml_rs::{Loader, Tensor, Weight};
+use ggml_rs::{Graph, Loader, Tensor, Weight};
 
 const MAX_AXIS: usize = 4096;
 const MAX_LAYERS: usize = 16;
@@ -63,6 +63,22 @@ impl Conv {
     #[track_caller]
     pub(super) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
         self.conv.forward(x)
+    }
+}
+
+/// What the speaker adds to a layer's output. It is nothing in a voice that has only one.
+#[derive(Debug)]
+pub(super) struct SpeakerBias(Option<Conv1d>);
+
+impl SpeakerBias {
+    /// `speaker` is the width of a speaker's embedding.
+    pub(super) fn load(loader: &Loader, speaker: Option<usize>, outputs: usize) -> Result<Self> {
+        Ok(Self(speaker.map(|width| Conv1d::load(loader, [outputs, width, 1], Conv1d::same(1, 1))).transpose()?))
+    }
+
+    /// `[1, outputs]`.
+    pub(super) fn forward<'g>(&self, g: Graph<'g>, speaker: Option<&Weight>) -> Option<Tensor<'g>> {
+        Some(self.0.as_ref()?.forward(g.weight(speaker?)))
     }
 }
 

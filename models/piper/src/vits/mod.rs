@@ -7,16 +7,16 @@ mod layers;
 mod spline;
 mod vocoder;
 
-use ggml_common::Result;
-use ggml_rs::Loader;
+use ggml_common::{Error, Result};
+use ggml_rs::{Device, HostTensor, Loader, Weight};
 
 use duration::DurationPredictor;
 use encoder::TextEncoder;
 use flow::Flow;
-use layers::refuse;
+use layers::{refuse, sizes};
 use vocoder::Vocoder;
 
-use crate::onnx::{EMBEDDING, Spacings};
+use crate::onnx::{EMBEDDING, SPEAKERS, Spacings};
 
 #[derive(Debug)]
 pub(crate) struct Vits {
@@ -24,6 +24,8 @@ pub(crate) struct Vits {
     pub(crate) durations: DurationPredictor,
     pub(crate) flow: Flow,
     pub(crate) vocoder: Vocoder,
+    /// Each speaker's embedding. Empty if there is only one.
+    speakers: Vec<Vec<f32>>,
 }
 
 impl Vits {
@@ -32,15 +34,32 @@ impl Vits {
         if loader.shape(EMBEDDING).is_none() {
             return Err(refuse(loader, "this ONNX model is not a Piper voice: it has no phoneme table"));
         }
-        if loader.shape("dec.cond.weight").is_some() {
-            return Err(refuse(loader, "the voice has several speakers; only single-speaker voices are supported"));
+        let mut speakers = Vec::new();
+        if loader.shape(SPEAKERS).or(loader.shape("dec.cond.weight")).is_some() {
+            let [count, width] = sizes(loader, SPEAKERS)?;
+            speakers.extend(loader.read(SPEAKERS, [count, width])?.to_f32()?.chunks(width).map(<[f32]>::to_vec));
         }
+        let speaker = speakers.first().map(Vec::len);
         let encoder = TextEncoder::load(&loader.at("enc_p"))?;
         Ok(Self {
-            durations: DurationPredictor::load(&loader.at("dp"), encoder.width())?,
-            flow: Flow::load(&loader.at("flow"), encoder.latents)?,
-            vocoder: Vocoder::load(loader, spacings, encoder.latents)?,
+            durations: DurationPredictor::load(&loader.at("dp"), encoder.width(), speaker)?,
+            flow: Flow::load(&loader.at("flow"), encoder.latents, speaker)?,
+            vocoder: Vocoder::load(loader, spacings, encoder.latents, speaker)?,
             encoder,
+            speakers,
         })
+    }
+
+    pub(crate) fn speakers(&self) -> usize {
+        self.speakers.len().max(1)
+    }
+
+    /// A speaker's embedding as `[1, width]`, or `None` if the voice has no others.
+    pub(crate) fn speaker(&self, device: &Device, id: usize) -> Result<Option<Weight>> {
+        if id >= self.speakers() {
+            return Err(Error::Request(format!("there is no speaker {id}: this voice has {}", self.speakers())));
+        }
+        let upload = |row: &Vec<f32>| Weight::new(device, HostTensor::from_f32(SPEAKERS, [1, row.len()], row)?);
+        Ok(self.speakers.get(id).map(upload).transpose()?)
     }
 }

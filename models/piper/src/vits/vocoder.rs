@@ -2,10 +2,11 @@
 
 use ggml_common::Result;
 use ggml_nn::ConvTranspose1d;
-use ggml_rs::{Loader, Tensor};
+use ggml_onnx::Spacing;
+use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, MAX_REACH, count, refuse, refuse_tensor, sizes};
-use crate::onnx::{Spacing, Spacings};
+use super::layers::{Conv, MAX_REACH, SpeakerBias, count, refuse, refuse_tensor, sizes};
+use crate::onnx::Spacings;
 use crate::windows::{Geometry, Local};
 
 const SLOPE: f32 = 0.1;
@@ -22,13 +23,13 @@ pub(crate) struct Vocoder {
 
 impl Vocoder {
     /// `loader` is at the root, as the names in `spacings` are.
-    pub(super) fn load(loader: &Loader, spacings: &Spacings, latents: usize) -> Result<Self> {
+    pub(super) fn load(loader: &Loader, spacings: &Spacings, latents: usize, speaker: Option<usize>) -> Result<Self> {
         let depth = count(loader, |stage| format!("dec.ups.{stage}.weight"))?;
         let all_blocks = (0..).take_while(|block| Block::is_paired(loader, *block).is_some()).count();
         if all_blocks == 0 || !all_blocks.is_multiple_of(depth) || all_blocks / depth > 8 {
             return Err(refuse(loader, format!("the vocoder has {all_blocks} residual blocks for {depth} stages")));
         }
-        let (blocks, source) = (all_blocks / depth, Source { loader, spacings });
+        let (blocks, source) = (all_blocks / depth, Source { loader, spacings, speaker });
         let (mut stages, mut inputs, mut frame_samples) = (Vec::new(), latents, 1);
         for index in 0..depth {
             let stage = Stage::load(source, index, inputs, blocks, index + 1 == depth)?;
@@ -53,6 +54,7 @@ impl Vocoder {
 #[derive(Debug)]
 pub(crate) struct Stage {
     pre: Option<Conv>,
+    speaker: SpeakerBias,
     upsample: ConvTranspose1d,
     blocks: Vec<Block>,
     post: Option<Conv>,
@@ -63,7 +65,7 @@ impl Stage {
     fn load(source: Source, index: usize, inputs: usize, blocks: usize, is_last: bool) -> Result<Self> {
         let (loader, name) = (source.loader, format!("dec.ups.{index}"));
         let [_, width, taps] = sizes(&loader.at(&name), "weight")?;
-        let Spacing { stride, dilation, padding } = source.spacing(&name)?;
+        let Spacing { stride, dilation, padding, .. } = source.spacing(&name)?;
         let fits = (1..=MAX_STRIDE).contains(&stride) && (stride..=4 * stride).contains(&taps) && dilation == 1;
         if !fits || padding.0 != padding.1 || padding.0.checked_mul(2) != Some(taps - stride) {
             let problem = format!("cannot upsample with stride {stride}, dilation {dilation} and padding {padding:?}");
@@ -71,6 +73,7 @@ impl Stage {
         }
         let wide = if index == 0 { sizes::<3>(loader, "dec.conv_pre.weight")?[0] } else { inputs };
         let pre = (index == 0).then(|| source.conv("dec.conv_pre", [inputs, wide], true)).transpose()?;
+        let speaker = SpeakerBias::load(&loader.at("dec.cond"), source.speaker.filter(|_| index == 0), wide)?;
         let upsample = ConvTranspose1d::load(&loader.at(&name), [wide, width, taps], stride, padding.0)?;
         let blocks = (index * blocks..(index + 1) * blocks).map(|block| Block::load(source, block, width));
         let blocks: Vec<_> = blocks.collect::<Result<_>>()?;
@@ -83,7 +86,7 @@ impl Stage {
             return Err(refuse(loader, format!("vocoder stage {index} looks more than {MAX_REACH} steps ahead")));
         }
         let geometry = Geometry { inputs, outputs: if is_last { 1 } else { width }, stride, reach };
-        Ok(Self { pre, upsample, blocks, post, geometry })
+        Ok(Self { pre, speaker, upsample, blocks, post, geometry })
     }
 }
 
@@ -92,8 +95,9 @@ impl Local for Stage {
         self.geometry
     }
 
-    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+    fn forward<'g>(&self, x: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g> {
         let x = self.pre.as_ref().map_or(x, |pre| pre.forward(x));
+        let x = self.speaker.forward(x.graph(), speaker).map_or(x, |bias| x + bias);
         let x = self.upsample.forward(x.leaky_relu(SLOPE));
         let activated = x.leaky_relu(SLOPE);
         let blocks = self.blocks.iter().map(|block| block.forward(x, activated));
@@ -144,6 +148,8 @@ impl Block {
 struct Source<'a, 'c> {
     loader: &'a Loader<'c>,
     spacings: &'a Spacings,
+    /// The width of a speaker's embedding, if there are several.
+    speaker: Option<usize>,
 }
 
 impl Source<'_, '_> {
@@ -153,7 +159,7 @@ impl Source<'_, '_> {
     }
 
     fn conv(self, layer: &str, channels: [usize; 2], biased: bool) -> Result<Conv> {
-        let (loader, Spacing { stride, dilation, padding }) = (self.loader.at(layer), self.spacing(layer)?);
+        let (loader, Spacing { stride, dilation, padding, .. }) = (self.loader.at(layer), self.spacing(layer)?);
         let conv = Conv::load_with(&loader, channels, dilation, biased)?;
         if stride != 1 || padding != (conv.reach, conv.reach) {
             let problem = format!("must keep the length, but has stride {stride} and padding {padding:?}");

@@ -1,0 +1,51 @@
+//! The two kinds of file, each brought to the names and shapes that the weights have in PyTorch.
+
+mod gguf;
+mod onnx;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, Result};
+use ggml_rs::{Checkpoint, HostTensor};
+
+pub(crate) struct Contents {
+    /// With weight norm folded. Its path is that of the file.
+    pub(crate) weights: Checkpoint,
+    /// By name.
+    pub(crate) voices: Vec<(String, HostTensor)>,
+}
+
+pub(crate) fn recognizes(path: &Path) -> bool {
+    match find_export(path) {
+        Some(export) => ggml_onnx::open(&export).is_ok_and(|(graph, _)| onnx::recognizes(&graph)),
+        None => Checkpoint::open(path).is_ok_and(|file| gguf::recognizes(&file)),
+    }
+}
+
+pub(crate) fn read(path: &Path) -> Result<Contents> {
+    if let Some(export) = find_export(path) {
+        return Ok(Contents { weights: Checkpoint::from_tensors(&export, onnx::read(&export)?)?, voices: Vec::new() });
+    }
+    let file = Checkpoint::open(path)?;
+    if !gguf::recognizes(&file) {
+        return Err(Error::model(path, "this is neither Kokoro's ONNX export nor its GGUF"));
+    }
+    gguf::read(&file)
+}
+
+/// `path` if it is an ONNX file. In a folder, the file that the Hub's layout names, or else the only `.onnx`.
+fn find_export(path: &Path) -> Option<PathBuf> {
+    if path.is_file() {
+        let mut start = Vec::new();
+        File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).ok()?;
+        return ggml_onnx::is_onnx(&start).then(|| path.to_owned());
+    }
+    let usual = ["onnx/model.onnx", "model.onnx"].map(|name| path.join(name));
+    usual.into_iter().find(|file| file.is_file()).or_else(|| {
+        let is_export = |name: &str| name.ends_with(".onnx") && !name.starts_with('.');
+        let mut exports = path.read_dir().ok()?.flatten().filter(|file| is_export(&file.file_name().to_string_lossy()));
+        exports.next().filter(|_| exports.next().is_none()).map(|file| file.path())
+    })
+}

@@ -1,0 +1,141 @@
+//! [Kokoro-82M](https://huggingface.co/hexgrad/Kokoro-82M) on ggml-rs, read from its ONNX export or from TTS.cpp's GGUF.
+//!
+//! ```no_run
+//! use ggml_common::{LoadOptions, Request, Tts};
+//! use ggml_kokoro::Kokoro;
+//!
+//! let kokoro = Kokoro::load("Kokoro-82M-v1.0-ONNX", &LoadOptions::default())?;
+//! let mut request = Request::new("Hello from Rust.");
+//! request.voice = Some(kokoro.voice("bf_emma")?);
+//! let samples = kokoro.speak(&request)?.samples()?;
+//! # Ok::<(), ggml_common::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod layout;
+mod model;
+#[cfg(test)]
+mod parity;
+mod runner;
+mod speaker;
+mod symbols;
+mod voices;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo, Voice};
+use ggml_phonemes::Phonemizer;
+use ggml_rs::Device;
+
+use layout::Contents;
+use model::{Model, SAMPLE_RATE};
+use speaker::Speaker;
+use voices::Voices;
+
+const NAME: &str = "Kokoro";
+
+/// A loaded Kokoro. Clones share its weights.
+#[derive(Clone, Debug)]
+pub struct Kokoro {
+    info: TtsInfo,
+    model: Arc<Model>,
+    voices: Voices,
+    device: Device,
+}
+
+impl Kokoro {
+    /// The repository on the Hugging Face Hub that has the export, as `onnx/model.onnx`, and the voices.
+    pub const REPOSITORY: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
+
+    /// Whether `path` is meant to be a Kokoro that [`Kokoro::load`] takes. No weight is read.
+    pub fn recognizes(path: impl AsRef<Path>) -> bool {
+        layout::recognizes(path.as_ref())
+    }
+
+    /// Loads the ONNX export, TTS.cpp's GGUF, or a folder with one of them. No voice need be there.
+    ///
+    /// The weights keep their types, whatever [`LoadOptions::quantize`] is.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let Contents { weights, voices } = layout::read(path.as_ref())?;
+        let (model, device) = options
+            .with_loader(&weights, |loader| Ok((Model::load(&loader.quantize(None))?, loader.device().clone())))?;
+        let voices = Voices::new(weights.path(), 2 * model.sizes.style, voices)?;
+        let mut info = TtsInfo::new(NAME, SAMPLE_RATE);
+        info.takes_speed = true;
+        Ok(Self { info, model: Arc::new(model), voices, device })
+    }
+
+    /// Adds the published voices, each of which is downloaded from [`Kokoro::REPOSITORY`] when it is first used.
+    #[must_use]
+    pub fn with_hub_voices(mut self, progress: Reporter) -> Self {
+        self.voices.downloads = Some(progress);
+        self
+    }
+
+    /// As [`Tts::speak`], for a request whose text is phonemes in misaki's notation. They may be of any language.
+    pub fn speak_phonemes(&self, request: &Request) -> Result<Speech> {
+        let started = Instant::now();
+        self.start(request, self.voice_for(request)?, [request.text.as_str()], Vec::new(), started)
+    }
+
+    /// Checks `request`, and gives its voice or else the default.
+    fn voice_for(&self, request: &Request) -> Result<Voice> {
+        request.check_for(&self.info)?;
+        match &request.voice {
+            Some(voice) => self.voices.check(voice).map(|()| voice.clone()),
+            None => self.voice(&self.voices.default_name()?),
+        }
+    }
+
+    fn start<'s>(
+        &self,
+        request: &Request,
+        voice: Voice,
+        sentences: impl IntoIterator<Item = &'s str>,
+        mut warnings: Vec<String>,
+        started: Instant,
+    ) -> Result<Speech> {
+        let mut missing = BTreeSet::new();
+        let sentences = sentences.into_iter().map(|phonemes| symbols::ids(phonemes, &mut missing));
+        let sentences: Vec<_> = sentences.filter(|ids| symbols::has_sound(ids)).collect();
+        warnings.extend(missing.iter().map(|symbol| format!("{NAME} lacks the phoneme {symbol:?}, so it is left out")));
+        if sentences.is_empty() {
+            let cause = warnings.first().map(|warning| format!(": {warning}")).unwrap_or_default();
+            return Err(Error::Request(format!("the prompt has nothing that {NAME} can say{cause}")));
+        }
+        Ok(Speech::new(Speaker::new(self, &sentences, voice, request)?, &self.info, started, warnings))
+    }
+}
+
+impl Tts for Kokoro {
+    fn info(&self) -> &TtsInfo {
+        &self.info
+    }
+
+    fn speak(&self, request: &Request) -> Result<Speech> {
+        let (started, voice) = (Instant::now(), self.voice_for(request)?);
+        let spoken = Phonemizer::new(voices::accent(&voice)).phonemize(&request.text);
+        let warnings = spoken.warnings.iter().map(ToString::to_string).collect();
+        self.start(request, voice, spoken.sentences.iter().map(|sentence| sentence.misaki()), warnings, started)
+    }
+
+    fn voice_names(&self) -> Vec<String> {
+        self.voices.names()
+    }
+
+    fn voice(&self, name: &str) -> Result<Voice> {
+        self.voices.named(name)?.ok_or_else(|| Error::unknown_voice(name, &self.info, &self.voice_names()))
+    }
+
+    fn open_voice(&self, path: &Path) -> Result<Voice> {
+        self.voices.open(path)
+    }
+
+    fn mix_voices(&self, voices: &[(Voice, f32)]) -> Result<Voice> {
+        self.voices.mix(voices)
+    }
+}

@@ -1,0 +1,100 @@
+//! ALBERT (Lan and others, 2019) over phonemes: what the predictors know of the text.
+
+use ggml_common::Result;
+use ggml_rs::{Graph, Index, Loader, Table, Tensor, Weight};
+
+use super::layers::{LayerNorm, Linear};
+use super::width;
+use crate::symbols::{MAX_PHONEMES, SYMBOLS};
+
+const HEADS: usize = 12;
+/// How often the one layer is applied.
+const PASSES: usize = 12;
+const POSITIONS: usize = MAX_PHONEMES + 2;
+
+#[derive(Debug)]
+pub(crate) struct Albert {
+    symbols: Table,
+    positions: Weight,
+    /// `[types, embedding]`. Every token is of the first type.
+    types: Weight,
+    norm: LayerNorm,
+    widen: Linear,
+    layer: Layer,
+    project: Linear,
+}
+
+impl Albert {
+    /// `loader` is at the root.
+    pub(super) fn load(loader: &Loader, outputs: usize) -> Result<Self> {
+        let embedding = width(loader, "bert.embeddings.LayerNorm.bias", 128, 1)?;
+        let hidden = width(loader, "bert.encoder.embedding_hidden_mapping_in.bias", 768, HEADS)?;
+        let layer = "bert.encoder.albert_layer_groups.0.albert_layers.0";
+        let inner = width(loader, &format!("{layer}.ffn.bias"), 2048, 1)?;
+        let (tables, types) = (loader.at("bert.embeddings"), "token_type_embeddings.weight");
+        // The GGUF keeps only the first of the two.
+        let type_count = if tables.shape(types) == Some(&[2, embedding]) { 2 } else { 1 };
+        Ok(Self {
+            symbols: tables.table("word_embeddings.weight", [SYMBOLS, embedding])?,
+            positions: tables.weight("position_embeddings.weight", [POSITIONS, embedding])?,
+            types: tables.weight(types, [type_count, embedding])?,
+            norm: norm(&tables.at("LayerNorm"), embedding)?,
+            widen: Linear::load(&loader.at("bert.encoder.embedding_hidden_mapping_in"), embedding, hidden)?,
+            layer: Layer::load(&loader.at(layer), hidden, inner)?,
+            project: Linear::load(&loader.at("bert_encoder"), hidden, outputs)?,
+        })
+    }
+
+    /// `[ids, outputs]`.
+    pub(crate) fn forward<'g>(&self, g: Graph<'g>, ids: Index<'g>) -> Tensor<'g> {
+        let x = g.look_up(&self.symbols, ids) + g.weight(&self.types).narrow(0, 0..1);
+        let x = self.norm.forward(x + g.weight(&self.positions).narrow(0, 0..ids.count()));
+        self.project.forward((0..PASSES).fold(self.widen.forward(x), |x, _| self.layer.forward(x)))
+    }
+}
+
+#[derive(Debug)]
+struct Layer {
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    output: Linear,
+    attention_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+    final_norm: LayerNorm,
+}
+
+impl Layer {
+    fn load(loader: &Loader, hidden: usize, inner: usize) -> Result<Self> {
+        let attention = |name| Linear::load(&loader.at("attention").at(name), hidden, hidden);
+        Ok(Self {
+            query: attention("query")?,
+            key: attention("key")?,
+            value: attention("value")?,
+            output: attention("dense")?,
+            attention_norm: norm(&loader.at("attention.LayerNorm"), hidden)?,
+            up: Linear::load(&loader.at("ffn"), hidden, inner)?,
+            down: Linear::load(&loader.at("ffn_output"), inner, hidden)?,
+            final_norm: norm(&loader.at("full_layer_layer_norm"), hidden)?,
+        })
+    }
+
+    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+        let head = x.dim(-1) / HEADS;
+        let [q, k, v] = [&self.query, &self.key, &self.value].map(|linear| linear.forward(x).split_last(head));
+        let attended = q.attend(k, v, None, (head as f32).sqrt().recip()).merge_last();
+        let x = self.attention_norm.forward(self.output.forward(attended) + x);
+        self.final_norm.forward(self.down.forward(tanh_gelu(self.up.forward(x))) + x)
+    }
+}
+
+fn norm(loader: &Loader, width: usize) -> Result<LayerNorm> {
+    LayerNorm::load(loader, ["weight", "bias"], width, 1e-12)
+}
+
+/// GELU's approximation by `tanh`, written with `1 + tanh(y) = 2 sigmoid(2y)`.
+fn tanh_gelu(x: Tensor<'_>) -> Tensor<'_> {
+    let slope = (8.0 / std::f32::consts::PI).sqrt();
+    x * (x * (x.square() * (0.044_715 * slope) + slope)).sigmoid()
+}

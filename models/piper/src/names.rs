@@ -1,0 +1,27 @@
+//! The English voices in `rhasspy/piper-voices` on the Hugging Face Hub.
+
+/// The published English voices that this release knows of. [`hub_id`] takes later ones too.
+#[rustfmt::skip]
+pub const VOICES: &[&str] = &[
+    "en_GB-alan-low", "en_GB-alan-medium", "en_GB-alba-medium", "en_GB-aru-medium", "en_GB-cori-high",
+    "en_GB-cori-medium", "en_GB-jenny_dioco-medium", "en_GB-northern_english_male-medium", "en_GB-semaine-medium",
+    "en_GB-southern_english_female-low", "en_GB-vctk-medium", "en_US-amy-low", "en_US-amy-medium",
+    "en_US-arctic-medium", "en_US-bryce-medium", "en_US-danny-low", "en_US-hfc_female-medium", "en_US-hfc_male-medium",
+    "en_US-joe-medium", "en_US-john-medium", "en_US-kathleen-low", "en_US-kristin-medium", "en_US-kusal-medium",
+    "en_US-l2arctic-medium", "en_US-lessac-high", "en_US-lessac-low", "en_US-lessac-medium", "en_US-libritts-high",
+    "en_US-libritts_r-medium", "en_US-ljspeech-high", "en_US-ljspeech-medium", "en_US-norman-medium",
+    "en_US-reza_ibrahim-medium", "en_US-ryan-high", "en_US-ryan-low", "en_US-ryan-medium", "en_US-sam-medium",
+];
+
+/// Where the Hub keeps the voice called `name`, if that has the form of an English voice's name, such as
+/// `en_US-john-medium`. The Hub is not asked.
+pub fn hub_id(name: &str) -> Option<String> {
+    let [locale, speaker, quality] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+    let region = locale.strip_prefix("en_")?;
+    let is_name = region.len() == 2
+        && region.bytes().all(|letter| letter.is_ascii_uppercase())
+        && !speaker.is_empty()
+        && speaker.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'_')
+        && ["x_low", "low", "medium", "high"].contains(&quality);
+    is_name.then(|| format!("rhasspy/piper-voices/en/{locale}/{speaker}/{quality}/{name}.onnx"))
+}

@@ -13,7 +13,8 @@ import llm
 import speech
 from harness import Bench, build
 
-ON_CPU = [speech.dia, speech.dac, speech.voice, llm.smol, llm.qwen, llm.neighbour, speech.start, speech.scaling]
+SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
+ON_CPU = [*SPEECH, llm.smol, llm.qwen, llm.neighbour]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, gpu.gpu]}
 
 

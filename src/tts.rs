@@ -36,27 +36,86 @@ pub fn is_piper_voice(name: &str) -> bool {
 /// those: `dia`, `kokoro`, or an English Piper voice such as `en_US-john-medium`. Write `./dia` or `./kokoro` for a folder
 /// of that name.
 pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn Tts>> {
-    let name = name.as_ref().to_str().and_then(hub_id).map_or_else(|| name.as_ref().to_owned(), PathBuf::from);
+    Ok(match find(name.as_ref(), options)? {
+        #[cfg(feature = "dia")]
+        Found::Dia(checkpoint) => Box::new(load_dia(&checkpoint, options)?),
+        #[cfg(feature = "kokoro")]
+        Found::Kokoro { path, is_from_hub } => Box::new(load_kokoro(&path, is_from_hub, options)?),
+        #[cfg(feature = "piper")]
+        Found::Piper(path) => Box::new(ggml_piper::Piper::load(&path, &options.load)?),
+    })
+}
+
+/// Writes the model that [`load_tts`] would load to one GGUF, which speaks alike with no options and no other file.
+///
+/// `target` appears only once it is whole. The result has what the user should know.
+pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &TtsOptions) -> Result<Vec<String>> {
+    let target = target.as_ref();
+    // Before any download. Only a file can be replaced.
+    Path::new(".").join(target.with_file_name("")).metadata().map_err(Error::io(target))?;
+    if target.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return Err(Error::Request(format!("cannot write {}: it is not a file", target.display())));
+    }
+    #[cfg(any(feature = "kokoro", feature = "piper"))]
+    let kept = |model: &str| {
+        options.load.quantize.map(|dtype| format!("{model} is never quantised, so {dtype} has no effect"))
+    };
+    match find(name.as_ref(), options)? {
+        #[cfg(feature = "dia")]
+        Found::Dia(checkpoint) => {
+            let sources = [checkpoint.path(), &options.codec_for(&checkpoint)?];
+            ggml_dia::convert(sources, target, |rules| options.override_rules(rules), &options.load)
+        }
+        #[cfg(feature = "kokoro")]
+        Found::Kokoro { path, is_from_hub } => {
+            let warnings = load_kokoro(&path, is_from_hub, options)?.convert(&path, target)?;
+            Ok(warnings.into_iter().chain(kept("Kokoro")).collect())
+        }
+        #[cfg(feature = "piper")]
+        Found::Piper(path) => {
+            ggml_piper::Piper::convert(&path, target, &options.load).map(|()| Vec::from_iter(kept("Piper")))
+        }
+    }
+}
+
+enum Found {
+    #[cfg(feature = "dia")]
+    Dia(Checkpoint),
+    #[cfg(feature = "kokoro")]
+    Kokoro { path: PathBuf, is_from_hub: bool },
+    #[cfg(feature = "piper")]
+    Piper(PathBuf),
+}
+
+fn find(name: &Path, options: &TtsOptions) -> Result<Found> {
+    let name = name.to_str().and_then(hub_id).map_or_else(|| name.to_owned(), PathBuf::from);
     let path = locate(&name, &options.load.progress)?;
 
     #[cfg(feature = "kokoro")]
     if ggml_kokoro::Kokoro::recognizes(&path) {
-        let (kokoro, is_from_hub) = (ggml_kokoro::Kokoro::load(&path, &options.load)?, path != name);
-        return Ok(Box::new(if is_from_hub { kokoro.with_hub_voices(options.load.progress.clone()) } else { kokoro }));
+        return Ok(Found::Kokoro { is_from_hub: path != name, path });
     }
     #[cfg(feature = "piper")]
     if let Some(voice) = piper_voice(&path)? {
-        return Ok(Box::new(ggml_piper::Piper::load(&voice, &options.load)?));
+        return Ok(Found::Piper(voice));
     }
     let checkpoint = Checkpoint::open(&path)?;
+    #[cfg(feature = "piper")]
+    if ggml_piper::Piper::recognizes(&checkpoint) {
+        return Ok(Found::Piper(path));
+    }
     #[cfg(feature = "dia")]
     if ggml_dia::Dia::recognizes(&checkpoint) {
-        return Ok(Box::new(load_dia(&checkpoint, options)?));
+        return Ok(Found::Dia(checkpoint));
     }
-    Err(Error::model(
-        &path,
-        format!("this is {}, not a speech model that this build knows ({})", describe(&checkpoint), known()),
-    ))
+    let (found, known) = (describe(&checkpoint), known());
+    Err(Error::model(&path, format!("this is {found}, not a speech model that this build knows ({known})")))
+}
+
+#[cfg(feature = "kokoro")]
+fn load_kokoro(path: &Path, is_from_hub: bool, options: &TtsOptions) -> Result<ggml_kokoro::Kokoro> {
+    let kokoro = ggml_kokoro::Kokoro::load(path, &options.load)?;
+    Ok(if is_from_hub { kokoro.with_hub_voices(options.load.progress.clone()) } else { kokoro })
 }
 
 /// What a short name stands for.
@@ -133,15 +192,6 @@ impl TtsOptions {
         rules.sampling = self.dia_sampling.unwrap_or(rules.sampling);
         rules
     }
-}
-
-/// Writes the model that [`load_tts`] would load to one GGUF, which speaks alike with no options and starts sooner.
-///
-/// `target` appears only once it is whole. The result has what the user should know.
-pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &TtsOptions) -> Result<Vec<String>> {
-    let checkpoint = Checkpoint::open(locate(name.as_ref(), &options.load.progress)?)?;
-    let sources = [checkpoint.path(), &options.codec_for(&checkpoint)?];
-    ggml_dia::convert(sources, target.as_ref(), |rules| options.override_rules(rules), &options.load)
 }
 
 #[cfg(all(test, feature = "kokoro", feature = "piper"))]

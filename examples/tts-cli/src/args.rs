@@ -39,9 +39,9 @@ pub struct Args {
     /// Samples a second in the output [default: the model's]
     #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1000..=768_000))]
     pub sample_rate: Option<u32>,
-    /// How much randomness. 0 takes Dia's likeliest codes, and turns Piper's noise off
-    #[arg(short, long, default_value_t = 1.0)]
-    pub temperature: f32,
+    /// How much randomness. 0 takes Dia's likeliest codes, and turns noise off [default: 1, or 0 for Kokoro]
+    #[arg(short, long)]
+    pub temperature: Option<f32>,
     /// Repeat a result [default: a new one each time]
     #[arg(long)]
     pub seed: Option<u64>,
@@ -283,7 +283,7 @@ mod tests {
             "x -mp m -p hi -sp s -t 0.5 -tk 3 -tp=0.9 -r 1.1 -mt 20 -nt 1 -m -va -v a -eid b -ca -cp c -tep d --play",
         );
         assert_eq!((args.model(), args.audio_path()), (Path::new("m"), Some(Path::new("s"))));
-        assert_eq!((args.temperature, args.top_p, args.repetition_penalty), (0.5, Some(0.9), Some(1.1)));
+        assert_eq!((args.temperature, args.top_p, args.repetition_penalty), (Some(0.5), Some(0.9), Some(1.1)));
         assert_eq!((args.topk, args.max_tokens, args.n_threads), (Some(3), Some(20), Some(1)));
         assert!(args.use_metal && args.vad && args.prompt.as_deref() == Some("hi"));
         assert_eq!(args.ignored().count(), 4);

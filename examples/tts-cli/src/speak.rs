@@ -80,7 +80,7 @@ fn request(args: &Args) -> Result<Option<Request>> {
     };
     request.speed = args.speed;
     request.seed = args.seed;
-    request.temperature = Some(args.temperature);
+    request.temperature = args.temperature;
     request.top_k = args.topk;
     request.top_p = args.top_p;
     request.repetition_penalty = args.repetition_penalty;
@@ -102,6 +102,7 @@ fn read_prompt(path: &Path) -> Result<Request> {
 /// A TTS.cpp command line keeps its meaning: its defaults apply, and its sampling flags do not stop another model.
 fn fit_to_model(request: &mut Request, args: &Args, model: &TtsInfo) {
     if model.draws_tokens {
+        request.temperature.get_or_insert(1.0);
         request.top_k.get_or_insert(50);
         request.top_p.get_or_insert(1.0);
         return;

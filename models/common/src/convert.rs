@@ -1,4 +1,4 @@
-//! What every model's conversion to GGUF needs.
+//! What every kind of GGUF that we write needs.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,6 +7,60 @@ use std::path::{Path, PathBuf};
 use ggml_rs::{Cancel, Checkpoint, HostTensor, TensorInfo, Value, write_gguf};
 
 use crate::{Error, Result, config_path};
+
+/// A kind of GGUF that we write. Its keys start with its architecture's name.
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    architecture: &'static str,
+    version: u32,
+}
+
+impl Format {
+    /// `version` is the latest.
+    pub const fn new(architecture: &'static str, version: u32) -> Self {
+        Self { architecture, version }
+    }
+
+    /// The keys that mark a file as this kind, and `own`.
+    pub fn metadata<'k>(self, own: impl IntoIterator<Item = (&'k str, Value)>) -> BTreeMap<String, Value> {
+        let own = own.into_iter().chain([("version", Value::U32(self.version))]);
+        let mark = ("general.architecture".into(), Value::String(self.architecture.into()));
+        own.map(|(key, value)| (format!("{}.{key}", self.architecture), value)).chain([mark]).collect()
+    }
+
+    /// Whether `file` is of this kind, in any version.
+    pub fn is_of(self, file: &Checkpoint) -> bool {
+        file.metadata().get("general.architecture").and_then(Value::as_str) == Some(self.architecture)
+    }
+
+    /// Refuses a version that this build does not know.
+    pub fn check(self, file: &Checkpoint) -> Result<()> {
+        let (found, known) = (self.read(file, "version", Value::as_i64)?, self.version);
+        if !(1..=i64::from(known)).contains(&found) {
+            let problem = format!("the file has format version {found}, and this build reads up to {known}");
+            return Err(Error::model(file.path(), problem));
+        }
+        Ok(())
+    }
+
+    /// What `parse` makes of one of its keys, in a file of a known version.
+    pub fn get<'f, T>(self, file: &'f Checkpoint, key: &str, parse: impl FnOnce(&'f Value) -> Option<T>) -> Result<T> {
+        self.check(file).and_then(|()| self.read(file, key, parse))
+    }
+
+    /// As [`Self::get`], for a string.
+    pub fn text<'f>(self, file: &'f Checkpoint, key: &str) -> Result<&'f str> {
+        self.get(file, key, Value::as_str)
+    }
+
+    fn read<'f, T>(self, file: &'f Checkpoint, key: &str, parse: impl FnOnce(&'f Value) -> Option<T>) -> Result<T> {
+        let key = format!("{}.{key}", self.architecture);
+        file.metadata()
+            .get(&key)
+            .and_then(parse)
+            .ok_or_else(|| Error::model(file.path(), format!("`{key}` is missing or damaged")))
+    }
+}
 
 /// Refuses a target that is one of the source's files, under any spelling or symbolic link.
 pub fn check_target(source: &Checkpoint, target: &Path) -> Result<()> {

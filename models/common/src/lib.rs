@@ -16,9 +16,9 @@ pub mod text;
 mod tts;
 mod voice;
 
-pub use convert::{check_target, write_tensors};
+pub use convert::{Format, check_target, write_tensors};
 pub use error::{Error, Result};
-pub use load::{LoadOptions, config_path, read_json};
+pub use load::{LoadOptions, config_path, parse_json, read_json};
 pub use locate::locate;
 pub use progress::{Progress, Reporter, Stage};
 pub use request::Request;

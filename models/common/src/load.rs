@@ -62,9 +62,14 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     }
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    parse_json(path, &bytes)
+}
+
+/// As [`read_json`], for settings inside the file at `path`.
+pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     if bytes.len() as u64 > MAX_JSON_BYTES {
         return Err(Error::model(path, format!("the file is too large: the limit is {MAX_JSON_BYTES} bytes")));
     }
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(json).map_err(|error| Error::model(path, format!("unexpected or damaged JSON: {error}")))
 }

@@ -120,11 +120,15 @@ impl Speech {
                 self.warnings.push("the speech was cut at 3 s of silence".into());
                 has_ended = true;
             }
-            samples.extend(has_ended.then(|| vad.finish()).unwrap_or_default());
+            if has_ended {
+                samples.extend(vad.finish());
+            }
         }
         if let Some(resampler) = &mut self.resampler {
             samples = resampler.push(&samples);
-            samples.extend(has_ended.then(|| resampler.finish()).unwrap_or_default());
+            if has_ended {
+                samples.extend(resampler.finish());
+            }
             samples.iter_mut().for_each(|sample| *sample = sample.clamp(-1.0, 1.0));
         }
         self.source = (!has_ended).then_some(source);

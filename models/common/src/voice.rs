@@ -1,16 +1,14 @@
 //! Who speaks, and the file that keeps it. docs/formats.md describes the file.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ggml_rs::{Checkpoint, DType, HostTensor, TensorInfo, Value, write_gguf};
+use ggml_rs::{Checkpoint, HostTensor, Value};
 
-use crate::{Error, Result, TtsInfo};
+use crate::{Error, Format, Result, TtsInfo, write_tensors};
 
-const ARCHITECTURE: &str = "voice";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format::new("voice", 1);
 const VALUES: &str = "values";
 /// Eight times Kokoro's, which are the largest.
 const MAX_VALUES: usize = 1 << 20;
@@ -72,35 +70,23 @@ impl Voice {
     /// Reads a file that [`Voice::save`] wrote, in this release or an earlier one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, file) = (path.as_ref(), Checkpoint::open(&path)?);
-        let text = |key: &str| file.metadata().get(key).and_then(Value::as_str);
-        if text("general.architecture") != Some(ARCHITECTURE) {
+        if !FORMAT.is_of(&file) {
             return Err(Error::model(path, "this is not a saved voice"));
         }
-        let damaged = || Error::model(path, "this saved voice is damaged");
-        let version = file.metadata().get("voice.version").and_then(Value::as_i64).ok_or_else(damaged)?;
-        if version != i64::from(VERSION) {
-            let problem = format!("this voice has format version {version}, and this build reads up to {VERSION}");
-            return Err(Error::model(path, problem));
-        }
-        let (Some(model), Some(text), Some(&[rows, width])) =
-            (text("voice.model"), text("voice.text"), file.tensor(VALUES).map(|info| &info.shape[..]))
-        else {
-            return Err(damaged());
+        let (model, text) = (FORMAT.text(&file, "model")?, FORMAT.text(&file, "text")?);
+        let width = match file.tensor(VALUES).map(|info| &info.shape[..]) {
+            Some(&[rows, width]) if rows.saturating_mul(width) <= MAX_VALUES => width,
+            _ => return Err(Error::model(path, "this saved voice is damaged")),
         };
-        if rows.saturating_mul(width) > MAX_VALUES {
-            return Err(damaged());
-        }
         Self::new(model, text, width, &file.read(VALUES)?.to_f32()?).map_err(|why| Error::model(path, why.to_string()))
     }
 
     /// Writes a small file. A failure leaves whatever was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let texts = [("general.architecture", ARCHITECTURE), ("voice.model", &self.model), ("voice.text", &self.text)];
-        let mut metadata = BTreeMap::from(texts.map(|(key, text)| (key.to_owned(), Value::String(text.into()))));
-        metadata.insert("voice.version".into(), Value::U32(VERSION));
-        let shape = [self.values.len() / self.width, self.width];
-        let tensors = [TensorInfo::new(VALUES, DType::F32, shape)];
-        Ok(write_gguf(path, &metadata, &tensors, |_| HostTensor::from_f32(VALUES, shape, &self.values))?)
+        let texts =
+            [("model", &self.model), ("text", &self.text)].map(|(key, text)| (key, Value::String(text.to_string())));
+        let values = HostTensor::from_f32(VALUES, [self.values.len() / self.width, self.width], &self.values)?;
+        write_tensors(path.as_ref(), &FORMAT.metadata(texts), vec![values])
     }
 }
 

@@ -7,7 +7,7 @@ use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, Value};
 use serde_json::{Value as Json, json};
 
-use crate::convert::stored_config;
+use crate::convert::{FORMAT, stored_config};
 
 /// One of Dia's two published checkpoints. Their tensors have the same shapes, but they run by different rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +86,11 @@ impl Config {
     pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self> {
         let named =
             |path: &Path, parsed: Parsed<Self>| parsed.and_then(Self::checked).map_err(|why| Error::model(path, why));
+        if FORMAT.is_of(checkpoint) {
+            return named(checkpoint.path(), Ok(stored_config(checkpoint)?));
+        }
         if checkpoint.is_gguf() {
-            return named(
-                checkpoint.path(),
-                stored_config(checkpoint.metadata()).unwrap_or_else(|| Self::from_gguf(checkpoint)),
-            );
+            return named(checkpoint.path(), Self::from_gguf(checkpoint));
         }
         let path = config_path(checkpoint.path());
         let json: Json = read_json(&path)?;

@@ -1,9 +1,8 @@
 //! Our own GGUF, which holds the model, its rules and its codec. docs/formats.md describes it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use ggml_common::{Error, LoadOptions, Result, check_target};
+use ggml_common::{Error, Format, LoadOptions, Result, check_target, parse_json};
 use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, HostTensor, Loader, Value};
 
@@ -11,8 +10,7 @@ use crate::config::Config;
 use crate::layout::{Attention, Layout, Weights};
 use crate::{Release, Rules};
 
-const ARCHITECTURE: &str = "dia-dac";
-const VERSION: u32 = 1;
+pub(crate) const FORMAT: Format = Format::new("dia-dac", 1);
 const RELEASES: [(Release, &str); 2] = [(Release::April, "april"), (Release::June, "june")];
 
 /// Writes the model at `source` and the codec at `codec` to one GGUF, with the types that [`Dia::load`](crate::Dia::load)
@@ -46,35 +44,24 @@ pub fn convert(
     let rules = change(config.rules);
     let sampling = RELEASES.iter().find(|(release, _)| *release == rules.sampling).map_or("", |(_, name)| name);
     let own = [
-        ("version", Value::U32(VERSION)),
         ("config", Value::String(config.to_json().to_string())),
         ("cross_rope", Value::Bool(rules.cross_rope)),
         ("sampling", Value::String(sampling.into())),
     ];
-    metadata.extend(own.map(|(key, value)| (format!("{ARCHITECTURE}.{key}"), value)));
-    metadata.insert("general.architecture".into(), Value::String(ARCHITECTURE.into()));
+    metadata.extend(FORMAT.metadata(own));
     ggml_common::write_tensors(target, &metadata, tensors)?;
     let advice = "the codec has no encoder, so the file cannot clone voices; convert with descript/dac_44khz for that";
     Ok(Vec::from_iter((!dac.has_encoder()).then(|| advice.into())))
 }
 
-/// The config in one of our files, or `None` for another's.
-pub(crate) fn stored_config(metadata: &BTreeMap<String, Value>) -> Option<Result<Config, String>> {
-    let key = |key: &str| metadata.get(&format!("{ARCHITECTURE}.{key}"));
-    let read = || {
-        let damaged = |key: &str| format!("`{ARCHITECTURE}.{key}` is missing or damaged");
-        let version = key("version").and_then(Value::as_i64).ok_or_else(|| damaged("version"))?;
-        if version != i64::from(VERSION) {
-            return Err(format!("the file has format version {version}, and this build reads up to {VERSION}"));
-        }
-        let json = key("config").and_then(Value::as_str).filter(|json| json.len() < 1 << 16);
-        let json = json.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| damaged("config"))?;
-        let cross_rope = key("cross_rope").and_then(Value::as_bool).ok_or_else(|| damaged("cross_rope"))?;
-        let sampling = RELEASES.into_iter().find(|&(_, name)| key("sampling").and_then(Value::as_str) == Some(name));
-        let rules = Rules { cross_rope, sampling: sampling.ok_or_else(|| damaged("sampling"))?.0 };
-        Ok(Config { rules, ..Config::from_june(&json)? })
+pub(crate) fn stored_config(file: &Checkpoint) -> Result<Config> {
+    let json = parse_json(file.path(), FORMAT.text(file, "config")?.as_bytes())?;
+    let release = |value: &Value| RELEASES.into_iter().find(|&(_, name)| value.as_str() == Some(name));
+    let rules = Rules {
+        cross_rope: FORMAT.get(file, "cross_rope", Value::as_bool)?,
+        sampling: FORMAT.get(file, "sampling", release)?.0,
     };
-    (metadata.get("general.architecture")?.as_str()? == ARCHITECTURE).then(read)
+    Ok(Config { rules, ..Config::from_june(&json).map_err(|problem| Error::model(file.path(), problem))? })
 }
 
 /// Every tensor in its final type, under transformers' name.

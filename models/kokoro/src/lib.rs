@@ -56,7 +56,7 @@ impl Kokoro {
         layout::recognizes(path.as_ref())
     }
 
-    /// Loads the ONNX export, TTS.cpp's GGUF, or a folder with one of them. No voice need be there.
+    /// Loads the ONNX export, TTS.cpp's GGUF or our own, or a folder with one of them. No voice need be there.
     ///
     /// The weights keep their types, whatever [`LoadOptions::quantize`] is.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
@@ -74,6 +74,22 @@ impl Kokoro {
     pub fn with_hub_voices(mut self, progress: Reporter) -> Self {
         self.voices.downloads = Some(progress);
         self
+    }
+
+    /// Writes the weights at `source`, which this was loaded from, and all its voices to one GGUF, which appears only
+    /// once it is whole. The result has what the user should know.
+    pub fn convert(&self, source: &Path, target: &Path) -> Result<Vec<String>> {
+        let (mut from, mut voices, mut warnings) = (self.voices.clone(), Vec::new(), Vec::new());
+        for name in self.voice_names() {
+            match from.named(&name) {
+                Err(error @ Error::Download { .. }) => {
+                    warnings.push(format!("the file lacks the voices that are not here yet: {error}"));
+                    from.downloads = None;
+                }
+                voice => voices.extend(voice?.map(|voice| (name, voice))),
+            }
+        }
+        layout::own::write(&layout::read(source)?.weights, &voices, target).map(|()| warnings)
     }
 
     /// As [`Tts::speak`], for a request whose text is phonemes in misaki's notation. They may be of any language.

@@ -52,6 +52,13 @@ pub struct Spacing {
     pub padding: (usize, usize),
 }
 
+impl Spacing {
+    /// For a convolution that is described elsewhere.
+    pub fn new(stride: usize, dilation: usize, padding: (usize, usize)) -> Self {
+        Self { stride, dilation, padding }
+    }
+}
+
 /// A model's graph, without the values of its weights.
 #[derive(Debug, Default)]
 #[non_exhaustive]

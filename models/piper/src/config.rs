@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ggml_common::{Error, Result, read_json};
+use ggml_common::{Error, Result};
 use ggml_phonemes::{Accent, Phonemizer};
 use serde::Deserialize;
 
+use crate::gguf::Files;
 use crate::{Controls, Noise};
 
 /// The most ids or replacements for one phoneme. Published voices have one.
@@ -72,9 +73,9 @@ pub(crate) fn path_beside(onnx: &Path) -> PathBuf {
 
 impl Config {
     /// Reads the settings of a model that knows `symbols` ids, and has so many `speakers`.
-    pub(crate) fn read(path: &Path, symbols: usize, speakers: usize) -> Result<Self> {
-        let mut config: Self = read_json(path)?;
-        config.check(symbols, speakers).map_err(|problem| Error::model(path, problem))?;
+    pub(crate) fn read(files: &Files, symbols: usize, speakers: usize) -> Result<Self> {
+        let (mut config, path) = files.settings::<Self>()?;
+        config.check(symbols, speakers).map_err(|problem| Error::model(&path, problem))?;
         if speakers > 1 && config.speaker_id_map.is_empty() {
             config.speaker_id_map = (0..speakers).map(|id| (id.to_string(), id)).collect();
         }

@@ -13,6 +13,7 @@
 
 mod config;
 mod controls;
+mod gguf;
 mod names;
 mod onnx;
 mod speaker;
@@ -29,8 +30,8 @@ use ggml_rs::{Checkpoint, Device};
 use config::Config;
 pub use controls::{Controls, Noise};
 pub use ggml_onnx::is_onnx;
+use gguf::Files;
 pub use names::{VOICES, hub_id};
-use onnx::Export;
 use speaker::Speaker;
 use vits::Vits;
 
@@ -47,16 +48,30 @@ impl Piper {
     /// The most phoneme ids in one sentence. Attention's memory grows with the square of their number.
     pub const MAX_IDS: usize = 2048;
 
-    /// Loads `onnx`, and the settings in the file of the same name with `.json` added.
+    /// Loads an ONNX export, with the settings in the file of the same name with `.json` added, or a GGUF from
+    /// [`Piper::convert`].
     ///
     /// The weights stay F32, whatever [`LoadOptions::quantize`] is.
-    pub fn load(onnx: &Path, options: &LoadOptions) -> Result<Self> {
-        let Export { tensors, spacings } = Export::read(onnx)?;
-        let checkpoint = Checkpoint::from_tensors(onnx, tensors)?;
-        let (model, device) = options.with_loader(&checkpoint, |loader| {
-            Ok((Vits::load(&loader.quantize(None), &spacings)?, loader.device().clone()))
+    pub fn load(path: &Path, options: &LoadOptions) -> Result<Self> {
+        Self::from_files(&Files::open(path)?, options)
+    }
+
+    /// Checks the voice at `source`, and writes it to one GGUF, which appears only once it is whole.
+    pub fn convert(source: &Path, target: &Path, options: &LoadOptions) -> Result<()> {
+        let files = Files::open(source)?;
+        Self::from_files(&files, options).and_then(|_| files.write(target))
+    }
+
+    /// Whether `file` comes from [`Piper::convert`].
+    pub fn recognizes(file: &Checkpoint) -> bool {
+        gguf::recognizes(file)
+    }
+
+    fn from_files(files: &Files, options: &LoadOptions) -> Result<Self> {
+        let (model, device) = options.with_loader(&files.weights, |loader| {
+            Ok((Vits::load(&loader.quantize(None), &files.spacings)?, loader.device().clone()))
         })?;
-        let config = Config::read(&config::path_beside(onnx), model.encoder.symbols(), model.speakers())?;
+        let config = Config::read(files, model.encoder.symbols(), model.speakers())?;
         let mut info = TtsInfo::new("Piper", config.audio.sample_rate);
         info.takes_speed = true;
         Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device })

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ggml_audio::{Encoder, Format};
-use ggml_test_support::{fixture, piper, snr_db};
+use ggml_test_support::{fixture, kokoro, piper, snr_db};
 
 use crate::{DIA, Desk, run};
 
@@ -107,4 +107,22 @@ fn files_of_every_version_still_speak() {
     command.arg(fixture("formats/dia-v1.gguf")).arg("--voice").arg(fixture("formats/dia-v1.voice"));
     let (_, audio) = desk.succeeds(command.args(["-p", &desk.case.expected.prompt]));
     assert!(snr_db(&audio, &ggml_test_support::read_wav(&fixture("formats/dia-v1.wav")).1) > 40.0);
+}
+
+#[test]
+fn piper_and_kokoro_convert_with_all_that_they_need() {
+    let desk = Desk::new("june");
+    ["piper", "kokoro-files"].into_iter().for_each(|name| fs::create_dir(desk.path(name)).unwrap());
+    piper::write_voice(&desk.path("piper"));
+    kokoro::Tiny::default().write_export(&desk.path("kokoro-files"));
+    let mix = format!("--voice {}:2+{}", kokoro::VOICES[0], kokoro::VOICES[1]);
+    for (source, voice) in [("piper", ""), ("kokoro-files", &mix)] {
+        let ran = run(&mut desk.command(&format!("convert -mp {source} --isq Q4K one.gguf")));
+        assert!(ran.code == Some(0) && ran.stderr.contains("Q4_K has no effect"), "{}", ran.stderr);
+        let speak = |model: &str| desk.speak(&format!("-mp {model} --seed 1 --speed 2 {voice}"), "Hi.").1;
+        let expected = speak(source);
+        fs::remove_dir_all(desk.path(source)).unwrap();
+        assert_eq!(speak("one.gguf"), expected);
+        desk.refuses(&mut desk.command("convert -mp one.gguf one.gguf"), &["part of the model"]);
+    }
 }

@@ -1,7 +1,8 @@
-//! The two kinds of file, each brought to the names and shapes that the weights have in PyTorch.
+//! The kinds of file, each brought to the names and shapes that the weights have in PyTorch.
 
 mod gguf;
 mod onnx;
+pub(crate) mod own;
 
 use std::fs::File;
 use std::io::Read;
@@ -20,7 +21,7 @@ pub(crate) struct Contents {
 pub(crate) fn recognizes(path: &Path) -> bool {
     match find_export(path) {
         Some(export) => ggml_onnx::open(&export).is_ok_and(|(graph, _)| onnx::recognizes(&graph)),
-        None => Checkpoint::open(path).is_ok_and(|file| gguf::recognizes(&file)),
+        None => Checkpoint::open(path).is_ok_and(|file| gguf::recognizes(&file) || own::FORMAT.is_of(&file)),
     }
 }
 
@@ -29,6 +30,9 @@ pub(crate) fn read(path: &Path) -> Result<Contents> {
         return Ok(Contents { weights: Checkpoint::from_tensors(&export, onnx::read(&export)?)?, voices: Vec::new() });
     }
     let file = Checkpoint::open(path)?;
+    if own::FORMAT.is_of(&file) {
+        return own::read(file);
+    }
     if !gguf::recognizes(&file) {
         return Err(Error::model(path, "this is neither Kokoro's ONNX export nor its GGUF"));
     }

@@ -1,0 +1,64 @@
+//! Our own GGUF, which holds a voice's export and its settings. docs/formats.md describes it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ggml_common::{Error, Format, Result, check_target, parse_json, read_json, write_tensors};
+use ggml_onnx::Spacing;
+use ggml_rs::{Checkpoint, Value};
+
+use crate::config::path_beside;
+use crate::onnx::{Export, Spacings};
+
+const FORMAT: Format = Format::new("piper-vits", 1);
+
+/// A voice's files, of either kind.
+pub(crate) struct Files {
+    pub(crate) weights: Checkpoint,
+    pub(crate) spacings: Spacings,
+}
+
+pub(crate) fn recognizes(file: &Checkpoint) -> bool {
+    FORMAT.is_of(file)
+}
+
+impl Files {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let Some(weights) = Checkpoint::open(path).ok().filter(recognizes) else {
+            let Export { tensors, spacings } = Export::read(path)?;
+            return Ok(Self { weights: Checkpoint::from_tensors(path, tensors)?, spacings });
+        };
+        let stored: BTreeMap<String, [usize; 4]> = parse_json(path, FORMAT.text(&weights, "spacings")?.as_bytes())?;
+        let spacing = |(name, [stride, dilation, before, after]): (_, [_; 4])| {
+            (name, Spacing::new(stride, dilation, (before, after)))
+        };
+        Ok(Self { weights, spacings: stored.into_iter().map(spacing).collect() })
+    }
+
+    /// The settings, and the file to blame for them.
+    pub(crate) fn settings<T: serde::de::DeserializeOwned>(&self) -> Result<(T, std::path::PathBuf)> {
+        let path = self.weights.path();
+        if self.weights.is_gguf() {
+            return Ok((parse_json(path, FORMAT.text(&self.weights, "config")?.as_bytes())?, path.to_owned()));
+        }
+        Ok((read_json(&path_beside(path))?, path_beside(path)))
+    }
+
+    pub(crate) fn write(&self, target: &Path) -> Result<()> {
+        check_target(&self.weights, target)?;
+        let flat = |it: &Spacing| [it.stride, it.dilation, it.padding.0, it.padding.1];
+        let spacings: serde_json::Value =
+            self.spacings.iter().map(|(name, it)| (name.clone(), flat(it).to_vec())).collect();
+        let (config, _) = self.settings::<serde_json::Value>()?;
+        let metadata = FORMAT.metadata(
+            [("config", config), ("spacings", spacings)].map(|(key, json)| (key, Value::String(json.to_string()))),
+        );
+        // The export's other constants have no axes.
+        let weights = self.weights.tensors().filter(|info| (1..=4).contains(&info.shape.len()));
+        write_tensors(
+            target,
+            &metadata,
+            weights.map(|info| self.weights.read(&info.name).map_err(Error::from)).collect::<Result<_>>()?,
+        )
+    }
+}

@@ -153,7 +153,7 @@ fn a_whole_pass_matches_onnxruntime() {
     let (db, least_db) = if rounds_operands() {
         (snr_db(&spectrogram(ours), &spectrogram(theirs)), 10.0)
     } else {
-        (snr_db(ours, theirs), 30.0)
+        (snr_db(ours, theirs), 45.0)
     };
     println!("a whole pass has {db:.1} dB");
     assert!(db >= least_db);

@@ -21,6 +21,7 @@ impl FunctionJob {
     /// `None` for an op that is left to ggml.
     pub(super) fn new(isa: Isa, op: Unary) -> Option<Self> {
         let function = match op {
+            Unary::Elu => Function::Elu,
             Unary::Gelu => Function::Gelu,
             Unary::Sigmoid => Function::Sigmoid,
             Unary::Tanh => Function::Tanh,

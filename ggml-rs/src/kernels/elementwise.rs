@@ -8,6 +8,7 @@ const PIECE: usize = 1 << 13;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Function {
+    Elu,
     Gelu,
     Sigmoid,
     Tanh,
@@ -43,6 +44,7 @@ impl Function {
     #[inline(always)]
     fn of<S: Lanes>(self, s: S, x: S::Floats) -> S::Floats {
         match self {
+            Self::Elu => math::elu(s, x),
             Self::Gelu => math::gelu(s, x),
             Self::Sigmoid => math::times_sigmoid(s, s.splat(1.0), x),
             Self::Tanh => math::tanh(s, x),

@@ -45,10 +45,21 @@ pub(super) fn times_sigmoid<S: Lanes>(s: S, factor: S::Floats, x: S::Floats) -> 
     s.div(factor, s.add(s.splat(1.0), exp(s, s.sub(s.splat(0.0), x))))
 }
 
+/// `exp(x) - 1`, which keeps its precision near zero. `x` is as for [`split_exp`].
+#[inline(always)]
+fn exp_less_one<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    let (power, rest) = split_exp(s, x);
+    s.mul_add(power, rest, s.sub(power, s.splat(1.0)))
+}
+
+#[inline(always)]
+pub(super) fn elu<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    s.add(s.max(s.splat(0.0), x), exp_less_one(s, clamp(s, x, -20.0, 0.0)))
+}
+
 #[inline(always)]
 pub(super) fn tanh<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
-    let (power, rest) = split_exp(s, clamp(s, s.add(x, x), -20.0, 20.0));
-    let less_one = s.mul_add(power, rest, s.sub(power, s.splat(1.0)));
+    let less_one = exp_less_one(s, clamp(s, s.add(x, x), -20.0, 20.0));
     s.div(less_one, s.add(less_one, s.splat(2.0)))
 }
 

@@ -288,10 +288,11 @@ fn functions_are_the_library_s() {
         0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.take(400).map(|(term, _)| term).sum::<f64>()
     };
     for isa in Isa::available() {
-        for function in [Function::Gelu, Function::Sigmoid, Function::Tanh] {
+        for function in [Function::Elu, Function::Gelu, Function::Sigmoid, Function::Tanh] {
             for (&x, actual) in x.iter().zip(run(x.len(), 2, |worker| function.run(isa, &x, worker))) {
                 let (x, actual) = (f64::from(x), f64::from(actual));
                 let (expected, slack) = match function {
+                    Function::Elu => (if x > 0.0 { x } else { x.exp_m1() }, 0.0),
                     Function::Gelu => (x * normal(x.clamp(-12.0, 12.0)), 3e-7 * x.abs()),
                     Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 1e-37),
                     Function::Tanh => (x.tanh(), 0.0),

@@ -25,12 +25,14 @@ mod voices;
 pub use ggml_common::{
     Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, Voice, locate,
 };
-#[cfg(feature = "dia")]
+#[cfg(feature = "dac")]
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
 pub use ggml_dia as dia;
 #[cfg(feature = "llm")]
 pub use ggml_llm as llm;
+#[cfg(feature = "mimi")]
+pub use ggml_mimi as mimi;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};

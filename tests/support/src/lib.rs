@@ -3,6 +3,7 @@
 pub mod chat;
 pub mod dia;
 pub mod llm;
+pub mod mimi;
 pub mod piper;
 pub mod seeded;
 

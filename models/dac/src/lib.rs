@@ -35,9 +35,19 @@ pub struct Dac {
 impl Dac {
     /// Loads transformers' layout (a folder, or its safetensors file), or the codec inside a GGUF of Dia.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        Self::load_first(path, None, options)
+    }
+
+    /// As [`Dac::load`], with only the first `codebooks` if that is given: fewer codes in a frame, for coarser audio.
+    pub fn load_first(path: impl AsRef<Path>, codebooks: Option<usize>, options: &LoadOptions) -> Result<Self> {
         let checkpoint = Arc::new(Checkpoint::open(path)?);
         let layout = Layout::of(&checkpoint)?;
-        let config = Config::read(&checkpoint, layout)?;
+        let mut config = Config::read(&checkpoint, layout)?;
+        let (all, wanted) = (config.codebooks, codebooks.unwrap_or(config.codebooks));
+        if !(1..=all).contains(&wanted) {
+            return Err(Error::Request(format!("this codec takes from 1 to {all} codebooks, not {wanted}")));
+        }
+        config.codebooks = wanted;
         options.with_loader(&checkpoint, |loader| {
             let model = Arc::new(Model::load(loader, layout, &config)?);
             Ok(Self { model, config, device: loader.device().clone(), checkpoint: checkpoint.clone() })

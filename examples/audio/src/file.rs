@@ -33,7 +33,8 @@ impl AudioFile {
         let path = path.as_ref().to_owned();
         // Before the target, since opening a pipe waits for its reader.
         let mut encoder = Encoder::with_destination(format, rate, Destination::File)?;
-        let target = Target::check(&path, inputs).map_err(|cause| Error::Write { path: path.clone(), cause })?;
+        let target =
+            Target::check(&path, inputs, &MODEL_ENDINGS).map_err(|cause| Error::Write { path: path.clone(), cause })?;
         if let Target::Stream(_) = target {
             encoder = Encoder::new(format, rate)?;
         }
@@ -64,6 +65,28 @@ impl AudioFile {
     }
 }
 
+/// A file that is not audio, written at once and with an [`AudioFile`]'s care. It may replace a JSON file.
+pub struct DataFile {
+    path: PathBuf,
+    target: Target,
+}
+
+impl DataFile {
+    /// Checks that `path` can be written and is none of the program's `inputs`, without changing it.
+    pub fn create_sparing(path: impl AsRef<Path>, inputs: &[&Path]) -> Result<Self> {
+        let (path, [weights @ .., _json]) = (path.as_ref().to_owned(), MODEL_ENDINGS);
+        let target =
+            Target::check(&path, inputs, &weights).map_err(|cause| Error::Write { path: path.clone(), cause })?;
+        Ok(Self { path, target })
+    }
+
+    /// Writes all of the file, and puts it in its place.
+    pub fn finish(self, bytes: &[u8]) -> Result<()> {
+        let Self { path, mut target } = self;
+        target.write(bytes).and_then(|()| target.commit(&[])).map_err(|cause| Error::Write { path, cause })
+    }
+}
+
 fn abandoned() -> io::Error {
     io::Error::other("an earlier write failed")
 }
@@ -76,7 +99,7 @@ enum Target {
 }
 
 impl Target {
-    fn check(path: &Path, inputs: &[&Path]) -> io::Result<Self> {
+    fn check(path: &Path, inputs: &[&Path], spared_endings: &[&str]) -> io::Result<Self> {
         let Ok(existing) = fs::metadata(path) else {
             // Creating it is the only full test of a name.
             File::options().append(true).create(true).open(path).map_err(|cause| match cause.kind() {
@@ -98,7 +121,7 @@ impl Target {
         if inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == resolved)) {
             return Err(io::Error::other("it is one of the inputs"));
         }
-        let is_model = |path: &Path| MODEL_ENDINGS.iter().any(|&ending| path.extension() == Some(ending.as_ref()));
+        let is_model = |path: &Path| spared_endings.iter().any(|&ending| path.extension() == Some(ending.as_ref()));
         if is_model(path) || is_model(&resolved) {
             return Err(io::Error::other("it looks like part of a model"));
         }

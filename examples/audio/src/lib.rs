@@ -14,7 +14,7 @@ mod stream;
 pub use clip::{Clip, ClipProblem, read_clip};
 pub use encoder::Encoder;
 pub use error::{Error, Result};
-pub use file::AudioFile;
+pub use file::{AudioFile, DataFile};
 pub use format::Format;
 #[cfg(feature = "play")]
 pub use player::Player;

@@ -20,6 +20,9 @@ pub use problem::ClipProblem;
 
 use crate::{Error, Result};
 
+/// A gibibyte. At the highest rates, a small compressed file could otherwise fill the memory.
+const MOST_SAMPLES: u32 = 1 << 28;
+
 /// A file from some point on. It is never rewound, so it may be a pipe.
 type Input<'a> = &'a mut (dyn Read + Send + Sync);
 
@@ -113,6 +116,7 @@ impl Clip {
         let mean = |frame: &[f32]| (frame.iter().copied().map(f64::from).sum::<f64>() / channels as f64) as f32;
         self.samples.extend(interleaved.chunks_exact(channels).map(mean));
         let seconds = self.samples.len() as f64 / f64::from(self.sample_rate);
+        let most_seconds = most_seconds.min(f64::from(MOST_SAMPLES / self.sample_rate));
         if seconds <= most_seconds { Ok(()) } else { Err(ClipProblem::TooLong(most_seconds)) }
     }
 }

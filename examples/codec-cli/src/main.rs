@@ -1,0 +1,85 @@
+//! Turns audio into the codes of DAC or Mimi, and back. See docs/codec-cli.md.
+
+#![forbid(unsafe_code)]
+
+mod codec;
+mod codes;
+mod json;
+mod npy;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use ggml_audio::{AudioFile, Format, read_clip};
+use ggml_signal::Resampler;
+
+use crate::codec::ModelArgs;
+use crate::codes::{Codes, CodesFile};
+
+/// A clip is held in memory.
+const MOST_SECONDS: f64 = 7200.0;
+
+/// Turns audio into the codes of DAC or Mimi, and back.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Save the codes of a clip
+    Encode {
+        #[command(flatten)]
+        model: ModelArgs,
+        /// Codes in a frame [default: all that the model has]
+        #[arg(long, value_name = "N")]
+        codebooks: Option<usize>,
+        /// A WAV, FLAC, MP3 or Ogg Vorbis file, at any rate
+        audio: PathBuf,
+        /// A .json or .npy file
+        codes: PathBuf,
+    },
+    /// Save the audio of some codes
+    Decode {
+        #[command(flatten)]
+        model: ModelArgs,
+        /// A JSON list of frames, each a list of codes, or a .npy array of frames by codebooks
+        codes: PathBuf,
+        /// The audio file, whose extension gives its format
+        audio: PathBuf,
+    },
+    /// List the devices, best first
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    ggml_terminal::run(|| match command {
+        Command::Encode { model, codebooks, audio, codes } => encode(&model, codebooks, &audio, &codes),
+        Command::Decode { model, codes, audio } => decode(&model, &codes, &audio),
+        Command::Devices => ggml_terminal::list_devices(),
+    })
+}
+
+fn encode(model: &ModelArgs, codebooks: Option<usize>, source: &Path, target: &Path) -> Result<()> {
+    let file = CodesFile::create(target, &[source, &model.model])?;
+    let clip = read_clip(source, MOST_SECONDS)?;
+    let codec = model.load(codebooks)?;
+    let mut resampler = Resampler::new(clip.sample_rate, codec.sample_rate())?;
+    let mut audio = resampler.push(&clip.samples);
+    audio.extend(resampler.finish());
+    drop(clip);
+    file.finish(&codec.encode(&audio).with_context(|| format!("cannot encode {}", source.display()))?)
+}
+
+fn decode(model: &ModelArgs, source: &Path, target: &Path) -> Result<()> {
+    let (format, codes) = (Format::from_path(target)?, Codes::read(source)?);
+    let failure = || format!("cannot decode {}", source.display());
+    let codec = model.load(Some(codes.codebooks)).with_context(failure)?;
+    codes.check_below(codec.codebook_size()).with_context(failure)?;
+
+    let rate = format.nearest_rate(codec.sample_rate());
+    let mut resampler = Resampler::new(codec.sample_rate(), rate)?;
+    let mut file = AudioFile::create_sparing(target, format, rate, &[source, &model.model])?;
+    codec.decode(&codes, |audio| Ok(file.write(&resampler.push(audio))?))?;
+    file.write(&resampler.finish())?;
+    Ok(file.finish()?)
+}

@@ -1,4 +1,4 @@
-"""Dia, DAC and the default voice on the CPU. Dia and DAC have random weights, at full size."""
+"""Dia, DAC, Kokoro and the default voice on the CPU. Dia and DAC have random weights, at full size."""
 
 import json
 import re
@@ -14,6 +14,7 @@ PHONEMES = (
     "wˌɛn ðə tɹˈeɪn fˈaɪnəli ɹˈiːtʃt ðə kˈoʊst, ðə tʃˈɪldɹən ɹˈæn dˌaʊn tə ðə wˈɔːɾɚ, "
     "ænd ðɛɹ pˈɛɹənts fˈɑːloʊd slˈoʊli wɪð ðə bˈæɡz."
 )
+KOKORO_PHONEMES = "wˌɛn ðə tɹˈAn fˈInəli ɹˈiʧt ðə kˈOst, ðə ʧˈɪldɹən ɹˈæn dˌWn tə ðə wˈɔTəɹ."
 PARAGRAPH = (
     "The train left the station a few minutes after nine. Outside, the fields were still white with frost, and "
     "nobody in the carriage felt like talking. By noon the sun had come out, and we could see the sea. "
@@ -94,12 +95,42 @@ def voice(bench: Bench) -> None:
     bench.show_profile(ids, "voice", onnx)
 
 
+def start(bench: Bench) -> None:
+    """A converted Dia, from the start of the process until it is ready for a request."""
+    case, gguf = dia_case(bench), bench.work / "dia-Q4_K.gguf"
+    if not gguf.exists():
+        run([bench.programs / "tts-cli", "convert", "-mp", case / "dia", "--dac-path", case / "dac", "--isq=Q4K", gguf])
+    command = [bench.programs / "tts-cli", "-mp", gguf, "--list-voices", "--device", "cpu", "-nt", bench.threads]
+    seconds = [run(command).seconds for _ in range(1 + bench.rounds)]
+    bench.report.check("Converted Dia Q4_K: seconds to start, load and exit", statistics.median(seconds[1:]), most=1)
+
+
+def kokoro(bench: Bench) -> None:
+    """One sentence against onnxruntime, and ten times the text against the usual."""
+    folder, line = bench.work / "kokoro", " ".join(str(ord(symbol)) for symbol in KOKORO_PHONEMES)
+    if not (folder / "kokoro.gguf").exists():
+        run([sys.executable, ROOT / "tests/oracles/make_kokoro_cases.py", folder])
+    with bench.started:
+        rates = bench.race(line, {"ours": bench.ours("kokoro", folder), "onnxruntime": bench.peer("kokoro", folder)})
+    bench.report.compare("Kokoro", "× real time", rates["ours"], ("onnxruntime", rates["onnxruntime"]), 1)
+    (usual, usual_stats), (long, stats) = (speak(bench, "-mp", folder, "--prompt", PARAGRAPH * n) for n in (1, 10))
+    name = f"Kokoro: ten times the text takes {long.seconds:.1f} s / {usual.seconds:.1f}"
+    bench.report.check(name, long.seconds / usual.seconds, most=15)
+    peak = usual_stats["peak_gib"]
+    bench.report.check(f"Kokoro: peak GiB for it, from {peak:.2f}", stats["peak_gib"], most=round(1.1 * peak, 2))
+    bench.show_profile(line, "kokoro", folder)
+
+
 def scaling(bench: Bench) -> None:
     """Ten times the work against the usual, and Dia's memory at its longest."""
     dia = ["--model-path", dia_gguf(bench, "Q4_0"), "--topk", 35, "--temperature", 1.3]
+    scripts = [bench.work / f"script-{times}.txt" for times in (3, 30)]
+    for script, times in zip(scripts, (3, 30), strict=True):
+        script.write_text(PARAGRAPH * times, encoding="utf-8")
     works: dict[str, list[list[object]]] = {
-        "Default voice": [["--prompt", PARAGRAPH * times] for times in (3, 30)],
-        "Dia Q4_0": [[*dia, "--prompt", (PARAGRAPH * 5)[: 100 * n], "--max-tokens", 307 * n] for n in (1, 10)],
+        "Default voice": [["--prompt-file", script] for script in scripts],
+        "Dia Q4_0, in pieces": [[*dia, "--prompt-file", script, "--max-tokens", 50] for script in scripts],
+        "Dia Q4_0": [[*dia, "-p", f"[S1] {(PARAGRAPH * 5)[: 100 * n]}", "--max-tokens", 307 * n] for n in (1, 10)],
     }
     for name, sizes in works.items():
         (usual, usual_stats), (long, stats) = (speak(bench, *arguments) for arguments in sizes)

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, llm (the default is these), dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, mimi, llm (the default is these),
+#                             dia-full, llm-full
 #
-# PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
+# PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,6 +15,7 @@ if [[ -z ${PYTHON:-} ]]; then
     [[ -x .venv/bin/pip ]] || python3 -m venv .venv
     .venv/bin/pip install --quiet uv
     .venv/bin/uv pip install --quiet --python .venv/bin/python -r tests/oracles/requirements.txt
+    .venv/bin/uv pip install --quiet --python .venv/bin/python --no-deps -r tests/oracles/requirements-no-deps.txt
     PYTHON=.venv/bin/python
 fi
 
@@ -35,7 +37,7 @@ test_programs() {
 
 suite_strict() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|nn|piper)')
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|nn|piper)')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
     done
@@ -44,7 +46,7 @@ suite_strict() {
 # The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
@@ -78,6 +80,12 @@ suite_dia-full() {
     GGML_DIA_CASE=$cases/dia-full ignored_tests generated_case
 }
 
+suite_mimi() {
+    "$PYTHON" tests/oracles/make_mimi_case.py "$cases/mimi"
+    GGML_MIMI_CASE=$cases/mimi ignored_tests seeded_mimi
+    rm -r "$cases/mimi"
+}
+
 find_llama_cpp() {
     if [[ -z ${LLAMA_CPP:-} ]] && command -v llama-quantize >/dev/null; then
         LLAMA_CPP=$(dirname "$(command -v llama-quantize)")
@@ -102,7 +110,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper kokoro dia llm
+(($#)) || set -- strict kernels piper whisper kokoro dia mimi llm
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

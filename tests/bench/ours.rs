@@ -12,6 +12,7 @@ use ggml_models::dia::{BatchOptions, Dia, Event};
 use ggml_models::ggml_rs::Profile;
 use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::mimi::Mimi;
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
 
@@ -30,6 +31,8 @@ enum Work {
     DiaFirstAudio,
     /// Given a number of frames, seconds of audio a second
     Dac,
+    /// Given a number of frames, frames a second for each stream, each encoded to 8 codes and decoded in its turn
+    Mimi,
     /// Given phoneme ids, seconds of audio a second
     Voice,
     /// Given the code points of phonemes, seconds of audio a second
@@ -98,6 +101,21 @@ fn main() -> Result<()> {
                 let codes = (0..numbers[0] * dac.codebooks()).map(|at| (at * 37 % dac.codebook_size()) as u32);
                 let codes: Vec<_> = codes.collect();
                 per_second(|| Ok(decoder.decode_all(&codes)?.len() as f64 / f64::from(dac.sample_rate())))
+            })
+        }
+        Work::Mimi => {
+            let mimi = Mimi::load(&args.model, &options)?;
+            let (mut encoder, mut decoder) =
+                (mimi.batch_encoder(args.streams, 8)?, mimi.batch_decoder(args.streams, 8)?);
+            args.answer(|numbers| {
+                let audio: Vec<_> = (0..numbers[0] * mimi.hop()).map(|at| (at as f32).powf(1.3).sin() / 4.0).collect();
+                per_second(|| {
+                    for frame in audio.chunks(mimi.hop()) {
+                        let codes = encoder.step(&(0..args.streams).map(|slot| (slot, frame)).collect::<Vec<_>>())?;
+                        decoder.step(&codes.iter().map(Vec::as_slice).enumerate().collect::<Vec<_>>())?;
+                    }
+                    Ok(numbers[0] as f64)
+                })
             })
         }
         Work::Voice => {

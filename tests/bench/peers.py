@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import time
@@ -92,8 +93,44 @@ def kokoro(folder: Path, threads: int, _: str) -> Measure:
     return measure
 
 
+def frames_per_second(step: Callable[[Any], object]) -> Measure:
+    """`step` takes one of Mimi's frames, as an array of [1, 1, 1920]."""
+    import numpy as np
+
+    def measure(numbers: list[int]) -> float:
+        audio = np.sin(np.arange(numbers[0] * 1920, dtype=np.float32) ** 1.3) / 4
+        started = time.perf_counter()
+        for frame in audio.reshape(-1, 1, 1, 1920):
+            step(frame)
+        return numbers[0] / (time.perf_counter() - started)
+
+    return measure
+
+
+def mimi(path: Path, threads: int, device: str) -> Measure:
+    """Kyutai's PyTorch code in F32, streaming, without torch.compile."""
+    os.environ["NO_TORCH_COMPILE"] = "1"
+    import torch
+    from moshi.models import loaders
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    model = loaders.get_mimi(path, device=device, num_codebooks=8)
+    model.streaming_forever(1)
+    return frames_per_second(lambda frame: model.decode(model.encode(torch.from_numpy(frame).to(device))).cpu())
+
+
+def rustymimi(path: Path, threads: int, _: str) -> Measure:
+    """Kyutai's Rust code on candle, in F32."""
+    os.environ["RAYON_NUM_THREADS"] = str(threads)
+    from rustymimi import Tokenizer
+
+    model = Tokenizer(str(path), num_codebooks=8)
+    return frames_per_second(lambda frame: model.decode_step(model.encode_step(frame)))
+
+
 def main() -> None:
-    peers = {"dac": dac, "dia": dia, "kokoro": kokoro, "voice": voice}
+    peers = {"dac": dac, "dia": dia, "kokoro": kokoro, "mimi": mimi, "rustymimi": rustymimi, "voice": voice}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=peers)
     parser.add_argument("model", type=Path)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times us against each peer in turns, and prints medians, ratios and the share of the memory's bandwidth. Linux only.
 
-It needs GNU time and the packages of tests/oracles/requirements.txt. WORKDIR keeps 20 GB of models and llama.cpp's
+It needs GNU time and the packages of tests/oracles/requirements*.txt. WORKDIR keeps 20 GB of models and llama.cpp's
 library, which are made on the first run. The status is 1 if a target is missed.
 """
 
@@ -10,11 +10,12 @@ from pathlib import Path
 
 import gpu
 import llm
+import mimi
 import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, llm.smol, llm.qwen, llm.neighbour]
+ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, gpu.gpu]}
 
 

@@ -4,10 +4,11 @@ use std::fs;
 use std::sync::Arc;
 
 use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
+use ggml_models::mimi::Mimi;
 use ggml_models::piper::{Noise, Piper};
 use ggml_models::{DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
 use ggml_test_support::llm as tiny;
-use ggml_test_support::{dia, fixture, piper, read_json, rounds_operands, seeded, snr_db};
+use ggml_test_support::{dia, fixture, mimi, piper, read_json, rounds_operands, seeded, snr_db};
 use tempfile::TempDir;
 
 /// One request's output, in pieces: samples, or the log-probabilities of tokens.
@@ -53,7 +54,7 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
 
 /// One case for each model but Kokoro, whose waveform magnifies rounding: its own tests compare it stage by stage.
 pub fn one_of_each() -> Vec<Case> {
-    vec![dia(), piper(), llm("phi3")]
+    vec![dia(), piper(), llm("phi3"), mimi()]
 }
 
 /// Those, and every other architecture.
@@ -90,6 +91,28 @@ fn piper() -> Case {
     let bytes = fs::read(fixture("piper/quiet.f32")).unwrap();
     let expected = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     Case { name: "Piper", load: Box::new(load), expected, _files: files }
+}
+
+/// A clip goes through both halves. A GPU's rounding may flip a code, so there the reference's codes are decoded.
+fn mimi() -> Case {
+    const FRAMES: usize = 12;
+    let files = tempfile::tempdir().unwrap();
+    let case = Arc::new(mimi::Case::write("odd", files.path()));
+    let (books, pieces) = (case.few, 4);
+    let expected = case.audio(books)[..case.thinned(&case.clip[..pieces * FRAMES * 80]).len()].to_vec();
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let (mimi, case) = (Mimi::load(&case.transformers, options)?, case.clone());
+        Ok(Box::new(move || {
+            let (mut encoder, mut decoder, case) = (mimi.encoder(books)?, mimi.decoder(books)?, case.clone());
+            let (known, samples) = (case.first_codes(books), FRAMES * mimi.hop());
+            Ok(Box::new((0..pieces).map(move |at| {
+                let codes = encoder.push(&case.clip[at * samples..][..samples])?;
+                let codes = if rounds_operands() { &known[at * codes.len()..][..codes.len()] } else { &codes };
+                Ok(case.thinned(&decoder.push(codes)?))
+            })))
+        }))
+    };
+    Case { name: "Mimi", load: Box::new(load), expected, _files: files }
 }
 
 /// The request crosses LongRoPE's switch, in the models that have one.

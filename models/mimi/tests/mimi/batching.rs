@@ -2,11 +2,18 @@
 
 use ggml_common::LoadOptions;
 use ggml_mimi::Mimi;
+use ggml_rs::DeviceKind;
 use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
 use ggml_test_support::mimi::Case;
-use ggml_test_support::{least_audio_db, seeded};
+use ggml_test_support::{device, least_audio_db, seeded, snr_db};
 
 use crate::open;
+
+/// ggml's CPU kernels round differently for each number of rows. Ours do not, and a GPU always has the same number.
+fn is_exact() -> bool {
+    let has_own_kernels = cfg!(target_arch = "x86_64") && !std::env::var("GGML_RS_KERNELS").is_ok_and(|v| v == "off");
+    has_own_kernels || device().kind() != DeviceKind::Cpu
+}
 
 /// Slots step and start again at random. Slots 0 and 2 take the case's clip and codes, and the others noise.
 fn assert_slots_are_independent(case: &Case, mimi: &Mimi, rounds: usize) {
@@ -17,9 +24,8 @@ fn assert_slots_are_independent(case: &Case, mimi: &Mimi, rounds: usize) {
     let (known, backwards) = (case.first_codes(books), case.first_codes(books).into_iter().rev().collect::<Vec<_>>());
     let inputs = [(&case.clip, &known), (&noise, &backwards)];
 
-    // What each input gives alone in the batch, for one of them in the last slot.
     let frames = rounds.min(case.clip.len() / hop);
-    let alone = [0, 3].map(|slot| {
+    let alone = [0, 1, 2, 3].map(|slot| {
         let (clip, codes) = inputs[slot % 2];
         let step = |at: usize| {
             let encoded = encoder.step(&[(slot, &clip[at * hop..][..hop])]).unwrap();
@@ -47,8 +53,9 @@ fn assert_slots_are_independent(case: &Case, mimi: &Mimi, rounds: usize) {
         let (codes, audio) = (encoder.step(&audio).unwrap(), decoder.step(&codes).unwrap());
         assert_eq!((codes.len(), audio.len()), (active.len(), active.len()));
         for ((&slot, codes), audio) in active.iter().zip(codes).zip(audio) {
-            let (alone, at) = (&alone[slot % 2], next[slot]);
-            assert!(codes == alone.0[at] && audio == alone.1[at], "slot {slot} of {active:?}, in frame {at}");
+            let (alone, at) = (&alone[slot], next[slot]);
+            let is_same = if is_exact() { audio == alone.1[at] } else { snr_db(&audio, &alone.1[at]) > 100.0 };
+            assert!(codes == alone.0[at] && is_same, "slot {slot} of {active:?}, in frame {at}");
             (next[slot], longest) = (at + 1, longest.max(at));
         }
     }

@@ -9,6 +9,7 @@ use super::attention::{MOST_PER_ATTENTION, attend};
 use super::context::{Context, extents};
 use super::cpu_columns::ColumnsJob;
 use super::cpu_function::FunctionJob;
+use super::cpu_join::JoinJob;
 use super::fusion;
 use super::holes::{MOST_COPIES, MOST_LIVE, long_lived};
 use super::packed::Job;
@@ -202,6 +203,11 @@ impl Lowered {
                 Op::Copy if (*a).type_ == sys::GGML_TYPE_F32 => sys::ggml_cont(c, a),
                 Op::Copy => sys::ggml_cast(c, a, sys::GGML_TYPE_F32),
                 Op::Repeat => sys::ggml_repeat_4d(c, a, ne[0], ne[1], ne[2], ne[3]),
+                Op::Concat { axis } if kernels.is_some() => {
+                    let job = Arc::new(JoinJob::new([&node.args[0].shape, &node.args[1].shape], axis));
+                    self.jobs.push(job.clone());
+                    job.node(c, [a, b], ne)
+                }
                 Op::Concat { axis } => sys::ggml_concat(c, a, b, (node.shape.len() - 1 - axis) as i32),
                 Op::Pad { axis, before, after } => {
                     let mut p = [(0, 0); 4];

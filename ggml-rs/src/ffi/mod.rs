@@ -10,6 +10,7 @@ mod context;
 mod cpu_attention;
 mod cpu_columns;
 mod cpu_function;
+mod cpu_join;
 mod custom;
 mod exit;
 mod fusion;

@@ -334,3 +334,17 @@ fn wide_convolutions_take_the_short_cut_and_keep_their_precision() {
         }
     }
 }
+
+#[test]
+fn a_join_alternates_rows_wherever_its_tasks_end() {
+    for (rows, widths) in [(1, [1, 1]), (1, [128, 100_000]), (3, [16_384, 16_384]), (9001, [3, 4]), (5, [20_000, 1])] {
+        let count = |part: usize| (0..rows * widths[part]).map(|at| (2 * at + part) as f32).collect::<Vec<_>>();
+        let (first, second) = (count(0), count(1));
+        let pairs = first.chunks(widths[0]).zip(second.chunks(widths[1]));
+        let expected: Vec<f32> = pairs.flat_map(|(first, second)| first.iter().chain(second)).copied().collect();
+        for threads in [1, 3] {
+            let join = Join { parts: [&first, &second], widths };
+            assert!(run(expected.len(), threads, |worker| join.run(worker)) == expected, "{rows} of {widths:?}");
+        }
+    }
+}

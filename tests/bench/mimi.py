@@ -22,7 +22,7 @@ def mimi(bench: Bench) -> None:
     peers = {"PyTorch": bench.peer("mimi", path), "rustymimi": bench.peer("rustymimi", path)}
     for contestant in (ours, *peers.values()):
         contestant("125")  # fills the attention window
-    rates = bench.race("20", {"ours": ours, **peers, "bandwidth": bench.bandwidth()}, rounds_factor=2)
+    rates = bench.race("20", {"ours": ours, **peers, "bandwidth": bench.bandwidth()})
     for peer in peers:
         least = 3 if peer == max(peers, key=rates.__getitem__) else None
         bench.report.compare(name, "frames/s", rates["ours"], (peer, rates[peer]), least)

@@ -293,10 +293,11 @@ fn functions_are_the_library_s() {
         0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.take(400).map(|(term, _)| term).sum::<f64>()
     };
     for isa in Isa::available() {
-        for function in [Function::Gelu, Function::Sigmoid, Function::Tanh] {
+        for function in [Function::Elu, Function::Gelu, Function::Sigmoid, Function::Tanh] {
             for (&x, actual) in x.iter().zip(run(x.len(), 2, |worker| function.run(isa, &x, worker))) {
                 let (x, actual) = (f64::from(x), f64::from(actual));
                 let (expected, slack) = match function {
+                    Function::Elu => (if x > 0.0 { x } else { x.exp_m1() }, 0.0),
                     Function::Gelu => (x * normal(x.clamp(-12.0, 12.0)), 3e-7 * x.abs()),
                     Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 1e-37),
                     Function::Tanh => (x.tanh(), 0.0),
@@ -330,6 +331,20 @@ fn wide_convolutions_take_the_short_cut_and_keep_their_precision() {
             assert!(winograd::tile_rows(&product).is_some());
             check(&product, &weights.to_f32().unwrap(), 1, 0.0);
             assert!([2, 7].into_iter().all(|threads| multiply(&product, threads) == multiply(&product, 1)));
+        }
+    }
+}
+
+#[test]
+fn a_join_alternates_rows_wherever_its_tasks_end() {
+    for (rows, widths) in [(1, [1, 1]), (1, [128, 100_000]), (3, [16_384, 16_384]), (9001, [3, 4]), (5, [20_000, 1])] {
+        let count = |part: usize| (0..rows * widths[part]).map(|at| (2 * at + part) as f32).collect::<Vec<_>>();
+        let (first, second) = (count(0), count(1));
+        let pairs = first.chunks(widths[0]).zip(second.chunks(widths[1]));
+        let expected: Vec<f32> = pairs.flat_map(|(first, second)| first.iter().chain(second)).copied().collect();
+        for threads in [1, 3] {
+            let join = Join { parts: [&first, &second], widths };
+            assert!(run(expected.len(), threads, |worker| join.run(worker)) == expected, "{rows} of {widths:?}");
         }
     }
 }

@@ -33,6 +33,8 @@ pub use ggml_dia as dia;
 pub use ggml_llm as llm;
 #[cfg(feature = "mimi")]
 pub use ggml_mimi as mimi;
+#[cfg(feature = "moshi")]
+pub use ggml_moshi as moshi;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};

@@ -35,7 +35,7 @@ test_programs() {
 
 suite_strict() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)')
+    programs=$(test_programs 'models/(dac|dia|llm|moshi|nn|piper)')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
     done
@@ -44,7 +44,7 @@ suite_strict() {
 # The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|llm|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    programs=$(test_programs 'models/(dac|dia|llm|moshi|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Reporter, Result};
 
-const FILE_ENDINGS: [&str; 7] = [".gguf", ".safetensors", ".onnx", ".json", ".bin", ".pth", ".pt"];
+const FILE_ENDINGS: [&str; 8] = [".gguf", ".safetensors", ".onnx", ".json", ".bin", ".pth", ".pt", ".model"];
 
 /// A repository on the Hugging Face Hub, or one file in it.
 #[derive(Debug, PartialEq)]

@@ -40,6 +40,11 @@ impl GatedMlp {
         Self { gate_up, down }
     }
 
+    /// The two that it was made from.
+    pub fn matrices(&self) -> [&Matrix; 2] {
+        [&self.gate_up, &self.down]
+    }
+
     /// `[.., width]` to `[.., width]`.
     #[track_caller]
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {

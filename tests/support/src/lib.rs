@@ -4,6 +4,7 @@ pub mod chat;
 pub mod dia;
 pub mod llm;
 pub mod mimi;
+pub mod moshi;
 pub mod piper;
 pub mod seeded;
 

@@ -1,0 +1,182 @@
+//! Calls that step together, from samples to samples.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ggml_common::{Error, Result};
+use ggml_mimi::{BatchDecoder, BatchEncoder};
+use ggml_rs::PlanStats;
+
+use crate::prompt::Prompt;
+use crate::runner::{Runner, add_stats};
+use crate::streams::CODEBOOKS;
+use crate::talks::Talks;
+use crate::tokenizer::Transcriber;
+use crate::{BatchOptions, CallOptions, FRAME_SAMPLES, Moshi};
+
+/// Names a call. No other call of any batch has the same, so it is harmless once its call has closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId(u64);
+
+/// Where a call stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It needs more of [`Batch::feed_prompt`].
+    Prompting,
+    /// It takes frames.
+    Ready,
+    /// It was closed, or lost to a failure.
+    Closed,
+}
+
+/// What the model says.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// A frame for each frame heard, except that Moshi gives none until the acoustic delay has passed.
+    pub samples: Vec<f32>,
+    /// The words that it is speaking, in whole characters. It is often empty.
+    pub text: String,
+}
+
+/// Up to a fixed number of calls, which one thread steps together. All their memory is reserved when it is made, and
+/// does not grow however long they last.
+///
+/// # Failures
+///
+/// [`Error::Request`] for a wrong argument changes nothing. After any other error the batch goes on working, and
+/// [`Batch::status`] tells what was lost:
+///
+/// | What failed | What is lost |
+/// |---|---|
+/// | Mimi, the depformer, or anything before it computed | That step's frames, and perhaps Mimi's memory of the last seconds |
+/// | The temporal transformer, whose caches the calls share | Every ready call that had heard anything. Calls in their prompts start them again |
+pub struct Batch {
+    model: Moshi,
+    talks: Talks,
+    encoder: BatchEncoder,
+    decoder: BatchDecoder,
+    /// The last call that each slot was given.
+    slots: Vec<Option<(CallId, Transcriber)>>,
+}
+
+impl Batch {
+    pub(crate) fn new(model: &Moshi, options: &BatchOptions) -> Result<Self> {
+        Ok(Self {
+            model: model.clone(),
+            talks: Talks::new(&model.model, options)?,
+            encoder: model.mimi.batch_encoder(options.calls, CODEBOOKS)?,
+            decoder: model.mimi.batch_decoder(options.calls, CODEBOOKS)?,
+            slots: (0..options.calls).map(|_| None).collect(),
+        })
+    }
+
+    /// Starts a call, and computes nothing. It fails at once if the batch [is full](Self::is_full).
+    pub fn open(&mut self, options: &CallOptions) -> Result<CallId> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        options.check()?;
+        let full = || Error::Request(format!("there is no room for another call: the limit is {}", self.slots.len()));
+        let slot = self.talks.free_slot().ok_or_else(full)?;
+        let prompt = Prompt::new(&self.model.model.config, &self.model.tokenizer, options)?;
+        self.encoder.reset(slot)?;
+        self.decoder.reset(slot)?;
+        self.talks.open(slot, prompt, options);
+        let call = CallId(NEXT.fetch_add(1, Ordering::Relaxed));
+        self.slots[slot] = Some((call, Transcriber::default()));
+        Ok(call)
+    }
+
+    /// Ends a call and frees its place, if it is open.
+    pub fn close(&mut self, call: CallId) {
+        if let Some(slot) = self.slot(call) {
+            self.talks.close(slot);
+        }
+    }
+
+    /// Whether [`Self::open`] has no room.
+    pub fn is_full(&self) -> bool {
+        self.talks.free_slot().is_none()
+    }
+
+    /// A call of Moshi's is ready as soon as it is open. One of PersonaPlex's is not, even with no prompts.
+    pub fn status(&self, call: CallId) -> Status {
+        match self.slot(call).and_then(|slot| self.talks.prompt_left(slot)) {
+            None => Status::Closed,
+            Some(0) => Status::Ready,
+            Some(_) => Status::Prompting,
+        }
+    }
+
+    /// Computes up to [`BatchOptions::prompt_portion`] frames of a call's prompt, if any are left, and gives its status.
+    /// Other calls may step between portions.
+    pub fn feed_prompt(&mut self, call: CallId) -> Result<Status> {
+        if let Some(slot) = self.slot(call) {
+            self.talks.feed_prompt(slot)?;
+        }
+        Ok(self.status(call))
+    }
+
+    /// Takes [`FRAME_SAMPLES`] samples for each of any ready calls, and gives their replies in the same order. The other
+    /// calls wait. Samples are clipped to `[-1, 1]`.
+    ///
+    /// An error in place of a reply means that this call alone has failed, and is closed.
+    pub fn step(&mut self, frames: &[(CallId, &[f32])]) -> Result<Vec<Result<Reply>>> {
+        let slots = (0..frames.len()).map(|at| self.check(frames, at)).collect::<Result<Vec<_>>>()?;
+        if slots.is_empty() {
+            return Ok(Vec::new());
+        }
+        let clipped: Vec<_> = frames.iter().flat_map(|frame| frame.1).map(|sample| sample.clamp(-1.0, 1.0)).collect();
+        let codes = self.encoder.step(&slots.iter().copied().zip(clipped.chunks(FRAME_SAMPLES)).collect::<Vec<_>>())?;
+        let heard = slots.iter().zip(codes).map(|(&slot, codes)| (slot, std::array::from_fn(|at| codes[at])));
+        let said = self.talks.step(&heard.collect::<Vec<_>>())?;
+
+        let spoken =
+            slots.iter().zip(&said).filter_map(|(&slot, said)| Some((slot, &said.as_ref().ok()?.as_ref()?[1..])));
+        let mut audio = self.decoder.step(&spoken.collect::<Vec<_>>())?.into_iter();
+        let mut reply = |slot: usize, text_token| Reply {
+            samples: audio.next().unwrap_or_default(),
+            text: self.slots[slot]
+                .as_mut()
+                .map(|(_, text)| text.push(&self.model.tokenizer, text_token))
+                .unwrap_or_default(),
+        };
+        let replies = slots.into_iter().zip(said).map(|(slot, said)| Ok(said?.map(|tokens| reply(slot, tokens[0]))));
+        Ok(replies.map(|reply| reply.map(Option::unwrap_or_default)).collect())
+    }
+
+    /// The device's bytes for each call, open or not: the caches of both transformers, and Mimi's.
+    pub fn bytes_per_call(&self) -> u64 {
+        let mimi = (self.encoder.state_bytes() + self.decoder.state_bytes()) / self.slots.len();
+        Runner::slot_bytes(&self.model.model) + mimi as u64
+    }
+
+    /// The scratch memory that the calls share, and how often graphs were built, summed over all plans.
+    pub fn stats(&self) -> PlanStats {
+        [self.encoder.stats(), self.decoder.stats()].into_iter().fold(self.talks.stats(), add_stats)
+    }
+
+    fn slot(&self, call: CallId) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.as_ref().is_some_and(|(own, _)| *own == call))
+    }
+
+    /// The slot for `frames[at]`.
+    fn check(&self, frames: &[(CallId, &[f32])], at: usize) -> Result<usize> {
+        let (call, samples) = frames[at];
+        let problem = match (self.slot(call), self.status(call)) {
+            (_, Status::Prompting) => "has not heard all of its prompt".into(),
+            (None, _) | (_, Status::Closed) => "is closed".into(),
+            _ if frames[..at].iter().any(|&(earlier, _)| earlier == call) => "is given two frames in one step".into(),
+            _ if samples.len() != FRAME_SAMPLES => format!("is given {} samples, not {FRAME_SAMPLES}", samples.len()),
+            _ if !samples.iter().all(|sample| sample.is_finite()) => "is given a sample that is not finite".into(),
+            (Some(slot), Status::Ready) => return Ok(slot),
+        };
+        Err(Error::Request(format!("call {} {problem}", call.0)))
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("calls", &self.slots.len()).finish_non_exhaustive()
+    }
+}

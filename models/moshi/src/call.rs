@@ -1,0 +1,50 @@
+//! One call by itself, in pieces of any size.
+
+use ggml_common::{Error, Result};
+
+use crate::{Batch, BatchOptions, CallId, CallOptions, FRAME_SAMPLES, Moshi, Reply, Status};
+
+/// One conversation and its working memory. For several at once, a [`Batch`] is faster.
+#[derive(Debug)]
+pub struct Call {
+    batch: Batch,
+    id: CallId,
+    /// Less than a frame.
+    waiting: Vec<f32>,
+}
+
+impl Call {
+    pub(crate) fn new(model: &Moshi, options: &CallOptions) -> Result<Self> {
+        options.check()?;
+        let mut batch = model.batch(&BatchOptions::new(1))?;
+        let id = batch.open(options)?;
+        while batch.feed_prompt(id)? == Status::Prompting {}
+        Ok(Self { batch, id, waiting: Vec::new() })
+    }
+
+    /// Takes the user's next mono samples at [`SAMPLE_RATE`](crate::SAMPLE_RATE), and gives what the model says during the
+    /// frames that they complete. The model speaks only while it listens, so push silence to hear the rest of an answer.
+    ///
+    /// Samples that are not finite are refused, which changes nothing. Any other error ends the call.
+    pub fn push(&mut self, mut samples: &[f32]) -> Result<Reply> {
+        if self.batch.status(self.id) == Status::Closed {
+            return Err(Error::Request("the call has ended, after an earlier failure".into()));
+        }
+        if let Some(at) = samples.iter().position(|sample| !sample.is_finite()) {
+            return Err(Error::Request(format!("sample {at} is not finite")));
+        }
+        let mut whole = Reply::default();
+        while let Some(rest) = samples.split_off(..FRAME_SAMPLES - self.waiting.len()) {
+            self.waiting.extend_from_slice(rest);
+            let replies = self.batch.step(&[(self.id, &self.waiting)]).inspect_err(|_| self.batch.close(self.id))?;
+            self.waiting.clear();
+            for reply in replies {
+                let Reply { samples, text } = reply?;
+                whole.samples.extend(samples);
+                whole.text += &text;
+            }
+        }
+        self.waiting.extend_from_slice(samples);
+        Ok(whole)
+    }
+}

@@ -1,0 +1,84 @@
+//! Finds a model's three files: the language model, Mimi and the tokeniser.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, Result, config_path, locate};
+
+use crate::MoshiOptions;
+use crate::config::Settings;
+
+const WEIGHTS: [&str; 2] = ["model.safetensors", "model.q8.gguf"];
+const MIMI: &str = "tokenizer-e351c8d8-checkpoint125.safetensors";
+const TOKENIZER: &str = "tokenizer_spm_32k_3.model";
+
+pub(crate) struct Files {
+    pub(crate) weights: PathBuf,
+    pub(crate) mimi: PathBuf,
+    pub(crate) tokenizer: PathBuf,
+    pub(crate) settings: Settings,
+}
+
+impl Files {
+    /// Files that the options do not name lie beside the weights, on disk or on the Hub.
+    pub(crate) fn find(name: &Path, options: &MoshiOptions) -> Result<Self> {
+        let find = |name: &Path| locate(name, &options.load.progress);
+        // A mistake in these shows before gigabytes are downloaded.
+        let [mimi, tokenizer] = [&options.mimi, &options.tokenizer].map(|given| given.as_deref().map(find).transpose());
+        let (mimi, tokenizer, found) = (mimi?, tokenizer?, find(name)?);
+        let config = config_path(&found);
+        let settings = Settings::read(&config)?;
+        let plain = |stated: &Option<String>| match stated {
+            Some(file) if Path::new(file).file_name() != Some(file.as_ref()) => {
+                Err(Error::model(&config, format!("{file:?} is not the name of a file in this folder")))
+            }
+            _ => Ok(stated.clone()),
+        };
+        let companion = |stated, usual: &str, what: &str| {
+            let file = plain(stated)?.unwrap_or(usual.into());
+            let beside = config.with_file_name(&file);
+            match (beside.exists(), name.exists()) {
+                (true, _) => Ok(beside),
+                (false, true) => {
+                    Err(Error::model(name, format!("{file} is not beside the weights: give {what}'s path")))
+                }
+                (false, false) => {
+                    let repository: Vec<_> = name.iter().take(2).map(|part| part.to_string_lossy()).collect();
+                    find(format!("{}/{file}", repository.join("/")).as_ref())
+                }
+            }
+        };
+        let candidates = plain(&settings.moshi_name)?.into_iter().chain(WEIGHTS.map(String::from));
+        let weights = match candidates.map(|file| found.join(file)).find(|path| path.exists()) {
+            Some(weights) => weights,
+            None if found.is_dir() => {
+                return Err(Error::model(
+                    &found,
+                    format!("there is no {}: name the weights' file", WEIGHTS.join(" or ")),
+                ));
+            }
+            None => found,
+        };
+        Ok(Self {
+            weights,
+            mimi: mimi.map_or_else(|| companion(&settings.mimi_name, MIMI, "Mimi"), Ok)?,
+            tokenizer: tokenizer.map_or_else(|| companion(&settings.tokenizer_name, TOKENIZER, "the tokeniser"), Ok)?,
+            settings,
+        })
+    }
+}
+
+/// All of a file that may have `most` bytes.
+pub(crate) fn read_bounded(path: &Path, most: u64) -> Result<Vec<u8>> {
+    // Opening a pipe could block for ever.
+    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
+        return Err(Error::model(path, "this is not a file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    if bytes.len() as u64 > most {
+        return Err(Error::model(path, format!("the file is too large: the limit is {most} bytes")));
+    }
+    Ok(bytes)
+}

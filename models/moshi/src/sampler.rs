@@ -1,0 +1,120 @@
+//! Draws a call's tokens.
+
+use std::collections::VecDeque;
+
+use ggml_common::sampling::{Candidate, Random, best, draw, keep_top_k};
+
+use crate::CallOptions;
+use crate::streams::{END_OF_PADDING, PADDING};
+
+struct Drawing {
+    temperature: f32,
+    top_k: usize,
+    random: Random,
+}
+
+impl Drawing {
+    fn choose(&mut self, candidates: &mut Vec<Candidate>) -> Option<u32> {
+        if self.temperature == 0.0 {
+            return best(candidates).map(|best| best.id);
+        }
+        keep_top_k(candidates, self.top_k);
+        draw(candidates, self.temperature, &mut self.random)
+    }
+}
+
+pub(crate) struct Sampler {
+    text: Drawing,
+    audio: Drawing,
+    pad_mult: f32,
+    penalty: f32,
+    /// The latest text tokens that are not padding, and how many of them count.
+    recent: VecDeque<u32>,
+    context: usize,
+    candidates: Vec<Candidate>,
+}
+
+impl Sampler {
+    pub(crate) fn new(options: &CallOptions) -> Self {
+        let drawing = |temperature, top_k, seed| Drawing { temperature, top_k, random: Random::new(seed) };
+        Self {
+            text: drawing(options.text_temperature, options.text_topk, options.text_seed),
+            audio: drawing(options.audio_temperature, options.audio_topk, options.audio_seed),
+            pad_mult: options.pad_mult,
+            penalty: options.repetition_penalty,
+            recent: VecDeque::new(),
+            context: options.repetition_penalty_context,
+            candidates: Vec::new(),
+        }
+    }
+
+    /// Draws the token of one of the model's own streams, or `None` if a logit is not finite.
+    pub(crate) fn choose(&mut self, stream: usize, logits: &[f32]) -> Option<u32> {
+        if !logits.iter().fold(true, |all, logit| all & logit.is_finite()) {
+            return None;
+        }
+        self.candidates.clear();
+        self.candidates.extend(logits.iter().enumerate().map(|(id, &logit)| Candidate { id: id as u32, logit }));
+        if stream > 0 {
+            return self.audio.choose(&mut self.candidates);
+        }
+        for &id in &self.recent {
+            let logit = logits[id as usize];
+            self.candidates[id as usize].logit = if logit < 0.0 { logit * self.penalty } else { logit / self.penalty };
+        }
+        if let Some(padding) = self.candidates.get_mut(PADDING as usize) {
+            padding.logit += self.pad_mult * self.text.temperature;
+        }
+        self.text.choose(&mut self.candidates)
+    }
+
+    /// Notes a text token that the call goes on with.
+    pub(crate) fn accept(&mut self, token: u32) {
+        if ![PADDING, END_OF_PADDING].contains(&token) {
+            self.recent.push_front(token);
+            self.recent.truncate(self.context);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How often each of six tokens is drawn, in thousandths.
+    fn shares(options: &CallOptions, stream: usize, probabilities: [f32; 6]) -> [f32; 6] {
+        let (mut sampler, mut counts) = (Sampler::new(options), [0.0; 6]);
+        for _ in 0..20_000 {
+            counts[sampler.choose(stream, &probabilities.map(f32::ln)).unwrap() as usize] += 0.05;
+        }
+        counts
+    }
+
+    #[test]
+    fn text_and_audio_follow_their_own_temperature_and_top_k_and_only_text_has_padding() {
+        let mut options = CallOptions { text_seed: Some(1), audio_seed: Some(2), ..CallOptions::default() };
+        (options.text_temperature, options.text_topk, options.pad_mult) = (0.5, 3, 4f32.ln());
+        (options.audio_temperature, options.audio_topk) = (1.0, 2);
+        let probabilities = [0.4, 0.2, 0.15, 0.1, 0.1, 0.05];
+        // The squares are 16, 4, 2.25 and 1, and the last of those, the padding's, counts four times.
+        let text = [667.0, 167.0, 0.0, 167.0, 0.0, 0.0];
+        for (stream, expected) in [(0, text), (1, [667.0, 333.0, 0.0, 0.0, 0.0, 0.0])] {
+            let shares = shares(&options, stream, probabilities);
+            assert!(ggml_test_support::max_error(&shares, &expected) < 12.0, "{shares:?}");
+        }
+    }
+
+    #[test]
+    fn the_penalty_counts_once_for_each_recent_token_and_skips_padding() {
+        let options = CallOptions { repetition_penalty: 2.0, repetition_penalty_context: 2, ..CallOptions::greedy() };
+        let after = |tokens: &[u32], logits: [f32; 6]| {
+            let mut sampler = Sampler::new(&options);
+            tokens.iter().for_each(|&token| sampler.accept(token));
+            sampler.choose(0, &logits).unwrap()
+        };
+        let close = [0.0, 0.0, 0.0, 0.0, 3.0, 2.0];
+        assert_eq!([&[][..], &[4], &[4, 3, 0, 3], &[4, 1, 2]].map(|tokens| after(tokens, close)), [4, 5, 5, 4]);
+        assert_eq!(after(&[4, 4], [0.0, 0.0, 0.0, 0.0, 3.0, 1.0]), 4);
+        assert_eq!(after(&[4], [-9.0, -9.0, -9.0, -9.0, -2.0, -3.0]), 5);
+    }
+}

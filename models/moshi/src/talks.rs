@@ -1,0 +1,176 @@
+//! The calls of a batch as the language model sees them: codes in, and tokens out.
+
+use std::sync::Arc;
+
+use ggml_common::{Error, Result};
+use ggml_rs::{DeviceKind, PlanStats};
+
+use crate::model::Model;
+use crate::prompt::Prompt;
+use crate::runner::Runner;
+use crate::sampler::Sampler;
+use crate::streams::{CODEBOOKS, Codes, OWN, STREAMS, Streams};
+use crate::{BatchOptions, CallOptions};
+
+/// What a step gave one call: the text token and codes of a frame, once the delays have passed.
+pub(crate) type Said = Result<Option<[u32; OWN]>>;
+
+struct Talk {
+    /// The columns in its ring.
+    position: usize,
+    prompt: Prompt,
+    streams: Streams,
+    sampler: Sampler,
+}
+
+pub(crate) struct Talks {
+    model: Arc<Model>,
+    runner: Runner,
+    slots: Vec<Option<Talk>>,
+    portion: usize,
+    /// What must be cleaned before the next run: the damage of a failed one, and slots that may hold NaN.
+    has_failed: bool,
+    spoilt: Vec<usize>,
+}
+
+impl Talks {
+    pub(crate) fn new(model: &Arc<Model>, options: &BatchOptions) -> Result<Self> {
+        options.check()?;
+        Ok(Self {
+            model: model.clone(),
+            runner: Runner::new(model, options.calls, options.prompt_portion)?,
+            slots: (0..options.calls).map(|_| None).collect(),
+            portion: options.prompt_portion,
+            has_failed: false,
+            spoilt: Vec::new(),
+        })
+    }
+
+    pub(crate) fn free_slot(&self) -> Option<usize> {
+        self.slots.iter().position(Option::is_none)
+    }
+
+    pub(crate) fn open(&mut self, slot: usize, prompt: Prompt, options: &CallOptions) {
+        let (streams, sampler) = (Streams::after(&prompt.frames), Sampler::new(options));
+        self.slots[slot] = Some(Talk { position: 0, prompt, streams, sampler });
+    }
+
+    pub(crate) fn close(&mut self, slot: usize) {
+        self.slots[slot] = None;
+    }
+
+    /// The frames of its prompt that a call has yet to hear, or `None` if the slot is free.
+    pub(crate) fn prompt_left(&self, slot: usize) -> Option<usize> {
+        self.slots[slot].as_ref().map(|talk| talk.prompt.columns().saturating_sub(talk.position))
+    }
+
+    pub(crate) fn feed_prompt(&mut self, slot: usize) -> Result<()> {
+        self.guarded(|Self { model, runner, slots, portion, .. }| {
+            if let Some(talk) = slots[slot].as_mut().filter(|talk| talk.position < talk.prompt.columns()) {
+                let at = talk.position;
+                talk.position +=
+                    talk.prompt.portion(&model.config, (at, *portion), |heard| runner.prompt(slot, at, heard))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes a frame of the user's for each of some distinct slots, whose calls are past their prompts.
+    pub(crate) fn step(&mut self, heard: &[(usize, Codes)]) -> Result<Vec<Said>> {
+        self.step_with(heard, Sampler::choose)
+    }
+
+    /// As [`Self::step`], with `choose` to draw each token from its stream's logits.
+    pub(crate) fn step_with(
+        &mut self,
+        heard: &[(usize, Codes)],
+        mut choose: impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
+    ) -> Result<Vec<Said>> {
+        let drawn = self.guarded(|talks| talks.draw(heard, &mut choose))?;
+        let finish = |(&(slot, _), drawn): (&(usize, Codes), Option<[u32; OWN]>)| {
+            if let (Some(talk), Some(drawn)) = (&mut self.slots[slot], drawn) {
+                talk.position += 1;
+                talk.sampler.accept(drawn[0]);
+                return Ok(talk.streams.advance(&self.model.config, &drawn));
+            }
+            self.slots[slot] = None;
+            self.spoilt.push(slot);
+            Err(Error::Request("the model's logits are not finite: its weights or the voice are damaged".into()))
+        };
+        Ok(heard.iter().zip(drawn).map(finish).collect())
+    }
+
+    /// Runs the network. No call moves on, so after a failure the same step can be taken again.
+    fn draw(
+        &mut self,
+        heard: &[(usize, Codes)],
+        choose: &mut impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
+    ) -> ggml_rs::Result<Vec<Option<[u32; OWN]>>> {
+        let (config, lanes) = (&self.model.config, self.lanes(heard));
+        let (first, talks) = (lanes.start, &mut self.slots[lanes]);
+        let positions: Vec<_> = talks.iter().map(|talk| talk.as_ref().map_or(0, |talk| talk.position)).collect();
+        let mut columns = vec![std::array::from_fn::<_, STREAMS, _>(|stream| config.start_token(stream)); talks.len()];
+        for (slot, codes) in heard {
+            if let Some(talk) = &mut talks[slot - first] {
+                columns[slot - first] = talk.streams.hear(config, codes);
+            }
+        }
+
+        let (mut drawn, mut last) = (vec![Some([0; OWN]); heard.len()], vec![0; talks.len()]);
+        for stream in 0..=CODEBOOKS {
+            let logits = match stream {
+                0 => self.runner.temporal(first, &positions, &columns)?,
+                _ => self.runner.depth(stream - 1, first, &last)?,
+            };
+            let count = logits.len() / talks.len();
+            for (lane, drawn) in heard.iter().map(|(slot, _)| slot - first).zip(&mut drawn) {
+                let own = &logits[lane * count..][..count];
+                match (talks[lane].as_mut().and_then(|talk| choose(&mut talk.sampler, stream, own)), &mut *drawn) {
+                    (Some(token), Some(tokens)) => (tokens[stream], last[lane]) = (token, token),
+                    _ => *drawn = None,
+                }
+            }
+        }
+        Ok(drawn)
+    }
+
+    /// The slots to compute. A GPU replays a graph only while it stays the same, and an idle lane costs it little, so
+    /// there they span all open calls, whichever of them have input.
+    fn lanes(&self, heard: &[(usize, Codes)]) -> std::ops::Range<usize> {
+        let is_steady = self.model.device.kind() != DeviceKind::Cpu;
+        let open = (0..self.slots.len()).filter(|&slot| is_steady && self.slots[slot].is_some());
+        let slots = open.chain(heard.iter().map(|&(slot, _)| slot));
+        slots.clone().min().unwrap_or(0)..slots.max().unwrap_or(0) + 1
+    }
+
+    /// Cleans up after earlier failures, and runs `work`. If that loses the rings, calls that had begun to talk end,
+    /// and the others start their prompts again.
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> ggml_rs::Result<T>) -> Result<T> {
+        let outcome = self.clean().and_then(|()| work(self));
+        self.has_failed = outcome.is_err();
+        if self.runner.rings_are_lost() {
+            for slot in &mut self.slots {
+                match slot {
+                    Some(talk) if talk.position < talk.prompt.columns().max(1) => talk.position = 0,
+                    _ => *slot = None,
+                }
+            }
+        }
+        Ok(outcome?)
+    }
+
+    fn clean(&mut self) -> ggml_rs::Result<()> {
+        if self.has_failed {
+            self.runner.recover()?;
+        }
+        while let Some(&slot) = self.spoilt.last() {
+            self.runner.wipe(slot)?;
+            self.spoilt.pop();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stats(&self) -> PlanStats {
+        self.runner.stats()
+    }
+}

@@ -1,0 +1,80 @@
+use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
+use ggml_rs::{Cancel, HostTensor};
+use ggml_test_support::write_safetensors;
+
+use super::*;
+
+fn on_strict(name: &str, kind: Kind) -> (StrictDevice, Expected, Moshi) {
+    let (strict, case, folder) = (StrictDevice::new(StrictOptions::default()).unwrap(), expected(name), folder(kind));
+    let model = load_for(&case, &folder, folder.path(), LoadOptions::default().on(strict.device()).into());
+    (strict, case, model)
+}
+
+#[test]
+fn a_failure_in_the_depformer_or_before_computing_costs_no_call() {
+    let (strict, case, model) = on_strict("delay-2", Kind::Moshi);
+    let mut talks = Talks::new(&model.model, &BatchOptions::new(1)).unwrap();
+    let (mut call, cancel) = (Follower::open(&mut talks, &model, &case, &CallOptions::greedy()), Cancel::default());
+    cancel.request();
+    while !call.is_done() {
+        strict.fail([Fault::Compute, Fault::LateCompute][call.step % 2], 2 + call.step % 8);
+        assert_fails(talks.step(&[(0, [7; 8])]), "computing on");
+        assert_fails(cancel.watch(|| talks.step(&[(0, [7; 8])])), "cancelled");
+        assert_eq!(step_together(&mut talks, &mut [&mut call], 2e-4).unwrap(), 0);
+    }
+}
+
+#[test]
+fn a_failure_in_the_temporal_transformer_ends_only_calls_that_had_begun_to_talk() {
+    let (strict, case, model) = on_strict("prompted", Kind::PersonaPlex);
+    let mut talks = Talks::new(&model.model, &BatchOptions::new(2)).unwrap();
+    let [mut talking, mut waiting] = [(); 2].map(|()| Follower::open(&mut talks, &model, &case, &prompted()));
+    (0..9).for_each(|_| talks.feed_prompt(talking.slot).unwrap());
+    step_together(&mut talks, &mut [&mut talking], 2e-4).unwrap();
+    talks.feed_prompt(waiting.slot).unwrap();
+    strict.fail(Fault::Compute, 1);
+    assert_fails(talks.feed_prompt(waiting.slot), "computing on");
+    assert_eq!(talks.prompt_left(talking.slot), None);
+    (0..9).for_each(|_| talks.feed_prompt(waiting.slot).unwrap());
+    while !waiting.is_done() {
+        assert_eq!(step_together(&mut talks, &mut [&mut waiting], 2e-4).unwrap(), 0);
+    }
+}
+
+#[test]
+fn a_failure_in_the_codec_leaves_the_call_open() {
+    let (strict, _, model) = on_strict("delay-0", Kind::Moshi);
+    let (mut batch, frame) = (model.batch(&BatchOptions::new(1)).unwrap(), noise(1, 1));
+    let call = batch.open(&CallOptions::default()).unwrap();
+    // The encoder, the temporal transformer, eight steps, and the decoder.
+    for (nth, after) in [(1, Status::Ready), (11, Status::Ready), (2, Status::Closed)] {
+        assert_eq!(batch.step(&[(call, &frame)]).unwrap().remove(0).unwrap().samples.len(), FRAME_SAMPLES);
+        strict.fail(Fault::Compute, nth);
+        assert_fails(batch.step(&[(call, &frame)]), "computing on");
+        assert_eq!(batch.status(call), after);
+    }
+    assert!(!batch.is_full());
+}
+
+#[test]
+fn a_call_that_meets_nan_ends_alone_and_leaves_none_in_its_slot() {
+    const POISON: u32 = 5;
+    let (case, folder, mut weights) = (expected("delay-2"), folder(Kind::Moshi), tiny::weights(Kind::Moshi));
+    assert!(tiny::codes("user", 20).iter().all(|codes| codes[0] != POISON));
+    let table = weights.get_mut("emb.8.weight").unwrap();
+    let mut values = table.to_f32().unwrap();
+    values[POISON as usize * table.shape()[1]] = f32::NAN;
+    *table = HostTensor::from_f32(table.name(), table.shape(), &values).unwrap();
+    write_safetensors(&folder.path().join("model.safetensors"), weights.values());
+    let model = load_for(&case, &folder, folder.path(), options());
+
+    let mut talks = Talks::new(&model.model, &BatchOptions::new(2)).unwrap();
+    let [mut doomed, mut other] = [(); 2].map(|()| Follower::open(&mut talks, &model, &case, &CallOptions::greedy()));
+    (0..3).for_each(|_| _ = step_together(&mut talks, &mut [&mut doomed, &mut other], f32_tolerance()).unwrap());
+    assert_fails(talks.step(&[(doomed.slot, [POISON; 8])]).unwrap().remove(0), "not finite");
+    let mut next = Follower::open(&mut talks, &model, &case, &CallOptions::greedy());
+    assert_eq!(next.slot, doomed.slot);
+    while !other.is_done() {
+        step_together(&mut talks, &mut [&mut next, &mut other], f32_tolerance()).unwrap();
+    }
+}

@@ -7,6 +7,7 @@
 #![allow(non_camel_case_types, reason = "these are the names in C")]
 
 mod arguments;
+mod call;
 mod cancel;
 mod chat;
 mod conversation;
@@ -14,6 +15,7 @@ mod device;
 mod llm;
 mod load;
 mod log;
+mod moshi;
 mod progress;
 mod reply;
 mod sized;

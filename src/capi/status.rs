@@ -35,7 +35,7 @@ pub const GM_ERROR_DEVICE: gm_status = -8;
 pub const GM_ERROR_MEMORY: gm_status = -9;
 /// The work's `gm_cancel` was requested.
 pub const GM_ERROR_CANCELLED: gm_status = -10;
-/// A bug in the library. A `gm_speech` or `gm_chat` that it happened in can only be freed.
+/// A bug in the library. A `gm_speech`, `gm_chat` or `gm_call` that it happened in can only be freed.
 pub const GM_ERROR_PANIC: gm_status = -11;
 /// Any other failure.
 pub const GM_ERROR_OTHER: gm_status = -12;

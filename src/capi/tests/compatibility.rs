@@ -34,13 +34,20 @@ fn released_layouts_and_constants_stay() {
             top_k 72 top_p 88 min_p 96 repetition_penalty 104 frequency_penalty 112 presence_penalty 120;
         gm_token: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 id 40;
         gm_reply: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 tokens 40 finish_reason 44;
+        gm_moshi_options: size 0 tokenizer 8 acoustic_delay 16;
+        gm_moshi_info: size 0 name 8 sample_rate 16 frame_samples 24 takes_prompts 32;
+        gm_call_options: size 0 cancel 8 text_prompt 16 voice_file 24 voice_samples 32 voice_sample_count 40
+            voice_sample_rate 48 text_temperature 56 text_topk 64 text_seed 80 audio_temperature 96 audio_topk 104
+            audio_seed 120 pad_mult 136 repetition_penalty 144 repetition_penalty_context 152;
+        gm_call_reply: size 0 text 8 text_length 16 samples 24 sample_count 32;
     }
     macro_rules! first_sizes {
         ($($kind:ty: $size:literal),+) => { $(assert_eq!(<$kind>::FIRST_SIZE, $size, stringify!($kind));)+ };
     }
     first_sizes! {
         gm_device_info: 48, gm_load_options: 64, gm_tts_info: 24, gm_speech_options: 112, gm_llm_info: 32,
-        gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48
+        gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48,
+        gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40
     }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\

@@ -87,10 +87,36 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let (voice, llama) = (Model::piper(), Model::llama());
     let (cancel, device, tts, llm) = (new_cancel(), cpu(), voice.tts(), llama.llm());
     let (speech, chat) = (new_speech(&tts, c"One \u{2603}. Two.", null()), new_chat(&llm, null()));
+    let duplex = Model::duplex(ggml_test_support::moshi::Model::Moshi);
+    let moshi = duplex.moshi(null());
+    let call = calling::new_call(&moshi, null());
 
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 27] = unsafe {
+    let calls: [(&str, Call); 33] = unsafe {
         [
+            ("gm_moshi_load", &|s| {
+                let (size, tokenizer) = (s.size::<gm_moshi_options>(), s.optional_text("tokenizer"));
+                let (name, more) = (s.text("name", &duplex.path), gm_moshi_options { size, tokenizer, ..blank() });
+                s.handle(gm_moshi_free, |out| gm_moshi_load(name, &s.load_options(), &more, out))
+            }),
+            ("gm_moshi_describe", &|s| s.answer(|out| gm_moshi_describe(s.pointer("moshi", moshi.0), out))),
+            ("gm_call_new", &|s| {
+                let options = gm_call_options {
+                    size: s.size::<gm_call_options>(),
+                    text_prompt: s.optional_text("text_prompt"),
+                    voice_file: s.optional_text("voice_file"),
+                    voice_sample_count: s.pick("voice_samples", 0, &[1]),
+                    ..blank()
+                };
+                let moshi = s.pointer("moshi", moshi.0);
+                s.handle(gm_call_free, |out| gm_call_new(moshi, &options, out))
+            }),
+            ("gm_call_push", &|s| {
+                let (samples, count) = (&mut 0.0, s.pick("samples", 1, &[usize::MAX]));
+                s.answer(|out| gm_call_push(s.pointer("call", call.0), s.pointer("samples", samples), count, out))
+            }),
+            ("gm_moshi_free", &|_| gm_moshi_free(null_mut())),
+            ("gm_call_free", &|_| gm_call_free(null_mut())),
             ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),
             ("gm_cancel_request", &|s| gm_cancel_request(s.pointer("cancel", cancel.0))),
             ("gm_log_set", &|s| gm_log_set(s.constant("level", GM_LOG_DEBUG), Some(ignore), null_mut())),

@@ -2,6 +2,7 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "every call follows the header's rules")]
 
+mod calling;
 mod cancelling;
 mod chatting;
 mod compatibility;
@@ -19,6 +20,7 @@ use ggml_test_support::{dia, llm, piper};
 use tempfile::TempDir;
 
 use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
+use super::{call::*, moshi::*};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
 };

@@ -11,6 +11,7 @@ use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia, Event};
 use ggml_models::ggml_rs::Profile;
 use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
 
@@ -33,6 +34,8 @@ enum Work {
     Voice,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
+    /// Given numbers of frames to have heard and to time, milliseconds a frame for all calls together, with Mimi
+    Moshi,
 }
 
 #[derive(Parser)]
@@ -103,6 +106,22 @@ fn main() -> Result<()> {
                 let ids: Vec<u32> = numbers.iter().map(|&id| id as u32).collect();
                 let rate = f64::from(voice.info().sample_rate);
                 per_second(|| Ok(voice.speak_ids(&ids, &voice.controls())?.samples()?.len() as f64 / rate))
+            })
+        }
+        Work::Moshi => {
+            let model = Moshi::load(&args.model, &options.clone().into())?;
+            let mut batch = model.batch(&moshi::BatchOptions::new(args.streams))?;
+            let hum: Vec<_> = (0..FRAME_SAMPLES).map(|at| 0.1 * (0.05 * at as f32).sin()).collect();
+            let frames = (0..args.streams).map(|_| Ok((batch.open(&CallOptions::default())?, &hum[..])));
+            let (frames, mut heard) = (frames.collect::<Result<Vec<_>>>()?, 0);
+            let (weights, scratch) = (model.frame_bytes(None)?, batch.stats().compute_bytes);
+            eprintln!("bytes: {weights} read a frame, {} a call, {scratch} of scratch", batch.bytes_per_call());
+            let mut step = || batch.step(&frames)?.into_iter().try_for_each(|reply| reply.map(drop));
+            args.answer(|numbers| {
+                (heard..numbers[0]).try_for_each(|_| step())?;
+                heard = heard.max(numbers[0]) + numbers[1];
+                let timed = || Ok((0..numbers[1]).try_for_each(|_| step()).map(|()| numbers[1] as f64)?);
+                Ok(1000.0 / per_second(timed)?)
             })
         }
         Work::Llm => {

@@ -8,13 +8,15 @@ library, which are made on the first run. The status is 1 if a target is missed.
 import argparse
 from pathlib import Path
 
+import duplex
 import gpu
 import llm
 import speech
 from harness import Bench, build
 
 ON_CPU = [speech.dia, speech.dac, speech.voice, llm.smol, llm.qwen, llm.neighbour, speech.scaling]
-SUITES = {suite.__name__: suite for suite in [*ON_CPU, gpu.gpu]}
+ON_GPU = [gpu.gpu, duplex.moshi]
+SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
 
 def main() -> None:
@@ -32,14 +34,14 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
-    if args.device != "cpu" and (not args.programs or set(args.suites) - {"gpu"}):
-        parser.error("a GPU runs only the gpu suite, and needs --programs that were built for it")
+    if args.device != "cpu" and (not args.programs or set(args.suites) - {suite.__name__ for suite in ON_GPU}):
+        parser.error("a GPU runs only the gpu and moshi suites, and needs --programs that were built for it")
 
     work = args.workdir.resolve()
     work.mkdir(parents=True, exist_ok=True)
     programs = args.programs.resolve() if args.programs else build(work)
     bench = Bench(work, programs, args.rounds, args.threads, args.device, args.profile)
-    for suite in [SUITES[name] for name in args.suites] or (ON_CPU if args.device == "cpu" else [gpu.gpu]):
+    for suite in [SUITES[name] for name in args.suites] or (ON_CPU if args.device == "cpu" else ON_GPU):
         with bench.started:
             suite(bench)
     if args.chart:

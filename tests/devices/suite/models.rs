@@ -4,10 +4,11 @@ use std::fs;
 use std::sync::Arc;
 
 use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
+use ggml_models::moshi::{CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::{Noise, Piper};
 use ggml_models::{DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
 use ggml_test_support::llm as tiny;
-use ggml_test_support::{dia, fixture, piper, read_json, rounds_operands, seeded, snr_db};
+use ggml_test_support::{dia, fixture, moshi, piper, read_json, rounds_operands, seeded, snr_db};
 use tempfile::TempDir;
 
 /// One request's output, in pieces: samples, or the log-probabilities of tokens.
@@ -53,7 +54,7 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
 
 /// One case for each crate under `models/`.
 pub fn one_of_each() -> Vec<Case> {
-    vec![dia(), piper(), llm("phi3")]
+    vec![dia(), piper(), llm("phi3"), moshi()]
 }
 
 /// Those, and every other architecture.
@@ -90,6 +91,21 @@ fn piper() -> Case {
     let bytes = fs::read(fixture("piper/quiet.f32")).unwrap();
     let expected = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     Case { name: "Piper", load: Box::new(load), expected, _files: files }
+}
+
+fn moshi() -> Case {
+    let (files, moshi::Spoken { heard, samples, .. }) = (tempfile::tempdir().unwrap(), moshi::spoken());
+    let folder = files.path().to_owned();
+    moshi::write_folder(moshi::Model::Moshi, &folder);
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let (model, heard) = (Moshi::load(&folder, &options.clone().into())?, heard.clone());
+        Ok(Box::new(move || {
+            let (mut call, frames) =
+                (model.call(&CallOptions::greedy())?, heard.as_chunks::<FRAME_SAMPLES>().0.to_vec());
+            Ok(Box::new(frames.into_iter().map(move |frame| Ok(call.push(&frame)?.samples))))
+        }))
+    };
+    Case { name: "Moshi with Mimi", load: Box::new(load), expected: samples, _files: files }
 }
 
 /// The request crosses LongRoPE's switch, in the models that have one.

@@ -26,3 +26,4 @@ mod tests;
 mod tts;
 mod turn;
 mod version;
+mod voice;

@@ -10,7 +10,9 @@ use clap::{Parser, ValueEnum};
 use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia, Event};
 use ggml_models::ggml_rs::Profile;
+use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
@@ -30,8 +32,12 @@ enum Work {
     DiaFirstAudio,
     /// Given a number of frames, seconds of audio a second
     Dac,
+    /// Given a number of frames, frames a second for each stream, each encoded to 8 codes and decoded in its turn
+    Mimi,
     /// Given phoneme ids, seconds of audio a second
     Voice,
+    /// Given the code points of phonemes, seconds of audio a second
+    Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
     /// Given numbers of frames to have heard and to time, milliseconds a frame for all calls together, with Mimi
@@ -100,12 +106,36 @@ fn main() -> Result<()> {
                 per_second(|| Ok(decoder.decode_all(&codes)?.len() as f64 / f64::from(dac.sample_rate())))
             })
         }
+        Work::Mimi => {
+            let mimi = Mimi::load(&args.model, &options)?;
+            let (mut encoder, mut decoder) =
+                (mimi.batch_encoder(args.streams, 8)?, mimi.batch_decoder(args.streams, 8)?);
+            args.answer(|numbers| {
+                let audio: Vec<_> = (0..numbers[0] * mimi.hop()).map(|at| (at as f32).powf(1.3).sin() / 4.0).collect();
+                per_second(|| {
+                    for frame in audio.chunks(mimi.hop()) {
+                        let codes = encoder.step(&(0..args.streams).map(|slot| (slot, frame)).collect::<Vec<_>>())?;
+                        decoder.step(&codes.iter().map(Vec::as_slice).enumerate().collect::<Vec<_>>())?;
+                    }
+                    Ok(numbers[0] as f64)
+                })
+            })
+        }
         Work::Voice => {
             let voice = Piper::load(&args.model, &options)?;
             args.answer(|numbers| {
                 let ids: Vec<u32> = numbers.iter().map(|&id| id as u32).collect();
                 let rate = f64::from(voice.info().sample_rate);
                 per_second(|| Ok(voice.speak_ids(&ids, &voice.controls())?.samples()?.len() as f64 / rate))
+            })
+        }
+        Work::Kokoro => {
+            let kokoro = Kokoro::load(&args.model, &options)?;
+            args.answer(|numbers| {
+                let phonemes: Option<String> = numbers.iter().map(|&code| char::from_u32(code as u32)).collect();
+                let (request, rate) =
+                    (Request::new(phonemes.context("a number is no character")?), kokoro.info().sample_rate);
+                per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate)))
             })
         }
         Work::Moshi => {

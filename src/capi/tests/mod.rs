@@ -9,6 +9,7 @@ mod compatibility;
 mod loading;
 mod misuse;
 mod speaking;
+mod voices;
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -23,6 +24,7 @@ use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
 use super::{call::*, moshi::*};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
+    voice::*,
 };
 use crate::{Device, LoadOptions, TtsOptions};
 

@@ -105,7 +105,9 @@ impl<'b> Pickle<'b> {
                 }
             }
             _ => {
-                return Err(format!("its pickle has the code {code:#04x}, which a dictionary of tensors does not need"));
+                return Err(format!(
+                    "its pickle has the code {code:#04x}, which a dictionary of tensors does not need"
+                ));
             }
         }
         Ok(())

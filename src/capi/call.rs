@@ -3,11 +3,11 @@
 use std::ffi::c_char;
 use std::sync::Mutex;
 
-use super::arguments::{Text, create, exclusive, free, handle, invalid, optional_text};
+use super::arguments::{Text, array, create, exclusive, free, handle, invalid, optional_text};
 use super::cancel::{Watch, gm_cancel};
 use super::moshi::gm_moshi;
 use super::sized::{self, Answer, Growable, gm_maybe_float, gm_maybe_uint};
-use super::status::{Outcome, gm_status, guard};
+use super::status::{gm_status, guard};
 use crate::moshi::{Call, CallOptions, Voice};
 
 /// One conversation and its working memory. Only one function may use it at a time, from any thread.
@@ -93,7 +93,7 @@ pub unsafe extern "C" fn gm_call_new(
         let (model, given) = unsafe { (&handle("moshi", moshi)?.model, sized::read(options)?) };
         // SAFETY: the same rules, for the pointers in the options.
         let (text, file, clip, watch) = unsafe {
-            let clip = floats("voice_samples", given.voice_samples, given.voice_sample_count)?;
+            let clip = array("voice_samples", given.voice_samples, given.voice_sample_count)?;
             let file = optional_text("voice_file", given.voice_file)?;
             (optional_text("text_prompt", given.text_prompt)?, file, clip, Watch::new(given.cancel))
         };
@@ -126,20 +126,6 @@ fn sampling(given: &gm_call_options) -> CallOptions {
     options
 }
 
-/// # Safety
-/// `pointer` is null, or has `count` values that are not changed during `'a`.
-unsafe fn floats<'a>(name: &str, pointer: *const f32, count: usize) -> Outcome<&'a [f32]> {
-    match count {
-        0 => Ok(&[]),
-        _ if pointer.is_null() => Err(invalid(name, "is null")),
-        _ if count > isize::MAX as usize / size_of::<f32>() => {
-            Err(invalid(name, format_args!("cannot have {count} values")))
-        }
-        // SAFETY: the caller's promise, and their size in bytes fits an `isize`.
-        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
-    }
-}
-
 /// Takes any number of the user's next mono samples, and fills `out` with what the model says during the frames that
 /// they complete. It speaks only while it listens, so push silence to hear the rest of an answer. A wrong argument, or a
 /// sample that is not finite, changes nothing; any other failure ends the call.
@@ -153,7 +139,7 @@ pub unsafe extern "C" fn gm_call_push(
     guard(|| {
         // SAFETY: the header's rules for pointers.
         let (out, call, heard) =
-            unsafe { (Answer::new(out)?, handle("call", call)?, floats("samples", samples, count)?) };
+            unsafe { (Answer::new(out)?, handle("call", call)?, array("samples", samples, count)?) };
         let Conversation { call, watch, samples, text } = &mut *exclusive("call", &call.0)?;
         // `heard` may be the last reply's samples, which are replaced only once it has been read.
         let reply = watch.run(|| call.push(heard))?;

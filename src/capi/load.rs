@@ -22,7 +22,7 @@ pub struct gm_load_options {
     pub threads: usize,
     /// The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
     pub quantize: *const c_char,
-    /// For a model whose audio codec is a separate file, as Dia's and Moshi's are: its path or Hub id. Null is the usual one.
+    /// For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
     pub codec: *const c_char,
     /// Ends the load.
     pub cancel: *const gm_cancel,

@@ -4,13 +4,13 @@ import functools
 import math
 import statistics
 import struct
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import ROOT, Bench, run
+from harness import Bench
+from mimi import mimi_file
 
 # The temporal transformer's layers, width and hidden size, the depformer's, and the text's tokens.
 SIZES = {"full": ((32, 4096, 11264), (6, 1024, 2816), 32000), "small": ((2, 256, 96), (2, 128, 96), 400)}
@@ -51,7 +51,7 @@ def pool(deviation: float) -> memoryview:
 
 
 def write_gguf(path: Path, size: str) -> None:
-    """Version 2 with no metadata, as candle writes it. Matrices repeat a pool of blocks, so only the disk takes time."""
+    """Version 2 with no metadata, as candle writes it. For speed, matrices repeat a pool of blocks."""
     tensors, offset = dict(shapes(size)), 0
     lengths = {name: math.prod(shape) * (34 if len(shape) == 2 else 128) // 32 for name, shape in tensors.items()}
     with path.open("wb") as file:
@@ -82,11 +82,9 @@ def moshi_case(bench: Bench, size: str) -> Path:
     if not (folder / "tokenizer_spm_32k_3.model").exists():
         folder.mkdir(exist_ok=True)
         with ThreadPoolExecutor() as others:
-            script = ROOT / "tests/oracles/make_mimi_case.py"
-            mimi = others.submit(run, [sys.executable, script, folder / "mimi", "--size", "full", "--weights-only"])
+            mimi = others.submit(mimi_file, bench)
             write_gguf(folder / "model.q8.gguf", size)
-            mimi.result()
-        (folder / "mimi/kyutai.safetensors").rename(folder / "tokenizer-e351c8d8-checkpoint125.safetensors")
+        (folder / "tokenizer-e351c8d8-checkpoint125.safetensors").symlink_to(mimi.result())
         write_tokenizer(folder / "tokenizer_spm_32k_3.model", SIZES[size][2])
     return folder
 

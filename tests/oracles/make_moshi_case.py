@@ -5,8 +5,7 @@
     make_moshi_case.py OUTDIR --model FOLDER
 
 The first rewrites the committed fixtures. The second writes OUTDIR/published.json for a folder in PyTorch's layout,
-which it loads in F32: 31 GB at full size. Both need `pip install --no-deps moshi==0.2.13 einops sphn sentencepiece
-pyloudnorm`, because `moshi` would otherwise replace PyTorch with an older one.
+which it loads in F32: 31 GB at full size. Both also need requirements-no-deps.txt.
 
 The package does not know PersonaPlex's prompts. They are forced on it through its hooks, and its context is one frame
 shorter, as PersonaPlex's is.
@@ -174,7 +173,7 @@ def personaplex(out: Path, tokenizer: sentencepiece.SentencePieceProcessor) -> N
     pause, words = [PADDING] * 6, tokenizer.encode(f"<system> {ROLE} <system>")
     inputs: list[Tensor] = []
     lm.transformer.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
-    for name, frames, text in [("bare", [], []), ("prompted", voice, words)]:
+    for name, frames, text in [("bare", voice[:0], words[:0]), ("prompted", voice, words)]:
         inputs.clear()
         prompt = frames + [[token, *SILENCE] for token in pause + text + pause]
         save(out / f"{name}.json", talk(lm, seeded_codes("user", 40), prompt) | {"context": 80})

@@ -27,7 +27,7 @@ check_trees() {
     compiles yes 'mp3lame.*' -p ggml-audio
     compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features flac,mp3,opus,play,vorbis
     compiles no 'mp3lame.*|ggml-audio' -p ggml-models --all-features
-    for model in dac dia kokoro llm mimi piper; do
+    for model in dac dia kokoro llm mimi moshi piper; do
         kind="$runtime|$tls"
         [[ $model == piper || $model == kokoro ]] || kind+="|$lexicon"
         compiles no "$kind" -p "ggml-$model"

@@ -48,10 +48,9 @@ pub struct Reply {
 /// [`Error::Request`] for a wrong argument changes nothing. After any other error the batch goes on working, and
 /// [`Batch::status`] tells what was lost:
 ///
-/// | What failed | What is lost |
-/// |---|---|
-/// | Mimi, the depformer, or anything before it computed | That step's frames, and perhaps Mimi's memory of the last seconds |
-/// | The temporal transformer, whose caches the calls share | Every ready call that had heard anything. Calls in their prompts start them again |
+/// - If Mimi or the depformer failed, or nothing was computed: that step's frames, and perhaps Mimi's short memory.
+/// - If the temporal transformer failed, whose caches the calls share: every ready call that had heard anything. Calls
+///   that were in their prompts start them again.
 pub struct Batch {
     model: Moshi,
     talks: Talks,

@@ -22,8 +22,8 @@ impl Call {
         Ok(Self { batch, id, waiting: Vec::new() })
     }
 
-    /// Takes the user's next mono samples at [`SAMPLE_RATE`](crate::SAMPLE_RATE), and gives what the model says during the
-    /// frames that they complete. The model speaks only while it listens, so push silence to hear the rest of an answer.
+    /// Takes the user's next mono samples at 24 kHz, and gives what the model says during the frames that they
+    /// complete. It speaks only while it listens, so push silence to hear the rest of an answer.
     ///
     /// Samples that are not finite are refused, which changes nothing. Any other error ends the call.
     pub fn push(&mut self, mut samples: &[f32]) -> Result<Reply> {

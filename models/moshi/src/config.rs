@@ -135,6 +135,6 @@ impl Config {
 fn acoustic_delay(delays: &[usize]) -> Result<usize, String> {
     let fits = |&delay: &usize| (0..STREAMS).map(|stream| delay_of(stream, delay)).eq(delays.iter().copied());
     (0..=MAX_DELAY).find(fits).ok_or_else(|| {
-        format!("config.json's delays must be 0 for the text and each first codebook, and one of 0 to {MAX_DELAY} for the rest")
+        format!("config.json's delays must be 0 for text and first codebooks, and else all one of 0 to {MAX_DELAY}")
     })
 }

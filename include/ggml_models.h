@@ -13,8 +13,8 @@
 // Handles. A handle that comes out belongs to the caller, who frees it once with its own gm_*_free, when no other call
 // is using it. Handles may be freed in any order, on any thread, and freeing null does nothing.
 //
-// Threads. Any function may be called on any thread. Threads may share every handle but a gm_speech or a gm_chat: on
-// those, a call that overlaps another gives GM_ERROR_STATE. A callback must return, and not throw or longjmp.
+// Threads. Any function may be called on any thread. Threads may share every handle but a gm_speech, a gm_chat or a
+// gm_call: on those, a call that overlaps another gives GM_ERROR_STATE. A callback must return, and not throw or longjmp.
 //
 // Structs. Fill one with zeros, and set `size` to its sizeof. Zero is each option's default, and null options are all
 // defaults. Structs grow only at the end, so a program works with later versions of the library, and with earlier ones
@@ -28,6 +28,9 @@
 
 // The version of this header.
 #define GM_VERSION "0.1.0"
+
+// One conversation and its working memory. Only one function may use it at a time, from any thread.
+typedef struct gm_call gm_call;
 
 // A flag that ends the loads, speech and replies whose options name it. It is never lowered, so make one for each
 // piece of work. Any threads may use it at once.
@@ -45,14 +48,86 @@ typedef struct gm_device gm_device;
 // A loaded language model. Any threads may use it at once.
 typedef struct gm_llm gm_llm;
 
+// A loaded Moshi or PersonaPlex. Any threads may use it at once.
+typedef struct gm_moshi gm_moshi;
+
 // One utterance and its working memory. It takes one call at a time, from any thread.
 typedef struct gm_speech gm_speech;
 
 // A loaded speech model. Any threads may use it at once.
 typedef struct gm_tts gm_tts;
 
+// Who speaks. It suits every model of one architecture, and any threads may use it at once.
+typedef struct gm_voice gm_voice;
+
 // How a call went: `GM_OK`, `GM_END`, or a negative `GM_ERROR_*`. Later versions may add errors.
 typedef int32_t gm_status;
+
+// An option for which zero is a value like any other: `{1, 0.7f}` sets it.
+typedef struct gm_maybe_float {
+    // Zero asks for the default.
+    uint32_t is_set;
+    // Read only if `is_set`.
+    float value;
+} gm_maybe_float;
+
+// As `gm_maybe_float`, for a whole number.
+typedef struct gm_maybe_uint {
+    // Zero asks for the default.
+    uint64_t is_set;
+    // Read only if `is_set`.
+    uint64_t value;
+} gm_maybe_uint;
+
+// How the model speaks. Prompts are for PersonaPlex, and give `GM_ERROR_REQUEST` with Moshi.
+typedef struct gm_call_options {
+    // `sizeof(gm_call_options)`.
+    size_t size;
+    // Ends the call.
+    const struct gm_cancel *cancel;
+    // The model's role, or null.
+    const char *text_prompt;
+    // The path of one of PersonaPlex's `.pt` voices, or null. No code in it runs.
+    const char *voice_file;
+    // In place of `voice_file`, a mono recording of 0.4 to 60 s, or null.
+    const float *voice_samples;
+    // The number of `voice_samples`.
+    size_t voice_sample_count;
+    // Their rate in Hz.
+    uint64_t voice_sample_rate;
+    // 0.7 by default. Zero takes the likeliest token.
+    struct gm_maybe_float text_temperature;
+    // 25 by default. Zero is all.
+    struct gm_maybe_uint text_topk;
+    // The same two seeds give the same replies on the same device and build.
+    struct gm_maybe_uint text_seed;
+    // 0.8 by default. Zero takes the likeliest code.
+    struct gm_maybe_float audio_temperature;
+    // 250 by default. Zero is all.
+    struct gm_maybe_uint audio_topk;
+    // See `text_seed`.
+    struct gm_maybe_uint audio_seed;
+    // Above 0, makes the model speak less.
+    struct gm_maybe_float pad_mult;
+    // Above 1, makes recent text tokens less likely.
+    struct gm_maybe_float repetition_penalty;
+    // How many text tokens are recent: 64 by default.
+    struct gm_maybe_uint repetition_penalty_context;
+} gm_call_options;
+
+// What the model said. It lasts until the next `gm_call_push` on its call, or until that is freed.
+typedef struct gm_call_reply {
+    // The caller sets this to `sizeof(gm_call_reply)`.
+    size_t size;
+    // Whole UTF-8 characters, and a zero byte. It is often empty.
+    const char *text;
+    // The bytes of `text`, without the zero byte.
+    size_t text_length;
+    // Mono audio: a frame for each frame heard, except that Moshi gives none for the first.
+    const float *samples;
+    // The number of `samples`.
+    size_t sample_count;
+} gm_call_reply;
 
 // How to start a conversation.
 typedef struct gm_chat_options {
@@ -63,22 +138,6 @@ typedef struct gm_chat_options {
     // The most tokens in the conversation. Zero is the model's `default_context`.
     size_t context;
 } gm_chat_options;
-
-// As `gm_maybe_float`, for a whole number.
-typedef struct gm_maybe_uint {
-    // Zero asks for the default.
-    uint64_t is_set;
-    // Read only if `is_set`.
-    uint64_t value;
-} gm_maybe_uint;
-
-// An option for which zero is a value like any other: `{1, 0.7f}` sets it.
-typedef struct gm_maybe_float {
-    // Zero asks for the default.
-    uint32_t is_set;
-    // Read only if `is_set`.
-    float value;
-} gm_maybe_float;
 
 // How one reply is generated. The defaults draw from the model's own distribution until it stops. Sampling applies
 // the penalties, then temperature, top-k, top-p and min-p.
@@ -184,7 +243,7 @@ typedef struct gm_load_options {
     size_t threads;
     // The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
     const char *quantize;
-    // For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
+    // For a model whose audio codec is a separate file, as Dia's and Moshi's are: its path or Hub id. Null is the usual one.
     const char *codec;
     // Ends the load.
     const struct gm_cancel *cancel;
@@ -213,6 +272,30 @@ typedef int32_t gm_log_level;
 // wait for a thread that is in the library. Inside it, all calls but `gm_cancel_request` give `GM_ERROR_STATE`.
 typedef void (*gm_log_callback)(void *data, gm_log_level level, const char *message);
 
+// What loading Moshi takes beside a `gm_load_options`, whose `codec` is Mimi.
+typedef struct gm_moshi_options {
+    // `sizeof(gm_moshi_options)`.
+    size_t size;
+    // The SentencePiece model's path or Hub id. Null is the file that comes with the model.
+    const char *tokenizer;
+    // The frames by which each speaker's other codebooks lag the first, up to 4. The default is the model's, or 1.
+    struct gm_maybe_uint acoustic_delay;
+} gm_moshi_options;
+
+// Facts about a Moshi. The string lasts as long as its handle.
+typedef struct gm_moshi_info {
+    // The caller sets this to `sizeof(gm_moshi_info)`.
+    size_t size;
+    // "Moshi" or "PersonaPlex".
+    const char *name;
+    // Samples a second, in and out.
+    size_t sample_rate;
+    // The samples that the model takes and gives at a time.
+    size_t frame_samples;
+    // 1 if calls take text and voice prompts, or 0.
+    size_t takes_prompts;
+} gm_moshi_info;
+
 // How to speak. Setting an option that the model lacks gives `GM_ERROR_REQUEST`.
 typedef struct gm_speech_options {
     // `sizeof(gm_speech_options)`.
@@ -237,6 +320,14 @@ typedef struct gm_speech_options {
     struct gm_maybe_float cfg_scale;
     // Token option: the most steps to generate.
     struct gm_maybe_uint max_tokens;
+    // From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
+    struct gm_maybe_float speed;
+    // Samples a second, from 1,000 to 768,000. Zero is the model's own.
+    uint32_t sample_rate;
+    // Not zero: end at 3 s of silence, and trim a silent end.
+    uint32_t vad;
+    // Who speaks. Null is the model's default.
+    const struct gm_voice *voice;
 } gm_speech_options;
 
 // Facts about a speech model. The string lasts as long as its handle.
@@ -249,6 +340,8 @@ typedef struct gm_tts_info {
     uint32_t sample_rate;
     // 1 if the model takes the token options of `gm_speech_options`, or else 0.
     uint32_t draws_tokens;
+    // 1 if the model takes the `speed` of `gm_speech_options`, or else 0.
+    uint64_t takes_speed;
 } gm_tts_info;
 
 // Instructions for the model.
@@ -326,7 +419,7 @@ typedef struct gm_tts_info {
 // The work's `gm_cancel` was requested.
 #define GM_ERROR_CANCELLED -10
 
-// A bug in the library. A `gm_speech` or `gm_chat` that it happened in can only be freed.
+// A bug in the library. A `gm_speech`, `gm_chat` or `gm_call` that it happened in can only be freed.
 #define GM_ERROR_PANIC -11
 
 // Any other failure.
@@ -335,6 +428,17 @@ typedef struct gm_tts_info {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Starts a call: reserves all its memory and computes its prompts. `options` may be null. Free it with `gm_call_free`.
+gm_status gm_call_new(const struct gm_moshi *moshi, const struct gm_call_options *options, struct gm_call **out);
+
+// Takes any number of the user's next mono samples, and fills `out` with what the model says during the frames that
+// they complete. It speaks only while it listens, so push silence to hear the rest of an answer. A wrong argument, or a
+// sample that is not finite, changes nothing; any other failure ends the call.
+gm_status gm_call_push(struct gm_call *call, const float *samples, size_t count, struct gm_call_reply *out);
+
+// Frees the call.
+gm_status gm_call_free(struct gm_call *call);
 
 // Makes a flag, to be freed with `gm_cancel_free`.
 gm_status gm_cancel_new(struct gm_cancel **out);
@@ -400,12 +504,33 @@ gm_status gm_llm_free(struct gm_llm *llm);
 // nothing. Once this returns, the previous callback is not running and will not run again.
 gm_status gm_log_set(gm_log_level level, gm_log_callback callback, void *data);
 
+// Loads the Moshi or PersonaPlex that `name` holds: a safetensors file, a GGUF, their folder, or an id on the Hugging
+// Face Hub. `options` and `more` may be null. Free it with `gm_moshi_free`.
+gm_status gm_moshi_load(const char *name,
+                        const struct gm_load_options *options,
+                        const struct gm_moshi_options *more,
+                        struct gm_moshi **out);
+
+// Fills `out` with facts about `moshi`.
+gm_status gm_moshi_describe(const struct gm_moshi *moshi, struct gm_moshi_info *out);
+
+// Frees the handle. The weights stay until its last `gm_call` is freed too.
+gm_status gm_moshi_free(struct gm_moshi *moshi);
+
 // Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
 // with `gm_speech_free`.
 gm_status gm_speech_new(const struct gm_tts *tts,
                         const char *text,
                         const struct gm_speech_options *options,
                         struct gm_speech **out);
+
+// As `gm_speech_new`, for the `length` bytes of a text file as people save it: in UTF-8, UTF-16 or Windows-1252, with
+// any line endings and wrapping.
+gm_status gm_speech_new_document(const struct gm_tts *tts,
+                                 const void *bytes,
+                                 size_t length,
+                                 const struct gm_speech_options *options,
+                                 struct gm_speech **out);
 
 // Computes the next chunk of samples, in [-1, 1], or gives `GM_END`. They belong to the speech, and last until it is
 // pulled again or freed. After the end or a failure, every pull gives that status again.
@@ -428,9 +553,15 @@ const char *gm_last_error(void);
 // The Hub id of a small English voice, for `gm_tts_load`. The string is static.
 const char *gm_default_voice(void);
 
-// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, or "dia". `options` may
-// be null. Free it with `gm_tts_free`.
-gm_status gm_tts_load(const char *name, const struct gm_load_options *options, struct gm_tts **out);
+// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a Piper
+// voice such as "en_US-john-medium". `options` may be null. Free it with `gm_tts_free`.
+gm_status gm_tts_load(const char *name,
+                      const struct gm_load_options *options,
+                      struct gm_tts **out);
+
+// Writes the model that `gm_tts_load` would load to one GGUF, which speaks alike with no options and starts sooner.
+// `target` appears only once it is whole. Warnings go to the log.
+gm_status gm_tts_convert(const char *name, const char *target, const struct gm_load_options *options);
 
 // Fills `out` with facts about `tts`.
 gm_status gm_tts_describe(const struct gm_tts *tts, struct gm_tts_info *out);
@@ -440,6 +571,32 @@ gm_status gm_tts_free(struct gm_tts *tts);
 
 // The version of the library that is linked, as `GM_VERSION` is that of the header. The string is static.
 const char *gm_version(void);
+
+// Finds the voice that `name` means to `tts`: a file, a saved voice, one of the model's own, or a mix such as
+// "af_heart:2+af_bella". It may read files and download, so do not pass names from strangers. Free it with
+// `gm_voice_free`.
+gm_status gm_voice_find(const struct gm_tts *tts, const char *name, struct gm_voice **out);
+
+// Clones the voice that says `transcript` in `count` mono samples, which lie in [-1, 1]. `cancel` may be null. Free it
+// with `gm_voice_free`.
+gm_status gm_voice_clone(const struct gm_tts *tts,
+                         const float *samples,
+                         size_t count,
+                         uint32_t sample_rate,
+                         const char *transcript,
+                         const struct gm_cancel *cancel,
+                         struct gm_voice **out);
+
+// Keeps `voice` in the user's folder of voices if `name` has only letters, digits, `_` and `-`, and otherwise in the
+// file that it names. It replaces no file but another voice.
+gm_status gm_voice_save(const struct gm_voice *voice, const char *name);
+
+// Gives the name of one of the model's own or saved voices, or `GM_END` if there are not that many. The list is made
+// in the first call, and its strings last until `tts` is freed.
+gm_status gm_tts_voice_name(const struct gm_tts *tts, size_t index, const char **out);
+
+// Frees the voice. Speeches that were started with it go on.
+gm_status gm_voice_free(struct gm_voice *voice);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,7 +2,7 @@
 # The tests that need Python references or published weights. See docs/testing.md.
 #
 #   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, mimi, llm (the default is these),
-#                             dia-full, llm-full
+#                             moshi, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -73,6 +73,10 @@ suite_kokoro() {
 suite_dia() {
     "$PYTHON" tests/oracles/make_dia_case.py "$cases/dia" --seed 2
     GGML_DIA_CASE=$cases/dia ignored_tests generated_case
+}
+
+suite_moshi() {
+    ignored_tests a_call_of_ten_minutes_reserves
 }
 
 suite_dia-full() {

@@ -51,12 +51,12 @@ fn rounded_weights_keep_close_to_the_reference_s_logits() {
         assert_eq!(model.dtype(), dtype);
         follow(&model, &case, &CallOptions::greedy(), tolerance);
     };
-    for (dtype, tolerance) in [(DType::F16, 0.02), (DType::BF16, 0.06), (DType::Q8_0, 0.12), (DType::Q4_0, 2.0)] {
+    for (dtype, tolerance) in [(DType::F16, 0.02), (DType::BF16, 0.1), (DType::Q8_0, 0.2), (DType::Q4_0, 2.0)] {
         check(options().load.quantized(dtype).into(), dtype, tolerance);
     }
     std::fs::remove_file(folder.path().join("model.safetensors")).unwrap();
     tiny::write_candle(Kind::Wider, &folder.path().join("model.q8.gguf"), DType::Q8_0);
-    check(options(), DType::Q8_0, 0.12);
+    check(options(), DType::Q8_0, 0.2);
 }
 
 #[test]

@@ -243,7 +243,7 @@ typedef struct gm_load_options {
     size_t threads;
     // The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
     const char *quantize;
-    // For a model whose audio codec is a separate file, as Dia's and Moshi's are: its path or Hub id. Null is the usual one.
+    // For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
     const char *codec;
     // Ends the load.
     const struct gm_cancel *cancel;

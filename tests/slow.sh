@@ -2,7 +2,7 @@
 # The tests that need Python references or published weights. See docs/testing.md.
 #
 #   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, mimi, llm (the default is these),
-#                             dia-full, llm-full
+#                             moshi, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -37,7 +37,7 @@ test_programs() {
 
 suite_strict() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|nn|piper)')
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|moshi|nn|piper)')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
     done
@@ -46,7 +46,7 @@ suite_strict() {
 # The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|moshi|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
@@ -73,6 +73,10 @@ suite_kokoro() {
 suite_dia() {
     "$PYTHON" tests/oracles/make_dia_case.py "$cases/dia" --seed 2
     GGML_DIA_CASE=$cases/dia ignored_tests generated_case
+}
+
+suite_moshi() {
+    ignored_tests a_call_of_ten_minutes_reserves
 }
 
 suite_dia-full() {

@@ -13,6 +13,7 @@ use ggml_models::ggml_rs::Profile;
 use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::mimi::Mimi;
+use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
 
@@ -39,6 +40,8 @@ enum Work {
     Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
+    /// Given numbers of frames to have heard and to time, milliseconds a frame for all calls together, with Mimi
+    Moshi,
 }
 
 #[derive(Parser)]
@@ -133,6 +136,22 @@ fn main() -> Result<()> {
                 let (request, rate) =
                     (Request::new(phonemes.context("a number is no character")?), kokoro.info().sample_rate);
                 per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate)))
+            })
+        }
+        Work::Moshi => {
+            let model = Moshi::load(&args.model, &options.clone().into())?;
+            let mut batch = model.batch(&moshi::BatchOptions::new(args.streams))?;
+            let hum: Vec<_> = (0..FRAME_SAMPLES).map(|at| 0.1 * (0.05 * at as f32).sin()).collect();
+            let frames = (0..args.streams).map(|_| Ok((batch.open(&CallOptions::default())?, &hum[..])));
+            let (frames, mut heard) = (frames.collect::<Result<Vec<_>>>()?, 0);
+            let (weights, scratch) = (model.frame_bytes(None)?, batch.stats().compute_bytes);
+            eprintln!("bytes: {weights} read a frame, {} a call, {scratch} of scratch", batch.bytes_per_call());
+            let mut step = || batch.step(&frames)?.into_iter().try_for_each(|reply| reply.map(drop));
+            args.answer(|numbers| {
+                (heard..numbers[0]).try_for_each(|_| step())?;
+                heard = heard.max(numbers[0]) + numbers[1];
+                let timed = || Ok((0..numbers[1]).try_for_each(|_| step()).map(|()| numbers[1] as f64)?);
+                Ok(1000.0 / per_second(timed)?)
             })
         }
         Work::Llm => {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
+use ggml_models::moshi::{CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::{Noise, Piper};
 use ggml_models::{DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
 use ggml_test_support::llm as tiny;
-use ggml_test_support::{dia, fixture, mimi, piper, read_json, rounds_operands, seeded, snr_db};
+use ggml_test_support::{dia, fixture, mimi, moshi, piper, read_json, rounds_operands, seeded, snr_db};
 use tempfile::TempDir;
 
 /// One request's output, in pieces: samples, or the log-probabilities of tokens.
@@ -54,7 +55,7 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
 
 /// One case for each model but Kokoro, whose waveform magnifies rounding: its own tests compare it stage by stage.
 pub fn one_of_each() -> Vec<Case> {
-    vec![dia(), piper(), llm("phi3"), mimi()]
+    vec![dia(), piper(), llm("phi3"), mimi(), moshi()]
 }
 
 /// Those, and every other architecture.
@@ -113,6 +114,21 @@ fn mimi() -> Case {
         }))
     };
     Case { name: "Mimi", load: Box::new(load), expected, _files: files }
+}
+
+fn moshi() -> Case {
+    let (files, moshi::Spoken { heard, samples, .. }) = (tempfile::tempdir().unwrap(), moshi::spoken());
+    let folder = files.path().to_owned();
+    moshi::write_folder(moshi::Model::Moshi, &folder);
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let (model, heard) = (Moshi::load(&folder, &options.clone().into())?, heard.clone());
+        Ok(Box::new(move || {
+            let (mut call, frames) =
+                (model.call(&CallOptions::greedy())?, heard.as_chunks::<FRAME_SAMPLES>().0.to_vec());
+            Ok(Box::new(frames.into_iter().map(move |frame| Ok(call.push(&frame)?.samples))))
+        }))
+    };
+    Case { name: "Moshi with Mimi", load: Box::new(load), expected: samples, _files: files }
 }
 
 /// The request crosses LongRoPE's switch, in the models that have one.

@@ -5,6 +5,7 @@ pub mod dia;
 pub mod kokoro;
 pub mod llm;
 pub mod mimi;
+pub mod moshi;
 pub mod piper;
 pub mod seeded;
 

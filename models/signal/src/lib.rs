@@ -4,7 +4,9 @@
 #![forbid(unsafe_code)]
 
 mod resampler;
+mod stretch;
 mod vad;
 
 pub use resampler::{RateError, Resampler, SAMPLE_RATES};
+pub use stretch::Stretch;
 pub use vad::Vad;

@@ -23,7 +23,8 @@ mod tts;
 mod voices;
 
 pub use ggml_common::{
-    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, Voice, locate,
+    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats,
+    Stage, Tts, TtsInfo, Voice, locate,
 };
 #[cfg(feature = "dia")]
 pub use ggml_dac as dac;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod convert;
 mod error;
 #[cfg(feature = "hub")]
@@ -16,6 +17,7 @@ pub mod text;
 mod tts;
 mod voice;
 
+pub use batch::{SpeechBatch, SpeechEvent, SpeechId};
 pub use convert::{check_target, write_tensors};
 pub use error::{Error, Result};
 pub use load::{LoadOptions, config_path, read_json};

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::{Error, Request, Result, Speech, Voice};
+use crate::batch::Turns;
+use crate::{Error, Request, Result, Speech, SpeechBatch, Voice};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
 pub trait Tts: Send + Sync {
@@ -11,6 +12,12 @@ pub trait Tts: Send + Sync {
 
     /// Checks `request` and starts to speak it. The audio is computed as it is pulled.
     fn speak(&self, request: &Request) -> Result<Speech>;
+
+    /// Speaks up to `streams` requests at once, while more wait. Unless the model can step them together, they take
+    /// turns by the chunk.
+    fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
+        Ok(Box::new(Turns::new(self, streams)?))
+    }
 
     /// The names of the voices that come with the model.
     fn voice_names(&self) -> Vec<String> {

@@ -37,7 +37,7 @@ impl BatchOptions {
 
 /// Names a request within its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RequestId(u64);
+pub struct RequestId(pub(crate) u64);
 
 /// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
 #[derive(Debug)]

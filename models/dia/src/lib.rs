@@ -19,6 +19,7 @@ mod pieces;
 mod runner;
 mod sampler;
 mod script;
+mod speech_batch;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -32,7 +33,7 @@ use std::time::Instant;
 pub use batch::{Batch, BatchOptions, Event, RequestId, Summary};
 pub use config::{Release, Rules};
 pub use convert::convert;
-use ggml_common::{LoadOptions, Request, Result, Speech, Tts, TtsInfo, Voice};
+use ggml_common::{LoadOptions, Request, Result, Speech, SpeechBatch, Tts, TtsInfo, Voice};
 use ggml_dac::Dac;
 use ggml_rs::Checkpoint;
 
@@ -104,6 +105,10 @@ impl Tts for Dia {
         let started = Instant::now();
         let (utterance, warnings) = Utterance::start(self, request)?;
         Ok(Speech::new(utterance, &self.info, started, warnings))
+    }
+
+    fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
+        Ok(Box::new(self.batch(&BatchOptions::new(streams))?))
     }
 
     fn clone_voice(&self, clip: &[f32], sample_rate: u32, transcript: &str) -> Result<Voice> {

@@ -38,7 +38,7 @@ pub use ggml_llm as llm;
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 #[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))]
-pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts};
+pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, hub_id as tts_hub_id, load_tts};
 pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};
 #[cfg(feature = "piper")]
 pub use {ggml_piper::VOICES as PIPER_VOICES, tts::is_piper_voice};

@@ -59,8 +59,8 @@ pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn 
     ))
 }
 
-/// What a short name stands for.
-fn hub_id(name: &str) -> Option<String> {
+/// The Hub id that a speech model's short name, such as `dia`, stands for.
+pub fn hub_id(name: &str) -> Option<String> {
     match name.to_ascii_lowercase().as_str() {
         "dia" => Some(DIA.into()),
         #[cfg(feature = "kokoro")]

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, llm (the default is these), dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, llm, server (the default is these),
+#                             dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -96,13 +97,18 @@ suite_llm() {
         ignored_tests published_ llama_cpp_tokenises --skip published_voices
 }
 
+suite_server() {
+    cargo test --quiet --workspace --no-run # builds the programs too
+    GGML_SERVE=$target/debug/ggml-serve "$PYTHON" -m pytest --quiet -p no:cacheprovider tests/server
+}
+
 suite_llm-full() {
     "$PYTHON" tests/oracles/make_full_size_llm.py "$cases/llm-full"
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_r1
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper kokoro dia llm
+(($#)) || set -- strict kernels piper whisper kokoro dia llm server
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

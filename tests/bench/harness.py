@@ -57,7 +57,7 @@ def serving(command: Sequence[object], environment: dict[str, str]) -> Iterator[
 
 def build(work: Path) -> Path:
     """Builds our programs and the small C++ ones, and gives a folder with all of them."""
-    packages = ["tts-cli", "llm-cli", "ggml-bench", "ggml-test-support"]
+    packages = ["tts-cli", "llm-cli", "ggml-serve", "ggml-bench", "ggml-test-support"]
     command = ["cargo", "build", "--release", "--message-format=json", "--manifest-path", ROOT / "Cargo.toml"]
     messages = [json.loads(line) for line in run([*command, *(f"-p{name}" for name in packages)]).stdout.splitlines()]
     folder = work / "programs"

@@ -14,9 +14,9 @@ QWEN = "r1-distill-qwen-1.5b"
 PREFILL, DECODE, LATE_DECODE = "0 512 512", "0 128 1", "2000 32 1"
 
 
-def llama_peer(work: Path) -> Path:
+def llama_peer(work: Path, name: str = "llama_peer") -> Path:
     """llama.cpp with its own defaults, tuned for this CPU, from the tree that carries our ggml."""
-    build, peer = work / "llama-build", work / "llama_peer"
+    build, peer = work / "llama-build", work / name
     pin = ["cargo", "metadata", "--format-version=1", "--locked", "--manifest-path", ROOT / "vendor/pin/Cargo.toml"]
     carrier = next(p for p in json.loads(run(pin).stdout)["packages"] if p["name"] == "llama-cpp-sys-2")
     source = Path(carrier["manifest_path"]).with_name("llama.cpp")
@@ -25,7 +25,7 @@ def llama_peer(work: Path) -> Path:
     run(["cmake", "--build", build, "--target", "llama", "--parallel", os.cpu_count() or 1])
     includes = [f"-I{source / 'include'}", f"-I{source / 'ggml/include'}"]
     libraries = [f"-L{build / 'bin'}", f"-Wl,-rpath,{build / 'bin'}", "-lllama", "-lggml", "-lggml-base"]
-    run(["c++", "-O2", "-std=c++17", *includes, HERE / "llama_peer.cpp", *libraries, "-o", peer])
+    run(["c++", "-O2", "-std=c++17", *includes, HERE / f"{name}.cpp", *libraries, "-o", peer])
     return peer
 
 

@@ -11,7 +11,7 @@ use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia, Event};
 use ggml_models::ggml_rs::Profile;
 use ggml_models::kokoro::Kokoro;
-use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::piper::Piper;
 use ggml_models::{DType, Device, LoadOptions, Request, Tts};
 
@@ -36,6 +36,8 @@ enum Work {
     Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
+    /// Given numbers of chats and of tokens for each, tokens a second for all together, with prompts and sampling
+    Chats,
 }
 
 #[derive(Parser)]
@@ -117,6 +119,10 @@ fn main() -> Result<()> {
                 per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate)))
             })
         }
+        Work::Chats => {
+            let mut engine = Llm::load(&args.model, &options)?.engine(&RunOptions::default().cache_tokens(8192))?;
+            args.answer(|numbers| per_second(|| chat_together(&mut engine, numbers[0], numbers[1])))
+        }
         Work::Llm => {
             let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(4096))?;
             let mut cached = 0;
@@ -179,6 +185,26 @@ fn speak_together(dia: &Dia, streams: usize, steps: usize) -> Result<f64> {
             match event {
                 Event::Finished(_, summary) => total += summary.stats.steps,
                 Event::Failed(_, error) => bail!(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(total as f64)
+}
+
+/// The tokens of all chats together. `server.py` sends the same ones.
+fn chat_together(engine: &mut Engine, chats: usize, tokens: usize) -> Result<f64> {
+    let (mut options, mut total) = (ReplyOptions::greedy().max_tokens(tokens), 0);
+    options.ignore_stop_ids = true;
+    for chat in 0..chats {
+        let messages = [Message::user(format!("Tell me story number {chat}."))];
+        engine.submit(&engine.llm().tokenizer().chat_prompt(&messages, &Default::default())?, &options)?;
+    }
+    while !engine.is_idle() {
+        for event in engine.step()? {
+            match event {
+                llm::Event::Finished(_, reply) => total += reply.ids.len(),
+                llm::Event::Failed(_, error) => bail!(error),
                 _ => {}
             }
         }

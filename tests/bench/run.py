@@ -10,11 +10,12 @@ from pathlib import Path
 
 import gpu
 import llm
+import server
 import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, llm.smol, llm.qwen, llm.neighbour]
+ON_CPU = [*SPEECH, llm.smol, llm.qwen, llm.neighbour, server.server]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, gpu.gpu]}
 
 

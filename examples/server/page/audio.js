@@ -1,0 +1,55 @@
+// Playing, drawing and saving the server's raw samples, which come as chunks of Int16Array.
+
+export const RATE = 24000;
+// How far ahead a chunk is scheduled when nothing is playing, in seconds.
+const LEAD = 0.05;
+
+export const count = (chunks) => chunks.reduce((total, chunk) => total + chunk.length, 0);
+
+// Plays chunks back to back as they come. It must be made in a click or a key press, or it stays silent.
+export class Player {
+  #context = new AudioContext({ sampleRate: RATE });
+  #end = 0;
+
+  play(samples) {
+    const buffer = this.#context.createBuffer(1, samples.length, RATE);
+    buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
+    const source = new AudioBufferSourceNode(this.#context, { buffer });
+    source.connect(this.#context.destination);
+    if (this.#end <= this.#context.currentTime) this.#end = Math.ceil((this.#context.currentTime + LEAD) * RATE) / RATE;
+    source.start(this.#end);
+    this.#end += buffer.duration;
+  }
+
+  stop() {
+    if (this.#context.state !== "closed") this.#context.close();
+  }
+}
+
+export function draw(canvas, chunks) {
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.clientHeight * devicePixelRatio;
+  const pitch = Math.round(3 * devicePixelRatio);
+  const peaks = new Uint16Array(Math.floor(canvas.width / pitch));
+  const barsASample = peaks.length / count(chunks);
+  let at = 0;
+  for (const chunk of chunks) {
+    for (const sample of chunk) {
+      const bar = Math.floor(at++ * barsASample);
+      peaks[bar] = Math.max(peaks[bar], Math.abs(sample));
+    }
+  }
+  const [pen, loudest] = [canvas.getContext("2d"), Math.max(1, ...peaks)];
+  pen.fillStyle = getComputedStyle(canvas).color;
+  peaks.forEach((peak, bar) => {
+    const height = Math.max(1, (0.9 * canvas.height * peak) / loudest);
+    pen.fillRect(bar * pitch, (canvas.height - height) / 2, (2 * pitch) / 3, height);
+  });
+}
+
+export function wav(chunks) {
+  const size = 2 * count(chunks);
+  const [long, short] = [(...values) => new Uint32Array(values), (...values) => new Uint16Array(values)];
+  const format = [long(16), short(1, 1), long(RATE, 2 * RATE), short(2, 16)];
+  return new Blob(["RIFF", long(36 + size), "WAVEfmt ", ...format, "data", long(size), ...chunks], { type: "audio/wav" });
+}

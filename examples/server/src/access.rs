@@ -1,0 +1,141 @@
+//! Who may call: the key, and the rules for pages in a browser.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use subtle::ConstantTimeEq;
+
+use crate::ServerOptions;
+use crate::error::{ApiError, ApiResult, shortened};
+
+const ANY: &str = "*";
+
+pub struct Access {
+    key: Option<String>,
+    origins: Vec<String>,
+    is_loopback: bool,
+}
+
+impl Access {
+    pub fn new(options: &ServerOptions) -> Result<Self> {
+        let is_usable = |key: &String| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            options.api_key.iter().all(is_usable),
+            "the API key must be printable ASCII, without spaces, and not empty"
+        );
+        let origin = |given: &String| {
+            let origin = given.trim_end_matches('/').to_ascii_lowercase();
+            let is_origin =
+                origin == ANY || (authority_of(&origin).and_then(host_of).is_some() && !origin.contains(ANY));
+            ensure!(is_origin, "{given:?} is not an origin: write it as https://example.com or http://localhost:3000");
+            let usual_port = if origin.starts_with("https:") { ":443" } else { ":80" };
+            Ok(origin.strip_suffix(usual_port).unwrap_or(&origin).to_owned())
+        };
+        let origins = options.allowed_origins.iter().map(origin).collect::<Result<_>>()?;
+        Ok(Self { key: options.api_key.clone(), origins, is_loopback: true })
+    }
+
+    pub fn listening_on(self, address: SocketAddr) -> Self {
+        Self { is_loopback: address.ip().to_canonical().is_loopback(), ..self }
+    }
+
+    /// Refuses what another site's page sent, unless that site is allowed.
+    fn check_site(&self, headers: &HeaderMap) -> ApiResult<()> {
+        let (origin, host) = (text(headers, header::ORIGIN), text(headers, header::HOST));
+        let allows = |wanted: &str| self.origins.iter().any(|allowed| allowed == wanted);
+        let refuse =
+            |message: String| Err(ApiError::new(StatusCode::FORBIDDEN, message).with_code("origin_not_allowed"));
+        if allows(ANY) || origin.is_some_and(allows) {
+            return Ok(());
+        }
+        let is_foreign = match (origin, text(headers, HeaderName::from_static("sec-fetch-site"))) {
+            (_, Some("same-origin" | "none")) => false,
+            (_, Some(_)) => true,
+            (Some(origin), None) => !authority_of(origin).zip(host).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b)),
+            (None, None) => false,
+        };
+        if is_foreign {
+            let site = shortened(origin.unwrap_or("another site"));
+            return refuse(format!("pages from {site} may not call this server unless --allow-origin names them"));
+        }
+        // Any site can point its own name at this machine, and its pages then look like ours. They lack the key, though.
+        let could_be_rebound = self.key.is_none() && (self.is_loopback || origin.is_some());
+        match host.filter(|host| could_be_rebound && !self.is_our_host(host)) {
+            Some(host) => {
+                refuse(format!("to be called as {}, this server needs --api-key or --allow-origin", shortened(host)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_our_host(&self, authority: &str) -> bool {
+        let Some(host) = host_of(authority) else { return false };
+        let is_allowed =
+            self.origins.iter().any(|origin| authority_of(origin).and_then(host_of).as_ref() == Some(&host));
+        let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        is_allowed || is_address || host == "localhost" || host.ends_with(".localhost")
+    }
+
+    fn check_key(&self, headers: &HeaderMap) -> ApiResult<()> {
+        let Some(key) = &self.key else { return Ok(()) };
+        let problem = match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
+            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => {
+                if given.trim().as_bytes().ct_eq(key.as_bytes()).into() {
+                    return Ok(());
+                }
+                "the API key is wrong"
+            }
+            _ => "this server needs an API key, sent as `Authorization: Bearer KEY`",
+        };
+        Err(ApiError::new(StatusCode::UNAUTHORIZED, problem).with_code("invalid_api_key"))
+    }
+}
+
+/// Lets a request through if it passes the rules, and tells the browser that its page may read the response.
+pub async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    if let Err(error) = access.check_site(headers) {
+        return error.into_response();
+    }
+    let origin = headers.get(header::ORIGIN).cloned();
+    let is_preflight = request.method() == Method::OPTIONS && origin.is_some();
+    let mut response = match access.check_key(headers) {
+        _ if is_preflight => preflight(headers),
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
+    };
+    response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
+    if let Some(origin) = origin {
+        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        response.headers_mut().insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(ANY));
+    }
+    response
+}
+
+/// A browser sends no key with its question.
+fn preflight(headers: &HeaderMap) -> Response {
+    let allowed = [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"), (header::ACCESS_CONTROL_MAX_AGE, "600")];
+    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+    (StatusCode::NO_CONTENT, allowed, asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]), ())
+        .into_response()
+}
+
+/// A header that is not text is there, and matches nothing.
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+fn authority_of(origin: &str) -> Option<&str> {
+    origin.split_once("://").map(|(_, authority)| authority)
+}
+
+fn host_of(authority: &str) -> Option<String> {
+    Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase())
+}

@@ -1,0 +1,188 @@
+//! Replies in OpenAI's shapes, whole or as events.
+
+use ggml_models::llm::{Logprobs, Prompt, Reply, Tokenizer};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::model::Written;
+use super::request::{Ask, Kind};
+use crate::routes::unix_time;
+use crate::sse::event;
+
+/// What OpenAI reports for a token that cannot occur, since JSON has no infinity.
+const LEAST_LOGPROB: f32 = -9999.0;
+
+/// One request's response so far.
+pub struct Answer {
+    kind: Kind,
+    id: String,
+    created: u64,
+    model: String,
+    tokenizer: Tokenizer,
+    has_logprobs: bool,
+    streams_usage: bool,
+    choices: Vec<Choice>,
+    prompt_tokens: usize,
+    completion_tokens: usize,
+}
+
+struct Choice {
+    /// What its text starts with, until the choice has begun: the prompt if it is echoed.
+    opening: Option<String>,
+    /// Characters in the prompt and the tokens so far.
+    offset: usize,
+}
+
+impl Answer {
+    pub fn new(ask: &Ask, model: &str, tokenizer: &Tokenizer, prompts: &[Prompt]) -> Self {
+        let choice = |index: usize| {
+            let prompt = &prompts[index / ask.choices];
+            let text = if prompt.text.is_empty() { tokenizer.decode(&prompt.ids) } else { prompt.text.clone() };
+            Choice { offset: text.chars().count(), opening: Some(if ask.echo { text } else { String::new() }) }
+        };
+        Self {
+            kind: ask.kind,
+            id: format!("{}-{}", if ask.kind == Kind::Chat { "chatcmpl" } else { "cmpl" }, Uuid::new_v4().simple()),
+            created: unix_time(),
+            model: model.into(),
+            tokenizer: tokenizer.clone(),
+            has_logprobs: ask.options.sampling.logprobs.is_some(),
+            streams_usage: ask.streams_usage,
+            choices: (0..prompts.len() * ask.choices).map(choice).collect(),
+            prompt_tokens: prompts.iter().map(|prompt| prompt.ids.len()).sum(),
+            completion_tokens: 0,
+        }
+    }
+
+    pub fn whole(mut self, replies: &[(usize, Reply)]) -> Value {
+        let mut choices = Vec::new();
+        for (index, reply) in replies {
+            let mut choice =
+                self.choice(*index, "message", [&reply.text, &reply.reasoning], &reply.ids, &reply.logprobs);
+            choice["finish_reason"] = self.finish(reply);
+            choices.push(choice);
+        }
+        let mut body = self.envelope("chat.completion", choices);
+        body["usage"] = self.usage();
+        body
+    }
+
+    /// Nothing, for a token that adds nothing yet.
+    pub fn events(&mut self, index: usize, written: &Written) -> String {
+        let choice = match written {
+            Written::Chunk(chunk)
+                if chunk.text.is_empty() && chunk.reasoning.is_empty() && chunk.logprobs.is_none() =>
+            {
+                return String::new();
+            }
+            Written::Chunk(chunk) => self.choice(
+                index,
+                "delta",
+                [&chunk.text, &chunk.reasoning],
+                chunk.id.as_slice(),
+                chunk.logprobs.as_slice(),
+            ),
+            Written::Reply(reply) => {
+                let mut choice = self.choice(index, "delta", ["", ""], &[], &[]);
+                choice["finish_reason"] = self.finish(reply);
+                choice
+            }
+        };
+        self.chunk(vec![choice], Value::Null)
+    }
+
+    pub fn last_events(&self) -> String {
+        let usage = if self.streams_usage { self.chunk(Vec::new(), self.usage()) } else { String::new() };
+        usage + &event("[DONE]")
+    }
+
+    fn chunk(&self, choices: Vec<Value>, usage: Value) -> String {
+        let mut body = self.envelope("chat.completion.chunk", choices);
+        if self.streams_usage {
+            body["usage"] = usage;
+        }
+        event(body)
+    }
+
+    fn envelope(&self, chat_object: &str, choices: Vec<Value>) -> Value {
+        let object = if self.kind == Kind::Chat { chat_object } else { "text_completion" };
+        let mut body = json!({"id": self.id, "object": object, "created": self.created, "model": self.model});
+        body["choices"] = choices.into();
+        body
+    }
+
+    fn finish(&mut self, reply: &Reply) -> Value {
+        self.completion_tokens += reply.ids.len();
+        reply.finish_reason.as_str().into()
+    }
+
+    fn usage(&self) -> Value {
+        let (prompt, completion) = (self.prompt_tokens, self.completion_tokens);
+        json!({"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion})
+    }
+
+    /// The next part of a choice. A chat has its text under `key`.
+    fn choice(
+        &mut self,
+        index: usize,
+        key: &str,
+        [text, reasoning]: [&str; 2],
+        ids: &[u32],
+        logprobs: &[Logprobs],
+    ) -> Value {
+        let mut choice = json!({"index": index, "logprobs": null, "finish_reason": null});
+        let opening = self.choices[index].opening.take();
+        if self.has_logprobs {
+            choice["logprobs"] = match self.kind {
+                Kind::Chat => self.chat_logprobs(ids, logprobs),
+                Kind::Text => self.text_logprobs(index, ids, logprobs),
+            };
+        }
+        if self.kind == Kind::Text {
+            choice["text"] = (opening.unwrap_or_default() + text).into();
+            return choice;
+        }
+        choice[key] = if opening.is_some() { json!({"role": "assistant", "content": ""}) } else { json!({}) };
+        for (name, part) in [("content", text), ("reasoning_content", reasoning)] {
+            if !part.is_empty() {
+                choice[key][name] = part.into();
+            }
+        }
+        choice
+    }
+
+    fn chat_logprobs(&self, ids: &[u32], logprobs: &[Logprobs]) -> Value {
+        let entry = |id: u32, logprob: f32| json!({"token": self.token(id), "logprob": logprob.max(LEAST_LOGPROB), "bytes": self.tokenizer.token_bytes(id)});
+        let content = ids.iter().zip(logprobs).map(|(&id, logprobs)| {
+            let mut chosen = entry(id, logprobs.chosen);
+            chosen["top_logprobs"] = logprobs.top.iter().map(|&(id, logprob)| entry(id, logprob)).collect();
+            chosen
+        });
+        json!({"content": content.collect::<Value>(), "refusal": null})
+    }
+
+    fn text_logprobs(&mut self, index: usize, ids: &[u32], logprobs: &[Logprobs]) -> Value {
+        let offset = &mut self.choices[index].offset;
+        let advance = |&id: &u32| {
+            let characters = self.tokenizer.token_bytes(id).iter().filter(|&byte| byte & 0xC0 != 0x80).count();
+            std::mem::replace(offset, *offset + characters)
+        };
+        let offsets: Vec<_> = ids.iter().map(advance).collect();
+        let top = ids.iter().zip(logprobs).map(|(&id, logprobs)| {
+            let all = logprobs.top.iter().copied().chain([(id, logprobs.chosen)]);
+            all.map(|(id, logprob)| (self.token(id), logprob.max(LEAST_LOGPROB).into())).collect::<Map<_, _>>()
+        });
+        json!({
+            "tokens": ids.iter().map(|&id| self.token(id)).collect::<Value>(),
+            "token_logprobs": logprobs.iter().map(|logprobs| logprobs.chosen.max(LEAST_LOGPROB)).collect::<Value>(),
+            "top_logprobs": top.collect::<Value>(),
+            "text_offset": offsets,
+        })
+    }
+
+    /// A token that is part of a character is spelt out, as OpenAI does, so that no two look alike.
+    fn token(&self, id: u32) -> String {
+        let bytes = self.tokenizer.token_bytes(id);
+        str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()), String::from)
+    }
+}

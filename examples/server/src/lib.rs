@@ -1,0 +1,66 @@
+//! An OpenAI-compatible server for chat and speech. docs/server.md is its manual.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod chat;
+mod connections;
+mod error;
+mod fields;
+mod metrics;
+mod name;
+mod options;
+mod page;
+mod routes;
+mod speech;
+mod sse;
+mod worker;
+
+use std::path::Path;
+
+use anyhow::Result;
+use ggml_models::Tts;
+use ggml_models::llm::{Llm, RunOptions};
+use tokio::net::TcpListener;
+
+use crate::access::Access;
+use crate::chat::Writer;
+use crate::metrics::Metrics;
+use crate::name::Name;
+pub use crate::options::{ServerOptions, SpeechOptions};
+use crate::routes::App;
+use crate::speech::Speaker;
+
+/// Some loaded models, and the rules for serving them.
+pub struct Server {
+    app: App,
+    access: Access,
+    options: ServerOptions,
+}
+
+impl Server {
+    /// A server with no models yet.
+    pub fn new(options: ServerOptions) -> Result<Self> {
+        Ok(Self { app: App::new(Metrics::new()?), access: Access::new(&options)?, options })
+    }
+
+    /// Serves the language model that was loaded by `name`. Its batch has [`RunOptions::max_sequences`] slots.
+    pub fn with_llm(mut self, name: impl AsRef<Path>, llm: Llm, options: &RunOptions) -> Result<Self> {
+        let name = Name::of(name.as_ref());
+        self.app.writer = Some(Writer::start(name, llm, options, self.options.queue, &self.app.metrics)?);
+        Ok(self)
+    }
+
+    /// Serves the speech model that was loaded by `name`. All its voices are read, or downloaded, now.
+    pub fn with_tts(mut self, name: impl AsRef<Path>, tts: Box<dyn Tts>, options: &SpeechOptions) -> Result<Self> {
+        let name = Name::of_tts(name.as_ref());
+        self.app.speaker = Some(Speaker::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?);
+        Ok(self)
+    }
+
+    /// Serves until `stop` completes, and then until the requests in progress have ended or their time is up.
+    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+        let router = routes::router(self.app, self.access.listening_on(listener.local_addr()?));
+        connections::serve(listener, router, &self.options, stop).await
+    }
+}

@@ -1,0 +1,91 @@
+//! Serves chat and speech through OpenAI's API.
+
+#![forbid(unsafe_code)]
+
+mod args;
+
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use ggml_serve::Server;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::Args;
+
+/// For parsing, tokenising and encoding audio. It bounds their memory too.
+const HELPER_THREADS: usize = 16;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    ggml_terminal::run(|| {
+        // First, so that a port in use does not wait for a download.
+        let (host, port) = (args.host.trim_matches(['[', ']']), args.port);
+        let listener =
+            TcpListener::bind((host, port)).with_context(|| format!("cannot listen on {host}, port {port}"))?;
+        if let Some(warning) = exposure(listener.local_addr()?, args.api_key.is_some()) {
+            ggml_terminal::warn(warning);
+        }
+        let server = args.server()?;
+        ggml_terminal::clear_progress();
+        // One thread moves the bytes, and leaves the cores to the models.
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(HELPER_THREADS).build()?;
+        runtime.block_on(serve(server, listener))
+    })
+}
+
+fn exposure(address: SocketAddr, has_key: bool) -> Option<String> {
+    let is_exposed = !has_key && !address.ip().to_canonical().is_loopback();
+    is_exposed.then(|| format!("anyone who can reach {address} can use this server; set --api-key"))
+}
+
+/// The first signal drains the server, and a second stops it.
+async fn serve(server: Server, listener: TcpListener) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let (listener, mut signal, stop) =
+        (tokio::net::TcpListener::from_std(listener)?, signals()?, CancellationToken::new());
+    let _ = writeln!(io::stdout(), "listening on http://{}", listener.local_addr()?);
+    let second_signal = async {
+        signal().await;
+        ggml_terminal::note("finishing the requests in progress; signal again to stop now");
+        stop.cancel();
+        signal().await;
+    };
+    tokio::select! {
+        outcome = server.serve(listener, stop.cancelled()) => outcome,
+        () = second_signal => bail!("stopped before the requests in progress had finished"),
+    }
+}
+
+#[cfg(unix)]
+fn signals() -> io::Result<impl AsyncFnMut()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn signals() -> io::Result<impl AsyncFnMut()> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move || {
+        interrupt.recv().await;
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_address_beyond_loopback_without_a_key_gets_a_warning() {
+        let warns = |address: &str, has_key| super::exposure(address.parse().unwrap(), has_key).is_some();
+        assert!(warns("0.0.0.0:80", false) && warns("[::]:80", false));
+        assert!(!warns("0.0.0.0:80", true) && !warns("127.0.0.1:80", false) && !warns("[::1]:80", false));
+    }
+}

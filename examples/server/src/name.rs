@@ -1,0 +1,43 @@
+//! What clients call a model.
+
+use std::path::Path;
+
+use ggml_models::tts_hub_id;
+
+const FILE_ENDINGS: [&str; 3] = ["gguf", "onnx", "safetensors"];
+/// Stems that say nothing about the model, so that its folder or repository names it.
+const PLAIN_STEM: &str = "model";
+
+pub struct Name {
+    /// What it is listed as: its Hub id, or its file's stem. It never shows a local path.
+    pub id: String,
+    /// What it was loaded by, unless that is a path.
+    alias: Option<String>,
+}
+
+impl Name {
+    pub fn of(name: &Path) -> Self {
+        let text = name.to_string_lossy();
+        let is_file = name.is_file() || name.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|own| end == *own));
+        let stem = name.file_stem().filter(|_| is_file).map(|stem| stem.to_string_lossy().into_owned());
+        let Ok(path) = name.canonicalize() else {
+            let repository = || text.split('/').take(2).collect::<Vec<_>>().join("/");
+            let id = stem.filter(|stem| stem != PLAIN_STEM).unwrap_or_else(repository);
+            return Self { id, alias: Some(text.into()) };
+        };
+        let folder = || path.file_name().map_or(PLAIN_STEM.into(), |folder| folder.to_string_lossy().into());
+        Self { id: stem.unwrap_or_else(folder), alias: None }
+    }
+
+    /// Speech models also have short names, such as `dia`.
+    pub fn of_tts(name: &Path) -> Self {
+        match name.to_str().and_then(|short| Some((short, tts_hub_id(short)?))) {
+            Some((short, id)) => Self { alias: Some(short.into()), ..Self::of(id.as_ref()) },
+            None => Self::of(name),
+        }
+    }
+
+    pub fn answers_to(&self, asked: &str) -> bool {
+        self.id == asked || self.alias.as_deref() == Some(asked)
+    }
+}

@@ -1,0 +1,53 @@
+//! What a server is made with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Who may call a server, and how long it waits for them.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// What clients must send as `Authorization: Bearer KEY`.
+    pub api_key: Option<String>,
+    /// The other sites whose pages may call it, such as `https://example.com`, or `*` for all.
+    pub allowed_origins: Vec<String>,
+    /// How many requests may wait for each model, beyond those in its batch.
+    pub queue: usize,
+    /// The time for a request's headers, which is also how long an idle connection stays open.
+    pub header_timeout: Duration,
+    /// How long a client may take none of a response before it is cut off.
+    pub stall_timeout: Duration,
+    /// How long requests in progress get to finish once the server is told to stop.
+    pub drain_timeout: Duration,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            api_key: None,
+            allowed_origins: Vec::new(),
+            queue: 64,
+            header_timeout: Duration::from_secs(10),
+            stall_timeout: Duration::from_secs(120),
+            drain_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// How a speech model is served.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SpeechOptions {
+    /// How many requests are spoken at once.
+    pub slots: usize,
+    /// More voices, as files or folders of them. Each is offered under its file stem.
+    pub voices: Vec<PathBuf>,
+    /// The voice, or mix, of a request that names none.
+    pub default_voice: Option<String>,
+}
+
+impl Default for SpeechOptions {
+    fn default() -> Self {
+        Self { slots: 4, voices: Vec::new(), default_voice: None }
+    }
+}

@@ -1,0 +1,150 @@
+//! The voices that requests may name. All are read at the start, so no request reaches a file or the network.
+
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use ggml_models::{Request, Tts, Voice, saved_voices};
+
+use crate::SpeechOptions;
+use crate::error::{ApiError, ApiResult, shortened};
+
+const DEFAULT: &str = "default";
+const KOKORO_DEFAULT: &str = "af_heart";
+const MOST_IN_MIX: usize = 8;
+const MOST_IN_MESSAGE: usize = 60;
+const PARALLEL_DOWNLOADS: usize = 8;
+
+/// OpenAI's names, and the voice of Kokoro's that stands in for each. Without that voice, each is the default.
+const OPENAI: [(&str, &str); 13] = [
+    ("alloy", "af_alloy"),
+    ("ash", "am_adam"),
+    ("ballad", "bm_lewis"),
+    ("cedar", "am_michael"),
+    ("coral", "af_sarah"),
+    ("echo", "am_echo"),
+    ("fable", "bm_fable"),
+    ("marin", "af_heart"),
+    ("nova", "af_nova"),
+    ("onyx", "am_onyx"),
+    ("sage", "af_kore"),
+    ("shimmer", "af_bella"),
+    ("verse", "am_puck"),
+];
+
+pub struct Voices {
+    /// Of two with one name, the first counts.
+    named: Vec<(String, Voice)>,
+    /// `None` for a model that speaks without being given a voice.
+    default: Option<Voice>,
+}
+
+impl Voices {
+    pub fn gather(tts: &dyn Tts, options: &SpeechOptions) -> Result<Self> {
+        let mut voices = Self { named: Vec::new(), default: None };
+        for path in &options.voices {
+            voices.add(read_files(tts, path)?);
+        }
+        let own = tts.voice_names();
+        voices.add(fetch(tts, own.iter().filter(|name| voices.named(name).is_none()).collect()));
+        voices.add(saved_voices().into_iter().filter(|(_, voice)| voice.check_for(tts.info()).is_ok()));
+
+        // A model's own choice among its voices might be a download.
+        let needs_voice =
+            || !own.is_empty() || (!tts.info().draws_tokens && tts.speak(&Request::new("Hello.")).is_err());
+        voices.default = match &options.default_voice {
+            Some(name) => voices.find(tts, name).map_err(|error| anyhow!(error.message))?,
+            None if needs_voice() => {
+                let mut names =
+                    [KOKORO_DEFAULT].into_iter().chain(own.iter().map(String::as_str)).chain(voices.own_names());
+                let first = names.find_map(|name| voices.named(name)).cloned();
+                Some(first.with_context(|| format!("{} has no voice: give it some with --voices", tts.info().name))?)
+            }
+            None => voices.named(DEFAULT).cloned(),
+        };
+        Ok(voices)
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        [DEFAULT].into_iter().chain(self.own_names().filter(|&name| name != DEFAULT)).collect()
+    }
+
+    /// One voice, or a mix such as `af_heart:2+af_bella`.
+    pub fn find(&self, tts: &dyn Tts, name: &str) -> ApiResult<Option<Voice>> {
+        if self.named(name).is_some() || !name.contains('+') {
+            return self.find_one(name);
+        }
+        if name.split('+').count() > MOST_IN_MIX {
+            return Err(ApiError::invalid("voice", format!("mixes more than {MOST_IN_MIX} voices")));
+        }
+        let part = |part: &str| {
+            let weighted = part.rsplit_once(':').and_then(|(name, weight)| Some((name, weight.trim().parse().ok()?)));
+            let (name, weight) = weighted.unwrap_or((part, 1.0));
+            let unnamed =
+                || ApiError::invalid("voice", format!("is a mix, and {} has no voices to mix", tts.info().name));
+            Ok((self.find_one(name.trim())?.ok_or_else(unnamed)?, weight))
+        };
+        let parts = name.split('+').map(part).collect::<ApiResult<Vec<_>>>()?;
+        tts.mix_voices(&parts).map(Some).map_err(|error| ApiError::refused(error).about("voice"))
+    }
+
+    fn find_one(&self, name: &str) -> ApiResult<Option<Voice>> {
+        let stand_in = OPENAI.iter().find(|(theirs, _)| *theirs == name).map(|(_, ours)| self.named(ours));
+        match (self.named(name), stand_in) {
+            _ if name == DEFAULT || name.is_empty() => Ok(self.default.clone()),
+            (Some(voice), _) | (None, Some(Some(voice))) => Ok(Some(voice.clone())),
+            (None, Some(None)) => Ok(self.default.clone()),
+            (None, None) => {
+                let known = self.names().into_iter().take(MOST_IN_MESSAGE).collect::<Vec<_>>().join(", ");
+                Err(ApiError::invalid("voice", format!("{:?} is unknown: try {known}", shortened(name))))
+            }
+        }
+    }
+
+    fn own_names(&self) -> impl Iterator<Item = &str> {
+        self.named.iter().map(|(name, _)| name.as_str())
+    }
+
+    fn named(&self, name: &str) -> Option<&Voice> {
+        self.named.iter().find(|(known, _)| known == name).map(|(_, voice)| voice)
+    }
+
+    fn add(&mut self, voices: impl IntoIterator<Item = (String, Voice)>) {
+        for (name, voice) in voices {
+            if self.named(&name).is_none() {
+                self.named.push((name, voice));
+            }
+        }
+    }
+}
+
+/// A file must be a voice. In a folder, those that are not are passed over with a warning.
+fn read_files(tts: &dyn Tts, path: &Path) -> Result<Vec<(String, Voice)>> {
+    let read = |file: &Path| {
+        let voice = tts.open_voice(file)?;
+        voice.check_for(tts.info()).with_context(|| file.display().to_string())?;
+        anyhow::Ok((file.file_stem().unwrap_or_default().to_string_lossy().into_owned(), voice))
+    };
+    if !path.is_dir() {
+        return Ok(vec![read(path)?]);
+    }
+    let entries = path.read_dir().with_context(|| path.display().to_string())?;
+    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
+    files.sort();
+    Ok(files.iter().filter_map(|file| read(file).inspect_err(|error| tracing::warn!("{error:#}")).ok()).collect())
+}
+
+/// The model's own voices, less those that cannot be had.
+fn fetch(tts: &dyn Tts, names: Vec<&String>) -> Vec<(String, Voice)> {
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let shares = names.chunks(names.len().div_ceil(PARALLEL_DOWNLOADS).max(1));
+        let fetch = |share: &[&String]| share.iter().map(|&name| (name.clone(), tts.voice(name))).collect::<Vec<_>>();
+        let threads: Vec<_> = shares.map(|share| scope.spawn(move || fetch(share))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_default()).collect()
+    });
+    let failures: Vec<_> = outcomes.iter().filter_map(|(name, voice)| Some((name, voice.as_ref().err()?))).collect();
+    if let Some((name, error)) = failures.first() {
+        tracing::warn!("{} of {}'s voices are left out, such as {name}: {error}", failures.len(), tts.info().name);
+    }
+    outcomes.into_iter().filter_map(|(name, voice)| Some((name, voice.ok()?))).collect()
+}

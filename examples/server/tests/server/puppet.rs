@@ -1,0 +1,59 @@
+//! A speech model that does what its text says, so that a test controls the timing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use ggml_common::SpeechSource;
+use ggml_models::{Error, Request, Result, Speech, SpeechStats, Tts, TtsInfo};
+use ggml_serve::{Server, ServerOptions, SpeechOptions};
+use serde_json::{Value, json};
+
+use crate::Running;
+
+struct Puppet(TtsInfo, Arc<AtomicBool>);
+
+struct Act {
+    text: String,
+    chunks: usize,
+    is_released: Arc<AtomicBool>,
+}
+
+/// Also gives the flag that ends every `hold`.
+pub fn server(options: ServerOptions, slots: usize) -> (Running, Arc<AtomicBool>) {
+    let (release, mut speech) = (Arc::new(AtomicBool::new(false)), SpeechOptions::default());
+    speech.slots = slots;
+    let puppet = Box::new(Puppet(TtsInfo::new("Puppet", 24_000), release.clone()));
+    (Running::new(Server::new(options).unwrap().with_tts("puppet", puppet, &speech).unwrap()), release)
+}
+
+pub fn act(text: &str) -> Value {
+    json!({"input": text, "response_format": "pcm"})
+}
+
+impl Tts for Puppet {
+    fn info(&self) -> &TtsInfo {
+        &self.0
+    }
+
+    fn speak(&self, request: &Request) -> Result<Speech> {
+        let act = Act { text: request.text.clone(), chunks: 0, is_released: self.1.clone() };
+        Ok(Speech::new(act, &self.0, Instant::now(), Vec::new()))
+    }
+}
+
+impl SpeechSource for Act {
+    fn next_chunk(&mut self, _: &mut SpeechStats, _: &mut Vec<String>) -> Result<Option<Vec<f32>>> {
+        self.chunks += 1;
+        sleep(Duration::from_millis(2));
+        Ok(match (self.text.as_str(), self.chunks) {
+            ("panic", _) => panic!("the test asked for this panic"),
+            ("fail", _) | ("fail late", 3) => return Err(Error::Request("the strings broke".into())),
+            ("hold", _) if !self.is_released.load(Ordering::Relaxed) => Some(vec![0.0; 10]),
+            ("flood", ..=80) => Some(vec![0.0; 200_000]),
+            (_, ..=2) => Some(vec![0.25; 100]),
+            _ => None,
+        })
+    }
+}

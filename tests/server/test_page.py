@@ -1,0 +1,107 @@
+"""The page in headless Chromium, which is CHROMIUM or on the path. Screenshots go to GGML_SCREENSHOTS if it is set."""
+
+import json
+import os
+import shutil
+import wave
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from conftest import KEY
+from playwright.sync_api import Browser, Page, expect, sync_playwright
+
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+# Notes each chunk that the page plays.
+SPY = """
+window.started = [];
+const start = AudioBufferSourceNode.prototype.start;
+AudioBufferSourceNode.prototype.start = function (when) {
+  started.push({ when, seconds: this.buffer.duration, time: performance.now(), context: this.context });
+  start.call(this, when);
+};
+"""
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert program, "these tests need Chromium: put it on the path, or set CHROMIUM"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(params=[(900, 560), (360, 700)], ids=["desktop", "phone"])
+def page(browser: Browser, url: str, request: pytest.FixtureRequest) -> Iterator[Page]:
+    """Signed in by keyboard. Afterwards, nothing may have come from elsewhere, failed, or grown too wide."""
+    width, height = request.param
+    page, asked, errors = browser.new_page(viewport={"width": width, "height": height}), [], []
+    page.on("request", lambda own: asked.append(own.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.add_init_script(SPY)
+    page.goto(url)
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.type(f"{KEY}\n")
+    expect(page.get_by_label("Message")).to_be_focused()
+    yield page
+    if folder := os.environ.get("GGML_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{request.node.name}.png")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert not errors and all(own.removeprefix("blob:").startswith(url) for own in asked)
+    page.close()
+
+
+def test_a_chat_streams_and_stops(page: Page) -> None:
+    page.keyboard.type("What is the capital of France? Answer in one sentence.\n")
+    expect(page.locator(".assistant")).to_contain_text("Paris")
+    expect(page.locator("#chat-status")).to_contain_text("tokens")
+    with page.expect_request("**/chat/completions") as second:
+        page.keyboard.type("Now write a very long story about it.\n")
+    assert [message["role"] for message in second.value.post_data_json["messages"]] == ["user", "assistant", "user"]
+    expect(page.locator(".assistant[aria-busy=true] .content")).not_to_be_empty()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    expect(page.locator("#chat-status")).to_be_empty()
+
+
+def test_markup_stays_text(page: Page) -> None:
+    text = MARKUP + "w" * 200
+    deltas = [{"choices": [{"delta": {key: text}}]} for key in ("reasoning_content", "content")]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in [*deltas, {"error": {"message": text}}])
+    page.route("**/chat/completions", lambda route: route.fulfill(body=body, content_type="text/event-stream"))
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+    for selector in (".user", ".reasoning", ".content", "#problem"):
+        expect(page.locator(selector)).to_have_text(text)
+    assert page.locator("img, b").count() == 0
+
+
+def test_speech_plays_from_its_first_chunk_and_downloads(page: Page) -> None:
+    page.get_by_role("tab", name="Chat").focus()
+    for key in ("ArrowRight", "Tab", "Control+a"):
+        page.keyboard.press(key)
+    page.keyboard.insert_text("Hello! You are hearing this while the rest is being made. It comes a sentence at a time.")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Voice")).to_be_focused()
+    expect(page.get_by_label("Voice")).to_have_value("default")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#speech-status")).to_have_text("Done")
+
+    started = page.evaluate("started.map((own) => ({ ...own, context: own.context.state }))")
+    seconds = sum(chunk["seconds"] for chunk in started)
+    assert started[-1]["time"] - started[0]["time"] > 20 and started[0]["context"] == "running"
+    assert all(b["when"] >= a["when"] + a["seconds"] - 1e-6 for a, b in zip(started, started[1:], strict=False))
+    expect(page.locator("#length")).to_have_text(f"{seconds:.2f} s")
+    expect(page.locator("#factor")).to_contain_text("× real time")
+    painted = """(canvas) => new Promise(requestAnimationFrame).then(() => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        return data.filter((value, at) => at % 4 == 3 && value).length / (data.length / 4);
+    })"""
+    assert 0.03 < page.locator("canvas").evaluate(painted) < 0.6
+    with page.expect_download() as download:
+        for key in ("Tab", "Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
+    with wave.open(str(download.value.path())) as file:
+        assert file.getnframes() / file.getframerate() == pytest.approx(seconds) and seconds > 3

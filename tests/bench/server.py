@@ -109,7 +109,10 @@ def server(bench: Bench) -> None:
     model = converted(bench, SMOL, "Q8_0")
     with bench.started, serving(bench, "--llm", model, "--no-tts", "--threads", bench.threads) as (port, _):
         peer = bench.start(llama_peer(bench.work, "llama_batch_peer"), model, bench.threads, CHATS)
-        both = {"server": lambda line: chat_together(port, *map(int, line.split())), "library": bench.ours("chats", model)}
+        both = {
+            "server": lambda line: chat_together(port, *map(int, line.split())),
+            "library": bench.ours("chats", model),
+        }
         together = bench.race(f"{CHATS} {TOKENS}", both | {"peer": lambda _: peer(f"{PROMPT_TOKENS} {TOKENS}")}, 2)
         alone = bench.race(f"1 {TOKENS}", both, 2)
     name = f"Server, {CHATS} SmolLM2 Q8_0 chats"

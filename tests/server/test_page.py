@@ -81,7 +81,9 @@ def test_speech_plays_from_its_first_chunk_and_downloads(page: Page) -> None:
     page.get_by_role("tab", name="Chat").focus()
     for key in ("ArrowRight", "Tab", "Control+a"):
         page.keyboard.press(key)
-    page.keyboard.insert_text("Hello! You are hearing this while the rest is being made. It comes a sentence at a time.")
+    page.keyboard.insert_text(
+        "Hello! You are hearing this while the rest is being made. It comes a sentence at a time."
+    )
     page.keyboard.press("Tab")
     expect(page.get_by_label("Voice")).to_be_focused()
     expect(page.get_by_label("Voice")).to_have_value("default")

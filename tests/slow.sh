@@ -99,7 +99,7 @@ suite_llm() {
 
 suite_server() {
     cargo test --quiet --workspace --no-run # builds the programs too
-    GGML_SERVE=$target/debug/ggml-serve "$PYTHON" -m pytest --quiet -p no:cacheprovider tests/server
+    GGML_SERVE=$target/debug/ggml-serve "$PYTHON" -m pytest --quiet -p no:cacheprovider -W ignore::DeprecationWarning tests/server
 }
 
 suite_llm-full() {

@@ -32,7 +32,7 @@ def browser() -> Iterator[Browser]:
         yield playwright.chromium.launch(executable_path=program)
 
 
-@pytest.fixture(params=[(900, 560), (360, 700)], ids=["desktop", "phone"])
+@pytest.fixture(params=[(780, 620), (360, 700)], ids=["desktop", "phone"])
 def page(browser: Browser, url: str, request: pytest.FixtureRequest) -> Iterator[Page]:
     """Signed in by keyboard. Afterwards, nothing may have come from elsewhere, failed, or grown too wide."""
     width, height = request.param

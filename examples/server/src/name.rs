@@ -5,7 +5,7 @@ use std::path::Path;
 use ggml_models::tts_hub_id;
 
 const FILE_ENDINGS: [&str; 3] = ["gguf", "onnx", "safetensors"];
-/// Stems that say nothing about the model, so that its folder or repository names it.
+/// A file on the Hub with this stem goes by its repository's name.
 const PLAIN_STEM: &str = "model";
 
 pub struct Name {

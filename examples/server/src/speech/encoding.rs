@@ -31,6 +31,9 @@ impl Container {
                 return Err(ApiError::invalid("response_format", problem));
             }
         };
+        if let Err(error @ ggml_audio::Error::NotBuilt(_)) = Format::from_extension(name) {
+            return Err(ApiError::invalid("response_format", format!("is {name}, and {error}")));
+        }
         Ok((Self { format, media_type }, matches!(name, "wave" | "aiff")))
     }
 

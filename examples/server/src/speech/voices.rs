@@ -50,18 +50,17 @@ impl Voices {
         voices.add(saved_voices().into_iter().filter(|(_, voice)| voice.check_for(tts.info()).is_ok()));
 
         // A model's own choice among its voices might be a download.
-        let needs_voice =
-            || !own.is_empty() || (!tts.info().draws_tokens && tts.speak(&Request::new("Hello.")).is_err());
-        voices.default = match &options.default_voice {
-            Some(name) => voices.find(tts, name).map_err(|error| anyhow!(error.message))?,
-            None if needs_voice() => {
-                let mut names =
-                    [KOKORO_DEFAULT].into_iter().chain(own.iter().map(String::as_str)).chain(voices.own_names());
-                let first = names.find_map(|name| voices.named(name)).cloned();
-                Some(first.with_context(|| format!("{} has no voice: give it some with --voices", tts.info().name))?)
-            }
-            None => voices.named(DEFAULT).cloned(),
-        };
+        let needs_voice = !own.is_empty() || (!tts.info().draws_tokens && tts.speak(&Request::new("Hello.")).is_err());
+        voices.default = voices.named(DEFAULT).cloned();
+        if needs_voice && voices.default.is_none() {
+            let names = [KOKORO_DEFAULT].into_iter().chain(own.iter().map(String::as_str));
+            let first = names.chain(voices.own_names()).find_map(|name| voices.named(name)).cloned();
+            let advice = || format!("{} has no voice: give it some with --voices", tts.info().name);
+            voices.default = Some(first.with_context(advice)?);
+        }
+        if let Some(name) = &options.default_voice {
+            voices.default = voices.find(tts, name).map_err(|error| anyhow!(error.message))?;
+        }
         Ok(voices)
     }
 

@@ -100,7 +100,7 @@ impl Batch<Language> for Session<'_> {
             let (id, last) = match event {
                 Event::Chunk(id, chunk) => {
                     self.model.generated_tokens.inc_by(chunk.id.is_some().into());
-                    outputs.extend(self.streaming.contains(&id).then(|| (id, Ok(Written::Chunk(chunk)))));
+                    outputs.extend(self.streaming.contains(&id).then_some((id, Ok(Written::Chunk(chunk)))));
                     continue;
                 }
                 Event::Finished(id, reply) => (id, Ok(Written::Reply(reply))),

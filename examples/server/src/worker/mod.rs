@@ -33,6 +33,9 @@ pub trait Model: Send + 'static {
     fn open(&self) -> Result<impl Batch<Self>>;
 }
 
+/// What a step gave, by job. A job with an error has left the batch.
+pub type Outputs<M> = Vec<(<M as Model>::Id, Result<<M as Model>::Output>)>;
+
 /// Jobs that advance together.
 pub trait Batch<M: Model + ?Sized> {
     fn submit(&mut self, job: &M::Job) -> Result<M::Id>;
@@ -40,7 +43,7 @@ pub trait Batch<M: Model + ?Sized> {
     fn cancel(&mut self, id: M::Id);
 
     /// An error is the device's, and leaves every job in the batch.
-    fn step(&mut self) -> Result<Vec<(M::Id, Result<M::Output>)>>;
+    fn step(&mut self) -> Result<Outputs<M>>;
 }
 
 /// What a step gives one job.

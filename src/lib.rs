@@ -23,7 +23,8 @@ mod tts;
 mod voices;
 
 pub use ggml_common::{
-    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechStats, Stage, Tts, TtsInfo, Voice, locate,
+    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats,
+    Stage, Tts, TtsInfo, Voice, locate,
 };
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;
@@ -41,7 +42,7 @@ pub use ggml_moshi as moshi;
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 #[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))]
-pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts};
+pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, hub_id as tts_hub_id, load_tts};
 pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};
 #[cfg(feature = "piper")]
 pub use {ggml_piper::VOICES as PIPER_VOICES, tts::is_piper_voice};

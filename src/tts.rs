@@ -118,8 +118,8 @@ fn load_kokoro(path: &Path, is_from_hub: bool, options: &TtsOptions) -> Result<g
     Ok(if is_from_hub { kokoro.with_hub_voices(options.load.progress.clone()) } else { kokoro })
 }
 
-/// What a short name stands for.
-fn hub_id(name: &str) -> Option<String> {
+/// The Hub id that a speech model's short name, such as `dia`, stands for.
+pub fn hub_id(name: &str) -> Option<String> {
     match name.to_ascii_lowercase().as_str() {
         "dia" => Some(DIA.into()),
         #[cfg(feature = "kokoro")]

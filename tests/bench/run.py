@@ -12,11 +12,12 @@ import duplex
 import gpu
 import llm
 import mimi
+import server
 import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour]
+ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server]
 ON_GPU = [gpu.gpu, duplex.moshi]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 

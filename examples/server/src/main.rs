@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod args;
 
 use std::io::{self, Write};
@@ -20,6 +22,8 @@ const HELPER_THREADS: usize = 16;
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::restart_with_fixed_thresholds();
     ggml_terminal::run(|| {
         // First, so that a port in use does not wait for a download.
         let (host, port) = (args.host.trim_matches(['[', ']']), args.port);

@@ -116,11 +116,11 @@ impl<M: Model> Schedule<M> {
         self.figures.steps.inc();
         self.figures.busy.inc_by(started.elapsed().as_secs_f64());
         match outputs {
+            _ if Cancel::check().is_err() => {}
             Ok(outputs) => {
                 self.failures_in_a_row = 0;
                 outputs.into_iter().for_each(|(id, output)| self.deliver(id, output.map_err(ApiError::internal)));
             }
-            Err(_) if Cancel::check().is_err() => {}
             Err(error) => self.recover(batch, &error),
         }
     }

@@ -53,7 +53,7 @@ def test_a_chat_whole_streamed_and_continued(client: openai.OpenAI) -> None:
     assert all(0 < sum(math.exp(top.logprob) for top in token.top_logprobs) <= 1.0001 for token in tokens)
 
     with client.chat.completions.stream(**ask, n=2, stream_options={"include_usage": True}) as stream:
-        streamed = stream.get_final_completion()
+        streamed = stream.until_done().current_completion_snapshot
     assert [own.message.content for own in streamed.choices] == [choice.message.content] * 2
     assert streamed.usage.total_tokens == whole.usage.prompt_tokens + 2 * len(tokens)
 

@@ -116,13 +116,15 @@ fn piper_and_kokoro_convert_with_all_that_they_need() {
     piper::write_voice(&desk.path("piper"));
     kokoro::Tiny::default().write_export(&desk.path("kokoro-files"));
     let mix = format!("--voice {}:2+{}", kokoro::VOICES[0], kokoro::VOICES[1]);
-    for (source, voice) in [("piper", ""), ("kokoro-files", &mix)] {
+    for (source, version_1, voice) in [("piper", "piper-v1", ""), ("kokoro-files", "kokoro-v1", &mix)] {
         let ran = run(&mut desk.command(&format!("convert -mp {source} --isq Q4K one.gguf")));
         assert!(ran.code == Some(0) && ran.stderr.contains("Q4_K has no effect"), "{}", ran.stderr);
         let speak = |model: &str| desk.speak(&format!("-mp {model} --seed 1 --speed 2 {voice}"), "Hi.").1;
         let expected = speak(source);
         fs::remove_dir_all(desk.path(source)).unwrap();
         assert_eq!(speak("one.gguf"), expected);
+        fs::copy(fixture(&format!("formats/{version_1}.gguf")), desk.path("old.gguf")).unwrap();
+        assert_eq!(speak("old.gguf"), expected);
         desk.refuses(&mut desk.command("convert -mp one.gguf one.gguf"), &["part of the model"]);
     }
 }

@@ -81,7 +81,8 @@ def stored_shapes(config: Any) -> dict[str, list[int]]:
     """The tensors of the published file, whose names lack the two modules that hold each half in memory."""
     with torch.device("meta"):
         tensors = tf.MimiModel(config).state_dict()
-    names = {name: re.sub(r"^(?:en|de)coder\.", "", name).replace("_seanet", "") for name in tensors}
+    holders = r"^(?:en|de)coder\." if any("_seanet" in name for name in tensors) else "^"  # older versions have none
+    names = {name: re.sub(holders, "", name).replace("_seanet", "") for name in tensors}
     return {names[name]: list(tensor.shape) for name, tensor in tensors.items()}
 
 

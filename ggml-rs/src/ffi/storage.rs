@@ -1,7 +1,9 @@
 //! A tensor that owns its memory: the only kind that outlives a graph.
 
 use std::fmt;
-use std::sync::Arc;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 
 use ggml_sys as sys;
 
@@ -19,6 +21,9 @@ const REPACK_ROWS: usize = 8;
 
 /// Weights that share a buffer each start on one.
 const CACHE_LINE: usize = 64;
+
+/// Bytes of a matrix that are worth a thread to pack.
+const LEAST_FOR_A_THREAD: usize = 1 << 20;
 
 /// An allocated, initialised tensor.
 pub(crate) struct Storage {
@@ -72,18 +77,33 @@ impl Storage {
     pub(crate) fn packed(device: &Device, tensor: &HostTensor, packing: Packing) -> Result<Self> {
         let (kind, name) = (device.raw.buffer_type()?, tensor.name());
         let storage = Self::allocate(device, kind, None, name, tensor.dtype(), tensor.shape(), Some(packing))?;
-        // SAFETY: only the CPU has packings, so this is host memory, which nothing else knows of yet. It is
-        // initialised before it is seen as a slice.
+        // SAFETY: only the CPU has packings, so this is host memory, which nothing else knows of yet.
         let panels = unsafe {
-            let (data, bytes) = ((*storage.tensor).data.cast::<u8>(), sys::ggml_nbytes(storage.tensor));
-            (0..bytes).step_by(packing.panel_bytes()).map(move |start| {
-                data.add(start).write_bytes(0, packing.panel_bytes());
-                std::slice::from_raw_parts_mut(data.add(start), packing.panel_bytes())
-            })
+            std::slice::from_raw_parts_mut(
+                (*storage.tensor).data.cast::<MaybeUninit<u8>>(),
+                sys::ggml_nbytes(storage.tensor),
+            )
         };
-        for (rows, panel) in tensor.bytes().chunks(packing.panel_bytes()).zip(panels) {
-            packing.pack_panel(rows, panel);
-        }
+        // Most of the time goes to the system's first touch of each page, which threads can share.
+        let (size, threads) = (packing.panel_bytes(), device.threads().min(panels.len() / LEAST_FOR_A_THREAD).max(1));
+        let share = packing.panels().div_ceil(threads) * size;
+        let parts = Mutex::new(tensor.bytes().chunks(share).zip(panels.chunks_mut(share)));
+        let pack = || {
+            for (rows, panels) in std::iter::from_fn(|| parts.lock().unwrap_or_else(PoisonError::into_inner).next()) {
+                for (rows, panel) in rows.chunks(size).zip(panels.chunks_mut(size)) {
+                    panel.fill(MaybeUninit::new(0));
+                    // SAFETY: every byte was just written.
+                    packing.pack_panel(rows, unsafe {
+                        std::slice::from_raw_parts_mut(panel.as_mut_ptr().cast(), panel.len())
+                    });
+                }
+            }
+        };
+        thread::scope(|scope| {
+            // A thread that cannot start leaves its part to the others.
+            (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, pack)));
+            pack();
+        });
         Ok(storage)
     }
 

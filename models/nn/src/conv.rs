@@ -71,17 +71,20 @@ impl ConvTranspose1d {
             )));
         }
         let (name, reach) = (stored.name().to_owned(), taps.div_ceil(stride));
-        let by_tap = stored.permute([2, 1, 0])?.to_f32()?;
+        let stored = stored.convert(DType::F32, 1)?;
 
-        // Output phase p takes tap p + j * stride from the input j steps back.
-        let mut kernel = vec![0.0; stride * outputs * reach * inputs];
-        for (row, weights) in by_tap.chunks_exact(inputs).enumerate() {
-            let (tap, output) = (row / outputs, row % outputs);
-            let (phase, back) = (tap % stride, tap / stride);
-            let start = ((phase * outputs + output) * reach + reach - 1 - back) * inputs;
-            kernel[start..start + inputs].copy_from_slice(weights);
+        // Output phase p takes tap p + j * stride from the input j steps back. A few inputs at a time stay in the cache.
+        let mut bytes = vec![0; stride * outputs * reach * inputs * 4];
+        let (from, to) = (stored.bytes().as_chunks::<4>().0, bytes.as_chunks_mut::<4>().0);
+        for (first, block) in (0..).step_by(16).zip(from.chunks(16 * outputs * taps)) {
+            for (output, tap) in (0..outputs).flat_map(|output| (0..taps).map(move |tap| (output, tap))) {
+                let start = ((tap % stride * outputs + output) * reach + reach - 1 - tap / stride) * inputs + first;
+                let weights = block[output * taps + tap..].iter().step_by(outputs * taps);
+                to[start..].iter_mut().zip(weights).for_each(|(to, from)| *to = *from);
+            }
         }
-        let kernel = HostTensor::from_f32(name, [stride * outputs, reach * inputs], &kernel)?;
+        drop(stored);
+        let kernel = HostTensor::new(name, DType::F32, [stride * outputs, reach * inputs], bytes)?;
         let bias = loader.read("bias", [outputs])?;
         let bias = HostTensor::from_f32(bias.name(), [stride * outputs], &bias.to_f32()?.repeat(stride))?;
         let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, Weight::new(loader.device(), bias)?);

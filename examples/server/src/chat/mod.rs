@@ -139,6 +139,7 @@ async fn streamed(mut answer: Answer, mut mailbox: Mailbox<Written>) -> ApiResul
         if mailbox.is_finished() {
             return Ok(None);
         }
+        mailbox.gather().await;
         Ok(Some((next_events(&mut answer, &mut mailbox).await?, (answer, mailbox))))
     });
     Ok(sse::events(stream::iter([Ok(first)]).chain(rest)))

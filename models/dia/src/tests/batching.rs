@@ -55,9 +55,9 @@ fn assert_same_alone(name: &str, release: Release, loading: &LoadOptions) -> (Ca
     for (request, &id) in requests.iter().zip(&ids) {
         let (together, alone) = (of(id), codes(&dia, request));
         let same = together.iter().zip(&alone).take_while(|(a, b)| a == b).count();
-        // Only the case's own request is free of near ties, and on a GPU one of those comes every few hundred draws.
+        // Only the case's own request is free of near ties, and on a GPU one of those may come in any frame.
         let on_gpu = rounds_operands() && loading.resolve_device().unwrap().kind() != ggml_rs::DeviceKind::Cpu;
-        let least = if on_gpu { alone.len().min(3) } else { alone.len() };
+        let least = if on_gpu && id != ids[1] { 1 } else { alone.len() };
         println!("{name}: {same} of {} frames are the same", alone.len());
         assert!(same >= least && together.len() == alone.len(), "{name}, {:?}: {}", loading.quantize, request.text);
     }

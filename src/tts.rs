@@ -170,8 +170,12 @@ fn piper_voice(path: &Path) -> Result<Option<PathBuf>> {
 
 #[cfg(feature = "dia")]
 fn load_dia(checkpoint: &Checkpoint, options: &TtsOptions) -> Result<ggml_dia::Dia> {
-    let dac = ggml_dac::Dac::load(options.codec_for(checkpoint)?, &options.load)?;
-    let dia = ggml_dia::Dia::load(checkpoint.path(), dac, &options.load)?;
+    let (path, codec) = (checkpoint.path(), options.codec_for(checkpoint)?);
+    let dia = if codec == path {
+        ggml_dia::Dia::load_with_its_codec(path, &options.load)?
+    } else {
+        ggml_dia::Dia::load(path, ggml_dac::Dac::load(codec, &options.load)?, &options.load)?
+    };
     let rules = options.override_rules(dia.rules());
     Ok(dia.with_rules(rules))
 }

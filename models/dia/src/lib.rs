@@ -26,8 +26,10 @@ mod text;
 mod utterance;
 mod voice;
 
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 use std::time::Instant;
 
 pub use batch::{Batch, BatchOptions, Event, RequestId, Summary};
@@ -35,7 +37,7 @@ pub use config::{Release, Rules};
 pub use convert::convert;
 use ggml_common::{LoadOptions, Request, Result, Speech, SpeechBatch, Tts, TtsInfo, Voice};
 use ggml_dac::Dac;
-use ggml_rs::Checkpoint;
+use ggml_rs::{Checkpoint, DeviceKind};
 
 use crate::config::Config;
 use crate::layout::Layout;
@@ -60,13 +62,34 @@ impl Dia {
     /// TTS.cpp's GGUFs, or one from [`convert`].
     pub fn load(path: impl AsRef<Path>, dac: Dac, options: &LoadOptions) -> Result<Self> {
         let checkpoint = Checkpoint::open(&path)?;
-        let layout = Layout::of(&checkpoint)?;
-        let config = Config::read(&checkpoint)?;
+        let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
         config.check_codec(&dac, path.as_ref())?;
-        let (rules, mut info) = (config.rules, TtsInfo::new("Dia", dac.sample_rate()));
+        Ok(Self::new(options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?, dac))
+    }
+
+    /// Loads a GGUF that holds the codec too. With CPU threads to spare, the two load side by side.
+    pub fn load_with_its_codec(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let (path, device) = (path.as_ref(), options.resolve_device()?);
+        if device.kind() != DeviceKind::Cpu || device.threads() == 1 {
+            return Self::load(path, Dac::load(path, options)?, options);
+        }
+        let checkpoint = Checkpoint::open(path)?;
+        let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
+        // Progress is reported only on the caller's thread.
+        let load_codec = || Dac::load(path, &LoadOptions::default().on(device.clone()));
+        thread::scope(|scope| {
+            let codec = thread::Builder::new().spawn_scoped(scope, load_codec);
+            let model = options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
+            let dac = codec
+                .map_or_else(|_| load_codec(), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))?;
+            model.config.check_codec(&dac, path).map(|()| Self::new(model, dac))
+        })
+    }
+
+    fn new(model: Model, dac: Dac) -> Self {
+        let mut info = TtsInfo::new("Dia", dac.sample_rate());
         info.draws_tokens = true;
-        let model = options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
-        Ok(Self { model: Arc::new(model), dac, rules, info })
+        Self { rules: model.config.rules, model: Arc::new(model), dac, info }
     }
 
     /// Whether `checkpoint` has Dia's tensors, in a layout that [`Dia::load`] reads.

@@ -7,6 +7,7 @@ fn converted(sources: [&Path; 2], target: &Path, quantize: Option<DType>) -> Res
     Ok((load(target, target, None)?, warnings))
 }
 
+/// On Hopper and later, this needs `GGML_CUDA_PDL=0`: see docs/devices.md.
 #[test]
 fn every_layout_gives_the_output_of_quantising_on_load() {
     let (folder, case) = case("april");
@@ -32,6 +33,8 @@ fn the_file_holds_the_encoder_and_the_chosen_rules() {
     let (folder, case) = case("april-clone");
     let (target, rules) = (folder.path().join("ours.gguf"), Rules { cross_rope: true, sampling: Release::June });
     convert([&case.dia, &case.dac], &target, |_| rules, &LoadOptions::default().on(device())).unwrap();
+    let on_two_threads = LoadOptions::default().on(device().with_threads(2));
+    assert_eq!(Dia::load_with_its_codec(&target, &on_two_threads).unwrap().rules(), rules);
     let (dia, source) = (load(&target, &target, None).unwrap(), load(&case.dia, &case.dac, None).unwrap());
     assert_eq!((dia.rules(), codes(&dia, &cloning::prompted(&case))), (rules, case.expected.codes.clone()));
     let [ours, source] = [dia, source].map(|dia| dia.clone_voice(&case.audio, 44_100, "Hi.").unwrap());

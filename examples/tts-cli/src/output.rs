@@ -66,7 +66,7 @@ impl Output {
     pub fn finish(self) -> Result<()> {
         match self.saved {
             Some(Saved::File(file)) => file.finish()?,
-            Some(Saved::Stdout(stream)) => drop(stream.finish()?),
+            Some(Saved::Stdout(stream)) => _ = stream.finish()?,
             None => {}
         }
         #[cfg(feature = "play")]

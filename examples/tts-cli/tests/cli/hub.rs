@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::{fs, thread};
 
-use ggml_test_support::{piper, snr_db};
+use ggml_test_support::{kokoro, piper, snr_db};
 
 use crate::Desk;
 
@@ -114,4 +114,29 @@ fn a_repository_serves_offline_only_once_it_is_whole() {
     desk.refuses(&mut desk.command(line), &["HF_HUB_OFFLINE"]);
     let (_, downloaded) = desk.succeeds(&mut online(&desk, line, &serve(files, usize::MAX)));
     assert_eq!(desk.succeeds(&mut desk.command(line)).1, downloaded);
+}
+
+#[test]
+fn kokoro_downloads_each_voice_when_it_is_first_used() {
+    let desk = Desk::new("june");
+    fs::create_dir(desk.path("tiny")).unwrap();
+    kokoro::Tiny::default().write_export(&desk.path("tiny"));
+    let served = |name| {
+        let url = format!("/onnx-community/Kokoro-82M-v1.0-ONNX/resolve/main/{name}");
+        (url, fs::read(desk.path("tiny").join(name)).unwrap())
+    };
+    let hub = serve(["onnx/model.onnx", "voices/bf_emma.bin"].map(served).into(), usize::MAX);
+    let (line, (_, local)) = ("-mp kokoro -v bf_emma -p Hi.", desk.speak("-mp tiny -v bf_emma", "Hi."));
+    assert_eq!(desk.succeeds(&mut online(&desk, line, &hub)).1, local);
+    assert_eq!(desk.succeeds(&mut desk.command(line)).1, local);
+    desk.refuses(&mut online(&desk, "-mp kokoro -p Hi.", &hub), &["cannot download", "af_heart"]);
+    desk.refuses(&mut desk.command("-mp kokoro -v nobody -p Hi."), &["no voice called", "bm_george"]);
+}
+
+#[test]
+fn a_piper_voice_is_downloaded_by_its_name() {
+    let desk = Desk::new("june");
+    let renamed = |(url, bytes): (String, _)| (url.replace("ljspeech", "john"), bytes);
+    let hub = serve(default_voice(&desk).into_iter().map(renamed).collect(), usize::MAX);
+    assert!(!desk.succeeds(&mut online(&desk, "-p Hello --voice en_US-john-medium", &hub)).1.is_empty());
 }

@@ -322,12 +322,12 @@ typedef struct gm_speech_options {
     struct gm_maybe_uint max_tokens;
     // From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
     struct gm_maybe_float speed;
-    // Samples a second, from 1,000 to 768,000. Zero is the model's own.
-    uint32_t sample_rate;
     // Not zero: end at 3 s of silence, and trim a silent end.
-    uint32_t vad;
+    uint64_t vad;
     // Who speaks. Null is the model's default.
     const struct gm_voice *voice;
+    // Samples a second, from 1,000 to 768,000. Zero is the model's own.
+    size_t sample_rate;
 } gm_speech_options;
 
 // Facts about a speech model. The string lasts as long as its handle.

@@ -54,15 +54,15 @@ pub struct gm_speech_options {
     pub max_tokens: gm_maybe_uint,
     /// From 0.25 to 4. At 2 the speech takes half the time, at the same pitch.
     pub speed: gm_maybe_float,
-    /// Samples a second, from 1,000 to 768,000. Zero is the model's own.
-    pub sample_rate: u32,
     /// Not zero: end at 3 s of silence, and trim a silent end.
-    pub vad: u32,
+    pub vad: u64,
     /// Who speaks. Null is the model's default.
     pub voice: *const gm_voice,
+    /// Samples a second, from 1,000 to 768,000. Zero is the model's own.
+    pub sample_rate: usize,
 }
 
-// SAFETY: four words, numbers in multiples of 64 bits, and a word.
+// SAFETY: four words, numbers in multiples of 64 bits, and two words.
 unsafe impl Growable for gm_speech_options {}
 
 /// Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
@@ -115,7 +115,8 @@ unsafe fn start(tts: &gm_tts, mut request: Request, options: *const gm_speech_op
     request.repetition_penalty = options.repetition_penalty.get();
     request.cfg_scale = options.cfg_scale.get();
     request.max_tokens = options.max_tokens.count();
-    let rate = if options.sample_rate == 0 { tts.model.info().sample_rate } else { options.sample_rate };
+    let asked = u32::try_from(options.sample_rate).unwrap_or(u32::MAX);
+    let rate = if asked == 0 { tts.model.info().sample_rate } else { asked };
     let speech = watch.run(|| tts.model.speak(&request)?.with_sample_rate(rate))?;
     let speech = if options.vad == 0 { speech } else { speech.with_vad() };
     Ok(gm_speech(Mutex::new(Utterance { speech, watch, state: Ok(GM_OK), samples: Vec::new(), warnings: Vec::new() })))

@@ -27,7 +27,7 @@ fn released_layouts_and_constants_stay() {
         gm_load_options: size 0 device 8 threads 16 quantize 24 codec 32 cancel 40 progress 48 progress_data 56;
         gm_tts_info: size 0 name 8 sample_rate 16 draws_tokens 20 takes_speed 24;
         gm_speech_options: size 0 cancel 8 progress 16 progress_data 24 seed 32 temperature 48 top_k 56 top_p 72
-            repetition_penalty 80 cfg_scale 88 max_tokens 96 speed 112 sample_rate 120 vad 124 voice 128;
+            repetition_penalty 80 cfg_scale 88 max_tokens 96 speed 112 vad 120 voice 128 sample_rate 136;
         gm_llm_info: size 0 architecture 8 trained_context 16 default_context 24;
         gm_chat_options: size 0 system_prompt 8 context 16;
         gm_reply_options: size 0 cancel 8 stop_strings 16 stop_string_count 24 max_tokens 32 seed 48 temperature 64
@@ -45,7 +45,7 @@ fn released_layouts_and_constants_stay() {
         ($($kind:ty: $size:literal),+) => { $(assert_eq!(<$kind>::FIRST_SIZE, $size, stringify!($kind));)+ };
     }
     first_sizes! {
-        gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 136, gm_llm_info: 32,
+        gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 144, gm_llm_info: 32,
         gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48,
         gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40
     }

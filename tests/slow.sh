@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, dia, mimi, llm, server (the default is these),
-#                             moshi, dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, llm, server (the default is these),
+#                             dia, mimi, moshi, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -119,7 +119,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper kokoro dia mimi llm server
+(($#)) || set -- strict kernels piper whisper kokoro llm server
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

@@ -24,6 +24,16 @@ def uniform(seed: int, name: str, count: int) -> NDArray[np.float32]:
     return top.astype(np.float32) / np.float32(2**23) - np.float32(1)
 
 
+def tensor(seed: int, name: str, shape: Sequence[int], scale: float, offset: float) -> NDArray[np.float32]:
+    return (uniform(seed, name, math.prod(shape)) * np.float32(scale) + np.float32(offset)).reshape(tuple(shape))
+
+
+def weights(path: Path) -> dict[str, NDArray[np.float32]]:
+    """The tensors of a saved recipe."""
+    recipe = json.loads(path.read_text())
+    return {name: tensor(recipe["seed"], name, *entry) for name, entry in recipe["tensors"].items()}
+
+
 class Recipe:
     """Draws tensors and remembers how."""
 
@@ -36,8 +46,7 @@ class Recipe:
         # Four digits survive any JSON parser's rounding.
         scale, offset = float(f"{deviation * math.sqrt(3):.4g}"), float(f"{mean:.4g}")
         self.tensors[name] = (list(shape), scale, offset)
-        values = uniform(self.seed, name, math.prod(shape)) * np.float32(scale) + np.float32(offset)
-        return values.reshape(tuple(shape))
+        return tensor(self.seed, name, shape, scale, offset)
 
     def save(self, path: Path) -> None:
         lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(self.tensors.items()))

@@ -1,17 +1,13 @@
-"""The page in headless Chromium, which is CHROMIUM or on the path. Screenshots go to GGML_SCREENSHOTS if it is set."""
+"""The chat and speech tabs in headless Chromium."""
 
 import json
-import os
-import shutil
 import wave
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
-from conftest import KEY
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from conftest import MARKUP, signed_in
+from playwright.sync_api import Browser, Page, expect
 
-MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 # Notes each chunk that the page plays.
 SPY = """
 window.started = [];
@@ -21,35 +17,13 @@ AudioBufferSourceNode.prototype.start = function (when) {
   start.call(this, when);
 };
 """
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert program, "these tests need Chromium: put it on the path, or set CHROMIUM"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(params=[(780, 620), (360, 700)], ids=["desktop", "phone"])
 def page(browser: Browser, url: str, request: pytest.FixtureRequest) -> Iterator[Page]:
-    """Signed in by keyboard. Afterwards, nothing may have come from elsewhere, failed, or grown too wide."""
-    width, height = request.param
-    page, asked, errors = browser.new_page(viewport={"width": width, "height": height}), [], []
-    page.on("request", lambda own: asked.append(own.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.add_init_script(SPY)
-    page.goto(url)
-    expect(page.get_by_label("API key")).to_be_focused()
-    page.keyboard.type(f"{KEY}\n")
-    expect(page.get_by_label("Message")).to_be_focused()
-    yield page
-    if folder := os.environ.get("GGML_SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{request.node.name}.png")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert not errors and all(own.removeprefix("blob:").startswith(url) for own in asked)
-    page.close()
+    with signed_in(browser, url, request.param, SPY, request.node.name) as page:
+        expect(page.get_by_label("Message")).to_be_focused()
+        yield page
 
 
 def test_a_chat_streams_and_stops(page: Page) -> None:

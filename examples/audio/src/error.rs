@@ -51,6 +51,9 @@ pub enum Error {
     /// A codec's library failed.
     #[error("cannot encode {0}: {1}")]
     Encode(Format, String),
+    /// A live stream is not sound Ogg/Opus.
+    #[error("cannot decode the Ogg/Opus stream: {0}")]
+    Decode(String),
     /// There is no sound card, or it failed.
     #[error("cannot play audio: {0}")]
     Play(String),

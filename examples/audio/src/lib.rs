@@ -7,6 +7,8 @@ mod encoder;
 mod error;
 mod file;
 mod format;
+#[cfg(feature = "opus")]
+mod opus_reader;
 #[cfg(feature = "play")]
 mod player;
 mod stream;
@@ -16,6 +18,8 @@ pub use encoder::Encoder;
 pub use error::{Error, Result};
 pub use file::{AudioFile, DataFile};
 pub use format::Format;
+#[cfg(feature = "opus")]
+pub use opus_reader::OpusReader;
 #[cfg(feature = "play")]
 pub use player::Player;
 pub use stream::AudioStream;

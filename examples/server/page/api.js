@@ -22,6 +22,13 @@ export async function call(path, body, signal) {
   throw Object.assign(new Error(message), { status: response.status });
 }
 
+// A page cannot set a websocket's headers, so the key goes as a subprotocol, which keeps it out of URLs and logs.
+export function openSocket(path) {
+  const encoded = btoa(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  const url = new URL(path, location.href).href.replace("http", "ws");
+  return Object.assign(new WebSocket(url, key ? ["moshi", `key.${encoded}`] : []), { binaryType: "arraybuffer" });
+}
+
 // Yields the JSON of each server-sent event.
 export async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

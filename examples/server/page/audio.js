@@ -1,22 +1,32 @@
 // Playing, drawing and saving the server's raw samples, which come as chunks of Int16Array.
 
 export const RATE = 24000;
-// How far ahead a chunk is scheduled when nothing is playing, in seconds.
-const LEAD = 0.05;
 
 export const count = (chunks) => chunks.reduce((total, chunk) => total + chunk.length, 0);
 
-// Plays chunks back to back as they come. It must be made in a click or a key press, or it stays silent.
+// Plays chunks of integers or floats back to back as they come. It must be made in a click or a key press, or it stays silent.
 export class Player {
-  #context = new AudioContext({ sampleRate: RATE });
+  #context;
+  #lead;
   #end = 0;
 
+  // A chunk that comes when nothing is playing starts `lead` seconds later.
+  constructor(sampleRate = RATE, lead = 0.05) {
+    [this.#context, this.#lead] = [new AudioContext({ sampleRate }), lead];
+  }
+
+  // The seconds that have yet to play.
+  get queued() {
+    return Math.max(0, this.#end - this.#context.currentTime);
+  }
+
   play(samples) {
-    const buffer = this.#context.createBuffer(1, samples.length, RATE);
-    buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
+    const { sampleRate, currentTime, destination } = this.#context;
+    const buffer = this.#context.createBuffer(1, samples.length, sampleRate);
+    buffer.copyToChannel(samples instanceof Int16Array ? Float32Array.from(samples, (sample) => sample / 32768) : samples, 0);
     const source = new AudioBufferSourceNode(this.#context, { buffer });
-    source.connect(this.#context.destination);
-    if (this.#end <= this.#context.currentTime) this.#end = Math.ceil((this.#context.currentTime + LEAD) * RATE) / RATE;
+    source.connect(destination);
+    if (this.#end <= currentTime) this.#end = Math.ceil((currentTime + this.#lead) * sampleRate) / sampleRate;
     source.start(this.#end);
     this.#end += buffer.duration;
   }

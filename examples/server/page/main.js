@@ -3,6 +3,7 @@
 import { call, element, report, useKey } from "./api.js";
 import "./chat.js";
 import { listVoices } from "./speech.js";
+import { describeCalls } from "./talk.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 const offered = () => tabs.filter((tab) => !tab.hidden);
@@ -32,14 +33,14 @@ for (const tab of tabs) {
 async function connect() {
   try {
     const { data } = await (await call("v1/models")).json();
-    await listVoices();
     for (const { id, task } of data) {
+      await { speech: listVoices, talk: describeCalls }[task]?.();
       element(`${task}-tab`).hidden = false;
       element(task).querySelector(".model").textContent = id;
     }
     element("key-form").hidden = true;
     select(offered()[0]);
-    document.querySelector("section:not([hidden]) textarea")?.focus();
+    document.querySelector("section:not([hidden]) [data-focus]")?.focus();
   } catch (error) {
     const isFirstAsk = error.status === 401 && element("key-form").hidden;
     report(isFirstAsk ? null : error);

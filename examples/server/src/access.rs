@@ -10,6 +10,8 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use subtle::ConstantTimeEq;
 
 use crate::ServerOptions;
@@ -85,14 +87,10 @@ impl Access {
 
     fn check_key(&self, headers: &HeaderMap) -> ApiResult<()> {
         let Some(key) = &self.key else { return Ok(()) };
-        let problem = match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => {
-                if given.trim().as_bytes().ct_eq(key.as_bytes()).into() {
-                    return Ok(());
-                }
-                "the API key is wrong"
-            }
-            _ => "this server needs an API key, sent as `Authorization: Bearer KEY`",
+        let problem = match given_key(headers) {
+            Some(given) if given.ct_eq(key.as_bytes()).into() => return Ok(()),
+            Some(_) => "the API key is wrong",
+            None => "this server needs an API key, sent as `Authorization: Bearer KEY`",
         };
         Err(ApiError::new(StatusCode::UNAUTHORIZED, problem).with_code("invalid_api_key"))
     }
@@ -117,6 +115,27 @@ pub async fn guard(State(access): State<Arc<Access>>, request: Request, next: Ne
         response.headers_mut().insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(ANY));
     }
     response
+}
+
+/// Websocket clients often cannot set a header. They may send the key as a subprotocol, or as the password in their URL.
+fn given_key(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let credentials = |wanted: &str| {
+        let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case(wanted).then(|| given.trim())
+    };
+    let subprotocol =
+        || offered_protocols(headers).find_map(|offered| URL_SAFE_NO_PAD.decode(offered.strip_prefix("key.")?).ok());
+    let password = || {
+        let both = STANDARD.decode(credentials("basic")?).ok()?;
+        Some(both.splitn(2, |&byte| byte == b':').nth(1)?.to_vec())
+    };
+    let is_websocket = headers.contains_key(header::SEC_WEBSOCKET_KEY);
+    credentials("bearer").map(Vec::from).or_else(|| subprotocol().or_else(password).filter(|_| is_websocket))
+}
+
+pub fn offered_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let lists = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim)
 }
 
 /// A browser sends no key with its question.

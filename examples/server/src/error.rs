@@ -45,6 +45,10 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 
+    pub fn worker_stopped() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the model's worker has stopped")
+    }
+
     /// For a model's answer to a request that has not begun. The server's paths are left out.
     pub fn refused(error: Error) -> Self {
         match error {

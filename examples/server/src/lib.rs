@@ -1,4 +1,4 @@
-//! An OpenAI-compatible server for chat and speech. docs/server.md is its manual.
+//! A server for chat and speech through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
 
 #![forbid(unsafe_code)]
 
@@ -7,6 +7,7 @@ mod chat;
 mod connections;
 mod error;
 mod fields;
+mod files;
 mod metrics;
 mod name;
 mod options;
@@ -14,6 +15,8 @@ mod page;
 mod routes;
 mod speech;
 mod sse;
+mod talk;
+mod tls;
 mod worker;
 
 use std::path::Path;
@@ -21,15 +24,18 @@ use std::path::Path;
 use anyhow::Result;
 use ggml_models::Tts;
 use ggml_models::llm::{Llm, RunOptions};
+use ggml_models::moshi::Moshi;
 use tokio::net::TcpListener;
 
 use crate::access::Access;
 use crate::chat::Writer;
 use crate::metrics::Metrics;
 use crate::name::Name;
-pub use crate::options::{ServerOptions, SpeechOptions};
+pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions};
 use crate::routes::App;
 use crate::speech::Speaker;
+use crate::talk::Talker;
+pub use crate::tls::Tls;
 
 /// Some loaded models, and the rules for serving them.
 pub struct Server {
@@ -58,9 +64,22 @@ impl Server {
         Ok(self)
     }
 
+    /// Takes calls at `/api/chat` with the model that was loaded by `name`. Their memory is reserved and timed now.
+    pub fn with_moshi(mut self, name: impl AsRef<Path>, moshi: Moshi, options: &TalkOptions) -> Result<Self> {
+        self.app.talker = Some(Talker::start(Name::of(name.as_ref()), moshi, options, &self.app.metrics)?);
+        Ok(self)
+    }
+
+    /// A few sentences on whether this machine keeps up with calls, and which quantisation would.
+    pub fn pace(&self) -> Option<String> {
+        self.app.talker.as_ref().map(|talker| talker.pace.to_string())
+    }
+
     /// Serves until `stop` completes, and then until the requests in progress have ended or their time is up.
+    /// Calls have no end of their own, so they are ended at once.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+        let drain = self.app.drain.clone();
         let router = routes::router(self.app, self.access.listening_on(listener.local_addr()?));
-        connections::serve(listener, router, &self.options, stop).await
+        connections::serve(listener, router, &self.options, drain, stop).await
     }
 }

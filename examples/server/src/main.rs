@@ -1,10 +1,12 @@
-//! Serves chat and speech through OpenAI's API.
+//! Serves chat and speech through OpenAI's API, and calls through Moshi's.
 
 #![forbid(unsafe_code)]
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
 mod args;
+mod backend_config;
+mod setup;
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -16,6 +18,7 @@ use ggml_serve::Server;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Args;
+use crate::setup::Setup;
 
 /// For parsing, tokenising and encoding audio. It bounds their memory too.
 const HELPER_THREADS: usize = 16;
@@ -25,19 +28,23 @@ fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     allocator::restart_with_fixed_thresholds();
     ggml_terminal::run(|| {
+        let setup = Setup::new(&args)?;
         // First, so that a port in use does not wait for a download.
-        let (host, port) = (args.host.trim_matches(['[', ']']), args.port);
+        let (host, port) = setup.address();
         let listener =
             TcpListener::bind((host, port)).with_context(|| format!("cannot listen on {host}, port {port}"))?;
         if let Some(warning) = exposure(listener.local_addr()?, args.api_key.is_some()) {
             ggml_terminal::warn(warning);
         }
-        let server = args.server()?;
+        let options = setup.options()?;
+        let scheme = if options.tls.is_some() { "https" } else { "http" };
+        let server = setup.load(Server::new(options)?)?;
         ggml_terminal::clear_progress();
+        server.pace().into_iter().for_each(ggml_terminal::note);
         // One thread moves the bytes, and leaves the cores to the models.
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(HELPER_THREADS).build()?;
-        runtime.block_on(serve(server, listener))
+        runtime.block_on(serve(server, listener, scheme))
     })
 }
 
@@ -47,11 +54,11 @@ fn exposure(address: SocketAddr, has_key: bool) -> Option<String> {
 }
 
 /// The first signal drains the server, and a second stops it.
-async fn serve(server: Server, listener: TcpListener) -> Result<()> {
+async fn serve(server: Server, listener: TcpListener, scheme: &str) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, mut signal, stop) =
         (tokio::net::TcpListener::from_std(listener)?, signals()?, CancellationToken::new());
-    let _ = writeln!(io::stdout(), "listening on http://{}", listener.local_addr()?);
+    let _ = writeln!(io::stdout(), "listening on {scheme}://{}", listener.local_addr()?);
     let second_signal = async {
         signal().await;
         ggml_terminal::note("finishing the requests in progress; signal again to stop now");

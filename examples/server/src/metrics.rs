@@ -15,6 +15,7 @@ use prometheus::{
 
 use crate::error::{ApiError, ApiResult};
 use crate::routes::App;
+use crate::talk::Talker;
 
 pub struct Metrics {
     registry: Registry,
@@ -59,6 +60,11 @@ impl TaskMetrics<'_> {
         self.all.add(IntCounter::with_opts(self.options(name, help))?)
     }
 
+    /// One for each value of `label`.
+    pub fn counters(self, name: &str, help: &str, label: &str) -> Result<IntCounterVec> {
+        self.all.add(IntCounterVec::new(self.options(name, help), &[label])?)
+    }
+
     pub fn seconds(self, name: &str, help: &str) -> Result<Counter> {
         self.all.add(Counter::with_opts(self.options(name, help))?)
     }
@@ -78,6 +84,7 @@ pub async fn count(State(app): State<Arc<App>>, request: Request, next: Next) ->
 }
 
 pub async fn show(State(app): State<Arc<App>>) -> ApiResult<Response> {
+    app.talker.iter().for_each(Talker::update_figures);
     let text = TextEncoder::new().encode_to_string(&app.metrics.registry.gather()).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Tls;
+
 /// Who may call a server, and how long it waits for them.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -11,6 +13,8 @@ pub struct ServerOptions {
     pub api_key: Option<String>,
     /// The other sites whose pages may call it, such as `https://example.com`, or `*` for all.
     pub allowed_origins: Vec<String>,
+    /// With a certificate, the server speaks only TLS.
+    pub tls: Option<Tls>,
     /// How many requests may wait for each model, beyond those in its batch.
     pub queue: usize,
     /// The time for a request's headers, which is also how long an idle connection stays open.
@@ -26,6 +30,7 @@ impl Default for ServerOptions {
         Self {
             api_key: None,
             allowed_origins: Vec::new(),
+            tls: None,
             queue: 64,
             header_timeout: Duration::from_secs(10),
             stall_timeout: Duration::from_secs(120),
@@ -49,5 +54,30 @@ pub struct SpeechOptions {
 impl Default for SpeechOptions {
     fn default() -> Self {
         Self { slots: 4, voices: Vec::new(), default_voice: None }
+    }
+}
+
+/// How Moshi or PersonaPlex is served.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TalkOptions {
+    /// How many calls may be open at once. `None` is as many as fit in half of the device's free memory, from 1 to 4.
+    pub max_calls: Option<usize>,
+    /// How long after its arrival a frame may be answered. Older input is dropped.
+    pub max_lag: Duration,
+    /// How long a call may send no audio before it loses its place.
+    pub idle_timeout: Duration,
+    /// PersonaPlex's voices, as `.pt` files, recordings, or folders of them. Each is offered under its file's name.
+    pub voice_prompts: Vec<PathBuf>,
+}
+
+impl Default for TalkOptions {
+    fn default() -> Self {
+        Self {
+            max_calls: None,
+            max_lag: Duration::from_secs(1),
+            idle_timeout: Duration::from_secs(60),
+            voice_prompts: Vec::new(),
+        }
     }
 }

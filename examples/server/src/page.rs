@@ -13,6 +13,9 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/page/api.js", SCRIPT, include_str!("../page/api.js")),
     ("/page/chat.js", SCRIPT, include_str!("../page/chat.js")),
     ("/page/speech.js", SCRIPT, include_str!("../page/speech.js")),
+    ("/page/talk.js", SCRIPT, include_str!("../page/talk.js")),
+    ("/page/opus.js", SCRIPT, include_str!("../page/opus.js")),
+    ("/page/microphone.js", SCRIPT, include_str!("../page/microphone.js")),
     ("/page/audio.js", SCRIPT, include_str!("../page/audio.js")),
 ];
 

@@ -13,28 +13,33 @@ use serde_json::{Value, json};
 
 use crate::access::{self, Access};
 use crate::chat::{self, Writer};
+use crate::connections::Drain;
 use crate::error::{ApiError, ApiResult, shortened};
 use crate::metrics::{self, Metrics};
 use crate::name::Name;
 use crate::page;
 use crate::speech::{self, Speaker};
+use crate::talk::{self, Talker};
 
 /// What every handler shares. Any model may be absent.
 pub struct App {
     pub writer: Option<Writer>,
     pub speaker: Option<Speaker>,
+    pub talker: Option<Talker>,
     pub metrics: Metrics,
+    pub drain: Drain,
     started: u64,
 }
 
 impl App {
     pub fn new(metrics: Metrics) -> Self {
-        Self { writer: None, speaker: None, metrics, started: unix_time() }
+        Self { writer: None, speaker: None, talker: None, metrics, drain: Drain::default(), started: unix_time() }
     }
 
     fn models(&self) -> impl Iterator<Item = (&Name, Value)> {
         let writer = self.writer.iter().map(|writer| (&writer.name, "chat"));
-        writer.chain(self.speaker.iter().map(|speaker| (&speaker.name, "speech"))).map(|(name, task)| {
+        let speaker = self.speaker.iter().map(|speaker| (&speaker.name, "speech"));
+        writer.chain(speaker).chain(self.talker.iter().map(|talker| (&talker.name, "talk"))).map(|(name, task)| {
             (
                 name,
                 json!({"id": name.id, "object": "model", "created": self.started, "owned_by": "ggml-rs", "task": task}),
@@ -55,6 +60,8 @@ pub fn router(app: App, access: Access) -> Router {
         .route("/v1/audio/speech", post(speech::speak))
         .route("/v1/audio/voices", get(speech::list_voices))
         .route("/v1/audio/conditional-prompt", post(speech::conditional_prompt))
+        .route("/api/chat", get(talk::call))
+        .route("/api/info", get(talk::describe))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*id}", get(one_model))
         .route("/metrics", get(metrics::show))
@@ -68,6 +75,7 @@ pub fn router(app: App, access: Access) -> Router {
 async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
     app.writer.iter().try_for_each(|writer| writer.worker.check())?;
     app.speaker.iter().try_for_each(|speaker| speaker.worker.check())?;
+    app.talker.iter().try_for_each(Talker::check)?;
     Ok(Json(json!({"status": "ok"})))
 }
 

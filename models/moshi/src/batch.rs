@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use ggml_common::{Error, Result};
 use ggml_mimi::{BatchDecoder, BatchEncoder};
@@ -58,6 +59,7 @@ pub struct Batch {
     decoder: BatchDecoder,
     /// The last call that each slot was given.
     slots: Vec<Option<(CallId, Transcriber)>>,
+    codec_time: Duration,
 }
 
 impl Batch {
@@ -68,6 +70,7 @@ impl Batch {
             encoder: model.mimi.batch_encoder(options.calls, CODEBOOKS)?,
             decoder: model.mimi.batch_decoder(options.calls, CODEBOOKS)?,
             slots: (0..options.calls).map(|_| None).collect(),
+            codec_time: Duration::ZERO,
         })
     }
 
@@ -126,13 +129,14 @@ impl Batch {
             return Ok(Vec::new());
         }
         let clipped: Vec<_> = frames.iter().flat_map(|frame| frame.1).map(|sample| sample.clamp(-1.0, 1.0)).collect();
-        let codes = self.encoder.step(&slots.iter().copied().zip(clipped.chunks(FRAME_SAMPLES)).collect::<Vec<_>>())?;
+        let sounds: Vec<_> = slots.iter().copied().zip(clipped.chunks(FRAME_SAMPLES)).collect();
+        let codes = timed(&mut self.codec_time, || self.encoder.step(&sounds))?;
         let heard = slots.iter().zip(codes).map(|(&slot, codes)| (slot, std::array::from_fn(|at| codes[at])));
         let said = self.talks.step(&heard.collect::<Vec<_>>())?;
 
         let spoken =
             slots.iter().zip(&said).filter_map(|(&slot, said)| Some((slot, &said.as_ref().ok()?.as_ref()?[1..])));
-        let mut audio = self.decoder.step(&spoken.collect::<Vec<_>>())?.into_iter();
+        let mut audio = timed(&mut self.codec_time, || self.decoder.step(&spoken.collect::<Vec<_>>()))?.into_iter();
         let mut reply = |slot: usize, text_token| Reply {
             samples: audio.next().unwrap_or_default(),
             text: self.slots[slot]
@@ -155,6 +159,11 @@ impl Batch {
         [self.encoder.stats(), self.decoder.stats()].into_iter().fold(self.talks.stats(), add_stats)
     }
 
+    /// Mimi's part of the time of all steps so far. Quantising does not shorten it.
+    pub fn codec_time(&self) -> Duration {
+        self.codec_time
+    }
+
     fn slot(&self, call: CallId) -> Option<usize> {
         self.slots.iter().position(|slot| slot.as_ref().is_some_and(|(own, _)| *own == call))
     }
@@ -172,6 +181,12 @@ impl Batch {
         };
         Err(Error::Request(format!("call {} {problem}", call.0)))
     }
+}
+
+fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let (started, outcome) = (Instant::now(), work());
+    *total += started.elapsed();
+    outcome
 }
 
 impl fmt::Debug for Batch {

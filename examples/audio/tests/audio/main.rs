@@ -4,6 +4,7 @@ mod clips;
 mod encoders;
 #[cfg(unix)]
 mod files;
+mod live;
 
 use std::f64::consts::TAU;
 

@@ -1,6 +1,6 @@
 //! The voices that requests may name. All are read at the start, so no request reaches a file or the network.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
@@ -8,6 +8,7 @@ use ggml_models::{Request, Tts, Voice, saved_voices};
 
 use crate::SpeechOptions;
 use crate::error::{ApiError, ApiResult, shortened};
+use crate::files::read_each;
 
 const DEFAULT: &str = "default";
 const KOKORO_DEFAULT: &str = "af_heart";
@@ -117,20 +118,13 @@ impl Voices {
     }
 }
 
-/// A file must be a voice. In a folder, those that are not are passed over with a warning.
-fn read_files(tts: &dyn Tts, path: &Path) -> Result<Vec<(String, Voice)>> {
-    let read = |file: &Path| {
+fn read_files(tts: &dyn Tts, path: &Path) -> Result<impl Iterator<Item = (String, Voice)>> {
+    let voices = read_each(path, |file| {
         let voice = tts.open_voice(file)?;
         voice.check_for(tts.info()).with_context(|| file.display().to_string())?;
-        anyhow::Ok((file.file_stem().unwrap_or_default().to_string_lossy().into_owned(), voice))
-    };
-    if !path.is_dir() {
-        return Ok(vec![read(path)?]);
-    }
-    let entries = path.read_dir().with_context(|| path.display().to_string())?;
-    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
-    files.sort();
-    Ok(files.iter().filter_map(|file| read(file).inspect_err(|error| tracing::warn!("{error:#}")).ok()).collect())
+        Ok(voice)
+    })?;
+    Ok(voices.into_iter().map(|(file, voice)| (file.file_stem().unwrap_or_default().to_string_lossy().into(), voice)))
 }
 
 /// The model's own voices, less those that cannot be had.

@@ -7,8 +7,8 @@ use prometheus::IntGauge;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Output, stopped};
-use crate::error::ApiResult;
+use super::Output;
+use crate::error::{ApiError, ApiResult};
 
 /// How often a fast stream is written to. A write for each token took a tenth of the cores that the model works on.
 const BEAT: Duration = Duration::from_millis(50);
@@ -52,7 +52,7 @@ impl<T: Output> Mailbox<T> {
 
     /// The next output of any job, and that job's index. It is an error to ask once [`Self::is_finished`].
     pub async fn next(&mut self) -> ApiResult<(usize, T)> {
-        let Letter { job, output, .. } = self.letters.recv().await.ok_or_else(stopped)?;
+        let Letter { job, output, .. } = self.letters.recv().await.ok_or_else(ApiError::worker_stopped)?;
         let output = output?;
         self.unfinished -= usize::from(output.is_last());
         Ok((job, output))

@@ -93,7 +93,7 @@ impl<M: Model> Worker<M> {
 
     /// Fails if the worker has given up, which it does only when it cannot open a session again.
     pub fn check(&self) -> ApiResult<()> {
-        if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(stopped()) } else { Ok(()) }
+        if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(ApiError::worker_stopped()) } else { Ok(()) }
     }
 
     /// Takes room for all of a request's jobs, or answers 429.
@@ -114,7 +114,10 @@ impl<M: Model> Worker<M> {
         let (mailbox, senders) = Mailbox::new(jobs.len(), &self.unread);
         for (job, sender) in jobs.into_iter().zip(senders) {
             let place = places.0.split(1).ok_or_else(|| ApiError::internal("a job has no place in the queue"))?;
-            self.inbox.as_ref().and_then(|inbox| inbox.send(Queued { job, sender, place }).ok()).ok_or_else(stopped)?;
+            self.inbox
+                .as_ref()
+                .and_then(|inbox| inbox.send(Queued { job, sender, place }).ok())
+                .ok_or_else(ApiError::worker_stopped)?;
         }
         Ok(mailbox)
     }
@@ -127,8 +130,4 @@ impl<M: Model> Drop for Worker<M> {
         self.inbox = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
-}
-
-fn stopped() -> ApiError {
-    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the model's worker has stopped")
 }

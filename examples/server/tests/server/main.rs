@@ -7,6 +7,7 @@ mod program;
 mod puppet;
 mod safety;
 mod speech;
+mod talk;
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -1,0 +1,113 @@
+//! From the flags to a server with its models.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use ggml_models::llm::RunOptions;
+use ggml_models::moshi::{Moshi, MoshiOptions};
+use ggml_models::{DEFAULT_VOICE, DType, LoadOptions, TtsOptions, load_llm, load_tts};
+use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
+
+use crate::args::Args;
+use crate::backend_config::BackendConfig;
+
+const PORT: u16 = 8080;
+/// Where Moshi's clients look.
+const MOSHI_PORT: u16 = 8998;
+
+/// Flags come before the configuration.
+pub struct Setup<'a> {
+    args: &'a Args,
+    config: Option<BackendConfig>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(args: &'a Args) -> Result<Self> {
+        let json =
+            args.moshi.as_deref().filter(|name| name.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")));
+        Ok(Self { args, config: json.map(BackendConfig::read).transpose()? })
+    }
+
+    pub fn address(&self) -> (&str, u16) {
+        let (args, config) = (self.args, self.config.as_ref());
+        let host = args.host.as_deref().or_else(|| config?.addr.as_deref()).unwrap_or("127.0.0.1");
+        let usual_port = if args.moshi.is_some() { MOSHI_PORT } else { PORT };
+        (host.trim_matches(['[', ']']), args.port.or_else(|| config?.port).unwrap_or(usual_port))
+    }
+
+    pub fn options(&self) -> Result<ServerOptions> {
+        let (args, mut options) = (self.args, ServerOptions::default());
+        options.api_key.clone_from(&args.api_key);
+        options.allowed_origins.clone_from(&args.allow_origin);
+        options.tls = self.tls().transpose()?;
+        options.queue = args.queue;
+        options.header_timeout = Duration::from_secs(args.header_timeout);
+        options.drain_timeout = Duration::from_secs(args.drain_timeout);
+        Ok(options)
+    }
+
+    /// Calls come last, as they take their share of the memory that is left.
+    pub fn load(&self, server: Server) -> Result<Server> {
+        self.add_moshi(self.add_tts(self.add_llm(server)?)?)
+    }
+
+    fn tls(&self) -> Option<Result<Tls>> {
+        let configured = || self.config.as_ref()?.cert_dir.as_deref().filter(|_| !self.args.no_tls).map(Path::new);
+        match (&self.args.tls_cert, &self.args.tls_key) {
+            (Some(certificate), Some(key)) => Some(Tls::from_files(certificate, key)),
+            _ => self.args.cert_dir.as_deref().or_else(configured).map(Tls::in_folder),
+        }
+    }
+
+    fn add_llm(&self, server: Server) -> Result<Server> {
+        let (args, Some(name)) = (self.args, &self.args.llm) else { return Ok(server) };
+        let llm = load_llm(name, &self.load_options(None, args.isq)?)?;
+        let context = args.context.unwrap_or_else(|| llm.default_context());
+        let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
+        let options = RunOptions::default().context(context).cache_tokens(cache_tokens).max_sequences(args.llm_slots);
+        server.with_llm(name, llm, &options)
+    }
+
+    fn add_tts(&self, server: Server) -> Result<Server> {
+        let args = self.args;
+        let is_for_calls_alone = args.moshi.is_some() && args.llm.is_none() && args.tts.is_none();
+        if args.no_tts || is_for_calls_alone {
+            if !args.voices.is_empty() {
+                ggml_terminal::warn("--voices is for --tts, and no speech is served. Calls take --voice-prompts");
+            }
+            return Ok(server);
+        }
+        let (name, mut loading) = (args.tts.clone().unwrap_or(DEFAULT_VOICE.into()), TtsOptions::default());
+        loading.load = self.load_options(args.tts_device.as_deref(), args.tts_isq)?;
+        loading.dac.clone_from(&args.dac_path);
+        let mut options = SpeechOptions::default();
+        options.slots = args.tts_slots;
+        options.voices.clone_from(&args.voices);
+        options.default_voice.clone_from(&args.default_voice);
+        server.with_tts(&name, load_tts(&name, &loading)?, &options)
+    }
+
+    fn add_moshi(&self, server: Server) -> Result<Server> {
+        let (args, config, Some(name)) = (self.args, self.config.as_ref(), &self.args.moshi) else { return Ok(server) };
+        let name = config.map_or(name.clone(), |config| PathBuf::from(&config.lm_model_file));
+        let mut loading =
+            MoshiOptions::from(self.load_options(args.moshi_device.as_deref(), args.moshi_isq.or(args.isq))?);
+        loading.mimi = args.mimi.clone().or(config.map(|config| config.mimi_model_file.clone().into()));
+        loading.tokenizer =
+            args.moshi_tokenizer.clone().or(config.map(|config| config.text_tokenizer_file.clone().into()));
+        loading.acoustic_delay = args.acoustic_delay.or_else(|| config?.lm_config.as_ref()?.acoustic_delay);
+        let mut options = TalkOptions::default();
+        options.max_calls = args.max_calls;
+        options.max_lag = args.max_lag.unwrap_or(options.max_lag);
+        options.voice_prompts.clone_from(&args.voice_prompts);
+        server.with_moshi(&name, Moshi::load(&name, &loading)?, &options)
+    }
+
+    fn load_options(&self, device: Option<&str>, dtype: Option<DType>) -> Result<LoadOptions> {
+        let device = ggml_terminal::open_device(device.unwrap_or(&self.args.device), self.args.threads)?;
+        let mut options = LoadOptions::default().on(device).quantized(dtype);
+        options.progress = ggml_terminal::progress_bars();
+        Ok(options)
+    }
+}

@@ -1,0 +1,110 @@
+//! A call's input that the model has yet to hear, and what is dropped from it to keep up.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::FRAME;
+
+/// How far ahead of real time a client may send, beyond the lag.
+const MOST_AHEAD: Duration = Duration::from_secs(60);
+
+/// Where a frame stood in the client's stream, and when it came.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub number: u64,
+    pub arrived: Instant,
+}
+
+pub struct Backlog {
+    frames: VecDeque<(Stamp, Vec<f32>)>,
+    received: u64,
+    max_lag: Duration,
+}
+
+impl Backlog {
+    pub fn new(max_lag: Duration) -> Self {
+        Self { frames: VecDeque::new(), received: 0, max_lag }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    pub fn push(&mut self, samples: Vec<f32>, arrived: Instant) {
+        if FRAME * self.frames.len() as u32 >= self.max_lag + MOST_AHEAD {
+            self.frames.pop_front();
+        }
+        self.frames.push_back((Stamp { number: self.received, arrived }, samples));
+        self.received += 1;
+    }
+
+    /// The frame to answer next, if each takes `step`. The oldest are dropped until both that frame and the newest can be
+    /// answered in time, with one step to spare. The newest is never dropped.
+    pub fn take(&mut self, now: Instant, step: Duration) -> Option<(Stamp, Vec<f32>)> {
+        loop {
+            let oldest = self.frames.pop_front()?;
+            let Some((newest, _)) = self.frames.back() else { return Some(oldest) };
+            let is_in_time =
+                |stamp: Stamp, steps: usize| now - stamp.arrived + step * (steps as u32 + 1) <= self.max_lag;
+            if is_in_time(oldest.0, 1) && is_in_time(*newest, self.frames.len() + 1) {
+                return Some(oldest);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// Plays `count` frames, `gap` apart, to a model whose steps take `took` and are expected to take `expected`. It gives
+    /// the frames that were answered, and the worst lag.
+    fn play(count: u32, gap: Duration, expected: Duration, took: impl Fn(usize) -> Duration) -> (Vec<u64>, Duration) {
+        let (start, mut backlog, mut answered, mut worst) =
+            (Instant::now(), Backlog::new(SECOND), Vec::new(), Duration::ZERO);
+        let (mut now, mut arrivals) = (start, (0..count).map(|number| start + gap * number).peekable());
+        loop {
+            while let Some(arrived) = arrivals.next_if(|&arrived| arrived <= now) {
+                backlog.push(Vec::new(), arrived);
+            }
+            match (backlog.take(now, expected), arrivals.peek()) {
+                (Some((stamp, _)), _) => {
+                    now += took(answered.len());
+                    worst = worst.max(now - stamp.arrived);
+                    answered.push(stamp.number);
+                }
+                (None, Some(&next)) => now = next,
+                (None, None) => return (answered, worst),
+            }
+        }
+    }
+
+    #[test]
+    fn a_slow_model_stays_under_the_lag_for_ten_minutes_and_is_never_idle() {
+        for step in [81, 107, 200, 450].map(Duration::from_millis) {
+            let (answered, worst) = play(7500, FRAME, step, |at| if at % 50 == 49 { 2 * step } else { step });
+            assert!(worst <= SECOND, "{worst:?} at {step:?}");
+            assert!(answered.is_sorted() && answered.last() == Some(&7499));
+            let busy = 1.02 * step.as_secs_f64() * answered.len() as f64;
+            assert!((599.0..602.0).contains(&busy), "{busy} at {step:?}");
+        }
+    }
+
+    #[test]
+    fn a_model_that_keeps_up_loses_nothing_to_a_burst_or_a_pause() {
+        let step = Duration::from_millis(10);
+        assert_eq!(play(99, Duration::ZERO, step, |_| step).0, Vec::from_iter(0..99));
+        assert_eq!(play(100, FRAME, step, |at| if at == 9 { SECOND } else { step }).0, Vec::from_iter(0..100));
+    }
+
+    #[test]
+    fn it_is_the_oldest_input_that_goes() {
+        let step = Duration::from_millis(100);
+        assert_eq!(play(50, Duration::ZERO, step, |_| step).0, Vec::from_iter(41..50));
+        assert_eq!(play(50, Duration::ZERO, 2 * SECOND, |_| 2 * SECOND).0, [49]);
+        // However fast the model is, a flood holds 61 s of memory.
+        assert_eq!(play(5000, Duration::ZERO, Duration::ZERO, |_| Duration::ZERO).0, Vec::from_iter(5000 - 763..5000));
+    }
+}

@@ -1,0 +1,179 @@
+//! Whether this machine keeps up with real time, and what would if it does not.
+//!
+//! Frames are timed at the start of a call. Later ones, and those of other types of weights, are estimated by taking the
+//! language model's time to follow the bytes that it reads.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use ggml_models::moshi::{Batch, CallOptions, FRAME_SAMPLES, Moshi, Status};
+use ggml_models::{DType, Result};
+
+use super::FRAME;
+
+/// From the finest.
+const CANDIDATES: [DType; 4] = [DType::Q8_0, DType::Q6_K, DType::Q5_K, DType::Q4_K];
+/// The first frames build graphs and touch memory, and Moshi's decoder sits them out.
+const WARM_UP: usize = 3;
+const TIMED: usize = 9;
+/// Fewer frames are timed if they take longer than this.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A step's time in seconds.
+#[derive(Clone, Copy)]
+struct Step {
+    codec: f64,
+    model: f64,
+}
+
+pub struct Pace {
+    alone: Step,
+    /// With `calls` calls.
+    together: Step,
+    calls: usize,
+    bytes_per_call: u64,
+    /// The weights that a step reads, and those of each smaller type.
+    bytes: u64,
+    smaller: Vec<(DType, u64)>,
+    dtype: DType,
+    device: String,
+    max_lag: Duration,
+}
+
+impl Pace {
+    /// The batch must be empty, and is left so.
+    pub fn measure(moshi: &Moshi, batch: &mut Batch, calls: usize, max_lag: Duration) -> Result<Self> {
+        let (alone, bytes) = (time(batch, 1)?, moshi.frame_bytes(None)?);
+        let sizes = CANDIDATES.into_iter().map(|dtype| Ok((dtype, moshi.frame_bytes(Some(dtype))?)));
+        let mut smaller = sizes.collect::<Result<Vec<_>>>()?;
+        smaller.retain(|&(dtype, own)| own < bytes && dtype != moshi.dtype());
+        let together = if calls > 1 { time(batch, calls)? } else { alone };
+        let (bytes_per_call, dtype, device) = (batch.bytes_per_call(), moshi.dtype(), moshi.device().name().into());
+        Ok(Self { alone, together, calls, bytes_per_call, bytes, smaller, dtype, device, max_lag })
+    }
+
+    /// The measured time of one call's frame.
+    pub fn frame_time(&self) -> Duration {
+        Duration::from_secs_f64(self.alone.codec + self.alone.model)
+    }
+
+    /// How many calls stay in real time however long they last.
+    pub fn real_time_calls(&self) -> usize {
+        (1..=self.calls).take_while(|&calls| self.late_in_call(calls, self.bytes) <= FRAME.as_secs_f64()).count()
+    }
+
+    /// The seconds of a step once the calls' memories are full, with weights of `bytes`.
+    fn late_in_call(&self, calls: usize, bytes: u64) -> f64 {
+        let share = (calls - 1) as f64 / (self.calls - 1).max(1) as f64;
+        let between = |alone: f64, together: f64| alone + share * (together - alone).max(0.0);
+        // Only the first call's time is for reading the weights. That of further calls is arithmetic.
+        let read = (bytes + calls as u64 * self.bytes_per_call) as f64 / self.bytes as f64;
+        between(self.alone.codec, self.together.codec)
+            + between(self.alone.model, self.together.model)
+            + self.alone.model * (read - 1.0)
+    }
+
+    fn advise(&self, f: &mut fmt::Formatter<'_>, calls: usize) -> fmt::Result {
+        let times = self.smaller.iter().map(|&(dtype, bytes)| (dtype, 1e3 * self.late_in_call(calls, bytes)));
+        let source = if self.dtype.is_quantized() { " on the unquantised weights" } else { "" };
+        match (times.clone().find(|&(_, time)| time <= FRAME.as_millis() as f64), times.clone().next_back()) {
+            (Some((dtype, time)), _) => write!(f, "--moshi-isq {dtype}{source} would keep up, at about {time:.0} ms."),
+            (None, Some((dtype, time))) => {
+                write!(f, "No quantisation would keep up: {dtype} would take about {time:.0} ms.")
+            }
+            (None, None) => write!(f, "No quantisation would keep up."),
+        }
+    }
+}
+
+impl fmt::Display for Pace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { dtype, device, calls, max_lag, .. }, able) = (self, self.real_time_calls());
+        let milliseconds = |step: Step| 1e3 * (step.codec + step.model);
+        write!(f, "In {dtype} on {device}, a frame of 80 ms takes {:.1} ms for one call", milliseconds(self.alone))?;
+        if *calls > 1 {
+            write!(f, " and {:.1} ms for {calls}", milliseconds(self.together))?;
+        }
+        writeln!(f, ". Each call holds {} MB.", self.bytes_per_call.div_ceil(1_000_000))?;
+
+        let counted = |calls: usize| if calls == 1 { "one call".into() } else { format!("{calls} calls") };
+        if able == *calls {
+            return write!(f, "This machine keeps up with {}.", counted(able));
+        }
+        let late = 1e3 * self.late_in_call(able + 1, self.bytes);
+        match able {
+            0 => write!(f, "This machine does not keep up: late in a call, a frame will take about {late:.0} ms. ")?,
+            _ => write!(
+                f,
+                "This machine keeps up with {}, but late in {}, a frame will take about {late:.0} ms. ",
+                counted(able),
+                counted(able + 1)
+            )?,
+        }
+        match self.frame_time() < *max_lag {
+            true => writeln!(f, "Input is then dropped to keep the lag under {max_lag:?}.")?,
+            false => {
+                writeln!(f, "Input is dropped, but the lag cannot be under {max_lag:?}, as one frame takes longer.")?
+            }
+        }
+        self.advise(f, able + 1)
+    }
+}
+
+/// The median step of `count` calls that hear silence.
+fn time(batch: &mut Batch, count: usize) -> Result<Step> {
+    let (silence, mut frames, mut steps) = (vec![0.0; FRAME_SAMPLES], Vec::new(), Vec::new());
+    for _ in 0..count {
+        let call = batch.open(&CallOptions::default())?;
+        while batch.feed_prompt(call)? == Status::Prompting {}
+        frames.push((call, &silence[..]));
+    }
+    let started = Instant::now();
+    while steps.len() <= WARM_UP || (steps.len() < WARM_UP + TIMED && started.elapsed() < PATIENCE) {
+        let (before, codec_before) = (Instant::now(), batch.codec_time());
+        batch.step(&frames)?.into_iter().try_for_each(|reply| reply.map(drop))?;
+        steps.push((before.elapsed(), batch.codec_time() - codec_before));
+    }
+    frames.iter().for_each(|&(call, _)| batch.close(call));
+    let timed = &mut steps[WARM_UP..];
+    let (whole, codec) = *timed.select_nth_unstable(timed.len() / 2).1;
+    Ok(Step { codec: codec.as_secs_f64(), model: whole.saturating_sub(codec).as_secs_f64() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Full-size BF16 weights in memory that gives `speed` GB/s. Mimi takes 5 ms a call.
+    fn pace(speed: f64, calls: usize) -> String {
+        let gigabytes = |size: f64| (size * 1e9) as u64;
+        let step = |calls: usize| Step { codec: 0.005 * calls as f64, model: 14.75 / speed };
+        let smaller = CANDIDATES.into_iter().zip([7.84, 6.05, 5.09, 4.19].map(gigabytes)).collect();
+        let (bytes, bytes_per_call, max_lag) = (gigabytes(14.75), gigabytes(1.63), Duration::from_secs(1));
+        let (alone, together, device) = (step(1), step(calls), "MTL0".into());
+        Pace { alone, together, calls, bytes_per_call, bytes, smaller, dtype: DType::BF16, device, max_lag }.to_string()
+    }
+
+    #[test]
+    fn the_advice_is_the_finest_type_whose_bytes_fit_in_a_frame() {
+        for (speed, calls, expected) in [
+            (1000.0, 4, &["19.8 ms for one call and 34.8 ms for 4", "1630 MB", "keeps up with 4 calls."][..]),
+            // (14.75 + 3 × 1.63) GB at 300 GB/s, and 15 ms; then (7.84 + 3 × 1.63) GB.
+            (
+                300.0,
+                4,
+                &["keeps up with 2 calls, but late in 3 calls", "about 80 ms", "Q8_0 would keep up, at about 57"],
+            ),
+            (
+                150.0,
+                1,
+                &["does not keep up", "about 114 ms", "under 1s.", "--moshi-isq Q8_0 would keep up, at about 68"],
+            ),
+            (80.0, 1, &["--moshi-isq Q4_K would keep up, at about 78 ms"]),
+            (10.0, 1, &["cannot be under 1s", "No quantisation would keep up: Q4_K would take about 587 ms"]),
+        ] {
+            let said = pace(speed, calls);
+            assert!(expected.iter().all(|part| said.contains(part)), "{speed}: {said}");
+        }
+    }
+}

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, llm, server (the default is these),
-#                             dia, mimi, moshi, dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, llm, server, moshi (the default is these),
+#                             dia, mimi, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -76,7 +76,7 @@ suite_dia() {
 }
 
 suite_moshi() {
-    ignored_tests a_call_of_ten_minutes_reserves
+    ignored_tests a_call_of_ten_minutes
 }
 
 suite_dia-full() {
@@ -119,7 +119,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper kokoro llm server
+(($#)) || set -- strict kernels piper whisper kokoro llm server moshi
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Times us against each peer in turns, and prints medians, ratios and the share of the memory's bandwidth. Linux only.
 
-It needs GNU time and the packages of tests/oracles/requirements*.txt. WORKDIR keeps 20 GB of models and llama.cpp's
+It needs GNU time and the packages of tests/oracles/requirements*.txt. WORKDIR keeps 30 GB of models and llama.cpp's
 library, which are made on the first run. The status is 1 if a target is missed.
 """
 
 import argparse
 from pathlib import Path
 
+import calls
 import duplex
 import gpu
 import llm
@@ -17,8 +18,8 @@ import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server]
-ON_GPU = [gpu.gpu, duplex.moshi]
+ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server, calls.calls]
+ON_GPU = [gpu.gpu, duplex.moshi, calls.calls]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 
 
@@ -38,7 +39,7 @@ def main() -> None:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
     if args.device != "cpu" and (not args.programs or set(args.suites) - {suite.__name__ for suite in ON_GPU}):
-        parser.error("a GPU runs only the gpu and moshi suites, and needs --programs that were built for it")
+        parser.error("a GPU runs only the gpu, moshi and calls suites, and needs --programs that were built for it")
 
     work = args.workdir.resolve()
     work.mkdir(parents=True, exist_ok=True)

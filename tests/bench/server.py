@@ -87,13 +87,17 @@ def total(port: int, *names: str) -> float:
     return sum(values)
 
 
+def resident_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
 def soak(bench: Bench, model: Path) -> None:
     # With the default threads, the two models share the cores.
     with serving(bench, "--llm", model) as (port, pid), ThreadPoolExecutor(CLIENTS) as clients:
         outcomes, resident, started = Counter[str](), [], time.perf_counter()
         for outcome in clients.map(mixed_request, [port] * REQUESTS, range(REQUESTS)):
             outcomes[outcome] += 1
-            resident.append(int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024)
+            resident.append(resident_mib(pid))
         seconds = time.perf_counter() - started
         time.sleep(1)
         stuck, cancelled = total(port, "jobs_running", "jobs_waiting"), total(port, "jobs_cancelled_total")

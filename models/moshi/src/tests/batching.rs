@@ -110,13 +110,3 @@ fn memory_is_as_stated_and_flat_and_uneven_input_builds_no_graph() {
     }
     assert_eq!((batch.stats(), strict.counts().allocations), (warm, reserved.allocations));
 }
-
-#[test]
-#[ignore = "it takes 10 s: tests/slow.sh moshi"]
-fn a_call_of_ten_minutes_reserves_nothing_more() {
-    let (mut batch, frame) = (load(Kind::Moshi).batch(&BatchOptions::new(1)).unwrap(), noise(1, 1));
-    let (call, reserved) = (batch.open(&CallOptions::default()).unwrap(), batch.stats().compute_bytes);
-    let samples: usize =
-        (0..7500).map(|_| batch.step(&[(call, &frame)]).unwrap().remove(0).unwrap().samples.len()).sum();
-    assert_eq!((samples, batch.stats().compute_bytes), (7499 * FRAME_SAMPLES, reserved));
-}

@@ -10,17 +10,19 @@ use super::*;
 
 /// Runs a scenario on the CPU, and on the strict device, where it must allocate nothing.
 macro_rules! on_both_devices {
-    ($($scenario:ident with $calls:literal,)*) => {$(
+    ($($(#[$mark:meta])? $scenario:ident with $calls:literal,)*) => {$(
         mod $scenario {
             use super::*;
 
             #[test]
+            $(#[$mark])?
             fn on_the_cpu() {
                 let moshi = load(Model::Moshi, Device::cpu().unwrap().with_threads(1));
                 $scenario(&moshi, serve(&moshi, &patient($calls)).client, &|| 0);
             }
 
             #[test]
+            $(#[$mark])?
             fn on_the_strict_device() {
                 let strict = strict();
                 let moshi = load(Model::Moshi, strict.device());
@@ -33,6 +35,7 @@ macro_rules! on_both_devices {
 on_both_devices! {
     a_closed_call_then_two_that_overlap_each_give_what_they_give_alone with 2,
     two_hundred_rounds_of_connects_and_drops_disturb_no_call with 4,
+    #[ignore = "it takes half a minute: tests/slow.sh moshi"]
     a_call_of_ten_minutes_is_answered_frame_for_frame with 1,
 }
 

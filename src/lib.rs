@@ -24,7 +24,7 @@ mod voices;
 
 pub use ggml_common::{
     Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats,
-    Stage, Tts, TtsInfo, Voice, locate,
+    SpeechSummary, Stage, Tts, TtsInfo, Voice, locate,
 };
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;

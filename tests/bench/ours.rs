@@ -8,14 +8,14 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
 use ggml_models::dac::Dac;
-use ggml_models::dia::{BatchOptions, Dia, Event};
+use ggml_models::dia::{BatchOptions, Dia};
 use ggml_models::ggml_rs::Profile;
 use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
-use ggml_models::{DType, Device, LoadOptions, Request, Tts};
+use ggml_models::{DType, Device, LoadOptions, Request, SpeechBatch, SpeechEvent, Tts};
 
 /// About the yardstick's 256 bytes.
 const PROMPT: &str = "[S1] Hi, I am Dia. I read a script and speak both of its parts. [S2] That sounds useful, but how \
@@ -220,8 +220,8 @@ fn speak_together(dia: &Dia, streams: usize, steps: usize) -> Result<f64> {
     while !batch.is_idle() {
         for event in batch.step()? {
             match event {
-                Event::Finished(_, summary) => total += summary.stats.steps,
-                Event::Failed(_, error) => bail!(error),
+                SpeechEvent::Finished(_, summary) => total += summary.stats.steps,
+                SpeechEvent::Failed(_, error) => bail!(error),
                 _ => {}
             }
         }

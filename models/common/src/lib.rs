@@ -17,7 +17,7 @@ pub mod text;
 mod tts;
 mod voice;
 
-pub use batch::{SpeechBatch, SpeechEvent, SpeechId};
+pub use batch::{SpeechBatch, SpeechEvent, SpeechId, SpeechSummary};
 pub use convert::{Format, check_target, write_tensors};
 pub use error::{Error, Result};
 pub use load::{LoadOptions, config_path, parse_json, read_json};

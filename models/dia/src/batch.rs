@@ -5,7 +5,9 @@ use std::fmt;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ggml_common::{Error, Request, Result, SpeechStats, check_finite};
+use ggml_common::{
+    Error, Request, Result, SpeechBatch, SpeechEvent, SpeechId, SpeechStats, SpeechSummary, check_finite,
+};
 use ggml_dac::Track;
 use ggml_rs::Cancel;
 
@@ -35,34 +37,8 @@ impl BatchOptions {
     }
 }
 
-/// Names a request within its batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RequestId(pub(crate) u64);
-
-/// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// Its next samples.
-    Audio(RequestId, Vec<f32>),
-    /// It has ended, and left the batch.
-    Finished(RequestId, Summary),
-    /// It cannot go on, and has left the batch. The others are unharmed.
-    Failed(RequestId, Error),
-}
-
-/// How a request went.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Its `decode` is the time of the steps that it took part in, and its plans are the whole batch's.
-    pub stats: SpeechStats,
-    /// What the user should know.
-    pub warnings: Vec<String>,
-}
-
 struct Job {
-    id: RequestId,
+    id: SpeechId,
     generation: Generation,
     /// `None` while the codec has it.
     track: Option<Track>,
@@ -82,7 +58,7 @@ struct Job {
 /// different numbers of rows, so a near tie between two codes can go the other way.
 ///
 /// ```no_run
-/// # use ggml_common::{Error, Request};
+/// # use ggml_common::{Error, Request, SpeechBatch, SpeechEvent};
 /// # use ggml_dia::*;
 /// # fn speak(dia: Dia) -> Result<(), Error> {
 /// let mut batch = dia.batch(&BatchOptions::new(4))?;
@@ -91,7 +67,7 @@ struct Job {
 /// }
 /// while !batch.is_idle() {
 ///     for event in batch.step()? {
-///         if let Event::Audio(request, samples) = event {
+///         if let SpeechEvent::Audio(request, samples) = event {
 ///             println!("{request:?}: {} samples", samples.len());
 ///         }
 ///     }
@@ -146,14 +122,8 @@ impl Batch {
         })
     }
 
-    /// Checks a request and queues it. It joins in the first step that has a free stream.
-    pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
-        request.check_for(&self.dia.info)?;
-        Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?))
-    }
-
-    pub(crate) fn queue(&mut self, generation: Generation) -> RequestId {
-        let (id, track, stats) = (RequestId(self.submitted), Some(self.dia.dac.track()), SpeechStats::default());
+    pub(crate) fn queue(&mut self, generation: Generation) -> SpeechId {
+        let (id, track, stats) = (SpeechId(self.submitted), Some(self.dia.dac.track()), SpeechStats::default());
         let (codes, audio, submitted) = (Vec::new(), Vec::new(), Instant::now());
         self.waiting.push_back(Job {
             id,
@@ -168,49 +138,6 @@ impl Batch {
         });
         self.submitted += 1;
         id
-    }
-
-    /// Removes a request at once. `false` if it has already left.
-    pub fn cancel(&mut self, request: RequestId) -> bool {
-        let named = |job: &Job| job.id == request;
-        let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
-        (running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?)))
-            .or_else(|| Some(self.leaving.remove(self.leaving.iter().position(named)?)))
-            .is_some()
-    }
-
-    /// Whether every request has left.
-    pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.waiting.is_empty() && self.leaving.is_empty()
-    }
-
-    /// Draws a row of codes for each running request, and gives the audio that is ready. On a GPU the codec works beside
-    /// the steps, so a request's audio and its end may come some steps after its codes.
-    ///
-    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled. If a run
-    /// was cut short, the next steps first feed the rows so far again, and give no audio until they have caught up.
-    pub fn step(&mut self) -> Result<Vec<Event>> {
-        Cancel::check()?;
-        self.draw()?;
-        self.decode()?;
-
-        let mut events = Vec::new();
-        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| !job.audio.is_empty()) {
-            events.extend(job.give_audio(self.dia.info.sample_rate));
-        }
-        self.retire();
-        let (done, decoding) = take(&mut self.leaving).into_iter().partition::<Vec<_>, _>(Job::is_done);
-        self.leaving = decoding;
-        for mut job in done {
-            events.push(match job.failure.take() {
-                Some(error) => Event::Failed(job.id, error),
-                None => Event::Finished(
-                    job.id,
-                    Summary { stats: self.stats(&job), warnings: job.generation.warnings().to_vec() },
-                ),
-            });
-        }
-        Ok(events)
     }
 
     /// Hands tracks to the codec and takes them back. It waits for them only if there is nothing left to draw.
@@ -305,7 +232,7 @@ impl Batch {
 
     /// Draws to the end, and gives each request's frames instead of audio.
     #[cfg(test)]
-    pub(crate) fn draw_all(&mut self) -> std::collections::BTreeMap<RequestId, Vec<Vec<u32>>> {
+    pub(crate) fn draw_all(&mut self) -> std::collections::BTreeMap<SpeechId, Vec<Vec<u32>>> {
         while !(self.running.is_empty() && self.waiting.is_empty()) {
             self.draw().unwrap();
         }
@@ -318,6 +245,55 @@ impl Batch {
         (stats.steps, stats.plan_builds, stats.plan_growths) = (job.generation.steps, decoder.builds, decoder.growths);
         (stats.codec_bytes, stats.compute_bytes) = (codec, codec + decoder.compute_bytes);
         stats
+    }
+}
+
+impl SpeechBatch for Batch {
+    /// Checks a request and queues it. It joins in the first step that has a free stream.
+    fn submit(&mut self, request: &Request) -> Result<SpeechId> {
+        request.check_for(&self.dia.info)?;
+        Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?))
+    }
+
+    fn cancel(&mut self, request: SpeechId) -> bool {
+        let named = |job: &Job| job.id == request;
+        let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
+        (running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?)))
+            .or_else(|| Some(self.leaving.remove(self.leaving.iter().position(named)?)))
+            .is_some()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty() && self.leaving.is_empty()
+    }
+
+    /// Draws a row of codes for each running request, and gives the audio that is ready. On a GPU the codec works beside
+    /// the steps, so a request's audio and its end may come some steps after its codes.
+    ///
+    /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled. If a run
+    /// was cut short, the next steps first feed the rows so far again, and give no audio until they have caught up.
+    fn step(&mut self) -> Result<Vec<SpeechEvent>> {
+        Cancel::check()?;
+        self.draw()?;
+        self.decode()?;
+
+        let mut events = Vec::new();
+        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| !job.audio.is_empty()) {
+            events.extend(job.give_audio(self.dia.info.sample_rate));
+        }
+        self.retire();
+        let (done, decoding) = take(&mut self.leaving).into_iter().partition::<Vec<_>, _>(Job::is_done);
+        self.leaving = decoding;
+        for mut job in done {
+            events.push(match job.failure.take() {
+                Some(error) => SpeechEvent::Failed(job.id, error),
+                None => SpeechEvent::Finished(
+                    job.id,
+                    SpeechSummary::new(self.stats(&job), job.generation.warnings().to_vec()),
+                ),
+            });
+        }
+        Ok(events)
     }
 }
 
@@ -343,7 +319,7 @@ impl Job {
         None
     }
 
-    fn give_audio(&mut self, sample_rate: u32) -> Option<Event> {
+    fn give_audio(&mut self, sample_rate: u32) -> Option<SpeechEvent> {
         let audio = take(&mut self.audio);
         if let Err(error) = check_finite(&audio) {
             return self.fail(error);
@@ -351,7 +327,7 @@ impl Job {
         self.samples += audio.len();
         self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(sample_rate));
         self.stats.first_audio.get_or_insert_with(|| self.submitted.elapsed());
-        Some(Event::Audio(self.id, audio))
+        Some(SpeechEvent::Audio(self.id, audio))
     }
 }
 

@@ -6,15 +6,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ggml_common::Result;
+use ggml_common::{Result, SpeechId};
 use ggml_dac::{Dac, Decoder, Track};
 use ggml_rs::{Device, DeviceKind, Profile};
 
-use crate::RequestId;
-
 /// A track on its way back to its request.
 pub(crate) struct Decoded {
-    pub(crate) request: RequestId,
+    pub(crate) request: SpeechId,
     pub(crate) track: Track,
     pub(crate) audio: Vec<f32>,
     pub(crate) time: Duration,
@@ -22,7 +20,7 @@ pub(crate) struct Decoded {
     pub(crate) outcome: Result<()>,
 }
 
-type Task = (RequestId, Track);
+type Task = (SpeechId, Track);
 
 pub(crate) struct Codec {
     decoder: Arc<Mutex<Decoder>>,
@@ -42,7 +40,7 @@ impl Codec {
         Ok(Self { decoder, compute_bytes, queue: VecDeque::new(), worker })
     }
 
-    pub(crate) fn submit(&mut self, request: RequestId, track: Track) {
+    pub(crate) fn submit(&mut self, request: SpeechId, track: Track) {
         // A profile sees only its own thread.
         match self.worker.as_mut().filter(|_| !Profile::is_recording()) {
             Some(worker) => worker.submit((request, track)),

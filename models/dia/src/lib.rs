@@ -19,7 +19,6 @@ mod pieces;
 mod runner;
 mod sampler;
 mod script;
-mod speech_batch;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -32,7 +31,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
-pub use batch::{Batch, BatchOptions, Event, RequestId, Summary};
+pub use batch::{Batch, BatchOptions};
 pub use config::{Release, Rules};
 pub use convert::convert;
 use ggml_common::{LoadOptions, Request, Result, Speech, SpeechBatch, Tts, TtsInfo, Voice};

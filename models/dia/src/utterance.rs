@@ -1,9 +1,9 @@
 //! One request, as a batch that is just its size.
 
-use ggml_common::{Request, Result, SpeechSource, SpeechStats};
+use ggml_common::{Request, Result, SpeechBatch, SpeechEvent, SpeechSource, SpeechStats};
 
 use crate::generate::Generation;
-use crate::{Batch, Dia, Event};
+use crate::{Batch, Dia};
 
 pub(crate) struct Utterance(Batch);
 
@@ -27,9 +27,10 @@ impl SpeechSource for Utterance {
         while audio.is_none() && !self.0.is_idle() {
             for event in self.0.step()? {
                 match event {
-                    Event::Audio(_, samples) => audio = Some(samples),
-                    Event::Finished(_, summary) => last = Some(summary),
-                    Event::Failed(_, error) => return Err(error),
+                    SpeechEvent::Audio(_, samples) => audio = Some(samples),
+                    SpeechEvent::Finished(_, summary) => last = Some(summary),
+                    SpeechEvent::Failed(_, error) => return Err(error),
+                    _ => {}
                 }
             }
         }

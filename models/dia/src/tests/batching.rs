@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ggml_common::{SpeechEvent, SpeechId, SpeechSummary};
 use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
 
 use super::*;
@@ -29,14 +30,16 @@ fn options(streams: usize) -> BatchOptions {
 }
 
 /// Steps to the end, and gives each request's audio and summary.
-fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<RequestId, (Vec<f32>, Option<Summary>)> {
-    let mut outcomes = BTreeMap::<_, (Vec<f32>, Option<Summary>)>::new();
+fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<SpeechId, (Vec<f32>, Option<SpeechSummary>)> {
+    let mut outcomes = BTreeMap::<_, (Vec<f32>, Option<SpeechSummary>)>::new();
     while !batch.is_idle() {
         for event in batch.step().map_err(&mut on_error).unwrap_or_default() {
             match event {
-                Event::Audio(id, samples) => outcomes.entry(id).or_default().0.extend(samples),
-                Event::Finished(id, summary) => assert!(outcomes.entry(id).or_default().1.replace(summary).is_none()),
-                Event::Failed(id, error) => panic!("{id:?}: {error}"),
+                SpeechEvent::Audio(id, samples) => outcomes.entry(id).or_default().0.extend(samples),
+                SpeechEvent::Finished(id, summary) => {
+                    assert!(outcomes.entry(id).or_default().1.replace(summary).is_none())
+                }
+                other => panic!("{other:?}"),
             }
         }
     }
@@ -94,7 +97,7 @@ fn audio_and_summaries_are_each_request_s_own_and_a_cancelled_one_leaves_no_trac
     assert!(outcomes.keys().eq([&own, &drawn]));
     let (audio, summary) = &outcomes[&own];
     assert!(snr_db(audio, &case.audio) > least_audio_db());
-    let Summary { stats, warnings } = summary.clone().unwrap();
+    let SpeechSummary { stats, warnings, .. } = summary.clone().unwrap();
     assert_eq!((stats.steps, stats.plan_growths, warnings.len()), (12 + 15, 0, 0));
     assert_eq!((stats.audio.as_secs_f64() * 44_100.0).round() as usize, case.audio.len());
     assert!(outcomes[&drawn].1.as_ref().unwrap().warnings[1].contains("limit of 40 tokens"));
@@ -141,7 +144,7 @@ fn a_raised_flag_stops_a_step_before_it_costs_anything() {
         assert!(step != 5 || raised.watch(|| batch.cancel(first)));
         events.extend(batch.step().unwrap());
     }
-    let [Event::Audio(id, audio), Event::Finished(..)] = &events[..] else { panic!("{events:?}") };
+    let [SpeechEvent::Audio(id, audio), SpeechEvent::Finished(..)] = &events[..] else { panic!("{events:?}") };
     assert!(*id == own && snr_db(audio, &case.audio) > least_audio_db());
 }
 
@@ -158,7 +161,7 @@ fn a_request_whose_logits_overflow_fails_alone() {
         batch.queue(generate::Generation::new(&dia.model.config, dia.rules, &overflowing, dia.limits()).unwrap());
     let events = batch.step().unwrap();
     assert!(
-        matches!(&events[..], [Event::Failed(id, error)] if *id == doomed && error.to_string().contains("not finite"))
+        matches!(&events[..], [SpeechEvent::Failed(id, error)] if *id == doomed && error.to_string().contains("not finite"))
     );
     assert!(snr_db(&drain(&mut batch, |error| panic!("{error}"))[&own].0, &case.audio) > least_audio_db());
 }

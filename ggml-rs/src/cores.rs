@@ -35,23 +35,26 @@ pub(crate) fn start_watching() {
 }
 
 /// A run on the CPU that is in progress.
-pub(crate) struct Run {
-    /// The cores that other processes have lately left free, divided among this one's runs. At least one.
-    pub(crate) share: usize,
-}
+pub(crate) struct Run(());
 
 impl Run {
     pub(crate) fn begin() -> Self {
         let mut watch = WATCH.lock().unwrap_or_else(PoisonError::into_inner);
         watch.runs += 1;
         watch.most_runs = watch.most_runs.max(watch.runs);
+        Self(())
+    }
+
+    /// The cores that other processes have lately left free, divided among this one's runs. At least one.
+    pub(crate) fn share(&self) -> usize {
+        let mut watch = WATCH.lock().unwrap_or_else(PoisonError::into_inner);
         if watch.last.is_none_or(|(time, _)| time.elapsed() >= PERIOD) {
             let (before, now) = (watch.last.and_then(|(_, ticks)| ticks), Ticks::read());
             let free = before.zip(now).and_then(|(before, now)| now.free_cores_since(before));
             watch.share = (usable().min(free.unwrap_or(usize::MAX)) / watch.most_runs).max(1);
             (watch.last, watch.most_runs) = (Some((Instant::now(), now)), watch.runs);
         }
-        Self { share: watch.share }
+        watch.share
     }
 }
 

@@ -87,7 +87,7 @@ impl Backends {
     pub(super) fn begin_run(&self) -> Result<Option<Run>> {
         let Some(cpu) = self.device.raws().find(|member| member.kind == DeviceKind::Cpu) else { return Ok(None) };
         let (run, mut pool) = (Run::begin(), self.pool.lock().unwrap_or_else(PoisonError::into_inner));
-        let threads = self.device.threads().min(if self.device.threads_are_fixed { usize::MAX } else { run.share });
+        let threads = self.device.threads().min(if self.device.threads_are_fixed { usize::MAX } else { run.share() });
         if pool.as_ref().is_none_or(|pool| pool.threads != threads) {
             // SAFETY: the last back end is the CPU's. It is idle, and is freed before the pool.
             *pool = Some(unsafe { Pool::start(cpu, self.running[self.running.len() - 1].0, threads, &mut pool)? });

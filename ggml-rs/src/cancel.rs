@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::threads::with_pushed;
 use crate::{Error, Result};
 
 thread_local! {
@@ -38,15 +39,7 @@ impl Cancel {
     /// Loading ends at the next tensor, the CPU at the next op, and a GPU at the next run. As after any failed run, the
     /// states that a graph was writing must be cleared.
     pub fn watch<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Leave;
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                WATCHED.with_borrow_mut(Vec::pop);
-            }
-        }
-        // A thread that is exiting may have lost its list already.
-        let _leave = WATCHED.try_with(|watched| watched.borrow_mut().push(self.clone())).map(|()| Leave);
-        work()
+        with_pushed(&WATCHED, self.clone(), work)
     }
 
     /// `work` for a new thread, which then watches what this one does.

@@ -46,6 +46,7 @@ mod self_test;
 mod session;
 #[cfg(feature = "strict-device")]
 pub mod testing;
+mod threads;
 mod weights;
 
 pub use cancel::Cancel;

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use crate::threads::with_pushed;
+
 thread_local! {
     /// One for each call of [`Profile::record`] that this thread is in.
     static RECORDING: RefCell<Vec<Profile>> = const { RefCell::new(Vec::new()) };
@@ -20,16 +22,8 @@ impl Profile {
     /// Each op then runs by itself and is waited for. That costs a few microseconds an op, and keeps a GPU from fusing
     /// ops or replaying a graph. A graph that involves an RPC worker is timed as a whole.
     pub fn record<T>(work: impl FnOnce() -> T) -> (T, Self) {
-        struct Leave;
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                RECORDING.with_borrow_mut(Vec::pop);
-            }
-        }
-        // A thread that is exiting may have lost its list already.
-        let _leave = RECORDING.try_with(|all| all.borrow_mut().push(Self::default())).map(|()| Leave);
-        let result = work();
-        (result, RECORDING.try_with(|all| all.borrow().last().cloned()).ok().flatten().unwrap_or_default())
+        let innermost = || RECORDING.try_with(|all| all.borrow().last().cloned()).ok().flatten().unwrap_or_default();
+        with_pushed(&RECORDING, Self::default(), || (work(), innermost()))
     }
 
     /// Each kind's name, how often it ran and how long it took in all, the costliest first. Names may change.

@@ -1,12 +1,10 @@
 //! Conversion between storage types, with ggml's own quantisers.
 
-use std::sync::Mutex;
-use std::thread;
-
 use ggml_sys as sys;
 
 use crate::DType;
 use crate::error::{Checked, require};
+use crate::threads::share_out;
 
 /// Values converted at a time: a multiple of every block size that stays in cache.
 const PIECE: usize = 1 << 16;
@@ -21,24 +19,14 @@ const BF16_MAX: f32 = f32::from_bits(0x7f7f_7fff);
 pub(crate) fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8], threads: usize) -> Checked<()> {
     let piece_bytes = |dtype: DType| PIECE / dtype.block().0 * dtype.block().1;
     let pieces = source.chunks(piece_bytes(from)).zip(target.chunks_mut(piece_bytes(to)));
-    let helpers = threads.min(pieces.len()).saturating_sub(1);
-    let pieces = Mutex::new(pieces);
-    let work = || {
+    let outcomes = share_out(pieces, threads, |pieces| {
         let mut scratch = Scratch::default();
-        while let Some((source, target)) = pieces.lock().ok().and_then(|mut pieces| pieces.next()) {
+        for (source, target) in pieces {
             scratch.convert(from, source, to, target)?;
         }
         Ok(())
-    };
-    thread::scope(|scope| {
-        // A helper that cannot start leaves its share to the others.
-        let helpers: Vec<_> = (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
-        let own = work();
-        helpers
-            .into_iter()
-            .map(|helper| helper.join().unwrap_or_else(|_| Err("a thread panicked".into())))
-            .fold(own, Result::and)
-    })
+    });
+    outcomes.into_iter().collect()
 }
 
 /// Aligned copies, since bytes from a file need not be.

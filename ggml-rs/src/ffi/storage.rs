@@ -2,8 +2,7 @@
 
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::sync::Arc;
 
 use ggml_sys as sys;
 
@@ -14,6 +13,7 @@ use super::{caught, refused, rpc};
 use crate::dtype::check_shape;
 use crate::kernels::Packing;
 use crate::memory::grow;
+use crate::threads::share_out;
 use crate::{DType, Device, DeviceKind, Error, HostTensor, Result};
 
 /// Repacked matrices interleave up to this many rows.
@@ -87,9 +87,8 @@ impl Storage {
         // Most of the time goes to the system's first touch of each page, which threads can share.
         let (size, threads) = (packing.panel_bytes(), device.threads().min(panels.len() / LEAST_FOR_A_THREAD).max(1));
         let share = packing.panels().div_ceil(threads) * size;
-        let parts = Mutex::new(tensor.bytes().chunks(share).zip(panels.chunks_mut(share)));
-        let pack = || {
-            for (rows, panels) in std::iter::from_fn(|| parts.lock().unwrap_or_else(PoisonError::into_inner).next()) {
+        share_out(tensor.bytes().chunks(share).zip(panels.chunks_mut(share)), threads, |parts| {
+            for (rows, panels) in parts {
                 for (rows, panel) in rows.chunks(size).zip(panels.chunks_mut(size)) {
                     panel.fill(MaybeUninit::new(0));
                     // SAFETY: every byte was just written.
@@ -98,11 +97,6 @@ impl Storage {
                     });
                 }
             }
-        };
-        thread::scope(|scope| {
-            // A thread that cannot start leaves its part to the others.
-            (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, pack)));
-            pack();
         });
         Ok(storage)
     }

@@ -78,9 +78,17 @@ pub struct Weights {
 /// Reads the graph in a file. No weight is read until the whole file has passed the limits.
 pub fn open(path: &Path) -> Result<(Graph, Weights)> {
     let (file, length) = open_file(path)?;
-    let mut reader = Reader::new(file);
-    let graph = Graph::parse(&mut reader, 0..length).map_err(|problem| Error::model(path, problem))?;
-    Ok((graph, Weights { path: path.to_owned(), reader }))
+    let (mut reader, mut nodes) = (Reader::new(file), Vec::new());
+    let add = |reader: &mut Reader, node| push_bounded(&mut nodes, Node::parse(reader, node)?, MAX_NODES, "nodes");
+    let initializers = parse_graph(&mut reader, 0..length, add).map_err(|problem| Error::model(path, problem))?;
+    Ok((Graph { nodes, initializers }, Weights { path: path.to_owned(), reader }))
+}
+
+/// The stored tensors of a file. It passes over the nodes, which take most of [`open`]'s time.
+pub fn initializers(path: &Path) -> Result<Vec<Initializer>> {
+    let (file, length) = open_file(path)?;
+    let tensors = parse_graph(&mut Reader::new(file), 0..length, |_, _| Ok(()));
+    tensors.map_err(|problem| Error::model(path, problem))
 }
 
 impl Weights {
@@ -95,21 +103,24 @@ impl Weights {
 
 // The field numbers below are those of onnx.proto.
 
-impl Graph {
-    fn parse(reader: &mut Reader, model: Span) -> Parsed<Self> {
-        let Self { mut nodes, mut initializers } = Self::default();
-        reader.each_field(model, |reader, number, field| match (number, field) {
-            (7, Field::Bytes(graph)) => reader.each_field(graph, |reader, number, field| match (number, field) {
-                (1, Field::Bytes(node)) => push_bounded(&mut nodes, Node::parse(reader, node)?, MAX_NODES, "nodes"),
-                (5, Field::Bytes(tensor)) => {
-                    push_bounded(&mut initializers, Initializer::parse(reader, tensor)?, MAX_TENSORS, "tensors")
-                }
-                _ => Ok(()),
-            }),
+/// Gives the stored tensors, and leaves each node to `on_node`.
+fn parse_graph(
+    reader: &mut Reader,
+    model: Span,
+    mut on_node: impl FnMut(&mut Reader, Span) -> Parsed<()>,
+) -> Parsed<Vec<Initializer>> {
+    let mut initializers = Vec::new();
+    reader.each_field(model, |reader, number, field| match (number, field) {
+        (7, Field::Bytes(graph)) => reader.each_field(graph, |reader, number, field| match (number, field) {
+            (1, Field::Bytes(node)) => on_node(reader, node),
+            (5, Field::Bytes(tensor)) => {
+                push_bounded(&mut initializers, Initializer::parse(reader, tensor)?, MAX_TENSORS, "tensors")
+            }
             _ => Ok(()),
-        })?;
-        Ok(Self { nodes, initializers })
-    }
+        }),
+        _ => Ok(()),
+    })?;
+    Ok(initializers)
 }
 
 /// One op of a graph.

@@ -20,7 +20,7 @@ pub(crate) struct Contents {
 
 pub(crate) fn recognizes(path: &Path) -> bool {
     match find_export(path) {
-        Some(export) => ggml_onnx::open(&export).is_ok_and(|(graph, _)| onnx::recognizes(&graph)),
+        Some(export) => ggml_onnx::initializers(&export).is_ok_and(|tensors| onnx::recognizes(&tensors)),
         None => Checkpoint::open(path).is_ok_and(|file| gguf::recognizes(&file) || own::FORMAT.is_of(&file)),
     }
 }

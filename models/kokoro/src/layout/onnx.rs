@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ggml_common::{Error, Result};
-use ggml_onnx::{Graph, Node};
+use ggml_onnx::{Initializer, Node};
 use ggml_rs::HostTensor;
 
 const QUANTIZED_OPS: [&str; 4] = ["ConvInteger", "DequantizeLinear", "MatMulInteger", "MatMulNBits"];
@@ -19,13 +19,13 @@ enum Form {
     LstmBiases,
 }
 
-pub(super) fn recognizes(graph: &Graph) -> bool {
-    graph.initializers.iter().any(|tensor| tensor.name.starts_with("decoder.decoder.generator."))
+pub(super) fn recognizes(tensors: &[Initializer]) -> bool {
+    tensors.iter().any(|tensor| tensor.name.starts_with("decoder.decoder.generator."))
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<HostTensor>> {
     let (graph, mut weights) = ggml_onnx::open(path)?;
-    if !recognizes(&graph) {
+    if !recognizes(&graph.initializers) {
         return Err(Error::model(path, "this ONNX model is not Kokoro: it lacks the generator's weights"));
     }
     if graph.nodes.iter().any(|node| QUANTIZED_OPS.contains(&node.op.as_str())) {

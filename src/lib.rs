@@ -22,6 +22,8 @@ mod capi;
 mod tts;
 mod voices;
 
+use std::path::Path;
+
 pub use ggml_common::{
     Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats,
     SpeechSummary, Stage, Tts, TtsInfo, Voice, locate,
@@ -49,8 +51,13 @@ pub use {ggml_piper::VOICES as PIPER_VOICES, tts::is_piper_voice};
 
 /// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
 #[cfg(feature = "llm")]
-pub fn load_llm(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<llm::Llm> {
+pub fn load_llm(name: impl AsRef<Path>, options: &LoadOptions) -> Result<llm::Llm> {
     llm::Llm::load(locate(name.as_ref(), &options.progress)?, options)
+}
+
+/// Fails if the folder that `target` would be written in is missing.
+fn check_folder_of(target: &Path) -> Result<()> {
+    Path::new(".").join(target.with_file_name("")).metadata().map(drop).map_err(Error::io(target))
 }
 
 /// Compiles the README's examples.

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use ggml_common::{Error, LoadOptions, Result, Tts, locate};
 use ggml_rs::Checkpoint;
 
+use crate::check_folder_of;
+
 /// A small English Piper voice on the Hugging Face Hub.
 pub const DEFAULT_VOICE: &str = "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx";
 
@@ -52,7 +54,7 @@ pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn 
 pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &TtsOptions) -> Result<Vec<String>> {
     let target = target.as_ref();
     // Before any download. Only a file can be replaced.
-    Path::new(".").join(target.with_file_name("")).metadata().map_err(Error::io(target))?;
+    check_folder_of(target)?;
     if target.metadata().is_ok_and(|existing| !existing.is_file()) {
         return Err(Error::Request(format!("cannot write {}: it is not a file", target.display())));
     }
@@ -68,7 +70,7 @@ pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &T
         }
         #[cfg(feature = "kokoro")]
         Found::Kokoro { path, is_from_hub } => {
-            let warnings = load_kokoro(&path, is_from_hub, options)?.convert(&path, target)?;
+            let warnings = ggml_kokoro::Kokoro::convert(&path, target, is_from_hub, &options.load)?;
             Ok(warnings.into_iter().chain(kept("Kokoro")).collect())
         }
         #[cfg(feature = "piper")]

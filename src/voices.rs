@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result, Tts, Voice};
 
+use crate::check_folder_of;
+
 const ENDING: &str = "voice";
 
 /// The voice that `name` means to `model`: a file, a [saved](save_voice) voice, one of the model's own, or a mix of
@@ -72,8 +74,7 @@ pub fn voice_target(name: impl AsRef<Path>) -> Result<PathBuf> {
     if path.metadata().is_ok_and(|existing| !existing.is_file() || existing.len() > 0) && Voice::open(&path).is_err() {
         return Err(Error::Request(format!("cannot write {}: it exists, and is not a saved voice", path.display())));
     }
-    let parent = Path::new(".").join(path.with_file_name(""));
-    parent.metadata().map_err(Error::io(&path)).map(|_| path)
+    check_folder_of(&path).map(|()| path)
 }
 
 fn is_name(name: &str) -> bool {

@@ -29,7 +29,7 @@ use std::time::Instant;
 
 use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo, Voice};
 use ggml_phonemes::Phonemizer;
-use ggml_rs::Device;
+use ggml_rs::{Checkpoint, Device, HostTensor};
 
 use layout::Contents;
 use model::{Model, SAMPLE_RATE};
@@ -61,8 +61,12 @@ impl Kokoro {
     /// The weights keep their types, whatever [`LoadOptions::quantize`] is.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let Contents { weights, voices } = layout::read(path.as_ref())?;
+        Self::new(&weights, voices, options)
+    }
+
+    fn new(weights: &Checkpoint, voices: Vec<(String, HostTensor)>, options: &LoadOptions) -> Result<Self> {
         let (model, device) = options
-            .with_loader(&weights, |loader| Ok((Model::load(&loader.quantize(None))?, loader.device().clone())))?;
+            .with_loader(weights, |loader| Ok((Model::load(&loader.quantize(None))?, loader.device().clone())))?;
         let voices = Voices::new(weights.path(), 2 * model.sizes.style, voices)?;
         let mut info = TtsInfo::new(NAME, SAMPLE_RATE);
         info.takes_speed = true;
@@ -76,11 +80,15 @@ impl Kokoro {
         self
     }
 
-    /// Writes the weights at `source`, which this was loaded from, and all its voices to one GGUF, which appears only
-    /// once it is whole. The result has what the user should know.
-    pub fn convert(&self, source: &Path, target: &Path) -> Result<Vec<String>> {
-        let (mut from, mut voices, mut warnings) = (self.voices.clone(), Vec::new(), Vec::new());
-        for name in self.voice_names() {
+    /// Checks the model at `source`, and writes it and all its voices to one GGUF, which appears only once it is whole.
+    /// With `hub_voices` those include the [published ones](Self::with_hub_voices). The result has what the user should
+    /// know.
+    pub fn convert(source: &Path, target: &Path, hub_voices: bool, options: &LoadOptions) -> Result<Vec<String>> {
+        let Contents { weights, voices } = layout::read(source)?;
+        let mut from = Self::new(&weights, voices, options)?.voices;
+        from.downloads = hub_voices.then(|| options.progress.clone());
+        let (mut voices, mut warnings) = (Vec::new(), Vec::new());
+        for name in from.names() {
             match from.named(&name) {
                 Err(error @ Error::Download { .. }) => {
                     warnings.push(format!("the file lacks the voices that are not here yet: {error}"));
@@ -89,7 +97,7 @@ impl Kokoro {
                 voice => voices.extend(voice?.map(|voice| (name, voice))),
             }
         }
-        layout::own::write(&layout::read(source)?.weights, &voices, target).map(|()| warnings)
+        layout::own::write(&weights, &voices, target).map(|()| warnings)
     }
 
     /// As [`Tts::speak`], for a request whose text is phonemes in misaki's notation. They may be of any language.

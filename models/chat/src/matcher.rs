@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 /// Passes text on until one of its patterns is complete, and holds back what might yet become one.
 #[derive(Debug)]
-pub struct Matcher {
+pub(crate) struct Matcher {
     patterns: Vec<Pattern>,
     held: VecDeque<char>,
 }
@@ -38,12 +38,12 @@ impl Pattern {
 
 impl Matcher {
     /// No pattern may be empty.
-    pub fn new<'p>(patterns: impl IntoIterator<Item = &'p str>) -> Self {
+    pub(crate) fn new<'p>(patterns: impl IntoIterator<Item = &'p str>) -> Self {
         Self { patterns: patterns.into_iter().map(Pattern::new).collect(), held: VecDeque::new() }
     }
 
     /// Appends to `out` what can no longer be part of a match. Returns whether `c` completes one, which is dropped.
-    pub fn push(&mut self, c: char, out: &mut String) -> bool {
+    pub(crate) fn push(&mut self, c: char, out: &mut String) -> bool {
         self.held.push_back(c);
         self.patterns.iter_mut().for_each(|pattern| pattern.step(c));
         let complete = self.patterns.iter().filter(|pattern| pattern.matched == pattern.chars.len());
@@ -57,7 +57,7 @@ impl Matcher {
     }
 
     /// Appends what was held back, and starts afresh.
-    pub fn flush(&mut self, out: &mut String) {
+    pub(crate) fn flush(&mut self, out: &mut String) {
         out.extend(self.held.drain(..));
         self.patterns.iter_mut().for_each(|pattern| pattern.matched = 0);
     }

@@ -106,7 +106,7 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub fn load(loader: &Loader, config: Config) -> Result<Self> {
+    pub(crate) fn load(loader: &Loader, config: Config) -> Result<Self> {
         // The largest tensors come first, while there is most room for their unconverted copies.
         let (name, shape) = (|name| stored_name(loader.checkpoint(), name), [config.vocab, config.width]);
         let spread = Spread::by_free_memory(loader.device(), config.layers)?;
@@ -128,7 +128,7 @@ impl Decoder {
     }
 
     /// Adds the batch to the cache, and gives `[wanted, vocab]` logits.
-    pub fn forward<'g>(&self, g: Graph<'g>, cache: &[LayerCache], batch: &Batch<'g>) -> Option<Tensor<'g>> {
+    pub(crate) fn forward<'g>(&self, g: Graph<'g>, cache: &[LayerCache], batch: &Batch<'g>) -> Option<Tensor<'g>> {
         let mut x = g.look_up(&self.embedding, batch.ids); // [tokens, width]
         for (layer, (block, cache)) in self.blocks.iter().zip(cache).enumerate() {
             x = x + block.attention.forward(block.attention_norm.forward(x), cache, batch, &self.config);

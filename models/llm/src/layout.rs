@@ -54,7 +54,7 @@ pub(crate) fn linear(name: &'static str, shape: [usize; 2]) -> Linear {
 }
 
 impl Linear {
-    pub fn bias(self, bias: bool) -> Self {
+    pub(crate) fn bias(self, bias: bool) -> Self {
         Self { bias, ..self }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) struct Projection(Vec<(Matrix, Option<Weight>)>);
 
 impl Projection {
     /// Loads the layers `scope.name`.
-    pub fn load(loader: &Loader, scope: &str, layers: &[Linear]) -> Result<Self> {
+    pub(crate) fn load(loader: &Loader, scope: &str, layers: &[Linear]) -> Result<Self> {
         let mut groups: Vec<(Vec<HostTensor>, Vec<HostTensor>)> = Vec::new();
         for layer in layers {
             let name = |kind| stored_name(loader.checkpoint(), &format!("{scope}.{}.{kind}", layer.name));
@@ -32,7 +32,7 @@ impl Projection {
     }
 
     /// The outputs, cut into parts of the given widths. No part may straddle two stored layers.
-    pub fn forward<'g, const N: usize>(&self, x: Tensor<'g>, widths: [usize; N]) -> [Tensor<'g>; N] {
+    pub(crate) fn forward<'g, const N: usize>(&self, x: Tensor<'g>, widths: [usize; N]) -> [Tensor<'g>; N] {
         let mut products = self.0.iter().map(|(matrix, bias)| {
             let product = x.linear(matrix);
             (bias.as_ref().map_or(product, |bias| product + bias), matrix.shape()[0])

@@ -42,12 +42,12 @@ impl Default for RopeConfig {
 
 impl RopeConfig {
     /// The length past which LongRoPE changes its divisors.
-    pub fn switch(&self) -> Option<usize> {
+    pub(crate) fn switch(&self) -> Option<usize> {
         if let Scaling::Long { switch, .. } = self.scaling { Some(switch) } else { None }
     }
 
     /// The lists of divisors, short before long, with their names in a GGUF.
-    pub fn divisors(&self) -> Vec<(&'static str, &[f32])> {
+    pub(crate) fn divisors(&self) -> Vec<(&'static str, &[f32])> {
         match &self.scaling {
             Scaling::None => vec![],
             Scaling::Fixed(divisors) => vec![(FIXED_DIVISORS, divisors)],
@@ -55,7 +55,7 @@ impl RopeConfig {
         }
     }
 
-    pub fn check(&self, head_dim: usize) -> Checked<()> {
+    pub(crate) fn check(&self, head_dim: usize) -> Checked<()> {
         let Self { base, dims, gain, .. } = *self;
         let positive = |value: &f32| value.is_finite() && *value > 0.0;
         require!(positive(&base), "the RoPE base is {base}");
@@ -70,7 +70,7 @@ impl RopeConfig {
     }
 
     /// The rotations of short sequences and of long ones, which differ only under LongRoPE.
-    pub fn load(&self, device: &Device) -> Result<[Rope; 2]> {
+    pub(crate) fn load(&self, device: &Device) -> Result<[Rope; 2]> {
         let rope = |divisors: Option<&(&str, &[f32])>| {
             let upload = |&(name, values): &(&str, &[f32])| {
                 Weight::new(device, HostTensor::from_f32(name, [values.len()], values)?)
@@ -95,7 +95,7 @@ pub(crate) struct Llama3 {
 }
 
 impl Llama3 {
-    pub fn divisors(&self, base: f64, dims: usize) -> Vec<f32> {
+    pub(crate) fn divisors(&self, base: f64, dims: usize) -> Vec<f32> {
         let divisor = |pair: usize| {
             let turns = self.original as f64 * base.powf(-2.0 * pair as f64 / dims as f64) / TAU;
             let kept = ((turns - self.low) / (self.high - self.low)).clamp(0.0, 1.0);
@@ -111,7 +111,7 @@ pub(crate) struct Positions<'g>(pub [Option<Index<'g>>; 2]);
 
 impl<'g> Positions<'g> {
     /// Rotates `[tokens, heads, head_dim]`.
-    pub fn rotate(&self, x: Tensor<'g>, ropes: &[Rope; 2]) -> Tensor<'g> {
+    pub(crate) fn rotate(&self, x: Tensor<'g>, ropes: &[Rope; 2]) -> Tensor<'g> {
         let mut end = 0;
         let runs = self.0.iter().zip(ropes).filter_map(|(&positions, rope)| {
             let positions = positions?;

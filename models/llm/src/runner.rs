@@ -56,7 +56,7 @@ pub(crate) struct Runner {
 
 impl Runner {
     /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens.
-    pub fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
+    pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
         let config = &llm.decoder().config;
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let asked = options.cache_tokens.unwrap_or(context);
@@ -93,12 +93,12 @@ impl Runner {
     }
 
     /// Whether a text of `length` tokens is past LongRoPE's switch.
-    pub fn is_long(&self, length: usize) -> bool {
+    pub(crate) fn is_long(&self, length: usize) -> bool {
         self.switch.is_some_and(|switch| length > switch)
     }
 
     /// Refuses a prompt that is empty, is past the context, or has an id that the model lacks.
-    pub fn check_prompt(&self, ids: &[u32]) -> Result<()> {
+    pub(crate) fn check_prompt(&self, ids: &[u32]) -> Result<()> {
         let (length, Self { context, vocab, .. }) = (ids.len(), self);
         let problem = match ids.iter().find(|&&id| id as usize >= *vocab) {
             _ if length == 0 => "the prompt has no tokens".into(),
@@ -110,13 +110,13 @@ impl Runner {
     }
 
     /// Moves the blocks of `running` to the start of the pool, where attention reads.
-    pub fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Result<()> {
+    pub(crate) fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Result<()> {
         let swaps = self.blocks.pack(running, idle);
         Ok(swaps.into_iter().try_for_each(|pair| self.cache.swap(&mut self.session, pair))?)
     }
 
     /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
-    pub fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
+    pub(crate) fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
         let inputs = Inputs::new(pieces, self.reach);
         let tokens = inputs.positions.each_ref().map(Vec::len);
         self.window = inputs.window;
@@ -139,11 +139,11 @@ impl Runner {
     }
 
     /// Wipes the cache after a failure. The caller must empty every sequence.
-    pub fn clear(&mut self) -> Result<()> {
+    pub(crate) fn clear(&mut self) -> Result<()> {
         Ok(self.cache.clear(&mut self.session)?)
     }
 
-    pub fn plan_stats(&self) -> PlanStats {
+    pub(crate) fn plan_stats(&self) -> PlanStats {
         self.plan.stats()
     }
 }

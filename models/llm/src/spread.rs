@@ -9,22 +9,22 @@ use ggml_rs::{Device, Result};
 pub(crate) struct Spread(Vec<(Device, Range<usize>)>);
 
 impl Spread {
-    pub fn by_free_memory(device: &Device, layers: usize) -> Result<Self> {
+    pub(crate) fn by_free_memory(device: &Device, layers: usize) -> Result<Self> {
         let members = device.members();
         let free = members.iter().map(|member| Ok(member.memory()?.available)).collect::<Result<Vec<_>>>()?;
         let shares = members.into_iter().zip(in_proportion(layers, &free));
         Ok(Self(shares.filter(|(_, layers)| !layers.is_empty()).collect()))
     }
 
-    pub fn shares(&self) -> &[(Device, Range<usize>)] {
+    pub(crate) fn shares(&self) -> &[(Device, Range<usize>)] {
         &self.0
     }
 
-    pub fn first(&self) -> &Device {
+    pub(crate) fn first(&self) -> &Device {
         &self.0[0].0
     }
 
-    pub fn last(&self) -> &Device {
+    pub(crate) fn last(&self) -> &Device {
         &self.0[self.0.len() - 1].0
     }
 }

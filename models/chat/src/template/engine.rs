@@ -11,11 +11,11 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 const MAX_TOKENS_IN_TAG: usize = 4096;
 const MAX_DEPTH: usize = 64;
 
-pub fn invalid(problem: impl Into<String>) -> Error {
+pub(crate) fn invalid(problem: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, problem.into())
 }
 
-pub fn run(mut environment: Environment<'static>, source: &str, context: Value) -> Result<String, Error> {
+pub(crate) fn run(mut environment: Environment<'static>, source: &str, context: Value) -> Result<String, Error> {
     environment.add_filter("__add", add);
     environment.add_filter("__assign", assign);
     environment.add_filter("__weigh", |state: &mut State, value: Value| weigh(state, &value, None, 0).map(|()| value));

@@ -19,7 +19,12 @@ struct Writer<'s, 'template, 'env> {
     key_separator: String,
 }
 
-pub fn tojson(state: &mut State, value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
+pub(crate) fn tojson(
+    state: &mut State,
+    value: &Value,
+    ensure_ascii: Option<Value>,
+    options: Kwargs,
+) -> Result<String, Error> {
     let option = |name| options.get::<Option<Value>>(name).map(|value| value.filter(|value| !value.is_none()));
     let indent = option("indent")?.map(|indent| match indent.as_str() {
         Some(text) => text.into(),

@@ -29,7 +29,7 @@ const STACK_BYTES: usize = 64 << 20;
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// It is compiled when it is used, so a model with a broken template still takes raw text.
-pub struct Template {
+pub(crate) struct Template {
     path: PathBuf,
     pub source: String,
 }
@@ -48,13 +48,18 @@ impl error::Error for Raised {}
 
 impl Template {
     /// A blank source is no template.
-    pub fn new(path: &Path, source: &str) -> Option<Self> {
+    pub(crate) fn new(path: &Path, source: &str) -> Option<Self> {
         let source = source.trim_start_matches('\u{feff}');
         (!source.trim().is_empty()).then(|| Self { path: path.into(), source: source.into() })
     }
 
     /// `tokens` are variables such as `bos_token`, with their text.
-    pub fn render(&self, messages: &[Message], tokens: &[(&str, &str)], options: &TemplateOptions) -> Result<String> {
+    pub(crate) fn render(
+        &self,
+        messages: &[Message],
+        tokens: &[(&str, &str)],
+        options: &TemplateOptions,
+    ) -> Result<String> {
         if self.source.len() > MAX_SOURCE_BYTES {
             return Err(self.error(format!("has {} bytes, and the limit is {MAX_SOURCE_BYTES}", self.source.len())));
         }

@@ -15,7 +15,7 @@ use super::vocabulary::{Alphabet, Kind, Token, Vocabulary};
 /// The unknown token. Only a SentencePiece vocabulary that lacks a byte needs it.
 const UNKNOWN: &str = "<unk>";
 
-pub struct Encoder {
+pub(crate) struct Encoder {
     added: AddedVocabulary,
     normalizer: Option<NormalizerWrapper>,
     pre_tokenizer: Option<PreTokenizerWrapper>,
@@ -24,7 +24,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(vocabulary: &Vocabulary) -> Result<Self, String> {
+    pub(crate) fn new(vocabulary: &Vocabulary) -> Result<Self, String> {
         let Vocabulary { tokens, pipeline, alphabet, .. } = vocabulary;
         let is_sentencepiece = *alphabet == Alphabet::SentencePiece;
         let vocab_of = |wanted: &dyn Fn(&Token) -> bool| -> Vocab {
@@ -75,7 +75,7 @@ impl Encoder {
     }
 
     /// Encodes with no BOS. `masks` come off once the added tokens have been matched.
-    pub fn encode(&self, text: &str, masks: Option<&Masks>) -> Result<Vec<u32>, String> {
+    pub(crate) fn encode(&self, text: &str, masks: Option<&Masks>) -> Result<Vec<u32>, String> {
         checked("cannot encode the text", || {
             let mut pieces = self.added.extract_and_normalize(self.normalizer.as_ref(), text);
             if let Some(masks) = masks {

@@ -11,7 +11,7 @@ use super::vocabulary::{Kind, Vocabulary};
 use crate::reply::{END_THINK, THINK};
 use crate::{Message, Role};
 
-pub struct Guard {
+pub(crate) struct Guard {
     controls: Spellings,
     /// What templates look for in messages: the other added tokens, and the reasoning tags.
     tags: Spellings,
@@ -20,13 +20,13 @@ pub struct Guard {
 }
 
 /// A rendered prompt. It has masks only if a message spelled a control token.
-pub struct Masked {
+pub(crate) struct Masked {
     pub text: String,
     pub masks: Option<Masks>,
 }
 
 /// Pairs of a character and its mask.
-pub struct Masks(Vec<(char, char)>);
+pub(crate) struct Masks(Vec<(char, char)>);
 
 struct Spellings {
     texts: HashSet<Box<str>>,
@@ -49,11 +49,11 @@ impl Masks {
         self.0.iter().find(|pair| pair.0 == c).map(|pair| pair.1)
     }
 
-    pub fn unmask(&self, c: char) -> char {
+    pub(crate) fn unmask(&self, c: char) -> char {
         self.0.iter().find(|pair| pair.1 == c).map_or(c, |pair| pair.0)
     }
 
-    pub fn unmask_text(&self, text: &str) -> String {
+    pub(crate) fn unmask_text(&self, text: &str) -> String {
         text.chars().map(|c| self.unmask(c)).collect()
     }
 
@@ -68,7 +68,7 @@ impl Masks {
 }
 
 impl Guard {
-    pub fn new(vocabulary: &Vocabulary) -> Self {
+    pub(crate) fn new(vocabulary: &Vocabulary) -> Self {
         let texts = |kind| vocabulary.tokens.iter().filter(move |token| token.kind == kind).map(|token| &*token.text);
         Self {
             controls: Spellings::new(texts(Kind::Control)),
@@ -78,7 +78,7 @@ impl Guard {
     }
 
     /// Calls `render` so that every control token left in its result is the template's own.
-    pub fn render(&self, messages: &[Message], render: impl Fn(&[Message]) -> Result<String>) -> Result<Masked> {
+    pub(crate) fn render(&self, messages: &[Message], render: impl Fn(&[Message]) -> Result<String>) -> Result<Masked> {
         let masks = self.masks_for(messages)?;
         // The model wrote the reasoning tags in its own turns, and templates split on them.
         let is_own =

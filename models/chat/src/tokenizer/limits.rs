@@ -11,16 +11,16 @@ use serde_json::Value;
 
 use super::pipeline::Pipeline;
 
-pub const MAX_FILE_BYTES: usize = 48 << 20;
-pub const MAX_CONFIG_BYTES: usize = 16 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 48 << 20;
+pub(crate) const MAX_CONFIG_BYTES: usize = 16 << 20;
 /// Also the bound on ids, which size the tables.
-pub const MAX_TOKENS: usize = 1 << 19;
-pub const MAX_MERGES: usize = 750_000;
+pub(crate) const MAX_TOKENS: usize = 1 << 19;
+pub(crate) const MAX_MERGES: usize = 750_000;
 /// In each list: the tokens, the merges or the added tokens.
-pub const MAX_TEXT_BYTES: usize = 10 << 20;
+pub(crate) const MAX_TEXT_BYTES: usize = 10 << 20;
 /// Added tokens cost far more than others, as an automaton is built to find them.
-pub const MAX_ADDED_TOKENS: usize = 1 << 17;
-pub const MAX_ADDED_BYTES: usize = 2 << 20;
+pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 17;
+pub(crate) const MAX_ADDED_BYTES: usize = 2 << 20;
 
 /// In one merge or one added token.
 const MAX_ENTRY_VALUES: usize = 32;
@@ -31,12 +31,12 @@ const MAX_STEPS: usize = 32;
 const MAX_PIPELINE_BYTES: usize = 16 << 10;
 const MAX_GROWTH: usize = 256;
 
-pub fn at_most(count: usize, most: usize, what: &str) -> Result<(), String> {
+pub(crate) fn at_most(count: usize, most: usize, what: &str) -> Result<(), String> {
     if count <= most { Ok(()) } else { Err(format!("the tokeniser has {count} {what}; the limit is {most}")) }
 }
 
 /// An ordinary file of up to `most` bytes, without its byte-order mark.
-pub fn read_text(path: &Path, most: usize) -> Result<String> {
+pub(crate) fn read_text(path: &Path, most: usize) -> Result<String> {
     let metadata = fs::metadata(path).map_err(Error::io(path))?;
     let (length, mut text) = (metadata.len(), String::new());
     if !metadata.is_file() {
@@ -52,7 +52,7 @@ pub fn read_text(path: &Path, most: usize) -> Result<String> {
 }
 
 /// Steps run one after another, so a few that each lengthen the text could fill memory from one word.
-pub fn check_pipeline(pipeline: &Pipeline) -> Result<(), String> {
+pub(crate) fn check_pipeline(pipeline: &Pipeline) -> Result<(), String> {
     let inserted = |text: &Value| 1 + text.as_str().map_or(0, |text| text.chars().count());
     let growth = |step: &Value| match step["type"].as_str() {
         Some("Replace") => inserted(&step["content"]),
@@ -72,7 +72,7 @@ pub fn check_pipeline(pipeline: &Pipeline) -> Result<(), String> {
 
 /// The measurements of a piece of JSON. Deserialising one keeps none of the JSON.
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub(crate) struct Size {
     /// Of a list or an object.
     members: usize,
     /// At any depth, itself included.
@@ -85,14 +85,14 @@ pub struct Size {
 
 impl Size {
     /// For a list of up to `most` small entries.
-    pub fn check_list(self, most: usize, what: &str) -> Result<(), String> {
+    pub(crate) fn check_list(self, most: usize, what: &str) -> Result<(), String> {
         at_most(self.members, most, what)?;
         at_most(self.text_bytes, MAX_TEXT_BYTES, &format!("bytes of {what}"))?;
         at_most(self.largest, MAX_ENTRY_VALUES, &format!("JSON values in one of its {what}"))
     }
 
     /// For anything but the long lists.
-    pub fn check_setting(self) -> Result<(), String> {
+    pub(crate) fn check_setting(self) -> Result<(), String> {
         at_most(self.text_bytes, MAX_SETTING_BYTES, "bytes in one setting")?;
         at_most(self.values, MAX_SETTING_VALUES, "JSON values in one setting")
     }

@@ -5,9 +5,10 @@ use serde::de::DeserializeOwned;
 
 use super::limits::{MAX_ADDED_TOKENS, MAX_MERGES, MAX_TOKENS, Size};
 
-pub const SUPPORTED: &str = "the supported tokenisers are byte-level BPE, and SentencePiece BPE with byte fallback";
+pub(crate) const SUPPORTED: &str =
+    "the supported tokenisers are byte-level BPE, and SentencePiece BPE with byte fallback";
 
-pub trait Outline: DeserializeOwned {
+pub(crate) trait Outline: DeserializeOwned {
     fn check(&self) -> Result<(), String>;
 
     /// Parses `json`, if its outline passes.
@@ -26,7 +27,7 @@ pub trait Outline: DeserializeOwned {
 /// `tokenizer.json`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct OfFile {
+pub(crate) struct OfFile {
     added_tokens: Size,
     normalizer: Size,
     pre_tokenizer: Size,
@@ -59,7 +60,7 @@ impl Outline for OfFile {
 /// `tokenizer_config.json`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct OfConfig {
+pub(crate) struct OfConfig {
     added_tokens_decoder: Size,
     chat_template: Size,
     bos_token: Size,
@@ -79,7 +80,7 @@ impl Outline for OfConfig {
 /// A [`Pipeline`](super::pipeline::Pipeline) in a GGUF.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct OfPipeline {
+pub(crate) struct OfPipeline {
     normalizer: Size,
     pre_tokenizer: Size,
     flags: Size,

@@ -9,7 +9,7 @@ use super::vocabulary::SPACE;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Pipeline {
+pub(crate) struct Pipeline {
     pub normalizer: Value,
     pub pre_tokenizer: Value,
     /// Whether a word that is a token is taken whole, whatever the merges would make of it.
@@ -21,7 +21,7 @@ pub struct Pipeline {
 /// How an added token is matched.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Flags {
+pub(crate) struct Flags {
     pub single_word: bool,
     pub lstrip: bool,
     pub rstrip: bool,
@@ -48,13 +48,13 @@ const NAMES: [(&str, Words); 7] = [
     ("deepseek-r1-qwen", Words::Qwen2),
 ];
 
-pub fn supported_names() -> String {
+pub(crate) fn supported_names() -> String {
     NAMES.map(|(name, _)| name).join(", ")
 }
 
 impl Pipeline {
     /// The byte-level pipeline that GGUF calls `name`.
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         let (_, words) = NAMES.into_iter().find(|(known, _)| *known == name)?;
         let bytes = |use_regex: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
         let split = |digits: &str| {
@@ -77,7 +77,7 @@ impl Pipeline {
     }
 
     /// SentencePiece's, with or without a space before each run of text.
-    pub fn sentencepiece(add_space: bool) -> Self {
+    pub(crate) fn sentencepiece(add_space: bool) -> Self {
         let prepend = add_space.then(|| json!({"type": "Prepend", "prepend": SPACE}));
         let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": SPACE});
         let steps: Vec<_> = prepend.into_iter().chain([replace]).collect();
@@ -85,7 +85,7 @@ impl Pipeline {
     }
 
     /// GGUF's name for this way of cutting words.
-    pub fn name(&self) -> Option<&'static str> {
+    pub(crate) fn name(&self) -> Option<&'static str> {
         let essence = |pipeline: &Self| -> Vec<Value> {
             let essence = |step: &Value| match step["type"].as_str() {
                 Some("ByteLevel") => json!([step["add_prefix_space"] == true, step["use_regex"] != false]),
@@ -99,22 +99,22 @@ impl Pipeline {
     }
 
     /// The normalisers and then the pre-tokenisers.
-    pub fn steps(&self) -> impl Iterator<Item = &Value> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = &Value> {
         steps(&self.normalizer).into_iter().chain(steps(&self.pre_tokenizer))
     }
 
-    pub fn has(&self, kind: &str) -> bool {
+    pub(crate) fn has(&self, kind: &str) -> bool {
         self.steps().any(|step| step["type"] == kind)
     }
 
     /// Whether a space is put before the text.
-    pub fn adds_space(&self) -> bool {
+    pub(crate) fn adds_space(&self) -> bool {
         self.has("Prepend") || self.steps().any(|step| step["type"] == "Metaspace" && step["prepend_scheme"] != "never")
     }
 }
 
 /// The members of a component, with sequences flattened.
-pub fn steps(component: &Value) -> Vec<&Value> {
+pub(crate) fn steps(component: &Value) -> Vec<&Value> {
     match ["normalizers", "pretokenizers", "processors"].iter().find_map(|key| component[key].as_array()) {
         Some(members) => members.iter().flat_map(steps).collect(),
         None if component.is_null() => Vec::new(),

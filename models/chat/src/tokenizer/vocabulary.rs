@@ -6,12 +6,12 @@ use super::limits::{MAX_ADDED_BYTES, MAX_ADDED_TOKENS, at_most, check_pipeline};
 use super::pipeline::Pipeline;
 
 /// SentencePiece's stand-in for a space.
-pub const SPACE: char = '\u{2581}';
+pub(crate) const SPACE: char = '\u{2581}';
 
 /// Tokens that end a turn in the model families that have them.
-pub const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"];
+pub(crate) const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"];
 
-pub struct Vocabulary {
+pub(crate) struct Vocabulary {
     pub alphabet: Alphabet,
     /// By id.
     pub tokens: Vec<Token>,
@@ -22,7 +22,7 @@ pub struct Vocabulary {
 
 /// How tokens spell their bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Alphabet {
+pub(crate) enum Alphabet {
     /// GPT-2's: a printable character for each byte.
     ByteLevel,
     /// The text itself, with [`SPACE`] for a space, and `<0xNN>` for the bytes of other characters.
@@ -30,13 +30,13 @@ pub enum Alphabet {
 }
 
 #[derive(Clone, Default)]
-pub struct Token {
+pub(crate) struct Token {
     pub text: Box<str>,
     pub kind: Kind,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// An id with no text.
     #[default]
     Unused,
@@ -50,26 +50,26 @@ pub enum Kind {
 
 impl Kind {
     /// The kind of an added token. Like llama.cpp, this knows that some markers lack the `special` flag, as R1's do.
-    pub fn of_added(text: &str, special: bool) -> Self {
+    pub(crate) fn of_added(text: &str, special: bool) -> Self {
         let between = |(open, close)| text.starts_with(open) && text.ends_with(close);
         let is_marker = [("<|", "|>"), ("<\u{ff5c}", "\u{ff5c}>")].into_iter().any(between);
         if special || is_marker || ["<s>", "</s>"].contains(&text) { Self::Control } else { Self::Added }
     }
 
-    pub fn is_added(self) -> bool {
+    pub(crate) fn is_added(self) -> bool {
         matches!(self, Self::Added | Self::Control)
     }
 }
 
 impl Token {
     /// The byte that a SentencePiece token such as `<0x0A>` stands for.
-    pub fn fallback_byte(&self) -> Option<u8> {
+    pub(crate) fn fallback_byte(&self) -> Option<u8> {
         let digits = self.text.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
         u8::from_str_radix(digits, 16).ok()
     }
 
     /// Appends the bytes that this token stands for.
-    pub fn write_bytes(&self, alphabet: Alphabet, out: &mut Vec<u8>) {
+    pub(crate) fn write_bytes(&self, alphabet: Alphabet, out: &mut Vec<u8>) {
         match (self.kind, alphabet) {
             (Kind::Piece, Alphabet::ByteLevel) if self.text.chars().all(|c| byte_of(c).is_some()) => {
                 out.extend(self.text.chars().filter_map(byte_of));
@@ -96,17 +96,17 @@ fn byte_of(c: char) -> Option<u8> {
 }
 
 /// The start of a token's text, for an error.
-pub fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(100).collect::<String>())
 }
 
 /// The id of each token's text.
-pub fn index(tokens: &[Token]) -> HashMap<&str, u32> {
+pub(crate) fn index(tokens: &[Token]) -> HashMap<&str, u32> {
     (0..).zip(tokens).filter(|(_, token)| token.kind != Kind::Unused).map(|(id, token)| (&*token.text, id)).collect()
 }
 
 /// The ids of a merge, whose halves and result must all be tokens.
-pub fn merge_ids(index: &HashMap<&str, u32>, left: &str, right: &str) -> Result<[u32; 2], String> {
+pub(crate) fn merge_ids(index: &HashMap<&str, u32>, left: &str, right: &str) -> Result<[u32; 2], String> {
     let id = |text: &str| {
         index.get(text).copied().ok_or_else(|| {
             let [left, right, text] = [left, right, text].map(quoted);
@@ -118,7 +118,7 @@ pub fn merge_ids(index: &HashMap<&str, u32>, left: &str, right: &str) -> Result<
 }
 
 /// The ids of a merge that is written as its halves with a space between.
-pub fn parse_merge(index: &HashMap<&str, u32>, merge: &str) -> Result<[u32; 2], String> {
+pub(crate) fn parse_merge(index: &HashMap<&str, u32>, merge: &str) -> Result<[u32; 2], String> {
     let (left, right) =
         merge.split_once(' ').ok_or_else(|| format!("the merge {} is not two tokens", quoted(merge)))?;
     merge_ids(index, left, right)
@@ -126,7 +126,7 @@ pub fn parse_merge(index: &HashMap<&str, u32>, merge: &str) -> Result<[u32; 2], 
 
 impl Vocabulary {
     /// The limits that are the same for both sources, and that guard the building of the encoder.
-    pub fn check_limits(&self) -> Result<(), String> {
+    pub(crate) fn check_limits(&self) -> Result<(), String> {
         let added = self.tokens.iter().filter(|token| token.kind.is_added());
         at_most(added.clone().count(), MAX_ADDED_TOKENS, "added tokens")?;
         at_most(added.map(|token| token.text.len()).sum(), MAX_ADDED_BYTES, "bytes of added tokens")?;
@@ -134,12 +134,12 @@ impl Vocabulary {
     }
 
     /// The id of the added or control token with this text.
-    pub fn added_id(&self, text: &str) -> Option<u32> {
+    pub(crate) fn added_id(&self, text: &str) -> Option<u32> {
         self.tokens.iter().position(|token| token.kind.is_added() && *token.text == *text).map(|id| id as u32)
     }
 
     /// The halves of each merge, in order.
-    pub fn merge_texts(&self) -> impl Iterator<Item = [&str; 2]> {
+    pub(crate) fn merge_texts(&self) -> impl Iterator<Item = [&str; 2]> {
         self.merges.iter().map(|pair| pair.map(|id| &*self.tokens[id as usize].text))
     }
 }

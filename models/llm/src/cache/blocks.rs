@@ -21,12 +21,12 @@ pub(crate) struct Sequence {
 
 impl Sequence {
     /// The cache row of the token at `position`.
-    pub fn slot(&self, position: usize) -> usize {
+    pub(crate) fn slot(&self, position: usize) -> usize {
         self.blocks[position / BLOCK] * BLOCK + position % BLOCK
     }
 
     /// The cache rows of the tokens at `positions`, block by block.
-    pub fn slots(&self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn slots(&self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         (positions.start / BLOCK..positions.end.div_ceil(BLOCK)).map(move |block| {
             let (start, end) = (positions.start.max(block * BLOCK), positions.end.min((block + 1) * BLOCK));
             self.slot(start)..self.slot(start) + (end - start)
@@ -34,12 +34,12 @@ impl Sequence {
     }
 
     /// How many blocks it holds.
-    pub fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.blocks.len()
     }
 
     /// How many leading tokens of `ids` are cached, for a text on the `long` side of the switch or not.
-    pub fn shared(&self, ids: &[u32], long: bool) -> usize {
+    pub(crate) fn shared(&self, ids: &[u32], long: bool) -> usize {
         if self.long == long { self.ids.iter().zip(ids).take_while(|(held, id)| held == id).count() } else { 0 }
     }
 }
@@ -51,17 +51,17 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(tokens: usize) -> Self {
+    pub(crate) fn new(tokens: usize) -> Self {
         Self { free: (0..tokens / BLOCK).collect() }
     }
 
-    pub fn free(&self) -> usize {
+    pub(crate) fn free(&self) -> usize {
         self.free.len()
     }
 
     /// Gives `sequence` room for `tokens` in all, from the lowest free blocks. If there are too few, it takes none.
     #[must_use]
-    pub fn grow(&mut self, sequence: &mut Sequence, tokens: usize) -> bool {
+    pub(crate) fn grow(&mut self, sequence: &mut Sequence, tokens: usize) -> bool {
         let missing = tokens.div_ceil(BLOCK).saturating_sub(sequence.held());
         let fits = missing <= self.free();
         if fits {
@@ -71,14 +71,14 @@ impl Blocks {
     }
 
     /// Forgets all but the first `tokens` of `sequence`, and frees the blocks that it then does not need.
-    pub fn truncate(&mut self, sequence: &mut Sequence, tokens: usize) {
+    pub(crate) fn truncate(&mut self, sequence: &mut Sequence, tokens: usize) {
         sequence.ids.truncate(tokens);
         self.free.extend(sequence.blocks.drain(sequence.ids.len().div_ceil(BLOCK)..));
     }
 
     /// Brings the blocks of `running` into the smallest window that can hold them, and returns the pairs of blocks
     /// whose contents must trade places. Every other block must be free, or belong to `idle`.
-    pub fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Vec<[usize; 2]> {
+    pub(crate) fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Vec<[usize; 2]> {
         let held = || running.iter().flat_map(|sequence| sequence.blocks.iter().copied());
         let limit = held().count().next_multiple_of(WINDOW_STEP / BLOCK);
         if held().all(|block| block < limit) {

@@ -30,13 +30,13 @@ pub(crate) struct Cache {
 
 impl Cache {
     /// The size of a pool of `tokens` for some of the layers, or `u64::MAX` if that is less.
-    pub fn bytes(config: &Config, dtype: DType, tokens: usize, layers: usize) -> u64 {
+    pub(crate) fn bytes(config: &Config, dtype: DType, tokens: usize, layers: usize) -> u64 {
         let sizes = [2, layers, config.kv_heads, config.head_dim, if dtype == DType::F32 { 4 } else { 2 }];
         sizes.iter().fold(tokens as u64, |bytes, &size| bytes.saturating_mul(size as u64))
     }
 
     /// Puts each layer's share beside its weights.
-    pub fn new(session: &mut Session, decoder: &Decoder, dtype: DType, tokens: usize) -> Result<Self> {
+    pub(crate) fn new(session: &mut Session, decoder: &Decoder, dtype: DType, tokens: usize) -> Result<Self> {
         let shape = [tokens, decoder.config.kv_heads, decoder.config.head_dim];
         let mut layers = Vec::new();
         for (device, share) in decoder.spread.shares() {
@@ -57,7 +57,7 @@ impl Cache {
     }
 
     /// Has two blocks trade contents.
-    pub fn swap(&mut self, session: &mut Session, [first, second]: [usize; 2]) -> Result<()> {
+    pub(crate) fn swap(&mut self, session: &mut Session, [first, second]: [usize; 2]) -> Result<()> {
         let rows = |blocks: [usize; 2]| -> Vec<u32> {
             blocks.iter().flat_map(|block| block * BLOCK..(block + 1) * BLOCK).map(|row| row as u32).collect()
         };
@@ -68,7 +68,7 @@ impl Cache {
         Ok(())
     }
 
-    pub fn clear(&self, session: &mut Session) -> Result<()> {
+    pub(crate) fn clear(&self, session: &mut Session) -> Result<()> {
         states(&self.layers).try_for_each(|state| session.clear(state))
     }
 }

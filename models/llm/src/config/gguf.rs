@@ -114,7 +114,7 @@ fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
 
 impl Config {
     /// The keys that llama.cpp, and [`Config::read`], take this config from.
-    pub fn to_gguf(&self) -> BTreeMap<String, Value> {
+    pub(crate) fn to_gguf(&self) -> BTreeMap<String, Value> {
         let size = |size: usize| Value::U32(size.try_into().unwrap_or(u32::MAX));
         let mut keys = vec![
             ("block_count", size(self.layers)),

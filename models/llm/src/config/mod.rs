@@ -52,7 +52,7 @@ pub(crate) struct Config {
 
 impl Config {
     /// From a GGUF's own metadata, or the `config.json` beside safetensors.
-    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+    pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self> {
         if checkpoint.is_gguf() {
             return gguf::read(checkpoint).map_err(|problem| Error::model(checkpoint.path(), problem));
         }
@@ -61,7 +61,7 @@ impl Config {
     }
 
     /// The widths of all heads of Q, K and V.
-    pub fn qkv_widths(&self) -> [usize; 3] {
+    pub(crate) fn qkv_widths(&self) -> [usize; 3] {
         [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * self.head_dim)
     }
 

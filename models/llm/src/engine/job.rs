@@ -29,7 +29,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(
+    pub(crate) fn new(
         id: RequestId,
         tokenizer: &Tokenizer,
         prompt: &Prompt,
@@ -60,17 +60,17 @@ impl Job {
     }
 
     /// How many tokens must be computed before the next one can be chosen.
-    pub fn pending(&self) -> usize {
+    pub(crate) fn pending(&self) -> usize {
         self.ids.len() - self.sequence.ids.len()
     }
 
     /// Whether the reply has ended, which it has from the start if there is no room for a token.
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.stopped || self.ids.len() >= self.limit
     }
 
     /// Chooses the next token. After an error the job is as it was.
-    pub fn advance(&mut self, logits: &[f32], stop_ids: &[u32]) -> Result<Chunk> {
+    pub(crate) fn advance(&mut self, logits: &[f32], stop_ids: &[u32]) -> Result<Chunk> {
         let sample = self.sampler.sample(logits)?;
         let is_stop = stop_ids.contains(&sample.id);
         let mut chunk = Chunk::default();
@@ -96,7 +96,7 @@ impl Job {
     }
 
     /// The reply as far as it has come.
-    pub fn into_reply(self) -> Reply {
+    pub(crate) fn into_reply(self) -> Reply {
         let finish_reason = match (self.stopped, self.is_finished()) {
             (true, _) => FinishReason::Stop,
             (false, true) => FinishReason::Length,

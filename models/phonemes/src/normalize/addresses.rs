@@ -11,7 +11,7 @@ const COMMON_DOMAINS: [&str; 14] =
     ["com", "org", "net", "edu", "gov", "io", "ai", "dev", "app", "info", "co", "uk", "de", "rs"];
 
 /// A URL or an e-mail address.
-pub fn internet(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn internet(c: &mut Cursor, accent: Accent) -> Option<String> {
     if c.previous_is(|c| is_alphanumeric(c) || ".-_+@".contains(c)) || !c.next_is(is_alphanumeric) {
         return None;
     }
@@ -48,7 +48,7 @@ pub fn internet(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "555-0123", "(212) 555-0123", "+44 20 7946 0958": digit by digit, with a pause between groups.
-pub fn phone(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn phone(c: &mut Cursor, _: Accent) -> Option<String> {
     const MOST_GROUPS: usize = 6;
     let is_international = c.eat("+");
     let mut groups = Vec::new();
@@ -78,7 +78,7 @@ pub fn phone(c: &mut Cursor, _: Accent) -> Option<String> {
 }
 
 /// A short phone number, known by the words around it: "call 911", "a 999 call", "text 60123".
-pub fn short_code(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn short_code(c: &mut Cursor, accent: Accent) -> Option<String> {
     const SERVICES: [&str; 11] = ["911", "999", "112", "111", "101", "211", "311", "411", "511", "811", "988"];
     const VERBS: [&str; 6] = ["call", "dial", "text", "ring", "rang", "phon"];
     const ENDINGS: [&str; 8] = ["", "e", "es", "s", "ed", "ing", "led", "ling"];
@@ -100,7 +100,7 @@ pub fn short_code(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "v2.1", "1.2.3", "192.168.0.1".
-pub fn version(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn version(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_named = c.previous_word().eq_ignore_ascii_case("version");
     let has_prefix = !c.previous_is(is_alphanumeric) && c.eat("v");
     let mut parts = vec![c.digits()?];

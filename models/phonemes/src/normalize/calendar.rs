@@ -13,7 +13,7 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 /// "2024-03-15", "15/3/2024", "3/15/24", "15.03.2024". The wording settles which of two small numbers is the day.
-pub fn numeric_date(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn numeric_date(c: &mut Cursor, accent: Accent) -> Option<String> {
     let article = article(c);
     let first = c.digits_of(1..=4)?;
     let separator = c.one_of(&["-", "/", "."])?;
@@ -43,7 +43,7 @@ pub fn numeric_date(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "on 12/25", "from 12/25-12/31". Only the words around it tell it from a fraction.
-pub fn date_without_year(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn date_without_year(c: &mut Cursor, accent: Accent) -> Option<String> {
     let pair = |c: &mut Cursor| {
         let (a, _, b) = (c.integer(1..=2)?, c.expect("/")?, c.integer(1..=2)?);
         let goes_on = c.rest().strip_prefix(['/', '.', ',']).is_some_and(|rest| rest.starts_with(is_digit));
@@ -84,7 +84,7 @@ fn date(month: u64, day: u64, article: &str, accent: Accent) -> Option<String> {
 }
 
 /// "Mon-Fri", "Jan - Mar", and the list "Mon-Wed-Fri".
-pub fn named_range(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn named_range(c: &mut Cursor, _: Accent) -> Option<String> {
     let mut names = vec![day_or_month_name(c)?];
     let next = |c: &mut Cursor| c.one_of(&["-", ".-", " - ", ". - "]).and_then(|_| day_or_month_name(c));
     names.extend(std::iter::from_fn(|| c.attempt(next)).take(MONTHS.len()));
@@ -96,7 +96,7 @@ pub fn named_range(c: &mut Cursor, _: Accent) -> Option<String> {
 }
 
 /// A weekday or a month, whole or shortened. Only a weekday may be in lower case.
-pub fn day_or_month_name(c: &mut Cursor) -> Option<&'static str> {
+pub(crate) fn day_or_month_name(c: &mut Cursor) -> Option<&'static str> {
     let word = c.take_while(is_letter);
     let is_short = word.len() == 3 || ["Tues", "Thur", "Thurs", "Sept"].iter().any(|s| s.eq_ignore_ascii_case(word));
     let months = if word.starts_with(is_capital) { &MONTHS[..] } else { &[] };
@@ -107,7 +107,7 @@ pub fn day_or_month_name(c: &mut Cursor) -> Option<&'static str> {
 }
 
 /// "UTC-5", "GMT+05:30".
-pub fn zone(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn zone(c: &mut Cursor, accent: Accent) -> Option<String> {
     let name = c.one_of(&["UTC", "GMT", "utc", "gmt"])?.to_ascii_uppercase();
     Some(format!("{name} {}", offset(c, accent)?))
 }
@@ -123,7 +123,7 @@ fn offset(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "15 March", "1st of Jan". A year after it is left to the number reader.
-pub fn day_then_month(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn day_then_month(c: &mut Cursor, accent: Accent) -> Option<String> {
     let article = article(c);
     let days = days(c, accent)?;
     c.one_of(&[" of ", " "])?;
@@ -135,7 +135,7 @@ pub fn day_then_month(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "March 15", "Jan. 3rd", "Sept 2020".
-pub fn month_then_day(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn month_then_day(c: &mut Cursor, accent: Accent) -> Option<String> {
     let month = month(c)?;
     if !c.behind().ends_with(month) {
         c.eat(".");
@@ -174,7 +174,7 @@ fn days(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// A clock time or a range of them: "7:45", "9am-5pm", "9-11 a.m.".
-pub fn times(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn times(c: &mut Cursor, accent: Accent) -> Option<String> {
     let clock = c.attempt(|c| time(c, accent));
     let is_whole = clock.is_some();
     let first =

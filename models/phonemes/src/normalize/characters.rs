@@ -11,7 +11,7 @@ use crate::Warning;
 const NEGATION: char = '\u{338}';
 
 /// The text as printable ASCII, line feeds and known signs, with single spaces; and one warning per run left out.
-pub fn clean(text: &str) -> (String, Vec<Warning>) {
+pub(crate) fn clean(text: &str) -> (String, Vec<Warning>) {
     let mut cleaned = String::with_capacity(text.len());
     let mut runs: Vec<Range<usize>> = Vec::new();
     // A run stays open across spaces and punctuation, so a foreign phrase is one warning.

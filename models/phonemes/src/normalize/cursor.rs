@@ -1,111 +1,111 @@
 //! A position in cleaned text. Readers work on a copy, which is kept only if they succeed.
 
 #[derive(Clone, Copy)]
-pub struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     text: &'a str,
     position: usize,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         Self { text, position: 0 }
     }
 
-    pub fn rest(&self) -> &'a str {
+    pub(crate) fn rest(&self) -> &'a str {
         &self.text[self.position..]
     }
 
-    pub fn behind(&self) -> &'a str {
+    pub(crate) fn behind(&self) -> &'a str {
         &self.text[..self.position]
     }
 
-    pub fn peek(&self) -> Option<char> {
+    pub(crate) fn peek(&self) -> Option<char> {
         self.rest().chars().next()
     }
 
-    pub fn next_is(&self, test: impl Fn(char) -> bool) -> bool {
+    pub(crate) fn next_is(&self, test: impl Fn(char) -> bool) -> bool {
         self.rest().starts_with(test)
     }
 
-    pub fn previous_is(&self, test: impl Fn(char) -> bool) -> bool {
+    pub(crate) fn previous_is(&self, test: impl Fn(char) -> bool) -> bool {
         self.behind().ends_with(test)
     }
 
     /// The word before the cursor and one optional space, or nothing.
-    pub fn previous_word(&self) -> &'a str {
+    pub(crate) fn previous_word(&self) -> &'a str {
         let behind = self.behind().strip_suffix(' ').unwrap_or(self.behind());
         &behind[behind.trim_end_matches(is_letter).len()..]
     }
 
     /// The word after the cursor and one optional space, or nothing.
-    pub fn next_word(mut self) -> &'a str {
+    pub(crate) fn next_word(mut self) -> &'a str {
         self.eat(" ");
         self.take_while(is_letter)
     }
 
     /// Runs `reader`, and moves only if it succeeds.
-    pub fn attempt<T>(&mut self, reader: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    pub(crate) fn attempt<T>(&mut self, reader: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut copy = *self;
         let read = reader(&mut copy)?;
         *self = copy;
         Some(read)
     }
 
-    pub fn advance(&mut self, bytes: usize) -> &'a str {
+    pub(crate) fn advance(&mut self, bytes: usize) -> &'a str {
         let taken = &self.rest()[..bytes];
         self.position += bytes;
         taken
     }
 
-    pub fn eat(&mut self, prefix: &str) -> bool {
+    pub(crate) fn eat(&mut self, prefix: &str) -> bool {
         self.expect(prefix).is_some()
     }
 
-    pub fn expect(&mut self, prefix: &str) -> Option<&'a str> {
+    pub(crate) fn expect(&mut self, prefix: &str) -> Option<&'a str> {
         self.rest().starts_with(prefix).then(|| self.advance(prefix.len()))
     }
 
-    pub fn one_of(&mut self, prefixes: &[&str]) -> Option<&'a str> {
+    pub(crate) fn one_of(&mut self, prefixes: &[&str]) -> Option<&'a str> {
         prefixes.iter().find_map(|prefix| self.expect(prefix))
     }
 
     /// Like [`Self::one_of`], but no letter may follow.
-    pub fn one_word_of(&mut self, words: &[&str]) -> Option<&'a str> {
+    pub(crate) fn one_word_of(&mut self, words: &[&str]) -> Option<&'a str> {
         words.iter().find_map(|word| self.attempt(|c| c.expect(word).filter(|_| !c.next_is(is_letter))))
     }
 
-    pub fn take_while(&mut self, test: impl Fn(char) -> bool) -> &'a str {
+    pub(crate) fn take_while(&mut self, test: impl Fn(char) -> bool) -> &'a str {
         self.advance(self.rest().find(|c| !test(c)).unwrap_or(self.rest().len()))
     }
 
     /// A whole run of digits.
-    pub fn digits(&mut self) -> Option<&'a str> {
+    pub(crate) fn digits(&mut self) -> Option<&'a str> {
         Some(self.take_while(is_digit)).filter(|digits| !digits.is_empty())
     }
 
     /// A whole run of digits whose length is in `length`.
-    pub fn digits_of(&mut self, length: std::ops::RangeInclusive<usize>) -> Option<&'a str> {
+    pub(crate) fn digits_of(&mut self, length: std::ops::RangeInclusive<usize>) -> Option<&'a str> {
         self.attempt(|c| c.digits().filter(|digits| length.contains(&digits.len())))
     }
 
     /// The value of a whole run of digits whose length is in `length`.
-    pub fn integer(&mut self, length: std::ops::RangeInclusive<usize>) -> Option<u64> {
+    pub(crate) fn integer(&mut self, length: std::ops::RangeInclusive<usize>) -> Option<u64> {
         self.digits_of(length)?.parse().ok()
     }
 }
 
-pub fn is_digit(c: char) -> bool {
+pub(crate) fn is_digit(c: char) -> bool {
     c.is_ascii_digit()
 }
 
-pub fn is_letter(c: char) -> bool {
+pub(crate) fn is_letter(c: char) -> bool {
     c.is_ascii_alphabetic()
 }
 
-pub fn is_alphanumeric(c: char) -> bool {
+pub(crate) fn is_alphanumeric(c: char) -> bool {
     c.is_ascii_alphanumeric()
 }
 
-pub fn is_capital(c: char) -> bool {
+pub(crate) fn is_capital(c: char) -> bool {
     c.is_ascii_uppercase()
 }

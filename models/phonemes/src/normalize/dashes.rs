@@ -5,7 +5,7 @@ use super::{calendar, quantities, signs};
 use crate::Accent;
 
 /// The minus of "-5", "-₹5", "1e-5", "n-1" and "5-3=2", which is not the hyphen of "COVID-19".
-pub fn minus(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn minus(c: &mut Cursor, _: Accent) -> Option<String> {
     let before = *c;
     c.expect("-").filter(|_| !c.next_is(|c| c == '-' || c == '>') && !before.previous_is(|c| c == '-'))?;
     let is_free = !before.previous_is(|c| is_alphanumeric(c) || "%)°′″²³.".contains(c));
@@ -19,7 +19,7 @@ pub fn minus(c: &mut Cursor, _: Accent) -> Option<String> {
 }
 
 /// Whether the cursor is at a dash between two terms of an equation.
-pub fn is_subtraction(mut c: Cursor) -> bool {
+pub(crate) fn is_subtraction(mut c: Cursor) -> bool {
     let behind = c.behind().trim_end_matches(' ');
     let left = c.previous_word();
     let after_term = left.len() == 1 || behind.ends_with(|c| is_digit(c) || ")%²³π".contains(c));
@@ -51,7 +51,7 @@ enum End {
 }
 
 /// The dash between two things that were each read whole: "5kg-10kg", "May 1st - June 2nd". The first starts at `left`.
-pub fn range(c: &mut Cursor, left: Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn range(c: &mut Cursor, left: Cursor, accent: Accent) -> Option<String> {
     use End::*;
     // "6ft-2" is a height.
     let after_feet = c.behind().ends_with("ft") || c.previous_is(|c| c == '′');

@@ -7,7 +7,7 @@ const ESTIMATES: [&str; 8] = ["about", "around", "approximately", "roughly", "ne
 const MOST_GROUPS: usize = 6;
 
 /// The digits before any decimal point, with their separators.
-pub fn whole<'a>(c: &mut Cursor<'a>) -> &'a str {
+pub(crate) fn whole<'a>(c: &mut Cursor<'a>) -> &'a str {
     let start = *c;
     let first = c.take_while(is_digit);
     let digits_before = |behind: &str| behind.bytes().rev().take_while(u8::is_ascii_digit).count();

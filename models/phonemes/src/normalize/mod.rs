@@ -31,7 +31,7 @@ pub(crate) struct Word {
 }
 
 impl Word {
-    pub fn is_spelled(&self) -> bool {
+    pub(crate) fn is_spelled(&self) -> bool {
         split_plural(&self.text).0.chars().all(is_capital)
     }
 }

@@ -16,7 +16,7 @@ const SCALES: [(u64, &str); 5] = [
     (100, "hundred"),
 ];
 
-pub fn cardinal(n: u64, accent: Accent) -> String {
+pub(crate) fn cardinal(n: u64, accent: Accent) -> String {
     let (head, rest) = match SCALES.iter().find(|(scale, _)| n >= *scale) {
         Some((scale, name)) => (format!("{} {name}", cardinal(n / scale, accent)), n % scale),
         None if n < 20 => return SMALL[n as usize].to_owned(),
@@ -29,7 +29,7 @@ pub fn cardinal(n: u64, accent: Accent) -> String {
     }
 }
 
-pub fn ordinal(n: u64, accent: Accent) -> String {
+pub(crate) fn ordinal(n: u64, accent: Accent) -> String {
     const ENDINGS: [(&str, &str); 8] = [
         ("one", "first"),
         ("two", "second"),
@@ -46,7 +46,7 @@ pub fn ordinal(n: u64, accent: Accent) -> String {
 }
 
 /// A four-digit year: "nineteen oh five", "two thousand and one", "twenty twenty four".
-pub fn year(n: u64, accent: Accent) -> String {
+pub(crate) fn year(n: u64, accent: Accent) -> String {
     if n % 1000 < 10 {
         return cardinal(n, accent);
     }
@@ -55,7 +55,7 @@ pub fn year(n: u64, accent: Accent) -> String {
 }
 
 /// The end of a year or a clock time: "oh five", "forty five".
-pub fn two_digits(n: u64, accent: Accent) -> String {
+pub(crate) fn two_digits(n: u64, accent: Accent) -> String {
     match n {
         0 => "oh oh".to_owned(),
         1..10 => format!("oh {}", cardinal(n, accent)),
@@ -64,12 +64,12 @@ pub fn two_digits(n: u64, accent: Accent) -> String {
 }
 
 /// Each digit of `digits` by its name.
-pub fn digit_by_digit(digits: &str) -> String {
+pub(crate) fn digit_by_digit(digits: &str) -> String {
     digits.chars().filter_map(|c| Some(SMALL[c.to_digit(10)? as usize])).collect::<Vec<_>>().join(" ")
 }
 
 /// Digits with or without separators: a cardinal, unless a leading zero or their length makes them look like a code.
-pub fn integer(written: &str, accent: Accent) -> String {
+pub(crate) fn integer(written: &str, accent: Accent) -> String {
     let digits = written.replace([',', ' '], "");
     let is_round = written.contains([',', ' ']) || written.ends_with("000");
     let is_code = digits.starts_with('0') || digits.len() > if is_round { 15 } else { 9 };
@@ -80,7 +80,7 @@ pub fn integer(written: &str, accent: Accent) -> String {
 }
 
 /// Number words in the plural: "nineteen eighties".
-pub fn plural(words: &str) -> String {
+pub(crate) fn plural(words: &str) -> String {
     match words.strip_suffix('y') {
         Some(stem) => format!("{stem}ies"),
         None if words.ends_with('x') => format!("{words}es"),
@@ -88,7 +88,7 @@ pub fn plural(words: &str) -> String {
     }
 }
 
-pub fn fraction(numerator: u64, denominator: u64, accent: Accent) -> String {
+pub(crate) fn fraction(numerator: u64, denominator: u64, accent: Accent) -> String {
     let part = match (denominator, numerator) {
         (2, 1) => "half".to_owned(),
         (2, _) => "halves".to_owned(),
@@ -102,7 +102,7 @@ pub fn fraction(numerator: u64, denominator: u64, accent: Accent) -> String {
 }
 
 /// The value of a Roman numeral up to 39.
-pub fn roman(numeral: &str) -> Option<u64> {
+pub(crate) fn roman(numeral: &str) -> Option<u64> {
     let units = numeral.trim_start_matches('X');
     let tens = numeral.len() - units.len();
     let units = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"].iter().position(|u| *u == units)?;

@@ -6,7 +6,7 @@ use super::cursor::{is_alphanumeric, is_digit, is_letter};
 const LOOKAHEAD: usize = 200;
 
 /// Cleaned text with `′` and `″` for each quotation mark that follows a digit and closes no quotation.
-pub fn mark(text: &str) -> String {
+pub(crate) fn mark(text: &str) -> String {
     let mut marked = String::with_capacity(text.len());
     let (mut in_single, mut in_double) = (false, false);
     for (i, c) in text.char_indices() {

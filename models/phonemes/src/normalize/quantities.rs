@@ -43,7 +43,7 @@ impl<'a> Number<'a> {
 }
 
 /// Whether a number comes next, with or without a currency.
-pub fn starts_amount(mut c: Cursor) -> bool {
+pub(crate) fn starts_amount(mut c: Cursor) -> bool {
     if currency_at(&mut c).is_some() {
         c.eat(" ");
     }
@@ -52,22 +52,22 @@ pub fn starts_amount(mut c: Cursor) -> bool {
 }
 
 /// Whether a number before `word` is likely to count it.
-pub fn is_counted(word: &str) -> bool {
+pub(crate) fn is_counted(word: &str) -> bool {
     word == "people" || (word.ends_with('s') && !is_function_word(word))
 }
 
-pub fn is_common_fraction(numerator: u64, denominator: u64) -> bool {
+pub(crate) fn is_common_fraction(numerator: u64, denominator: u64) -> bool {
     (1..denominator).contains(&numerator) && matches!(denominator, 2..=10 | 12 | 16 | 32 | 64 | 100)
 }
 
-pub fn ordinal(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn ordinal(c: &mut Cursor, accent: Accent) -> Option<String> {
     let number = Number::read(c).filter(|n| n.decimals.is_empty() && n.whole.len() < 16)?;
     c.one_word_of(&["st", "nd", "rd", "th", "ST", "ND", "RD", "TH"])?;
     Some(numbers::ordinal(number.whole.replace([',', ' '], "").parse().ok()?, accent))
 }
 
 /// "1980s", "'90s", "20's".
-pub fn decade(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn decade(c: &mut Cursor, accent: Accent) -> Option<String> {
     // Without one of these before it, "30s" is seconds.
     let is_introduced = c.previous_is(|c| c == '\'' || c == '-')
         || ["the", "his", "her", "my", "your", "our", "their", "early", "mid", "late", "and", "or", "low", "high"]
@@ -79,7 +79,7 @@ pub fn decade(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "3/4", "2 1/2" and "24/7", with any unit.
-pub fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
     let whole = c.attempt(|c| c.integer(1..=3).filter(|_| c.one_of(&[" ", "-"]).is_some()));
     let numerator = c.integer(1..=3)?;
     c.expect("/")?;
@@ -106,7 +106,7 @@ pub fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "16:9".
-pub fn ratio(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn ratio(c: &mut Cursor, accent: Accent) -> Option<String> {
     let left = c.digits_of(1..=3)?;
     c.expect(":")?;
     let right = c.digits_of(1..=3)?;
@@ -114,7 +114,7 @@ pub fn ratio(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// "1920x1080", "4x4".
-pub fn dimensions(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn dimensions(c: &mut Cursor, accent: Accent) -> Option<String> {
     let width = c.digits_of(1..=4).filter(|width| *width != "0")?;
     c.expect("x").filter(|_| c.next_is(is_digit) && !signs::is_equation(c.rest()))?;
     let width = Number { whole: width, decimals: "" };
@@ -122,7 +122,7 @@ pub fn dimensions(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// A number or a range, with any unit. This reads any digits that no other reader takes.
-pub fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_chained = c.behind().strip_suffix('-').is_some_and(|behind| behind.ends_with(is_digit));
     let follows_year_word =
         ["in", "the", "of", "since", "by", "until"].contains(&c.previous_word().to_ascii_lowercase().as_str());
@@ -180,7 +180,7 @@ fn currency_at(c: &mut Cursor) -> Option<&'static Currency> {
 }
 
 /// "$4.50", "£3.5 million", "$5-$10", "20 €", "$9/month".
-pub fn money(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn money(c: &mut Cursor, accent: Accent) -> Option<String> {
     let leading = currency_at(c);
     if leading.is_some() {
         c.eat(" ");

@@ -3,7 +3,7 @@
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
 
 /// A sign, read according to its neighbours.
-pub fn read(c: &mut Cursor) -> Option<&'static str> {
+pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
     let behind = c.behind();
     let after_number = behind.strip_suffix(' ').unwrap_or(behind).ends_with(is_digit);
     let after_word = c.previous_is(is_alphanumeric);
@@ -39,7 +39,7 @@ pub fn read(c: &mut Cursor) -> Option<&'static str> {
 }
 
 /// Whether `rest` goes on like "3 = 2" or "y) = z", and not like the key "5 = poor".
-pub fn is_equation(rest: &str) -> bool {
+pub(crate) fn is_equation(rest: &str) -> bool {
     let mut c = Cursor::new(rest);
     let mut has_equals = false;
     for _ in 0..24 {
@@ -60,7 +60,7 @@ pub fn is_equation(rest: &str) -> bool {
 }
 
 /// What a sign is called on its own.
-pub fn name(sign: char) -> Option<&'static str> {
+pub(crate) fn name(sign: char) -> Option<&'static str> {
     Some(match sign {
         '&' => "and",
         '+' => "plus",

@@ -33,7 +33,7 @@ const UNITS: &[(&[&str], &str)] = &[
 ];
 
 /// A unit after a number, and what it is divided by: "km/h", "m²".
-pub fn read(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<String> {
+pub(crate) fn read(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<String> {
     if let Some(name) = c.attempt(|c| prime(c, is_one)) {
         return Some(name.to_owned());
     }
@@ -66,7 +66,7 @@ fn prime(c: &mut Cursor, is_one: bool) -> Option<&'static str> {
 }
 
 /// "/h" or "/month", with a space in front.
-pub fn per(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn per(c: &mut Cursor, accent: Accent) -> Option<String> {
     c.expect("/")?;
     let unit = c.attempt(|c| single(c, true, accent)).or_else(|| {
         let period = c.one_word_of(&["second", "minute", "hour", "day", "night", "week", "month", "mo", "year"])?;

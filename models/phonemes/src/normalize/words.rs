@@ -38,7 +38,7 @@ const ABBREVIATIONS: &[(&str, &str)] = &[
 const NUMBERED: [&str; 11] =
     ["war", "chapter", "part", "volume", "act", "scene", "book", "phase", "type", "section", "stage"];
 
-pub fn abbreviation(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn abbreviation(c: &mut Cursor, _: Accent) -> Option<String> {
     if c.previous_is(is_letter) || !c.next_is(is_letter) {
         return None;
     }
@@ -81,7 +81,7 @@ fn ends_with_ordinal(text: &str) -> bool {
 }
 
 /// Skips the dot of an abbreviation, unless it also ends the sentence: "the U.S. Army", but "in the U.S. It was".
-pub fn skip_abbreviation_dot(c: &mut Cursor) {
+pub(crate) fn skip_abbreviation_dot(c: &mut Cursor) {
     c.attempt(|c| {
         c.expect(".")?;
         let rest = c.rest().trim_start_matches([' ', '\n', '"', ')']);
@@ -92,7 +92,7 @@ pub fn skip_abbreviation_dot(c: &mut Cursor) {
 }
 
 /// "U.S.", "a.k.a." and the "J." of "J. Smith".
-pub fn initials(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn initials(c: &mut Cursor, _: Accent) -> Option<String> {
     if c.previous_is(|c| is_alphanumeric(c) || c == '\'') {
         return None;
     }
@@ -115,7 +115,7 @@ pub fn initials(c: &mut Cursor, _: Accent) -> Option<String> {
 }
 
 /// "World War II", "Henry VIII".
-pub fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
     if !c.next_is(|c| "IVX".contains(c)) || !c.previous_is(|c| c == ' ') {
         return None;
     }
@@ -131,7 +131,7 @@ pub fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// Any word. This reads any letters that no other reader takes.
-pub fn word(c: &mut Cursor, accent: Accent) -> Option<String> {
+pub(crate) fn word(c: &mut Cursor, accent: Accent) -> Option<String> {
     let start = *c;
     let is_hyphenated = |c: &mut Cursor| {
         let (head, _, tail) = (c.take_while(is_letter), c.expect("-")?, c.take_while(is_letter));
@@ -166,7 +166,7 @@ pub fn word(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 /// A word on its own, split at changes of case. In the result, a word in capitals is to be spelled.
-pub fn name(word: &str, accent: Accent) -> String {
+pub(crate) fn name(word: &str, accent: Accent) -> String {
     let is_mixed = word[1..].contains(is_capital) && word.contains(|c: char| c.is_ascii_lowercase());
     let is_gaelic = word.starts_with("Mc") || word.as_bytes().get(1) == Some(&b'\'');
     if !is_mixed || is_gaelic || lexicon::find(word, accent).is_some() {
@@ -227,7 +227,7 @@ fn spelled_or_spoken(word: &str, accent: Accent) -> String {
 }
 
 /// "PDFs" and "FBI's", as a stem and its ending.
-pub fn split_plural(word: &str) -> (&str, &str) {
+pub(crate) fn split_plural(word: &str) -> (&str, &str) {
     let stem = word.strip_suffix("'s").or_else(|| word.strip_suffix('s').filter(|stem| stem.len() > 1));
     match stem.filter(|stem| !stem.is_empty() && stem.chars().all(is_capital)) {
         Some(stem) => word.split_at(stem.len()),

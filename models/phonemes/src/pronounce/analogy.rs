@@ -27,7 +27,7 @@ const GAIN: f64 = 4.0;
 const REACH: usize = 6;
 
 /// Phonemes for a word of lower-case ASCII letters. Empty if every letter comes out silent.
-pub fn guess(word: &str, accent: Accent) -> String {
+pub(crate) fn guess(word: &str, accent: Accent) -> String {
     match accent {
         Accent::British => BRITISH.guess(word),
         Accent::American => AMERICAN.guess(word),

@@ -26,14 +26,14 @@ const BEFORE_PAST: &[&str] =
     &["have", "has", "had", "was", "were", "is", "are", "be", "been", "he", "she", "already", "well"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stress {
+pub(crate) enum Stress {
     None,
     Half,
     Full,
 }
 
 /// How much stress a lower-case word takes inside a clause. "We're" is like "we".
-pub fn stress(word: &str) -> Stress {
+pub(crate) fn stress(word: &str) -> Stress {
     let stem = word.split_once('\'').filter(|(_, ending)| *ending != "t").map_or(word, |(stem, _)| stem);
     if UNSTRESSED.contains(&stem) {
         Stress::None
@@ -45,13 +45,13 @@ pub fn stress(word: &str) -> Stress {
 }
 
 /// Whether a word is an article, pronoun, preposition or the like, and so not a name.
-pub fn is_function_word(word: &str) -> bool {
+pub(crate) fn is_function_word(word: &str) -> bool {
     let word = word.to_ascii_lowercase();
     stress(&word) != Stress::Full || STRESSED.contains(&word.as_str())
 }
 
 /// The lexicon's tag for the likely reading of `word`, if not the usual one. All three words are in lower case.
-pub fn reading(previous: &str, word: &str, next: &str) -> Option<&'static str> {
+pub(crate) fn reading(previous: &str, word: &str, next: &str) -> Option<&'static str> {
     let has_object = DETERMINERS.contains(&next) || ["it", "me", "him", "us", "them"].contains(&next);
     match word {
         "used" if next == "to" && !["is", "are", "be", "was", "were"].contains(&previous) => Some("VBD"),

@@ -8,7 +8,7 @@ static BRITISH: &str = include_str!(concat!(env!("OUT_DIR"), "/british.words"));
 static AMERICAN: &str = include_str!(concat!(env!("OUT_DIR"), "/american.words"));
 
 /// The phonemes of exactly this spelling. A key like `record/VERB` gives another reading.
-pub fn find(word: &str, accent: Accent) -> Option<&'static str> {
+pub(crate) fn find(word: &str, accent: Accent) -> Option<&'static str> {
     let mut lines = match accent {
         Accent::British => BRITISH,
         Accent::American => AMERICAN,
@@ -28,7 +28,7 @@ pub fn find(word: &str, accent: Accent) -> Option<&'static str> {
 }
 
 /// The phonemes of a word as written, else in lower case, else as a name.
-pub fn find_any_case(word: &str, accent: Accent) -> Option<&'static str> {
+pub(crate) fn find_any_case(word: &str, accent: Accent) -> Option<&'static str> {
     find(word, accent).or_else(|| {
         let mut other = word.to_ascii_lowercase();
         find(&other, accent).or_else(|| {

@@ -16,7 +16,7 @@ const PREFIXES: [(&str, &str); 7] =
 const SHORTEST_PART: usize = 4;
 
 /// The phonemes of a word in the lexicon, or of one with a regular ending.
-pub fn inflected(word: &str, accent: Accent) -> Option<String> {
+pub(crate) fn inflected(word: &str, accent: Accent) -> Option<String> {
     if let Some(phonemes) = lexicon::find_any_case(word, accent) {
         return Some(phonemes.to_owned());
     }
@@ -29,7 +29,7 @@ pub fn inflected(word: &str, accent: Accent) -> Option<String> {
 }
 
 /// The phonemes of a known word after a prefix or another known word.
-pub fn compound(word: &str, accent: Accent) -> Option<String> {
+pub(crate) fn compound(word: &str, accent: Accent) -> Option<String> {
     let prefixed = PREFIXES.iter().find_map(|(prefix, sound)| {
         let stem = word.strip_prefix(prefix).filter(|stem| stem.len() > SHORTEST_PART)?;
         Some(format!("{sound}{}", inflected(stem, accent)?))
@@ -63,7 +63,7 @@ fn stems(written: &str, ending: &str) -> Vec<String> {
 }
 
 /// Adds the sound of one of [`ENDINGS`], or of what follows an apostrophe.
-pub fn add_ending(stem: &str, ending: &str, accent: Accent) -> String {
+pub(crate) fn add_ending(stem: &str, ending: &str, accent: Accent) -> String {
     let is_british = accent == Accent::British;
     let is_voiceless = stem.ends_with(['p', 't', 'k', 'f', 'θ', 's', 'ʃ', 'ʧ']);
     let weak_vowel = if is_british { "ɪ" } else { "ᵻ" };

@@ -1,13 +1,13 @@
 //! The sounds each letter can stand for. Shared with the build script, which aligns the lexicon with it.
 
 /// Stress marks by level: none, secondary, primary.
-pub const STRESS_MARKS: [&str; 3] = ["", "ˌ", "ˈ"];
+pub(crate) const STRESS_MARKS: [&str; 3] = ["", "ˌ", "ˈ"];
 
 /// The sounds of a lower-case letter, in the order alignment tries them; `""` is a silent letter.
 ///
 /// An aligned letter is one byte: its index here times three, plus its stress level.
 #[rustfmt::skip]
-pub fn sounds_of(letter: u8) -> &'static [&'static str] {
+pub(crate) fn sounds_of(letter: u8) -> &'static [&'static str] {
     match letter {
         b'a' => &["ɑː", "ɔː", "ɛː", "a", "æ", "A", "ə", "ɑ", "ɒ", "ɔ", "ɛ", "ɪ", "ᵻ", "iː", "I", "W", "Q", "O", "", "Aə"],
         b'e' => &["iː", "ɜː", "ɛː", "ɛ", "ɪ", "ə", "i", "ᵻ", "ɜ", "A", "I", "j", "ɒ", "ɑ", "", "ɪə"],
@@ -40,7 +40,7 @@ pub fn sounds_of(letter: u8) -> &'static [&'static str] {
 }
 
 /// Whether a phoneme is a vowel.
-pub fn is_vowel(phoneme: char) -> bool {
+pub(crate) fn is_vowel(phoneme: char) -> bool {
     matches!(phoneme, 'A' | 'I' | 'O' | 'Q' | 'W' | 'Y' | 'a' | 'i' | 'u')
         || matches!(phoneme, 'æ' | 'ɑ' | 'ɒ' | 'ɔ' | 'ə' | 'ɛ' | 'ɜ' | 'ɪ' | 'ʊ' | 'ʌ' | 'ᵻ' | 'ɐ')
 }

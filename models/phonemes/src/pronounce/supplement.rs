@@ -22,7 +22,7 @@ const ENTRIES: &str = "
 ";
 
 /// The phonemes of a lower-case word, or of a reading like `resume/NOUN`.
-pub fn find(word: &str, accent: Accent) -> Option<String> {
+pub(crate) fn find(word: &str, accent: Accent) -> Option<String> {
     let phonemes = ENTRIES.split_ascii_whitespace().find_map(|entry| entry.strip_prefix(word)?.strip_prefix('='))?;
     Some(match accent {
         Accent::American => phonemes.replace('a', "æ").replace('ɒ', "ɑ").replace('Q', "O").replace('ː', ""),

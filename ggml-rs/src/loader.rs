@@ -28,8 +28,7 @@ struct Tally {
 }
 
 impl<'c> Loader<'c> {
-    /// A loader that keeps each matrix in the checkpoint's type.
-    pub fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
+    pub(crate) fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
         let (device, prefix) = (device.clone(), String::new());
         Self { checkpoint, device, prefix, target: None, on_progress: None, tally: Rc::default() }
     }
@@ -113,7 +112,7 @@ impl<'c> Loader<'c> {
 
     /// Loads a `[rows, width]` embedding table.
     pub fn table(&self, name: &str, shape: [usize; 2]) -> Result<Table> {
-        self.upload_table(self.read(name, shape)?)
+        Table::new(&self.device, self.finer().convert(self.read(name, shape)?)?)
     }
 
     /// Loads a `[rows, width]` embedding table that is also the output head: see [`Table::tied`].
@@ -124,11 +123,6 @@ impl<'c> Loader<'c> {
     /// Quantises and uploads a matrix that was read and rearranged.
     pub fn upload_matrix(&self, tensor: HostTensor) -> Result<Matrix> {
         Matrix::new(&self.device, self.convert(tensor)?)
-    }
-
-    /// Quantises and uploads a table that was read and rearranged.
-    pub fn upload_table(&self, tensor: HostTensor) -> Result<Table> {
-        Table::new(&self.device, self.finer().convert(tensor)?)
     }
 
     /// Gives `tensor` the type that a matrix gets. Converting parts before joining them keeps peak memory low.

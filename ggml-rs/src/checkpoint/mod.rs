@@ -94,7 +94,7 @@ impl Checkpoint {
         checkpoint.sorted()
     }
 
-    /// A loader that uploads this checkpoint's tensors to `device`.
+    /// A loader that uploads this checkpoint's tensors to `device`. It keeps each matrix in its stored type.
     pub fn loader(&self, device: &Device) -> Loader<'_> {
         Loader::new(self, device)
     }

@@ -38,7 +38,7 @@ impl Request {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Says the contents of a text file, [however it was saved](crate::text::read).
+    /// Says the contents of a text file in UTF-8, UTF-16 or Windows-1252, [tidied](crate::text::tidy).
     pub fn from_document(bytes: &[u8]) -> Result<Self> {
         Ok(Self { is_document: true, ..Self::new(crate::text::read(bytes)?) })
     }

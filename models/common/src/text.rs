@@ -6,7 +6,7 @@ use crate::{Error, Result};
 const WINDOWS_1252: &str = "€\0‚ƒ„…†‡ˆ‰Š‹Œ\0Ž\0\0‘’“”•–—˜™š›œ\0žŸ";
 
 /// Decodes a text file in UTF-8, UTF-16 or Windows-1252, and [tidies](tidy) it.
-pub fn read(bytes: &[u8]) -> Result<String> {
+pub(crate) fn read(bytes: &[u8]) -> Result<String> {
     let text = decode(bytes).map_err(|problem| Error::Request(format!("this is not a text file: {problem}")))?;
     Ok(tidy(&text))
 }

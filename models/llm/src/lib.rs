@@ -47,6 +47,6 @@ pub use convert::convert;
 pub use engine::{Engine, EngineStats, Event, RequestId};
 pub use evaluator::{Evaluator, Perplexity};
 pub use llm::Llm;
-pub use options::{DEFAULT_CONTEXT, RunOptions};
+pub use options::RunOptions;
 pub use reply::{Chunk, FinishReason, Reply, ReplyOptions};
 pub use stream::Stream;

@@ -12,7 +12,8 @@ use ggml_rs::{Checkpoint, DType, Device};
 use crate::cache::Cache;
 use crate::config::{Config, folder_of};
 use crate::layers::Decoder;
-use crate::{Chat, DEFAULT_CONTEXT, Engine, Evaluator, RunOptions, layout, tying};
+use crate::options::DEFAULT_CONTEXT;
+use crate::{Chat, Engine, Evaluator, RunOptions, layout, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -103,7 +104,7 @@ impl Llm {
         self.config().trained_context
     }
 
-    /// [`DEFAULT_CONTEXT`], or the model's own context if that is less.
+    /// The context when none is asked for: 4,096 tokens, or the model's own if that is less.
     pub fn default_context(&self) -> usize {
         DEFAULT_CONTEXT.min(self.trained_context())
     }

@@ -1,7 +1,7 @@
 //! The sizes that a chat, an engine or an evaluator is made with.
 
 /// The context when none is asked for, unless the model's own is shorter.
-pub const DEFAULT_CONTEXT: usize = 4096;
+pub(crate) const DEFAULT_CONTEXT: usize = 4096;
 
 /// How much memory to set aside for running a model. None of it depends on how much is free.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -29,11 +29,6 @@ impl BatchEncoder {
         check_slot(&self.0, slot).map(|()| self.0.reset(slot))
     }
 
-    /// Slots lie below this.
-    pub fn slots(&self) -> usize {
-        self.0.slots()
-    }
-
     /// The bytes in which the device remembers all the streams.
     pub fn state_bytes(&self) -> usize {
         self.0.state_bytes()
@@ -70,11 +65,6 @@ impl BatchDecoder {
     /// Forgets one slot's stream, and begins a new one. It costs nothing.
     pub fn reset(&mut self, slot: usize) -> Result<()> {
         check_slot(&self.runner, slot).map(|()| self.runner.reset(slot))
-    }
-
-    /// Slots lie below this.
-    pub fn slots(&self) -> usize {
-        self.runner.slots()
     }
 
     /// The bytes in which the device remembers all the streams.

@@ -77,11 +77,6 @@ impl Encoder {
         self.0.reset();
     }
 
-    /// The bytes in which the device remembers the stream.
-    pub fn state_bytes(&self) -> usize {
-        self.0.runner.state_bytes()
-    }
-
     /// The scratch memory, and how often its graph was built.
     pub fn stats(&self) -> PlanStats {
         self.0.runner.stats()
@@ -123,11 +118,6 @@ impl Decoder {
     /// Forgets the stream, and begins a new one.
     pub fn reset(&mut self) {
         self.stream.reset();
-    }
-
-    /// The bytes in which the device remembers the stream.
-    pub fn state_bytes(&self) -> usize {
-        self.stream.runner.state_bytes()
     }
 
     /// The scratch memory, and how often its graph was built.

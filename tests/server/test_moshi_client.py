@@ -34,7 +34,14 @@ def test_it_hears_what_the_model_says_offline(talk_url: str, personaplex: Path, 
     writer, reader = sphn.OpusStreamWriter(RATE), sphn.OpusStreamReader(RATE)
     heard = np.concatenate([reader.append_bytes(writer.append_pcm(block)) for block in SPOKEN.reshape(-1, FRAME)])
     soundfile.write(tmp_path / "in.wav", heard, RATE, "FLOAT")
-    offline = [Path(os.environ["GGML_SERVE"]).with_name("moshi-cli"), "-m", personaplex, "--greedy", "--tail", "0"]
+    offline = [
+        str(Path(os.environ["GGML_SERVE"]).with_name("moshi-cli")),
+        "-m",
+        str(personaplex),
+        "--greedy",
+        "--tail",
+        "0",
+    ]
     files = [tmp_path / "in.wav", tmp_path / "out.wav"]
     expected = subprocess.run([*offline, "--threads", "1", *files], check=True, capture_output=True, text=True).stdout
     assert text.strip() == expected.strip() and len(text) > FRAMES

@@ -14,6 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A clip is of no use.
     #[error("cannot read {}: {problem}", path.display())]
+    #[non_exhaustive]
     Read {
         /// The clip.
         path: PathBuf,
@@ -22,6 +23,7 @@ pub enum Error {
     },
     /// An [`AudioFile`](crate::AudioFile) failed.
     #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
     Write {
         /// The file, as the caller named it.
         path: PathBuf,
@@ -39,6 +41,7 @@ pub enum Error {
     NotBuilt(Format),
     /// A sample rate that a format does not have.
     #[error("{format} cannot be written at {rate} Hz: the nearest rate is {} Hz", format.nearest_rate(*rate))]
+    #[non_exhaustive]
     Rate {
         /// The format.
         format: Format,

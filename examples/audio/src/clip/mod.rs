@@ -28,6 +28,7 @@ type Input<'a> = &'a mut (dyn Read + Send + Sync);
 
 /// A recording, mixed down to one channel.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Clip {
     /// At least one, all finite, with full scale at -1 and 1.
     pub samples: Vec<f32>,

@@ -59,7 +59,7 @@ impl Batch<Speaking> for Session<'_> {
                 audio_seconds.inc_by(samples.len() as f64 / f64::from(tts.info().sample_rate));
                 Some((id, Ok(Spoken::Audio(samples))))
             }
-            SpeechEvent::Finished(id, warnings) => Some((id, Ok(Spoken::End { warnings }))),
+            SpeechEvent::Finished(id, summary) => Some((id, Ok(Spoken::End { warnings: summary.warnings }))),
             SpeechEvent::Failed(id, error) => Some((id, Err(error))),
             _ => None,
         };

@@ -50,7 +50,7 @@ pub fn load_tts(name: impl AsRef<Path>, options: &TtsOptions) -> Result<Box<dyn 
 
 /// Writes the model that [`load_tts`] would load to one GGUF, which speaks alike with no options and no other file.
 ///
-/// `target` appears only once it is whole. The result has what the user should know.
+/// `target` appears only once it is whole, and replaces no other kind of file. The result has what the user should know.
 pub fn convert_tts(name: impl AsRef<Path>, target: impl AsRef<Path>, options: &TtsOptions) -> Result<Vec<String>> {
     let target = target.as_ref();
     // Before any download. Only a file can be replaced.

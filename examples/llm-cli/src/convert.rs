@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ggml_models::locate;
 
 use crate::model::ModelArgs;
@@ -24,12 +24,6 @@ pub fn run(args: &Args) -> Result<()> {
     let target = args.target.as_ref().or(args.output.as_ref()).context("name the file to write")?;
     let options = args.model.options()?;
     let source = locate(&args.model.model, &options.progress)?;
-    if let Ok(existing) = fs::canonicalize(target) {
-        let name = target.display();
-        let is_gguf =
-            existing.is_file() && target.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
-        ensure!(is_gguf, "cannot write {name}: it exists, and only a .gguf file is ever replaced");
-    }
     ggml_models::llm::convert(&source, target, &options)?;
     ggml_terminal::clear_progress();
     ggml_terminal::note(format_args!("wrote {} MiB to {}", fs::metadata(target)?.len() >> 20, target.display()));

@@ -119,7 +119,8 @@ fn a_converted_model_answers_alike_and_replaces_no_source() {
     let desk = Desk::new();
     assert_eq!(desk.run("convert -m model --isq F32 -o model.gguf", &[], "").code, Some(0));
     desk.refuses("convert -m model.gguf --isq Q8_0 model.gguf", &["being converted"]);
-    desk.refuses("convert -m model --isq Q8_0 model/model.safetensors", &["only a .gguf"]);
+    desk.refuses("convert -m model --isq Q8_0 model/model.safetensors", &["being converted"]);
+    desk.refuses("convert -m model.gguf model/model.safetensors", &["only a .gguf"]);
     desk.refuses("convert -m model --isq Q8_0 absent/model.gguf", &["absent/model.gguf"]);
     for model in ["model", "model.gguf"] {
         assert_eq!(ids(&desk.json(&greedy(model), &["-p", QUESTION], "")[0], "ids"), llm::expected("llama").chat.ids);

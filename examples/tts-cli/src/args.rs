@@ -30,7 +30,7 @@ pub struct Args {
     /// [default: en_US-ljspeech-medium] [short: -mp]
     #[arg(long, value_name = "MODEL", global = true)]
     pub model_path: Option<PathBuf>,
-    /// The .wav, .flac, .opus or .mp3 file to write, or `-` for a WAV stream on stdout [default: TTS.cpp.wav] [short: -sp]
+    /// The .wav, .flac, .opus, .mp3 or raw .pcm file to write, or `-` for a WAV stream on stdout [default: TTS.cpp.wav] [short: -sp]
     #[arg(long, value_name = "FILE", global = true)]
     pub save_path: Option<PathBuf>,
     /// Play the audio, and save it only if --save-path is given. Needs a build with the `play` feature
@@ -109,7 +109,7 @@ pub struct Args {
     #[arg(short = 'm', long, conflicts_with = "device", help_heading = DEVICE)]
     pub use_metal: bool,
     /// CPU threads [default: one for each free core] [short: -nt]
-    #[arg(long, global = true, help_heading = DEVICE)]
+    #[arg(long, visible_alias = "threads", global = true, help_heading = DEVICE)]
     pub n_threads: Option<usize>,
     /// List the devices, best first, and exit
     #[arg(long, help_heading = DEVICE)]

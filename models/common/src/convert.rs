@@ -43,6 +43,18 @@ impl Format {
         Ok(())
     }
 
+    /// [`check_target`], which also spares a GGUF of another kind. A user who forgets to name the source may be naming it here.
+    pub fn check_target(self, sources: &[&Checkpoint], target: &Path) -> Result<()> {
+        check_target(sources, target)?;
+        match Checkpoint::open(target) {
+            Ok(existing) if !self.is_of(&existing) => refuse(
+                target,
+                &format!("it holds something other than a converted {}; remove it first", self.architecture),
+            ),
+            _ => Ok(()),
+        }
+    }
+
     /// What `parse` makes of one of its keys, in a file of a known version.
     pub fn get<'f, T>(self, file: &'f Checkpoint, key: &str, parse: impl FnOnce(&'f Value) -> Option<T>) -> Result<T> {
         self.check(file).and_then(|()| self.read(file, key, parse))
@@ -62,9 +74,29 @@ impl Format {
     }
 }
 
-/// Refuses a target that is one of the source's files, under any spelling or symbolic link.
-pub fn check_target(source: &Checkpoint, target: &Path) -> Result<()> {
+/// Refuses a target that is a file of one of the sources, under any spelling or symbolic link, or that exists and is
+/// neither empty nor a `.gguf`.
+pub fn check_target(sources: &[&Checkpoint], target: &Path) -> Result<()> {
     let Ok(existing) = fs::canonicalize(target) else { return Ok(()) };
+    if sources
+        .iter()
+        .flat_map(|source| files_of(source))
+        .any(|file| fs::canonicalize(file).is_ok_and(|file| file == existing))
+    {
+        return refuse(target, "it is part of the model that is being converted");
+    }
+    let is_gguf = target.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
+    match existing.metadata().is_ok_and(|file| file.is_file() && (is_gguf || file.len() == 0)) {
+        true => Ok(()),
+        false => refuse(target, "it exists, and only a .gguf file is ever replaced"),
+    }
+}
+
+fn refuse(target: &Path, problem: &str) -> Result<()> {
+    Err(Error::Request(format!("cannot write {}: {problem}", target.display())))
+}
+
+fn files_of(source: &Checkpoint) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = source.files().chain([source.path()]).map(Path::to_owned).collect();
     if !source.is_gguf() {
         // The index, the configs, the tokeniser and the template.
@@ -72,11 +104,7 @@ pub fn check_target(source: &Checkpoint, target: &Path) -> Result<()> {
         let describes = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "json" || ending == "jinja");
         files.extend(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).filter(describes));
     }
-    if files.iter().any(|file| fs::canonicalize(file).is_ok_and(|file| file == existing)) {
-        let target = target.display();
-        return Err(Error::Request(format!("cannot write {target}: it is part of the model that is being converted")));
-    }
-    Ok(())
+    files
 }
 
 /// [`write_gguf`] for tensors that are all in memory.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ggml_common::{Error, Format, LoadOptions, Result, check_target, parse_json};
+use ggml_common::{Error, Format, LoadOptions, Result, parse_json};
 use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, HostTensor, Loader, Value};
 
@@ -25,7 +25,7 @@ pub fn convert(
     options: &LoadOptions,
 ) -> Result<Vec<String>> {
     let (checkpoint, codec) = (Checkpoint::open(source)?, Checkpoint::open(codec)?);
-    [&checkpoint, &codec].into_iter().try_for_each(|checkpoint| check_target(checkpoint, target))?;
+    FORMAT.check_target(&[&checkpoint, &codec], target)?;
     let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
     if let Some(wanted) = options.quantize.filter(|wanted| wanted.is_quantized()) {
         let stored = || checkpoint.tensors().filter_map(|info| info.dtype).filter(|dtype| dtype.is_quantized());

@@ -17,7 +17,7 @@ use crate::layout::{self, EMBEDDING, HEAD, gguf_name, stored_name};
 /// source that is already quantised is refused, as the errors of two roundings would add up.
 pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &LoadOptions) -> Result<()> {
     let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref())?;
-    check_target(&checkpoint, target.as_ref())?;
+    check_target(&[&checkpoint], target.as_ref())?;
     let mut metadata = if checkpoint.is_gguf() {
         let whole = checkpoint.metadata().iter().filter(|(key, _)| !key.starts_with("split."));
         whole.map(|(key, value)| (key.clone(), value.clone())).collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ggml_common::{Error, Format, Result, check_target, parse_json, read_json, write_tensors};
+use ggml_common::{Error, Format, Result, parse_json, read_json, write_tensors};
 use ggml_onnx::Spacing;
 use ggml_rs::{Checkpoint, Value};
 
@@ -45,7 +45,7 @@ impl Files {
     }
 
     pub(crate) fn write(&self, target: &Path) -> Result<()> {
-        check_target(&self.weights, target)?;
+        FORMAT.check_target(&[&self.weights], target)?;
         let flat = |it: &Spacing| [it.stride, it.dilation, it.padding.0, it.padding.1];
         let spacings: serde_json::Value =
             self.spacings.iter().map(|(name, it)| (name.clone(), flat(it).to_vec())).collect();

@@ -126,5 +126,11 @@ fn piper_and_kokoro_convert_with_all_that_they_need() {
         fs::copy(fixture(&format!("formats/{version_1}.gguf")), desk.path("old.gguf")).unwrap();
         assert_eq!(speak("old.gguf"), expected);
         desk.refuses(&mut desk.command("convert -mp one.gguf one.gguf"), &["part of the model"]);
+        assert_eq!(run(&mut desk.command("convert -mp old.gguf one.gguf")).code, Some(0));
+        fs::write(desk.path("notes.txt"), "precious").unwrap();
+        desk.refuses(&mut desk.command("convert -mp one.gguf notes.txt"), &["only a .gguf"]);
+        fs::copy(fixture("formats/dia-v1.gguf"), desk.path("other.gguf")).unwrap();
+        desk.refuses(&mut desk.command("convert -mp one.gguf other.gguf"), &["other than a converted"]);
+        fs::remove_file(desk.path("one.gguf")).unwrap();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ggml_common::{Format, Result, Voice, check_target, write_tensors};
+use ggml_common::{Format, Result, Voice, write_tensors};
 use ggml_rs::{Checkpoint, HostTensor};
 
 use super::Contents;
@@ -18,7 +18,7 @@ pub(super) fn read(weights: Checkpoint) -> Result<Contents> {
 }
 
 pub(crate) fn write(weights: &Checkpoint, voices: &[(String, Voice)], target: &Path) -> Result<()> {
-    check_target(weights, target)?;
+    FORMAT.check_target(&[weights], target)?;
     let own = weights.tensors().filter(|info| !info.name.starts_with(VOICES) && (1..=4).contains(&info.shape.len()));
     let table = |(name, voice): &(String, Voice)| {
         HostTensor::from_f32(

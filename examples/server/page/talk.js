@@ -5,8 +5,8 @@ import { Player } from "./audio.js";
 import { OPUS_RATE, OpusReader, OpusWriter } from "./opus.js";
 
 const [HANDSHAKE, AUDIO, TEXT, METADATA, ERROR] = [0, 1, 2, 4, 5];
-// In seconds: the wait that absorbs an uneven stream, and the most that may queue for the speakers after a stall.
-const [LEAD, MOST_QUEUED] = [0.12, 0.6];
+// In seconds: the wait that absorbs an uneven stream, and the queue after a stall at which sound is skipped to get back to that.
+const [LEAD, MOST_QUEUED] = [0.12, 0.4];
 // Half a minute of sound that the network has not taken.
 const MOST_UNSENT_BYTES = 200_000;
 
@@ -18,8 +18,7 @@ export async function describeCalls() {
   element("prompts").hidden = !info.takes_prompts;
   element("voice-prompt").replaceChildren(...info.voice_prompts.map((name) => new Option(name, name)), new Option("None", ""));
   Object.assign(meter, { max: 1.5 * info.max_lag, low: 0.5 * info.max_lag, high: info.max_lag, optimum: 0 });
-  element("pace").textContent = info.real_time_calls ? "" :
-    `This server is slower than real time: 80 ms of sound take it ${(1000 * info.frame_time).toFixed(0)} ms, so it will drop some of yours.`;
+  element("pace").textContent = info.real_time_calls ? "" : "This server is too slow for a whole call in real time, and will drop some of your sound.";
 }
 
 function showLag(lag, dropped) {
@@ -66,7 +65,11 @@ async function dial(signal, fail) {
   const prompts = element("prompts").hidden ? {} : { text_prompt: element("text-prompt").value, voice_prompt: element("voice-prompt").value };
   const socket = openSocket(`api/chat?${new URLSearchParams({ ...prompts, report_lag: true })}`);
   untilEnd(() => socket.close());
-  const reader = new OpusReader((samples) => player.queued < MOST_QUEUED && player.play(samples), fail);
+  let isSkipping = false;
+  const reader = new OpusReader((samples) => {
+    isSkipping = player.queued > (isSkipping ? LEAD : MOST_QUEUED);
+    if (!isSkipping) player.play(samples);
+  }, fail);
   untilEnd(() => reader.close());
   let writer;
 
@@ -94,7 +97,10 @@ async function dial(signal, fail) {
       showLag(Math.max(0, writer.seconds - answered - dropped) + player.queued, dropped);
     }
   }, { signal });
-  socket.addEventListener("close", () => fail(new Error("The connection to the server was lost.")), { signal });
+  // A page is never told why its websocket was refused.
+  let farewell = `The server is down, or refused the call. To be called from ${location.origin}, it may need --allow-origin.`;
+  socket.addEventListener("open", () => (farewell = "The connection to the server was lost."));
+  socket.addEventListener("close", () => fail(new Error(farewell)), { signal });
 }
 
 element("talk-form").addEventListener("submit", (event) => {

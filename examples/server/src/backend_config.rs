@@ -6,6 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::args::Args;
+
 const CODEBOOKS: usize = 8;
 
 /// `instance_name`, `log_dir` and `static_dir` are ignored: the log goes to stderr, and the page is built in.
@@ -32,13 +34,13 @@ pub struct LmConfig {
 }
 
 impl BackendConfig {
-    /// Its paths come back expanded. If any of the model's files is missing, all three name files of `hf_repo`.
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || serde_json::from_slice::<Self>(&fs::read(path)?)?.resolved();
+    /// Its paths come back expanded. If any file that no flag replaces is missing, those all name files of `hf_repo`.
+    pub fn read(path: &Path, args: &Args) -> Result<Self> {
+        let read = || serde_json::from_slice::<Self>(&fs::read(path)?)?.resolved(args);
         read().with_context(|| format!("cannot use {} as moshi-backend's configuration", path.display()))
     }
 
-    fn resolved(mut self) -> Result<Self> {
+    fn resolved(mut self, args: &Args) -> Result<Self> {
         let codebooks = self.mimi_num_codebooks.unwrap_or(CODEBOOKS);
         ensure!(codebooks == CODEBOOKS, "`mimi_num_codebooks` must be {CODEBOOKS}, not {codebooks}");
         ensure!(
@@ -48,7 +50,9 @@ impl BackendConfig {
         if self.use_cpu_for_mimi {
             ggml_terminal::warn("`use_cpu_for_mimi` is ignored: Mimi runs on the model's device");
         }
-        let mut files = [&mut self.lm_model_file, &mut self.mimi_model_file, &mut self.text_tokenizer_file];
+        let mut files = vec![&mut self.lm_model_file];
+        files.extend(args.mimi.is_none().then_some(&mut self.mimi_model_file));
+        files.extend(args.moshi_tokenizer.is_none().then_some(&mut self.text_tokenizer_file));
         for path in files.iter_mut().map(|file| &mut **file).chain(&mut self.cert_dir) {
             *path = expand(path);
         }

@@ -26,7 +26,7 @@ impl<'a> Setup<'a> {
     pub fn new(args: &'a Args) -> Result<Self> {
         let json =
             args.moshi.as_deref().filter(|name| name.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")));
-        Ok(Self { args, config: json.map(BackendConfig::read).transpose()? })
+        Ok(Self { args, config: json.map(|path| BackendConfig::read(path, args)).transpose()? })
     }
 
     pub fn address(&self) -> (&str, u16) {

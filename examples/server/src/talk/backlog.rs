@@ -15,15 +15,30 @@ pub struct Stamp {
     pub arrived: Instant,
 }
 
+/// How long a step is expected to take.
+#[derive(Clone, Copy)]
+pub struct StepTime {
+    pub usual: Duration,
+    pub worst: Duration,
+}
+
+struct Frame {
+    stamp: Stamp,
+    /// When a microphone would have heard it. That is before its arrival if the network held it up.
+    spoken: Instant,
+    samples: Vec<f32>,
+}
+
 pub struct Backlog {
-    frames: VecDeque<(Stamp, Vec<f32>)>,
+    frames: VecDeque<Frame>,
     received: u64,
+    last_spoken: Option<Instant>,
     max_lag: Duration,
 }
 
 impl Backlog {
     pub fn new(max_lag: Duration) -> Self {
-        Self { frames: VecDeque::new(), received: 0, max_lag }
+        Self { frames: VecDeque::new(), received: 0, last_spoken: None, max_lag }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -31,25 +46,34 @@ impl Backlog {
     }
 
     pub fn push(&mut self, samples: Vec<f32>, arrived: Instant) {
-        if FRAME * self.frames.len() as u32 >= self.max_lag + MOST_AHEAD {
+        if self.length() >= self.max_lag + MOST_AHEAD {
             self.frames.pop_front();
         }
-        self.frames.push_back((Stamp { number: self.received, arrived }, samples));
-        self.received += 1;
+        let spoken = self.last_spoken.map_or(arrived, |last| arrived.min(last + FRAME));
+        self.frames.push_back(Frame { stamp: Stamp { number: self.received, arrived }, spoken, samples });
+        (self.received, self.last_spoken) = (self.received + 1, Some(spoken));
     }
 
-    /// The frame to answer next, if each takes `step`. The oldest are dropped until both that frame and the newest can be
-    /// answered in time, with one step to spare. The newest is never dropped.
-    pub fn take(&mut self, now: Instant, step: Duration) -> Option<(Stamp, Vec<f32>)> {
+    /// The frame to answer next. The oldest are dropped until both that frame and the newest can be answered in time, with
+    /// one step to spare. The newest is never dropped.
+    pub fn take(&mut self, now: Instant, step: StepTime) -> Option<(Stamp, Vec<f32>)> {
         loop {
             let oldest = self.frames.pop_front()?;
-            let Some((newest, _)) = self.frames.back() else { return Some(oldest) };
-            let is_in_time =
-                |stamp: Stamp, steps: usize| now - stamp.arrived + step * (steps as u32 + 1) <= self.max_lag;
-            if is_in_time(oldest.0, 1) && is_in_time(*newest, self.frames.len() + 1) {
-                return Some(oldest);
+            let Some(newest) = self.frames.back() else { return Some((oldest.stamp, oldest.samples)) };
+            let is_late = |frame: &Frame, wait: Duration| now - frame.stamp.arrived + wait > self.max_lag;
+            // All of a stall's input could be answered at once, but the client would then play it that much later for good.
+            let was_held_up = self.length() + FRAME > self.max_lag && now - oldest.spoken > self.max_lag;
+            if !(was_held_up
+                || is_late(&oldest, 2 * step.worst)
+                || is_late(newest, step.usual * (self.frames.len() as u32 + 2)))
+            {
+                return Some((oldest.stamp, oldest.samples));
             }
         }
+    }
+
+    fn length(&self) -> Duration {
+        FRAME * self.frames.len() as u32
     }
 }
 
@@ -59,12 +83,21 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// Plays `count` frames, `gap` apart, to a model whose steps take `took` and are expected to take `expected`. It gives
-    /// the frames that were answered, and the worst lag.
     fn play(count: u32, gap: Duration, expected: Duration, took: impl Fn(usize) -> Duration) -> (Vec<u64>, Duration) {
+        answer((0..count).map(|number| gap * number), expected, took)
+    }
+
+    /// Gives frames, at these times, to a model whose steps take `took` and are expected to take `expected`. It returns the
+    /// frames that were answered, and the worst lag.
+    fn answer(
+        times: impl Iterator<Item = Duration>,
+        expected: Duration,
+        took: impl Fn(usize) -> Duration,
+    ) -> (Vec<u64>, Duration) {
         let (start, mut backlog, mut answered, mut worst) =
             (Instant::now(), Backlog::new(SECOND), Vec::new(), Duration::ZERO);
-        let (mut now, mut arrivals) = (start, (0..count).map(|number| start + gap * number).peekable());
+        let (mut now, mut arrivals) = (start, times.map(|time| start + time).peekable());
+        let expected = StepTime { usual: expected, worst: expected };
         loop {
             while let Some(arrived) = arrivals.next_if(|&arrived| arrived <= now) {
                 backlog.push(Vec::new(), arrived);
@@ -97,6 +130,16 @@ mod tests {
         let step = Duration::from_millis(10);
         assert_eq!(play(99, Duration::ZERO, step, |_| step).0, Vec::from_iter(0..99));
         assert_eq!(play(100, FRAME, step, |at| if at == 9 { SECOND } else { step }).0, Vec::from_iter(0..100));
+    }
+
+    #[test]
+    fn a_stall_in_the_network_leaves_at_most_the_lag_to_play_and_a_pause_loses_nothing() {
+        let step = Duration::from_millis(1);
+        // Frames 10 to 72 arrive together. The last 13 were spoken within a second.
+        let stalled = (0..100).map(|number| FRAME * if (10..72).contains(&number) { 72 } else { number });
+        assert_eq!(answer(stalled, step, |_| step).0, Vec::from_iter((0..10).chain(60..100)));
+        let paused = (0..100).map(|number| FRAME * (number / 5 * 5 + if number < 10 { 0 } else { 62 }));
+        assert_eq!(answer(paused, step, |_| step).0, Vec::from_iter(0..100));
     }
 
     #[test]

@@ -69,21 +69,25 @@ impl Talker {
         let (board, figures, stop) =
             (Switchboard::new(calls, max_lag), Figures::new(metrics.of("talk"))?, Cancel::default());
 
-        let ((measured, outcome), shared) = (mpsc::channel(), (board.clone(), figures.clone(), stop.clone()));
+        let (measured, outcome) = mpsc::channel();
+        let shared = (board.clone(), figures.clone(), voices.clone(), stop.clone());
         let work = move || {
-            let ((board, figures, stop), open) = (shared, || moshi.batch(&BatchOptions::new(calls)));
-            match open().and_then(|mut batch| Ok((Pace::measure(&moshi, &mut batch, calls, max_lag)?, batch))) {
+            let ((board, figures, voices, stop), open) = (shared, || moshi.batch(&BatchOptions::new(calls)));
+            let prepare = || {
+                let mut batch = open().with_context(|| format!("cannot serve with --max-calls {calls}"))?;
+                voices.check(&mut batch)?;
+                anyhow::Ok((Pace::measure(&moshi, &mut batch, calls, max_lag)?, batch))
+            };
+            match prepare() {
                 Ok((pace, batch)) => {
-                    let worker = Worker::new(board, figures, pace.frame_time());
-                    let _ = measured.send(Ok(pace));
-                    stop.watch(|| worker.run(batch, open));
+                    let _ = measured.send(Ok(pace.clone()));
+                    stop.watch(|| Worker::new(board, figures, pace).run(batch, open));
                 }
                 Err(error) => drop(measured.send(Err(error))),
             }
         };
         let thread = thread::Builder::new().name("talk".into()).stack_size(8 << 20).spawn(work)?;
-        let pace = outcome.recv().context("the worker ended as it started")?;
-        let pace = pace.with_context(|| format!("cannot serve with --max-calls {calls}"))?;
+        let pace = outcome.recv().context("the worker ended as it started")??;
         Ok(Self { name, pace, board, voices, takes_prompts, idle_timeout, figures, stop, thread: Some(thread) })
     }
 
@@ -143,7 +147,7 @@ pub async fn describe(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
         "voice_prompts": talker.voices.names().collect::<Vec<_>>(),
         "max_calls": talker.board.max_calls,
         "real_time_calls": talker.pace.real_time_calls(),
-        "frame_time": talker.pace.frame_time().as_secs_f64(),
+        "frame_time": talker.pace.frame_time(1).as_secs_f64(),
         "max_lag": talker.board.max_lag.as_secs_f64(),
     })))
 }

@@ -19,13 +19,14 @@ const TIMED: usize = 9;
 /// Fewer frames are timed if they take longer than this.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// A step's time in seconds.
 #[derive(Clone, Copy)]
 struct Step {
-    codec: f64,
-    model: f64,
+    whole: Duration,
+    /// Without Mimi.
+    model: Duration,
 }
 
+#[derive(Clone)]
 pub struct Pace {
     alone: Step,
     /// With `calls` calls.
@@ -52,9 +53,10 @@ impl Pace {
         Ok(Self { alone, together, calls, bytes_per_call, bytes, smaller, dtype, device, max_lag })
     }
 
-    /// The measured time of one call's frame.
-    pub fn frame_time(&self) -> Duration {
-        Duration::from_secs_f64(self.alone.codec + self.alone.model)
+    /// A step's time at the start of this many calls, between the two that were measured.
+    pub fn frame_time(&self, calls: usize) -> Duration {
+        let share = calls.saturating_sub(1) as f64 / (self.calls - 1).max(1) as f64;
+        self.alone.whole + self.together.whole.saturating_sub(self.alone.whole).mul_f64(share)
     }
 
     /// How many calls stay in real time however long they last.
@@ -64,13 +66,9 @@ impl Pace {
 
     /// The seconds of a step once the calls' memories are full, with weights of `bytes`.
     fn late_in_call(&self, calls: usize, bytes: u64) -> f64 {
-        let share = (calls - 1) as f64 / (self.calls - 1).max(1) as f64;
-        let between = |alone: f64, together: f64| alone + share * (together - alone).max(0.0);
         // Only the first call's time is for reading the weights. That of further calls is arithmetic.
         let read = (bytes + calls as u64 * self.bytes_per_call) as f64 / self.bytes as f64;
-        between(self.alone.codec, self.together.codec)
-            + between(self.alone.model, self.together.model)
-            + self.alone.model * (read - 1.0)
+        self.frame_time(calls).as_secs_f64() + self.alone.model.as_secs_f64() * (read - 1.0)
     }
 
     fn advise(&self, f: &mut fmt::Formatter<'_>, calls: usize) -> fmt::Result {
@@ -89,7 +87,7 @@ impl Pace {
 impl fmt::Display for Pace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self { dtype, device, calls, max_lag, .. }, able) = (self, self.real_time_calls());
-        let milliseconds = |step: Step| 1e3 * (step.codec + step.model);
+        let milliseconds = |step: Step| 1e3 * step.whole.as_secs_f64();
         write!(f, "In {dtype} on {device}, a frame of 80 ms takes {:.1} ms for one call", milliseconds(self.alone))?;
         if *calls > 1 {
             write!(f, " and {:.1} ms for {calls}", milliseconds(self.together))?;
@@ -110,11 +108,9 @@ impl fmt::Display for Pace {
                 counted(able + 1)
             )?,
         }
-        match self.frame_time() < *max_lag {
+        match self.frame_time(*calls) + FRAME < *max_lag {
             true => writeln!(f, "Input is then dropped to keep the lag under {max_lag:?}.")?,
-            false => {
-                writeln!(f, "Input is dropped, but the lag cannot be under {max_lag:?}, as one frame takes longer.")?
-            }
+            false => writeln!(f, "Input is dropped, but a step is too slow for the lag to stay under {max_lag:?}.")?,
         }
         self.advise(f, able + 1)
     }
@@ -137,7 +133,7 @@ fn time(batch: &mut Batch, count: usize) -> Result<Step> {
     frames.iter().for_each(|&(call, _)| batch.close(call));
     let timed = &mut steps[WARM_UP..];
     let (whole, codec) = *timed.select_nth_unstable(timed.len() / 2).1;
-    Ok(Step { codec: codec.as_secs_f64(), model: whole.saturating_sub(codec).as_secs_f64() })
+    Ok(Step { whole, model: whole.saturating_sub(codec) })
 }
 
 #[cfg(test)]
@@ -147,7 +143,8 @@ mod tests {
     /// Full-size BF16 weights in memory that gives `speed` GB/s. Mimi takes 5 ms a call.
     fn pace(speed: f64, calls: usize) -> String {
         let gigabytes = |size: f64| (size * 1e9) as u64;
-        let step = |calls: usize| Step { codec: 0.005 * calls as f64, model: 14.75 / speed };
+        let model = Duration::from_secs_f64(14.75 / speed);
+        let step = |calls: usize| Step { whole: model + Duration::from_millis(5 * calls as u64), model };
         let smaller = CANDIDATES.into_iter().zip([7.84, 6.05, 5.09, 4.19].map(gigabytes)).collect();
         let (bytes, bytes_per_call, max_lag) = (gigabytes(14.75), gigabytes(1.63), Duration::from_secs(1));
         let (alone, together, device) = (step(1), step(calls), "MTL0".into());
@@ -157,7 +154,7 @@ mod tests {
     #[test]
     fn the_advice_is_the_finest_type_whose_bytes_fit_in_a_frame() {
         for (speed, calls, expected) in [
-            (1000.0, 4, &["19.8 ms for one call and 34.8 ms for 4", "1630 MB", "keeps up with 4 calls."][..]),
+            (590.0, 4, &["30.0 ms for one call and 45.0 ms for 4", "1630 MB", "keeps up with 4 calls."][..]),
             // (14.75 + 3 × 1.63) GB at 300 GB/s, and 15 ms; then (7.84 + 3 × 1.63) GB.
             (
                 300.0,
@@ -170,7 +167,14 @@ mod tests {
                 &["does not keep up", "about 114 ms", "under 1s.", "--moshi-isq Q8_0 would keep up, at about 68"],
             ),
             (80.0, 1, &["--moshi-isq Q4_K would keep up, at about 78 ms"]),
-            (10.0, 1, &["cannot be under 1s", "No quantisation would keep up: Q4_K would take about 587 ms"]),
+            (
+                10.0,
+                1,
+                &[
+                    "too slow for the lag to stay under 1s",
+                    "No quantisation would keep up: Q4_K would take about 587 ms",
+                ],
+            ),
         ] {
             let said = pace(speed, calls);
             assert!(expected.iter().all(|part| said.contains(part)), "{speed}: {said}");

@@ -12,6 +12,9 @@ pub const TEXT: u8 = 2;
 pub const METADATA: u8 = 4;
 const ERROR: u8 = 5;
 
+/// What a close frame has room for.
+const MOST_REASON_BYTES: usize = 123;
+
 /// The handshake's versions of the protocol and of the model.
 pub const VERSIONS: [u8; 8] = [0; 8];
 
@@ -74,7 +77,9 @@ impl Ending {
             Self::Failed(_) => CloseCode::Error,
             Self::Stopping => CloseCode::Away,
         };
-        let close = Message::Close(Some(CloseFrame { code, reason: "".into() }));
+        let reason = self.problem().unwrap_or_default();
+        let reason = reason[..reason.floor_char_boundary(MOST_REASON_BYTES)].into();
+        let close = Message::Close(Some(CloseFrame { code, reason }));
         self.problem().map(|problem| message(ERROR, problem)).into_iter().chain([close])
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
@@ -34,14 +35,17 @@ type Sink = SplitSink<Socket, Message>;
 pub async fn serve(talker: &Talker, connection: Upgraded, query: &str, stopping: &CancellationToken) {
     let most = Some(MOST_MESSAGE_BYTES);
     let limits = WebSocketConfig::default().max_message_size(most).max_frame_size(most).read_buffer_size(16 << 10);
+    // Every ping is answered, also to a client that reads nothing.
+    let limits = limits.write_buffer_size(0).max_write_buffer_size(MOST_MESSAGE_BYTES);
     let (mut sink, mut stream) =
         Socket::from_raw_socket(TokioIo::new(connection), Role::Server, Some(limits)).await.split();
     let outcome = stopping.run_until_cancelled(converse(talker, query, &mut sink, &mut stream)).await;
     // The place is already free, so a client that sees the close can call again.
     let ending = outcome.unwrap_or(Err(Ending::Stopping)).err().unwrap_or(Ending::Done);
     talker.figures.ended.with_label_values(&[ending.label()]).inc();
-    if let Ending::Failed(cause) = &ending {
-        tracing::warn!("a call failed: {}", cause.escape_debug());
+    // Kyutai's clients do not show the protocol's error.
+    if let Some(problem) = ending.problem().filter(|_| !matches!(ending, Ending::Stopping)) {
+        tracing::warn!("a call was ended: {}", problem.replace(char::is_control, " "));
     }
     let farewell = async {
         for message in ending.messages() {
@@ -75,6 +79,8 @@ async fn listen(line: &Line, stream: &mut SplitStream<Socket>) -> Result<(), End
         match stream.next().await {
             Some(Ok(Message::Binary(bytes))) if bytes.first() == Some(&AUDIO) => reader.push(&bytes[1..]),
             Some(Err(Error::Capacity(_))) => return Err(Ending::TooLarge(MOST_MESSAGE_BYTES)),
+            Some(Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake))) => return Ok(()),
+            Some(Err(error @ (Error::Protocol(_) | Error::Utf8(_)))) => return Err(Ending::refused(error)),
             Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
             Some(Ok(_)) => continue,
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ggml_models::moshi::{CallOptions, Reply};
 use tokio::sync::mpsc;
 
-use super::backlog::{Backlog, Stamp};
+use super::backlog::{Backlog, Stamp, StepTime};
 use super::protocol::Ending;
 
 /// A call whose client leaves this many replies unread gets no more steps, so its input grows old and is dropped.
@@ -108,7 +108,7 @@ impl Switchboard {
     }
 
     /// A line's next frame, if its client is taking the answers. See [`Backlog::take`].
-    pub fn take_frame(&self, id: LineId, step: Duration) -> Option<(Stamp, Vec<f32>)> {
+    pub fn take_frame(&self, id: LineId, step: StepTime) -> Option<(Stamp, Vec<f32>)> {
         self.lock().lines.get_mut(&id).filter(|entry| entry.unsent < MOST_UNSENT)?.backlog.take(Instant::now(), step)
     }
 

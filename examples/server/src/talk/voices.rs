@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ggml_audio::read_clip;
-use ggml_models::moshi::{Moshi, Voice};
+use ggml_models::moshi::{Batch, CallOptions, Moshi, Voice};
 
 use crate::files::read_each;
 
 const MOST_IN_MESSAGE: usize = 60;
 
 /// By file name. Of two with one name, the first counts.
+#[derive(Clone)]
 pub struct VoicePrompts(Vec<(String, Voice)>);
 
 impl VoicePrompts {
@@ -28,6 +29,15 @@ impl VoicePrompts {
             }
         }
         Ok(all)
+    }
+
+    /// Fails for a voice that no call could use.
+    pub fn check(&self, batch: &mut Batch) -> Result<()> {
+        self.0.iter().try_for_each(|(name, voice)| {
+            let mut options = CallOptions::default();
+            options.voice_prompt = Some(voice.clone());
+            batch.open(&options).map(|call| batch.close(call)).with_context(|| format!("cannot offer the voice {name}"))
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use ggml_models::moshi::{Batch, CallId, Status};
 use ggml_models::{Cancel, Error, Result};
 
+use super::backlog::StepTime;
 use super::figures::Figures;
+use super::pace::Pace;
 use super::protocol::Ending;
 use super::switchboard::{LineId, Roll, Switchboard};
 
-/// The next round is expected to take the median time of this many before it.
+/// The time of the next round is judged by this many before it.
 const TIMED_ROUNDS: usize = 5;
 /// After this many failed steps in a row, the calls in the next one that fails are given up.
 const RETRIES: usize = 2;
@@ -20,15 +22,16 @@ const RETRIES: usize = 2;
 pub struct Worker {
     board: Arc<Switchboard>,
     figures: Figures,
+    pace: Pace,
     calls: BTreeMap<LineId, CallId>,
     rounds: VecDeque<Duration>,
     failures_in_a_row: usize,
 }
 
 impl Worker {
-    /// `step` is what a round is expected to take at first.
-    pub fn new(board: Arc<Switchboard>, figures: Figures, step: Duration) -> Self {
-        Self { board, figures, calls: BTreeMap::new(), rounds: [step; TIMED_ROUNDS].into(), failures_in_a_row: 0 }
+    pub fn new(board: Arc<Switchboard>, figures: Figures, pace: Pace) -> Self {
+        let rounds = [pace.frame_time(1); TIMED_ROUNDS].into();
+        Self { board, figures, pace, calls: BTreeMap::new(), rounds, failures_in_a_row: 0 }
     }
 
     /// Works until the board closes. A panic costs the open calls, and later ones get a new batch.
@@ -91,8 +94,7 @@ impl Worker {
     }
 
     fn step(&mut self, batch: &mut Batch) -> bool {
-        let mut times = Vec::from(self.rounds.clone());
-        let expected = *times.select_nth_unstable(TIMED_ROUNDS / 2).1;
+        let expected = self.expected_time();
         let with_input = |(line, call)| Some((line, call, self.board.take_frame(line, expected)?));
         let heard: Vec<_> = self.calls_that_are(Status::Ready, batch).filter_map(with_input).collect();
         if heard.is_empty() {
@@ -118,6 +120,16 @@ impl Worker {
             }
         }
         true
+    }
+
+    /// Past rounds know nothing of calls that have just joined.
+    fn expected_time(&self) -> StepTime {
+        let mut times = Vec::from(self.rounds.clone());
+        times.sort();
+        StepTime {
+            usual: times[TIMED_ROUNDS / 2],
+            worst: times[TIMED_ROUNDS - 1].max(self.pace.frame_time(self.calls.len())),
+        }
     }
 
     /// Ends `given_up`, and the calls that the failure took. For the others, a frame is dropped.

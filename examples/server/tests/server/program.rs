@@ -67,6 +67,7 @@ fn it_serves_both_models_on_loopback_and_drains_at_sigterm() {
 fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
     let (mut command, _folder) = command("--moshi moshi --max-calls 2 --max-lag 0.1");
     let (process, client) = start(&mut command, "http");
+    client.dial("text_topk=%0Amany").ends(1008, "text_topk");
     let (models, mut caller) = (client.get("/v1/models").json(), client.dial(""));
     caller.say(&[silence(3000)]);
     crate::wait_until(|| client.metric("call_frames_dropped_total") > 0.0);
@@ -74,10 +75,50 @@ fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
     caller.ends(1001, "stopping");
     drop(caller);
     let log = log_of(process);
-    for part in ["a frame of 80 ms takes", " ms for 2.", "This machine ", "call 1 is behind", "lag under 100ms"] {
+    for part in [
+        "a frame of 80 ms takes",
+        " ms for 2.",
+        "This machine ",
+        "call 1 is behind",
+        r#"not "\nmany""#,
+        "lag under 100ms",
+    ] {
         assert!(log.contains(part), "{part}: {log}");
     }
     assert_eq!(models["data"].as_array().unwrap().iter().map(|model| &model["task"]).collect::<Vec<_>>(), ["talk"]);
+}
+
+#[cfg(target_os = "linux")]
+fn resident_kib(process: &Child) -> usize {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "it takes half a minute: tests/slow.sh moshi"]
+fn a_call_of_ten_minutes_takes_no_more_memory_than_one() {
+    let (mut command, _folder) = command("--moshi moshi --max-calls 1 --max-lag 600");
+    let (process, client) = start(&mut command, "http");
+    let [early, late] = crate::talk::ten_minutes(client, || resident_kib(&process));
+    terminate(&process);
+    log_of(process);
+    assert!(late < early + 1024, "{early} KiB, then {late}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn pings_that_nobody_reads_the_answers_to_take_no_memory() {
+    let (mut command, _folder) = command("--moshi moshi --max-calls 1");
+    let (process, client) = start(&mut command, "http");
+    let (mut caller, ping) = (client.dial(""), [&[0x89, 0x80 | 125][..], &[0; 4 + 125]].concat());
+    let before = resident_kib(&process);
+    std::io::Write::write_all(caller.socket.get_mut(), &ping.repeat(250_000)).unwrap();
+    let after = resident_kib(&process);
+    drop(caller);
+    terminate(&process);
+    log_of(process);
+    assert!(after < before + 8192, "{before} KiB, then {after}");
 }
 
 /// With every key of moshi-backend's `config-q8.json`.
@@ -112,9 +153,9 @@ fn it_takes_the_configuration_of_moshi_backend() {
     assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     // With no acoustic delay, the first frame already has sound.
-    fs::write(&config, crate::with(&backend_config(), json!({"lm_config": {"acoustic_delay": 0}})).to_string())
-        .unwrap();
-    let (process, client) = start(command.arg("--no-tls"), "http");
+    let changes = json!({"lm_config": {"acoustic_delay": 0}, "mimi_model_file": "absent"});
+    fs::write(&config, crate::with(&backend_config(), changes).to_string()).unwrap();
+    let (process, client) = start(command.args(["--no-tls", "--mimi", &format!("moshi/{}", moshi::MIMI)]), "http");
     let first = client.dial("").talk(&speech(1, 1)).audio.remove(0);
     terminate(&process);
     log_of(process);

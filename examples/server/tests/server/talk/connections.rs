@@ -10,23 +10,23 @@ use super::*;
 
 /// Runs a scenario on the CPU, and on the strict device, where it must allocate nothing.
 macro_rules! on_both_devices {
-    ($($(#[$mark:meta])? $scenario:ident with $calls:literal,)*) => {$(
+    ($($scenario:ident with $calls:literal,)*) => {$(
         mod $scenario {
             use super::*;
 
             #[test]
-            $(#[$mark])?
             fn on_the_cpu() {
                 let moshi = load(Model::Moshi, Device::cpu().unwrap().with_threads(1));
-                $scenario(&moshi, serve(&moshi, &patient($calls)).client, &|| 0);
+                $scenario(&moshi, serve(&moshi, &patient($calls)).client);
             }
 
             #[test]
-            $(#[$mark])?
             fn on_the_strict_device() {
-                let strict = strict();
-                let moshi = load(Model::Moshi, strict.device());
-                $scenario(&moshi, serve(&moshi, &patient($calls)).client, &|| strict.counts().allocations);
+                let (served, reference) = (strict(), load(Model::Moshi, strict().device()));
+                let server = serve(&load(Model::Moshi, served.device()), &patient($calls));
+                let before = served.counts().allocations;
+                $scenario(&reference, server.client);
+                assert_eq!(served.counts().allocations, before);
             }
         }
     )*};
@@ -35,19 +35,12 @@ macro_rules! on_both_devices {
 on_both_devices! {
     a_closed_call_then_two_that_overlap_each_give_what_they_give_alone with 2,
     two_hundred_rounds_of_connects_and_drops_disturb_no_call with 4,
-    #[ignore = "it takes half a minute: tests/slow.sh moshi"]
-    a_call_of_ten_minutes_is_answered_frame_for_frame with 1,
 }
 
 /// The sequence of Kyutai's crash report.
-fn a_closed_call_then_two_that_overlap_each_give_what_they_give_alone(
-    moshi: &Moshi,
-    client: Client,
-    allocations: &dyn Fn() -> usize,
-) {
+fn a_closed_call_then_two_that_overlap_each_give_what_they_give_alone(moshi: &Moshi, client: Client) {
     let [first, second, third] = [1, 2, 3].map(|seed| speech(seed, 24));
     let expected = [&first, &second, &third].map(|pieces| alone(moshi, &CallOptions::greedy(), pieces));
-    let before = allocations();
     assert!(!sound_alike(&expected[1].audio, &expected[2].audio) && expected[1].text != expected[2].text);
     assert!(client.dial(GREEDY).talk(&first).hang_up() == expected[0]);
 
@@ -63,18 +56,13 @@ fn a_closed_call_then_two_that_overlap_each_give_what_they_give_alone(
     }
     assert!(earlier.read_until(|caller| caller.audio.len() == 24).hang_up() == expected[1]);
     assert!(later.say(&third[19..]).read_until(|caller| caller.audio.len() == 24).hang_up() == expected[2]);
-    assert_eq!(allocations(), before);
 }
 
 /// One call stays throughout. Others come, talk, and leave in order or not, some with their input unanswered.
-fn two_hundred_rounds_of_connects_and_drops_disturb_no_call(
-    moshi: &Moshi,
-    client: Client,
-    allocations: &dyn Fn() -> usize,
-) {
+fn two_hundred_rounds_of_connects_and_drops_disturb_no_call(moshi: &Moshi, client: Client) {
     let (long, short) = (speech(4, 200), speech(5, 8));
     let [expected_long, expected_short] = [&long, &short].map(|pieces| alone(moshi, &CallOptions::greedy(), pieces));
-    let (before, mut random) = (allocations(), ChaCha8Rng::seed_from_u64(9));
+    let mut random = ChaCha8Rng::seed_from_u64(9);
     let (mut steady, mut others, mut refusals) = (client.dial(GREEDY).greeted(), Vec::new(), 0);
     for piece in &long {
         steady.say(&[piece]);
@@ -100,18 +88,17 @@ fn two_hundred_rounds_of_connects_and_drops_disturb_no_call(
     }
     assert!(steady.read_until(|caller| caller.audio.len() == 200).hang_up() == expected_long);
     assert!(client.metric("call_frames_total") > client.metric("call_steps_total"), "no step had two calls");
-    assert!(refusals > 5 && allocations() == before);
+    assert!(refusals > 5);
 }
 
-fn a_call_of_ten_minutes_is_answered_frame_for_frame(_: &Moshi, client: Client, allocations: &dyn Fn() -> usize) {
-    let (pieces, before, mut caller) = (speech(6, 50), allocations(), client.dial(""));
-    for _ in 0..7500 / pieces.len() {
-        caller.talk(&pieces);
-    }
-    let Said { audio, text } = caller.hang_up();
-    // An Ogg page's granule position counts its stream's samples at 48 kHz. The first frame has no answer.
-    assert_eq!((audio.len(), &audio[7499][6..14]), (7500, &(7499 * 3840u64).to_le_bytes()[..]));
-    assert!(text.len() > 7500 && caller.reports.is_empty() && allocations() == before);
+/// The CPU's is with the program's tests.
+#[test]
+#[ignore = "it takes half a minute: tests/slow.sh moshi"]
+fn a_call_of_ten_minutes_allocates_nothing_on_the_strict_device() {
+    let strict = strict();
+    let server = serve(&load(Model::Moshi, strict.device()), &patient(1));
+    let before = strict.counts().allocations;
+    assert_eq!(ten_minutes(server.client, || strict.counts().allocations), [before; 2]);
 }
 
 #[test]

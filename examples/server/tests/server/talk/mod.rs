@@ -96,9 +96,23 @@ fn alone(moshi: &Moshi, options: &CallOptions, pieces: &[Vec<u8>]) -> Said {
     Said { audio, text }
 }
 
+/// Checks that every frame of a long call is answered, and gives `memory` after one minute and after ten.
+pub fn ten_minutes(client: Client, memory: impl Fn() -> usize) -> [usize; 2] {
+    let (four_seconds, mut caller) = (speech(6, 50), client.dial(""));
+    let used = [1, 9].map(|minutes| {
+        (0..15 * minutes).for_each(|_| _ = caller.talk(&four_seconds));
+        memory()
+    });
+    let Said { audio, text } = caller.hang_up();
+    // An Ogg page's granule position counts its stream's samples at 48 kHz. The first frame has no answer.
+    assert_eq!((audio.len(), &audio[7499][6..14]), (7500, &(7499 * 3840u64).to_le_bytes()[..]));
+    assert!(text.len() > 7500 && caller.reports.is_empty());
+    used
+}
+
 /// A client, and all that it has been sent.
 pub struct Caller {
-    socket: WebSocket<TcpStream>,
+    pub socket: WebSocket<TcpStream>,
     pub audio: Vec<Vec<u8>>,
     text: String,
     reports: Vec<Value>,

@@ -1,8 +1,9 @@
 //! What one client may send, and who may call.
 
 use std::fs;
+use std::io::Write;
 
-use ggml_models::moshi::Voice;
+use ggml_models::moshi::{MoshiOptions, Voice};
 use ggml_test_support::moshi::{ROLE, voice};
 use serde_json::json;
 
@@ -45,6 +46,9 @@ fn bad_input_ends_that_call_only() {
     client.dial("").say(&pieces[1..2]).ends(1008, "Ogg page");
     client.dial("").say(&[vec![0; 1 << 20]]).ends(1009, "the limit is 1048576 bytes");
     client.dial("").say(&[vec![0; 15 << 20]]).ends(1009, "too large");
+    let mut unmasked = client.dial("").greeted();
+    unmasked.socket.get_mut().write_all(&[0x82, 1, 1]).unwrap();
+    unmasked.ends(1008, "unmasked");
     for (query, cause) in [
         ("text_topk=-1", "`text_topk` must be a whole number, 0 or more, not \"-1\""),
         ("audio_temperature=NaN", "audio_temperature must be from 0"),
@@ -87,6 +91,16 @@ fn a_voice_prompt_is_a_name_from_the_list_and_never_a_path() {
         dial(name).ends(1008, "`voice_prompt` must be one of NATF0.pt, mine.wav, not");
     }
     server.client.dial(&format!("text_prompt={}", "word+".repeat(400))).ends(1008, "remembers only 249");
+
+    write_folder(Model::PersonaPlex, folder.path());
+    let mut delayed = MoshiOptions::from(LoadOptions::default().on(ggml_test_support::device()));
+    delayed.acoustic_delay = Some(2);
+    let unfit = Server::new(ServerOptions::default()).unwrap().with_moshi(
+        "tiny",
+        Moshi::load(folder.path(), &delayed).unwrap(),
+        &talk,
+    );
+    assert!(format!("{:#}", unfit.err().unwrap()).contains("cannot offer the voice NATF0.pt: the voice is for"));
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(super) const MOST_PER_ATTENTION: usize = 16;
 const TILED_QUERIES: i64 = 64;
 
 /// The fused kernel where the device has one that keeps the operands' precision, and plain products otherwise.
-/// A job that is added to `jobs` must outlive the graph.
+/// A job that is added to `jobs` must outlive the graph. `follows_write` is whether the last op wrote rows to a state.
 ///
 /// # Safety
 /// The operands passed `Tensor::attend` and are laid out by head; the mask may be null. The context has room for
@@ -27,7 +27,7 @@ const TILED_QUERIES: i64 = 64;
 pub(super) unsafe fn attend(
     c: *mut sys::ggml_context,
     [q, k, v, mask]: [Raw; 4],
-    scale: f32,
+    (scale, follows_write): (f32, bool),
     (device, kernels): (&RawDevice, Option<Isa>),
     jobs: &mut Vec<Arc<dyn Send + Sync>>,
 ) -> Result<Raw> {
@@ -52,11 +52,29 @@ pub(super) unsafe fn attend(
         let fits = !(unfit && matches!(device.kind, DeviceKind::Metal | DeviceKind::Rpc));
         let follows_threads = device.kind == DeviceKind::Cpu && queries == 1;
         if keeps_precision && fits && !follows_threads && device.supports(fused)? {
-            return Ok(fused);
+            if follows_write || !reads_queries_early(device, q) {
+                return Ok(fused);
+            }
+            // A copy of dense memory is no kernel, so nothing starts until it has ended.
+            let dense = if sys::ggml_is_contiguous(q) { q } else { sys::ggml_cont(c, q) };
+            return Ok(precise(sys::ggml_flash_attn_ext(c, sys::ggml_cont(c, dense), k, v, mask, scale, 0.0, 0.0)));
         }
         let scores = precise(sys::ggml_mul_mat(c, k, sys::ggml_cont(c, q)));
         let weights = sys::ggml_soft_max_ext(c, scores, mask, scale, 0.0);
         let mixed = precise(sys::ggml_mul_mat(c, sys::ggml_cont(c, sys::ggml_transpose(c, v)), weights));
         Ok(sys::ggml_cont(c, sys::ggml_permute(c, mixed, 0, 2, 1, 3)))
     }
+}
+
+/// From Hopper on, CUDA starts a kernel before the last has ended, and the kernel must wait before it reads. Two of
+/// ggml's, as compiled, read their queries ahead of that wait. A write of rows just before is enough of a
+/// barrier, as it lets the next kernel start only once all earlier ones have ended.
+///
+/// # Safety
+/// `q` is live, and laid out by head.
+unsafe fn reads_queries_early(device: &RawDevice, q: Raw) -> bool {
+    // SAFETY: the caller's promise.
+    let [head_size, queries, _, sequences] = unsafe { (*q).ne };
+    let takes_such_a_kernel = (queries == 1 && sequences == 1) || [40, 72].contains(&head_size);
+    takes_such_a_kernel && matches!(device.kind, DeviceKind::Cuda | DeviceKind::Rpc)
 }

@@ -266,7 +266,11 @@ impl Lowered {
                         1.0,
                     )
                 }
-                Op::Attend { scale } => attend(c, [a, b, third, fourth], scale, (device, kernels), &mut self.jobs)?,
+                Op::Attend { scale } => {
+                    let last = (sys::ggml_graph_n_nodes(self.graph) > 0).then(|| sys::ggml_graph_node(self.graph, -1));
+                    let follows_write = last.is_some_and(|last| (*last).op == sys::GGML_OP_SET_ROWS);
+                    attend(c, [a, b, third, fourth], (scale, follows_write), (device, kernels), &mut self.jobs)?
+                }
             })
         }
     }

@@ -59,8 +59,9 @@ fn assert_same_alone(name: &str, release: Release, loading: &LoadOptions) -> (Ca
         let (together, alone) = (of(id), codes(&dia, request));
         let same = together.iter().zip(&alone).take_while(|(a, b)| a == b).count();
         // Only the case's own request is free of near ties, and on a GPU one of those may come in any frame.
+        // Drawing among flat logits makes every token one.
         let on_gpu = rounds_operands() && loading.resolve_device().unwrap().kind() != ggml_rs::DeviceKind::Cpu;
-        let least = if on_gpu && id != ids[1] { 1 } else { alone.len() };
+        let least = if on_gpu && id != ids[1] { usize::from(request.seed.is_none()) } else { alone.len() };
         println!("{name}: {same} of {} frames are the same", alone.len());
         assert!(same >= least && together.len() == alone.len(), "{name}, {:?}: {}", loading.quantize, request.text);
     }

@@ -4,6 +4,7 @@ mod backlog;
 mod figures;
 mod lag;
 mod pace;
+mod probe;
 mod protocol;
 mod query;
 mod socket;

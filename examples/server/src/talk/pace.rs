@@ -1,7 +1,7 @@
 //! Whether this machine keeps up with real time, and what would if it does not.
 //!
-//! Frames are timed at the start of a call. Later ones, and those of other types of weights, are estimated by taking the
-//! language model's time to follow the bytes that it reads.
+//! Frames are timed at the start of a call. For later ones, the language model's time is taken to follow the bytes that it
+//! reads. For other types of weights, it is taken to follow the device's time for one large product.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -10,9 +10,10 @@ use ggml_models::moshi::{Batch, CallOptions, FRAME_SAMPLES, Moshi, Status};
 use ggml_models::{DType, Result};
 
 use super::FRAME;
+use super::probe::product_time;
 
 /// From the finest.
-const CANDIDATES: [DType; 4] = [DType::Q8_0, DType::Q6_K, DType::Q5_K, DType::Q4_K];
+const CANDIDATES: [DType; 5] = [DType::Q8_0, DType::Q6_K, DType::Q5_K, DType::Q4_K, DType::Q4_0];
 /// The first frames build graphs and touch memory, and Moshi's decoder sits them out.
 const WARM_UP: usize = 3;
 const TIMED: usize = 9;
@@ -33,9 +34,10 @@ pub struct Pace {
     together: Step,
     calls: usize,
     bytes_per_call: u64,
-    /// The weights that a step reads, and those of each smaller type.
+    /// The weights that a step reads.
     bytes: u64,
-    smaller: Vec<(DType, u64)>,
+    /// Each smaller type's time as a share of this one's. They are timed only if they are needed.
+    smaller: Vec<(DType, f64)>,
     dtype: DType,
     device: String,
     max_lag: Duration,
@@ -44,13 +46,14 @@ pub struct Pace {
 impl Pace {
     /// The batch must be empty, and is left so.
     pub fn measure(moshi: &Moshi, batch: &mut Batch, calls: usize, max_lag: Duration) -> Result<Self> {
-        let (alone, bytes) = (time(batch, 1)?, moshi.frame_bytes(None)?);
-        let sizes = CANDIDATES.into_iter().map(|dtype| Ok((dtype, moshi.frame_bytes(Some(dtype))?)));
-        let mut smaller = sizes.collect::<Result<Vec<_>>>()?;
-        smaller.retain(|&(dtype, own)| own < bytes && dtype != moshi.dtype());
+        let (alone, bytes, smaller) = (time(batch, 1)?, moshi.frame_bytes(None)?, Vec::new());
         let together = if calls > 1 { time(batch, calls)? } else { alone };
         let (bytes_per_call, dtype, device) = (batch.bytes_per_call(), moshi.dtype(), moshi.device().name().into());
-        Ok(Self { alone, together, calls, bytes_per_call, bytes, smaller, dtype, device, max_lag })
+        let mut pace = Self { alone, together, calls, bytes_per_call, bytes, smaller, dtype, device, max_lag };
+        if pace.real_time_calls() < calls {
+            pace.smaller = smaller_types(moshi, bytes);
+        }
+        Ok(pace)
     }
 
     /// A step's time at the start of this many calls, between the two that were measured.
@@ -61,23 +64,26 @@ impl Pace {
 
     /// How many calls stay in real time however long they last.
     pub fn real_time_calls(&self) -> usize {
-        (1..=self.calls).take_while(|&calls| self.late_in_call(calls, self.bytes) <= FRAME.as_secs_f64()).count()
+        (1..=self.calls).take_while(|&calls| self.late_in_call(calls, 1.0) <= FRAME.as_secs_f64()).count()
     }
 
-    /// The seconds of a step once the calls' memories are full, with weights of `bytes`.
-    fn late_in_call(&self, calls: usize, bytes: u64) -> f64 {
+    /// The seconds of a step once the calls' memories are full, with weights that take `share` of the time that these do.
+    fn late_in_call(&self, calls: usize, share: f64) -> f64 {
         // Only the first call's time is for reading the weights. That of further calls is arithmetic.
-        let read = (bytes + calls as u64 * self.bytes_per_call) as f64 / self.bytes as f64;
-        self.frame_time(calls).as_secs_f64() + self.alone.model.as_secs_f64() * (read - 1.0)
+        let memories = (calls as u64 * self.bytes_per_call) as f64 / self.bytes as f64;
+        self.frame_time(calls).as_secs_f64() + self.alone.model.as_secs_f64() * (share + memories - 1.0)
     }
 
     fn advise(&self, f: &mut fmt::Formatter<'_>, calls: usize) -> fmt::Result {
-        let times = self.smaller.iter().map(|&(dtype, bytes)| (dtype, 1e3 * self.late_in_call(calls, bytes)));
+        let times = self.smaller.iter().map(|&(dtype, share)| (dtype, 1e3 * self.late_in_call(calls, share)));
         let source = if self.dtype.is_quantized() { " on the unquantised weights" } else { "" };
-        match (times.clone().find(|&(_, time)| time <= FRAME.as_millis() as f64), times.clone().next_back()) {
+        match (
+            times.clone().find(|&(_, time)| time <= FRAME.as_millis() as f64),
+            times.min_by(|a, b| a.1.total_cmp(&b.1)),
+        ) {
             (Some((dtype, time)), _) => write!(f, "--moshi-isq {dtype}{source} would keep up, at about {time:.0} ms."),
             (None, Some((dtype, time))) => {
-                write!(f, "No quantisation would keep up: {dtype} would take about {time:.0} ms.")
+                write!(f, "No quantisation would keep up: the fastest, {dtype}, would take about {time:.0} ms.")
             }
             (None, None) => write!(f, "No quantisation would keep up."),
         }
@@ -98,7 +104,7 @@ impl fmt::Display for Pace {
         if able == *calls {
             return write!(f, "This machine keeps up with {}.", counted(able));
         }
-        let late = 1e3 * self.late_in_call(able + 1, self.bytes);
+        let late = 1e3 * self.late_in_call(able + 1, 1.0);
         match able {
             0 => write!(f, "This machine does not keep up: late in a call, a frame will take about {late:.0} ms. ")?,
             _ => write!(
@@ -114,6 +120,20 @@ impl fmt::Display for Pace {
         }
         self.advise(f, able + 1)
     }
+}
+
+/// If the device has no room left to time two types, their bytes stand in for their times.
+fn smaller_types(moshi: &Moshi, bytes: u64) -> Vec<(DType, f64)> {
+    let time = |dtype| product_time(moshi.device(), dtype).ok();
+    let own = time(moshi.dtype());
+    let share = |dtype| {
+        let size = moshi.frame_bytes(Some(dtype)).ok().filter(|&size| size < bytes && dtype != moshi.dtype())?;
+        Some((
+            dtype,
+            own.zip(time(dtype)).map_or(size as f64 / bytes as f64, |(own, other)| other.div_duration_f64(own)),
+        ))
+    };
+    CANDIDATES.into_iter().filter_map(share).collect()
 }
 
 /// The median step of `count` calls that hear silence.
@@ -145,7 +165,7 @@ mod tests {
         let gigabytes = |size: f64| (size * 1e9) as u64;
         let model = Duration::from_secs_f64(14.75 / speed);
         let step = |calls: usize| Step { whole: model + Duration::from_millis(5 * calls as u64), model };
-        let smaller = CANDIDATES.into_iter().zip([7.84, 6.05, 5.09, 4.19].map(gigabytes)).collect();
+        let smaller = CANDIDATES.into_iter().zip([7.84, 6.05, 5.09, 4.19, 4.3].map(|size| size / 14.75)).collect();
         let (bytes, bytes_per_call, max_lag) = (gigabytes(14.75), gigabytes(1.63), Duration::from_secs(1));
         let (alone, together, device) = (step(1), step(calls), "MTL0".into());
         Pace { alone, together, calls, bytes_per_call, bytes, smaller, dtype: DType::BF16, device, max_lag }.to_string()
@@ -172,7 +192,7 @@ mod tests {
                 1,
                 &[
                     "too slow for the lag to stay under 1s",
-                    "No quantisation would keep up: Q4_K would take about 587 ms",
+                    "No quantisation would keep up: the fastest, Q4_K, would take about 587 ms",
                 ],
             ),
         ] {

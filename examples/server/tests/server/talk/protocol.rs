@@ -34,7 +34,8 @@ fn each_parameter_reaches_the_model_and_any_split_of_the_stream_is_heard() {
 
 #[test]
 fn bad_input_ends_that_call_only() {
-    let (moshi, pieces) = (load(Model::Moshi, ggml_test_support::device()), speech(1, 12));
+    // On a GPU, the room for a second call changes the rounding.
+    let (moshi, pieces) = (load(Model::Moshi, Device::cpu().unwrap().with_threads(1)), speech(1, 12));
     let server = serve(&moshi, &patient(2));
     let (client, mut damaged) = (server.client, pieces[2].clone());
     let mut bystander = client.dial(GREEDY);
@@ -65,7 +66,7 @@ fn bad_input_ends_that_call_only() {
 #[test]
 fn a_voice_prompt_is_a_name_from_the_list_and_never_a_path() {
     let (moshi, pieces) = (load(Model::PersonaPlex, ggml_test_support::device()), speech(1, 8));
-    let (folder, mut talk) = (tempfile::tempdir().unwrap(), patient(2));
+    let (folder, mut talk) = (tempfile::tempdir().unwrap(), patient(1));
     let (listed, unlisted) = (folder.path().join("voices"), folder.path().join("secret.pt"));
     let clip = Encoder::whole(Format::Wav, 16_000, &ggml_test_support::seeded::uniform(2, "clip", 16_000)).unwrap();
     fs::create_dir(&listed).unwrap();

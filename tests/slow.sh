@@ -2,7 +2,7 @@
 # The tests that need Python references or published weights. See docs/testing.md.
 #
 #   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, llm, server, moshi (the default is these),
-#                             dia, mimi, dia-full, llm-full
+#                             dia, mimi, mimi-real, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -88,6 +88,17 @@ suite_mimi() {
     "$PYTHON" tests/oracles/make_mimi_case.py "$cases/mimi"
     GGML_MIMI_CASE=$cases/mimi ignored_tests seeded_mimi
     rm -r "$cases/mimi"
+}
+
+suite_mimi-real() {
+    local weights text="The train to the coast leaves in about twenty minutes. Please remember to water the plants while we are away."
+    cargo test --quiet --workspace --no-run # builds the programs too
+    mkdir -p "$cases/mimi-real"
+    weights=$("$PYTHON" -c "import huggingface_hub as hub; print(hub.snapshot_download('kyutai/mimi', allow_patterns=['config.json', 'model.safetensors']))")
+    "$target/debug/tts-cli" --prompt "$text $text" --seed 1 --sample-rate 24000 --save-path "$cases/mimi-real/speech.wav"
+    "$PYTHON" tests/oracles/make_mimi_case.py "$cases/mimi-real" --published "$weights" --clip "$cases/mimi-real/speech.wav"
+    GGML_REAL_MIMI=$cases/mimi-real ignored_tests real_mimi
+    "$PYTHON" tests/oracles/whisper_wer.py "$target/debug/tts-cli" --codec "$weights"
 }
 
 find_llama_cpp() {

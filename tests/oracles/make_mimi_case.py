@@ -2,13 +2,13 @@
 """Write a Mimi with weights from a seed, and what transformers makes of a clip with it.
 
     make_mimi_case.py OUTDIR [--size small|odd|full] [--seed N] [--weights-only]
-    make_mimi_case.py OUTDIR --published FOLDER --kyutai FILE --clip SPEECH.wav
+    make_mimi_case.py OUTDIR --published FOLDER [--kyutai FILE] --clip SPEECH.wav
     make_mimi_case.py tests/fixtures/mimi --fixtures
 
 A case is OUTDIR/transformers/ and OUTDIR/kyutai.safetensors, which hold the same codec, with expected.json (the codes)
 and expected.safetensors (the clip, and what all the codes and the first three of each frame decode to). The `moshi`
 package must agree at full size; --weights-only does not need it. --published takes the weights from a copy of
-kyutai/mimi and from Moshi's tokenizer-*.safetensors, and a 16-bit mono clip at 24 kHz.
+kyutai/mimi, and a 16-bit mono clip at 24 kHz. Kyutai's file is Moshi's tokenizer-*.safetensors, or is made from those.
 --fixtures rewrites the committed cases, which hold recipes in place of weights and of the clip.
 """
 
@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers as tf
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from seeded import Recipe, uniform
 from torch import Tensor
 
@@ -205,8 +205,8 @@ def main() -> None:
     for name in ("--published", "--kyutai", "--clip"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    if bool(args.published) != bool(args.kyutai):
-        parser.error("--published and --kyutai go together")
+    if args.kyutai and not args.published:
+        parser.error("--kyutai needs --published")
     torch.set_grad_enabled(False)
     if args.fixtures:
         for size in ("small", "odd"):
@@ -224,6 +224,9 @@ def main() -> None:
     if not args.published:
         config = configure(settings)
         write_weights(args.outdir, config, draw(config, Recipe(args.seed)))
+    elif not args.kyutai:
+        weights, config = load_file(args.published / "model.safetensors"), tf.MimiConfig.from_pretrained(args.published)
+        save_file(as_kyutai(weights, config), args.outdir / "kyutai.safetensors")
     if not args.weights_only:
         clip = read_clip(args.clip) if args.clip else seeded_clip(samples)
         codes, audio = write_expected(args.outdir, args.outdir, clip)

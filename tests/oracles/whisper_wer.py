@@ -43,8 +43,12 @@ SENTENCES = [
 ]
 
 
-def speak(cli: list[str], sentence: str, seed: int, path: Path) -> NDArray[np.float32]:
+def speak(cli: list[str], sentence: str, seed: int, path: Path, codec: str | None) -> NDArray[np.float32]:
     subprocess.run([*cli, "--prompt", sentence, "--seed", str(seed), "--save-path", path], check=True)
+    if codec:
+        program, codes = Path(cli[0]).with_name("codec-cli"), path.with_suffix(".json")
+        subprocess.run([program, "encode", "-m", codec, "--codebooks", "8", path, codes], check=True)
+        subprocess.run([program, "decode", "-m", codec, codes, path], check=True)
     rate, samples = wavfile.read(path)
     if samples.dtype.kind == "i":
         samples = samples / np.iinfo(samples.dtype).max
@@ -57,6 +61,7 @@ def main() -> None:
     parser.add_argument("flags", nargs="*", help="for tts-cli, after `--`; without any, the default voice speaks")
     parser.add_argument("--limit", type=float, default=0.10, help="the highest word error rate that passes")
     parser.add_argument("--sentences", type=int, default=len(SENTENCES), help="how many of them to speak")
+    parser.add_argument("--codec", help="a model that codec-cli passes the speech through, with 8 codebooks")
     args = parser.parse_intermixed_args()
     cli = [str(args.tts_cli.absolute()), *args.flags]
     processor = WhisperProcessor.from_pretrained(WHISPER)
@@ -65,7 +70,7 @@ def main() -> None:
     said, heard = [], []
     with tempfile.TemporaryDirectory() as folder:
         for seed, sentence in enumerate(SENTENCES[: args.sentences], start=1):
-            samples = speak(cli, sentence, seed, Path(folder) / f"{seed}.wav")
+            samples = speak(cli, sentence, seed, Path(folder) / f"{seed}.wav", args.codec)
             features = processor(samples, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
             tokens = model.generate(features, language="en", task="transcribe")
             transcript = processor.batch_decode(tokens, skip_special_tokens=True)[0]

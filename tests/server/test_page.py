@@ -59,8 +59,8 @@ def test_speech_plays_from_its_first_chunk_and_downloads(page: Page) -> None:
         "Hello! You are hearing this while the rest is being made. It comes a sentence at a time."
     )
     page.keyboard.press("Tab")
-    expect(page.get_by_label("Voice")).to_be_focused()
-    expect(page.get_by_label("Voice")).to_have_value("default")
+    expect(page.get_by_role("combobox", name="Voice")).to_be_focused()
+    expect(page.get_by_role("combobox", name="Voice")).to_have_value("default")
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#speech-status")).to_have_text("Done")

@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+# A background job inherits an ignored Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 class Stream(threading.Thread):
     def __init__(self, samplerate: int, channels: int, blocksize: int, callback: Callable[..., None]) -> None:

@@ -124,6 +124,21 @@ pub struct Args {
     pub max_lag: Option<Duration>,
 }
 
+impl Args {
+    /// The flags that were given for the speech model.
+    pub fn speech_flags(&self) -> impl Iterator<Item = &'static str> {
+        let flags = [
+            ("--tts-isq", self.tts_isq.is_some()),
+            ("--tts-device", self.tts_device.is_some()),
+            ("--dac-path", self.dac_path.is_some()),
+            ("--voices", !self.voices.is_empty()),
+            ("--default-voice", self.default_voice.is_some()),
+            ("--tts-slots", self.tts_slots != SpeechOptions::default().slots),
+        ];
+        flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+}
+
 fn lag(text: &str) -> Result<Duration, &'static str> {
     let seconds =
         text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (0.08..=3600.0).contains(seconds));

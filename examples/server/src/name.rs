@@ -5,7 +5,7 @@ use std::path::Path;
 use ggml_models::tts_hub_id;
 
 const FILE_ENDINGS: [&str; 3] = ["gguf", "onnx", "safetensors"];
-/// A file on the Hub with this stem goes by its repository's name.
+/// A file on the Hub with this stem, such as `model.q8.gguf`, goes by its repository's name.
 const PLAIN_STEM: &str = "model";
 
 pub struct Name {
@@ -22,7 +22,7 @@ impl Name {
         let stem = name.file_stem().filter(|_| is_file).map(|stem| stem.to_string_lossy().into_owned());
         let Ok(path) = name.canonicalize() else {
             let repository = || text.split('/').take(2).collect::<Vec<_>>().join("/");
-            let id = stem.filter(|stem| stem != PLAIN_STEM).unwrap_or_else(repository);
+            let id = stem.filter(|stem| stem.split('.').next() != Some(PLAIN_STEM)).unwrap_or_else(repository);
             return Self { id, alias: Some(text.into()) };
         };
         let folder = || path.file_name().map_or(PLAIN_STEM.into(), |folder| folder.to_string_lossy().into());
@@ -39,5 +39,20 @@ impl Name {
 
     pub fn answers_to(&self, asked: &str) -> bool {
         self.id == asked || self.alias.as_deref() == Some(asked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_hub_file_goes_by_its_stem_unless_that_says_nothing() {
+        for (name, id) in [
+            ("owner/repo", "owner/repo"),
+            ("owner/repo/model.safetensors", "owner/repo"),
+            ("owner/repo/model.q8.gguf", "owner/repo"),
+            ("owner/repo/Tiny-0.1B.gguf", "Tiny-0.1B"),
+        ] {
+            assert_eq!(super::Name::of(name.as_ref()).id, id);
+        }
     }
 }

@@ -73,8 +73,11 @@ impl<'a> Setup<'a> {
         let args = self.args;
         let is_for_calls_alone = args.moshi.is_some() && args.llm.is_none() && args.tts.is_none();
         if args.no_tts || is_for_calls_alone {
-            if !args.voices.is_empty() {
-                ggml_terminal::warn("--voices is for --tts, and no speech is served. Calls take --voice-prompts");
+            for flag in args.speech_flags() {
+                ggml_terminal::warn(format_args!("{flag} is ignored: it is for --tts, and no speech is served"));
+            }
+            if args.moshi.is_some() && !args.voices.is_empty() {
+                ggml_terminal::note("Calls take their voices from --voice-prompts");
             }
             return Ok(server);
         }

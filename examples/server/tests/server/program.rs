@@ -65,7 +65,7 @@ fn it_serves_both_models_on_loopback_and_drains_at_sigterm() {
 
 #[test]
 fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
-    let (mut command, _folder) = command("--moshi moshi --max-calls 2 --max-lag 0.1");
+    let (mut command, _folder) = command("--moshi moshi --max-calls 2 --max-lag 0.1 --tts-isq Q8_0 --voices .");
     let (process, client) = start(&mut command, "http");
     client.dial("text_topk=%0Amany").ends(1008, "text_topk");
     let (models, mut caller) = (client.get("/v1/models").json(), client.dial(""));
@@ -82,6 +82,8 @@ fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
         "call 1 is behind",
         r#"not "\nmany""#,
         "lag under 100ms",
+        "--tts-isq is ignored",
+        "--voices is ignored",
     ] {
         assert!(log.contains(part), "{part}: {log}");
     }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Fuzzes our own parsers with cargo-fuzz, one after another, on stable Rust.
+# Fuzzes the parsers with cargo-fuzz, one after another, on stable Rust.
 #
-#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    gguf, onnx, text; the default is 600 seconds for each of them
+#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    gguf, onnx, text, clip, opus, torch; the default is 600 seconds for each
 #
 # An input fails if it breaks a check in tests/bad-input/src, takes 5 seconds, or grows the fuzzer to 512 MiB. It is then
 # saved in tests/fuzz/artifacts. A later run goes on from tests/fuzz/corpus.
@@ -12,16 +12,17 @@ if [[ ${1:-} =~ ^[0-9]+$ ]]; then
     seconds=$1
     shift
 fi
-(($#)) || set -- gguf onnx text
-declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512)
+targets=(gguf onnx text clip opus torch)
+(($#)) || set -- "${targets[@]}"
+declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512 [clip]=8192 [opus]=2048 [torch]=8192)
 for target; do
-    [[ -v longest[$target] ]] || { echo "there is no target \`$target\`; use gguf, onnx or text" >&2; exit 2; }
+    [[ -v longest[$target] ]] || { echo "there is no target \`$target\`; use one of: ${targets[*]}" >&2; exit 2; }
 done
 
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 # The workspace's own versions of every crate.
 [[ tests/fuzz/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock tests/fuzz/
-# Sanitizers need nightly Rust, and the parsers have no `unsafe`. Assertions and overflow checks are on.
+# Sanitizers need nightly Rust, and our parsers have no `unsafe`. Assertions and overflow checks are on.
 build=(--fuzz-dir tests/fuzz --target-dir "${CARGO_TARGET_DIR:-$PWD/target}/fuzz" --sanitizer none --debug-assertions)
 cargo fuzz build "${build[@]}"
 # Each input is written to a file.

@@ -2,9 +2,13 @@
 //!
 //! Each module has `seeds`, and a `check` that panics on a broken promise and says whether the input was accepted.
 
+mod checksums;
+pub mod clip;
 pub mod gguf;
 pub mod onnx;
+pub mod opus;
 pub mod text;
+pub mod torch;
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -27,6 +31,21 @@ mod tests {
         for seed in seeds {
             (0..4).for_each(|quarters| _ = check(&seed[..seed.len() * quarters / 4]));
         }
+    }
+
+    #[test]
+    fn clip_seeds() {
+        run(clip::seeds(), clip::check, clip::seeds().len());
+    }
+
+    #[test]
+    fn opus_seeds() {
+        run(opus::seeds(), opus::check, opus::seeds().len());
+    }
+
+    #[test]
+    fn torch_seeds() {
+        run(torch::seeds(), torch::check, torch::seeds().len());
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Decodes with Symphonia. As a player should, it passes over torn and damaged data, so each format has its own checks.
 
 use std::io::{self, Cursor, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use symphonia::core::codecs::audio::AudioDecoderOptions;
 use symphonia::core::errors::Error;
@@ -30,8 +31,10 @@ pub fn decode(
 ) -> Result<Decoded, ClipProblem> {
     let mut pieces = Pieces { next, piece: Cursor::default(), end: None };
     let stream = MediaSourceStream::new(Box::new(ReadOnlySource::new(&mut pieces)), Default::default());
-    let decoded =
-        open(stream, FormatOptions::default()).map_err(problem).and_then(|reader| drain(reader, most_seconds));
+    let read = || drain(open(stream, FormatOptions::default()).map_err(problem)?, most_seconds);
+    // Symphonia panics on some numbers that no encoder writes.
+    let decoded = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(ClipProblem::damaged("it has values that its decoder cannot take")));
     pieces.end.transpose()?;
     decoded
 }

@@ -115,6 +115,17 @@ fn damage_never_panics_and_never_gets_past_a_checksum() {
 }
 
 #[test]
+fn samples_that_overflow_behind_a_right_checksum_are_damage() {
+    // One frame of four samples. Each is predicted to repeat the last, and has a residual of 2^30 - 1.
+    let frame = b"\xff\xf8\x60\x08\x00\x03\xb2\x40\x7f\xff\xe0\x00\x01\x03\xfe\xff\xff\xff\xfd\xff\xff\xff\xfb\xff\xff\xff\xf0\x40\x63";
+    let mut header = fixture("piped.flac")[..42].to_vec();
+    header[4] = 0x80; // No other block follows.
+    header[26] = 1; // A wrong MD5, for builds in which the sum wraps.
+    let message = message(&[&header[..], frame].concat());
+    assert!(message.starts_with("it is damaged"), "{message}");
+}
+
+#[test]
 fn a_lost_mp3_header_is_not_taken_for_the_end() {
     let mut bytes = fixture("bare.mp3");
     bytes[2 * 288] = 0;

@@ -7,6 +7,8 @@ cd "$(dirname "$0")/../.."
 source tests/platforms/common.sh
 oldest_rust
 ulimit -c 0
+# Debian has ld64.lld only there.
+PATH=$PATH:$(llvm-config --bindir)
 
 # A cross build needs only the baseline, so the toolchain file asks for more, as a native build on a newer CPU would.
 export CMAKE_TOOLCHAIN_FILE=$PWD/tests/platforms/armv8.2.cmake QEMU_LD_PREFIX=/usr/aarch64-linux-gnu

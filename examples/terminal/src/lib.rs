@@ -59,7 +59,8 @@ pub fn interruptible<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Res
 
 /// Prints a line on stderr, above the bar.
 pub fn note(line: impl Display) {
-    let print = || drop(writeln!(io::stderr(), "{line}"));
+    // In one write, so that whoever reads a log as it grows never sees half a line.
+    let print = || drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
     match BAR.lock().as_deref() {
         Ok(Some((_, bar))) => bar.suspend(print),
         _ => print(),

@@ -153,52 +153,55 @@ impl Case {
         write_safetensors(&folder.join("model.safetensors"), &tensors);
     }
 
-    /// Writes the model and codec as TTS.cpp converts and quantises them: all but norms and heads in `dtype`.
+    /// See [`write_gguf`].
     pub fn write_gguf(&self, path: &Path, dtype: DType, codec_dtype: DType) {
-        let (dia, dac) = (Checkpoint::open(&self.dia).unwrap(), Checkpoint::open(&self.dac).unwrap());
-        let mut sources = BTreeMap::new();
-        let mut infos = Vec::new();
-        for (checkpoint, info) in dia.tensors().map(|info| (&dia, info)).chain(dac.tensors().map(|info| (&dac, info))) {
-            let names = gguf_names(&info.name);
-            for (index, name) in names.iter().enumerate() {
-                let dtype = match name {
-                    _ if ["norm", "heads", "alpha"].iter().any(|kept| name.contains(kept)) => DType::F32,
-                    _ if name.starts_with("dia.") => dtype,
-                    _ => codec_dtype,
-                };
-                let mut shape = info.shape.clone();
-                shape[0] /= names.len();
-                let leading_ones = shape.iter().take_while(|&&size| size == 1).count().min(shape.len() - 1);
-                infos.push(TensorInfo::new(name, dtype, &shape[leading_ones..]));
-                sources.insert(name.clone(), (checkpoint, &info.name, index, names.len()));
-            }
-        }
-        let produce = |info: &TensorInfo| {
-            let (checkpoint, name, index, count) = sources[&info.name];
-            part(&checkpoint.read(name)?, &info.name, index, count)
-                .reshape(&info.shape)?
-                .convert(info.dtype.unwrap(), 2)
-        };
-        ggml_rs::write_gguf(path, &self.gguf_metadata(), &infos, produce).unwrap();
+        write_gguf(&self.dia, &self.dac, path, dtype, codec_dtype);
     }
+}
 
-    fn gguf_metadata(&self) -> BTreeMap<String, Value> {
-        let config: Json = read_json(&self.dia.join("config.json"));
-        let size = |stack: &str, key: &str| config[format!("{stack}_config")][key].as_u64().unwrap() as u32;
-        let numbers = [
-            ("attn_head_size", size("decoder", "head_dim")),
-            ("eos_token_id", 1024),
-            ("pad_token_id", 1025),
-            ("bos_token_id", 1026),
-            ("encoder.max_context_length", 1024),
-            ("encoder.layers", size("encoder", "num_hidden_layers")),
-            ("decoder.layers", size("decoder", "num_hidden_layers")),
-            ("decoder.output_heads", CHANNELS as u32),
-            ("decoder.max_generation_size", 3072),
-        ];
-        let numbers = numbers.into_iter().map(|(key, value)| (format!("dia.{key}"), Value::U32(value)));
-        numbers.chain([("general.architecture".into(), Value::String("dia".into()))]).collect()
+/// Writes a model and its codec as TTS.cpp converts and quantises them: all but norms and heads in `dtype`.
+pub fn write_gguf(dia_folder: &Path, dac_folder: &Path, path: &Path, dtype: DType, codec_dtype: DType) {
+    let (dia, dac) = (Checkpoint::open(dia_folder).unwrap(), Checkpoint::open(dac_folder).unwrap());
+    let mut sources = BTreeMap::new();
+    let mut infos = Vec::new();
+    for (checkpoint, info) in dia.tensors().map(|info| (&dia, info)).chain(dac.tensors().map(|info| (&dac, info))) {
+        let names = gguf_names(&info.name);
+        for (index, name) in names.iter().enumerate() {
+            let dtype = match name {
+                _ if ["norm", "heads", "alpha"].iter().any(|kept| name.contains(kept)) => DType::F32,
+                _ if name.starts_with("dia.") => dtype,
+                _ => codec_dtype,
+            };
+            let mut shape = info.shape.clone();
+            shape[0] /= names.len();
+            let leading_ones = shape.iter().take_while(|&&size| size == 1).count().min(shape.len() - 1);
+            infos.push(TensorInfo::new(name, dtype, &shape[leading_ones..]));
+            sources.insert(name.clone(), (checkpoint, &info.name, index, names.len()));
+        }
     }
+    let produce = |info: &TensorInfo| {
+        let (checkpoint, name, index, count) = sources[&info.name];
+        part(&checkpoint.read(name)?, &info.name, index, count).reshape(&info.shape)?.convert(info.dtype.unwrap(), 2)
+    };
+    ggml_rs::write_gguf(path, &gguf_metadata(dia_folder), &infos, produce).unwrap();
+}
+
+fn gguf_metadata(dia_folder: &Path) -> BTreeMap<String, Value> {
+    let config: Json = read_json(&dia_folder.join("config.json"));
+    let size = |stack: &str, key: &str| config[format!("{stack}_config")][key].as_u64().unwrap() as u32;
+    let numbers = [
+        ("attn_head_size", size("decoder", "head_dim")),
+        ("eos_token_id", 1024),
+        ("pad_token_id", 1025),
+        ("bos_token_id", 1026),
+        ("encoder.max_context_length", 1024),
+        ("encoder.layers", size("encoder", "num_hidden_layers")),
+        ("decoder.layers", size("decoder", "num_hidden_layers")),
+        ("decoder.output_heads", CHANNELS as u32),
+        ("decoder.max_generation_size", 3072),
+    ];
+    let numbers = numbers.into_iter().map(|(key, value)| (format!("dia.{key}"), Value::U32(value)));
+    numbers.chain([("general.architecture".into(), Value::String("dia".into()))]).collect()
 }
 
 /// The GGUF tensors that one of transformers' is cut into: none for what the file leaves out.

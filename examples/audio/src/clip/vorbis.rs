@@ -1,20 +1,50 @@
 //! Ogg Vorbis. The decoder gets the pages of one stream, each whole, intact and in order.
 
 use symphonia::core::checksum::Crc32;
-use symphonia::core::io::Monitor;
+use symphonia::core::errors::Error;
+use symphonia::core::formats::{FormatOptions, FormatReader};
+use symphonia::core::io::{MediaSourceStream, Monitor};
 use symphonia::default::formats::OggReader;
 
-use super::compressed::{Open, decode};
+use super::compressed::decode;
 use super::{Clip, ClipProblem, Input, exactly, up_to};
 
 const FIRST_PAGE: u8 = 2;
 const LAST_PAGE: u8 = 4;
 
+/// In all codebooks together. Symphonia limits each alone, so that a header of 6 kB could still ask for 4 GB.
+/// libvorbis uses about 20,000 for six channels at its best quality.
+const MOST_ENTRIES: u64 = 1 << 18;
+const CODEBOOK_MARK: u64 = 0x56_4342;
+/// Symphonia refuses a codebook with more.
+const MOST_DIMENSIONS: u64 = 32;
+
 pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
     let mut pages = Pages { input, count: 0, ended: false };
-    let open: Open = |stream, options| Ok(Box::new(OggReader::try_new(stream, options)?));
     let clip = decode(|| pages.next(), open, most_seconds)?.clip;
     if pages.ended && up_to(pages.input, 4)? == b"OggS" { Err(several_streams()) } else { Ok(clip) }
+}
+
+fn open<'s>(stream: MediaSourceStream<'s>, options: FormatOptions) -> Result<Box<dyn FormatReader + 's>, Error> {
+    let reader = OggReader::try_new(stream, options)?;
+    let headers =
+        reader.tracks().iter().filter_map(|track| track.codec_params.as_ref()?.audio()?.extra_data.as_deref());
+    if headers.map(codebook_entries).sum::<u64>() > MOST_ENTRIES {
+        return Err(Error::DecodeError("its codebooks have over 262,144 entries"));
+    }
+    Ok(Box::new(reader))
+}
+
+/// A codebook starts at any bit, with a mark of 24 bits, its dimensions in 16 and its entries in 24. To try each bit misses
+/// none and needs no parser. Other data looks like such a start once in 2³⁵ bits.
+fn codebook_entries(headers: &[u8]) -> u64 {
+    let bits = headers.iter().flat_map(|&byte| (0..8).map(move |bit| u64::from(byte >> bit & 1)));
+    let starts = bits.scan(0, |window, bit| {
+        *window = *window >> 1 | bit << 63;
+        Some(*window)
+    });
+    let is_codebook = |start: &u64| start & 0xff_ffff == CODEBOOK_MARK && start >> 24 & 0xffff <= MOST_DIMENSIONS;
+    starts.filter(is_codebook).map(|start| start >> 40).sum()
 }
 
 struct Pages<'a> {

@@ -1,9 +1,11 @@
 //! Clips that ffmpeg made (see fixtures/make.sh): whole, cut off and damaged.
 
 use std::fs;
+use std::io::Cursor;
 use std::path::Path;
 
 use ggml_audio::{ClipProblem, read_clip};
+use ogg::{PacketReader, PacketWriteEndInfo, PacketWriter};
 
 use crate::{distance, read, sine};
 
@@ -123,6 +125,40 @@ fn samples_that_overflow_behind_a_right_checksum_are_damage() {
     header[26] = 1; // A wrong MD5, for builds in which the sum wraps.
     let message = message(&[&header[..], frame].concat());
     assert!(message.starts_with("it is damaged"), "{message}");
+}
+
+/// `mono.ogg` with `count` more codebooks, each of 21 bytes that unpack to 2^17 entries of 31 numbers.
+fn with_large_codebooks(count: u8) -> Vec<u8> {
+    let sizes = [(0x56_4342, 24), (31, 16), (1 << 17, 24)];
+    let ordered_lengths = [(1, 1), (16, 5), (1 << 17, 18)];
+    let lattice_of_one_value = [(1, 4), (0, 32), (0, 32), (6, 4), (0, 1), (0, 7)];
+    let fields: Vec<(u32, u32)> = [&sizes[..], &ordered_lengths, &lattice_of_one_value].concat();
+    let bits = Vec::from_iter(fields.iter().flat_map(|&(value, width)| (0..width).map(move |bit| value >> bit & 1)));
+    let codebook = Vec::from_iter(bits.chunks(8).map(|bits| bits.iter().rfold(0, |byte, &bit| byte << 1 | bit as u8)));
+
+    let (mut reader, mut writer) = (PacketReader::new(Cursor::new(fixture("mono.ogg"))), PacketWriter::new(Vec::new()));
+    while let Some(packet) = reader.read_packet().unwrap() {
+        let end = match (packet.last_in_stream(), packet.last_in_page()) {
+            (true, _) => PacketWriteEndInfo::EndStream,
+            (_, true) => PacketWriteEndInfo::EndPage,
+            _ => PacketWriteEndInfo::NormalPacket,
+        };
+        let (position, mut data) = (packet.absgp_page(), packet.data);
+        if data.starts_with(b"\x05vorbis") {
+            data[7] += count;
+            data.splice(8..8, codebook.repeat(count.into()));
+        }
+        writer.write_packet(data, 1, end, position).unwrap();
+    }
+    writer.into_inner()
+}
+
+#[test]
+fn a_small_vorbis_header_cannot_ask_for_gigabytes() {
+    assert_eq!(read(&with_large_codebooks(0), 10.0).unwrap(), read(&fixture("mono.ogg"), 10.0).unwrap());
+    for count in [2, 200] {
+        assert_eq!(message(&with_large_codebooks(count)), "it is damaged (its codebooks have over 262,144 entries)");
+    }
 }
 
 #[test]

@@ -10,18 +10,29 @@
 #include <thread>
 #include <vector>
 
-typedef long Line __attribute__((vector_size(64)));
+// A vector that is wider than the CPU's registers would be summed on the stack, at a fraction of the memory's speed.
+#if defined(__AVX512F__)
+typedef long Vector __attribute__((vector_size(64)));
+#elif defined(__AVX2__)
+typedef long Vector __attribute__((vector_size(32)));
+#else
+typedef long Vector __attribute__((vector_size(16)));
+#endif
+struct Line {
+    Vector parts[64 / sizeof(Vector)];
+};
 volatile long sink;
 
 static void read_lines(const Line *lines, size_t count, size_t streams, size_t ahead) {
-    Line sum = {};
+    Vector sum = {};
     const size_t each = count / streams;
     for (size_t at = 0; at < each; at++)
         for (size_t stream = 0; stream < streams; stream++) {
             if (ahead) __builtin_prefetch(lines + stream * each + at + ahead);
-            sum ^= lines[stream * each + at];
+#pragma GCC unroll 4
+            for (const Vector &part : lines[stream * each + at].parts) sum ^= part;
         }
-    for (int lane = 0; lane < 8; lane++) sink = sum[lane];
+    for (size_t lane = 0; lane < sizeof(Vector) / sizeof(long); lane++) sink = sum[lane];
 }
 
 int main(int, char **argv) {

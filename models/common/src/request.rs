@@ -1,6 +1,6 @@
 //! What a speech model is asked.
 
-use crate::{Error, Reporter, Result, TtsInfo, Voice};
+use crate::{Error, Reporter, Result, TtsInfo, Voice, text};
 
 /// What to say, and how. `None` is the model's own default, and an option that the model lacks is an error.
 #[derive(Clone, Debug, Default)]
@@ -38,9 +38,9 @@ impl Request {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Says the contents of a text file in UTF-8, UTF-16 or Windows-1252, [tidied](crate::text::tidy).
+    /// Says the contents of a text file, [decoded](text::decode) and [tidied](text::tidy).
     pub fn from_document(bytes: &[u8]) -> Result<Self> {
-        Ok(Self { is_document: true, ..Self::new(crate::text::read(bytes)?) })
+        Ok(Self { is_document: true, ..Self::new(text::tidy(&text::decode(bytes)?)) })
     }
 
     /// Checks what no model would take, so that a program can refuse before it loads one.

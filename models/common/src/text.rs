@@ -1,49 +1,52 @@
 //! Text as people save it, to text as a model should read it.
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
 use crate::{Error, Result};
 
-/// What Windows-1252 has from 0x80 to 0x9f, with NUL where it has nothing. Its other bytes are Unicode's first.
-const WINDOWS_1252: &str = "€\0‚ƒ„…†‡ˆ‰Š‹Œ\0Ž\0\0‘’“”•–—˜™š›œ\0žŸ";
+/// The detector takes a top-level domain as its hint of the language. With none, it misreads a fifth of short
+/// English lines in Windows-1252.
+const ENGLISH: &[u8] = b"uk";
 
-/// Decodes a text file in UTF-8, UTF-16 or Windows-1252, and [tidies](tidy) it.
-pub(crate) fn read(bytes: &[u8]) -> Result<String> {
-    let text = decode(bytes).map_err(|problem| Error::Request(format!("this is not a text file: {problem}")))?;
-    Ok(tidy(&text))
-}
+/// Decodes a text file in UTF-8, in Windows-1252, or in UTF-16 with a byte-order mark. It drops the mark, and keeps
+/// line endings.
+///
+/// A file that is damaged, is not text, or seems to be in another encoding is an error that says which.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A byte-order mark overrides the guess.
+    let (text, encoding, is_damaged) = detector.guess(Some(ENGLISH), Utf8Detection::Allow).decode(bytes);
 
-fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    // With no mark, UTF-16 shows in the zeros that are half of each Latin letter.
-    let zeros_at = |first| bytes.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count() > bytes.len() / 4;
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] => str::from_utf8(rest).map_err(|_| "it is damaged UTF-8")?.into(),
-        _ if zeros_at(1) => utf16(bytes, u16::from_le_bytes)?,
-        _ if zeros_at(0) => utf16(bytes, u16::from_be_bytes)?,
-        _ => utf8_or_windows(bytes),
-    };
     // Old editors end a file with Ctrl-Z.
     let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != '\u{1a}';
-    if text.contains(is_binary) { Err("it has control characters") } else { Ok(text) }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, &'static str> {
-    let (units, spare) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| spare.is_empty()).ok_or("it is damaged UTF-16")
-}
-
-/// Text that was pasted together can be in both, so the whole is Windows-1252 only if most of what is not ASCII is.
-fn utf8_or_windows(bytes: &[u8]) -> String {
-    let windows = |&byte: &u8| match byte {
-        0x80..0xa0 => WINDOWS_1252.chars().nth(usize::from(byte - 0x80)).unwrap_or_default(),
-        _ => char::from(byte),
+    // Windows-1252's É and é make valid UTF-8 by chance, when curly quotes or an ellipsis follow them.
+    let starts_utf_8 = |byte| matches!(byte, 0xc2..) && byte != 0xc9 && byte != 0xe9;
+    let has_utf_8 = || bytes.utf8_chunks().any(|chunk| chunk.valid().bytes().any(starts_utf_8));
+    let problem = match text.find(is_binary) {
+        Some(at) => format!(
+            "this is not a text file, or it is UTF-32 or UTF-16 with no byte-order mark: line {} has the control \
+             character {:#04x}",
+            line_after(&text.as_bytes()[..at]),
+            text.as_bytes()[at],
+        ),
+        None if is_damaged => format!("the text is damaged {}", encoding.name()),
+        None if [UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) => return Ok(text.into_owned()),
+        None if encoding != WINDOWS_1252 => {
+            format!("the text is not UTF-8 or Windows-1252, and may be {}: save it as UTF-8", encoding.name())
+        }
+        None if has_utf_8() => format!(
+            "the text is partly UTF-8, but line {} is cut off or in another encoding: save all of it as UTF-8",
+            line_after(bytes.utf8_chunks().next().map_or(&[], |chunk| chunk.valid().as_bytes())),
+        ),
+        None => return Ok(text.into_owned()),
     };
-    let valid: usize = bytes.utf8_chunks().map(|chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count()).sum();
-    if valid < bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum() {
-        return bytes.iter().map(windows).collect();
-    }
-    bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(windows))).collect()
+    Err(Error::Request(problem))
+}
+
+fn line_after(start: &[u8]) -> usize {
+    start.split(|&byte| byte == b'\n').count()
 }
 
 /// Straightens quotes, writes speaker tags as `[S1]`, and joins wrapped lines.
@@ -96,19 +99,34 @@ mod tests {
         let marked = format!("\u{feff}{SAVED}");
         let windows = b"[s1] \x93It\x92s a well-\r\nknown\xa0caf\xe9,\x94 she said\x85\r[s2] Costs 5 \x80 \x97 or less.\n\nGo on.\x1a";
         let mut files = vec![CLEAN.into(), SAVED.into(), marked.clone().into_bytes(), windows.to_vec()];
-        for (text, order) in
-            [SAVED, &marked].iter().flat_map(|t| [(t, u16::to_le_bytes as fn(_) -> _), (t, u16::to_be_bytes)])
-        {
-            files.push(text.encode_utf16().flat_map(order).collect());
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            files.push(marked.encode_utf16().flat_map(order).collect());
         }
         for file in files {
-            assert_eq!(read(&file).unwrap(), CLEAN, "{file:x?}");
+            assert_eq!(tidy(&decode(&file).unwrap()), CLEAN, "{file:x?}");
         }
     }
 
     #[test]
-    fn a_stray_byte_does_not_spoil_utf_8() {
-        assert_eq!(read(b"na\xc3\xafve caf\xc3\xa9 \x92tis").unwrap(), "naïve café 'tis");
+    fn decoding_drops_the_mark_and_nothing_else() {
+        assert_eq!(decode("\u{feff} “a”\r\n\tb\n".as_bytes()).unwrap(), " “a”\r\n\tb\n");
+        assert_eq!(decode(b"").unwrap(), "");
+    }
+
+    #[test]
+    fn short_lines_in_windows_1252_are_read() {
+        let lines: [(&[u8], _); 7] = [
+            (b"\x93CAF\xc9\x94", "“CAFÉ”"),
+            (b"It costs \xa35.", "It costs £5."),
+            (b"How na\xefve.", "How naïve."),
+            (b"Se\xf1or", "Señor"),
+            (b"It\x92s", "It’s"),
+            (b"Add \xbd cup.", "Add ½ cup."),
+            (b"Bake at 180\xb0C.", "Bake at 180°C."),
+        ];
+        for (bytes, text) in lines {
+            assert_eq!(decode(bytes).unwrap(), text);
+        }
     }
 
     #[test]
@@ -118,15 +136,23 @@ mod tests {
 
     #[test]
     fn other_files_are_refused() {
-        let cases: [(&[u8], _); 5] = [
-            (b"RIFF\x24\x08\0\0WAVEfmt ", "control characters"),
+        let cases: [(&[u8], _); 9] = [
+            (b"RIFF\x24\x08\0\0WAVEfmt ", "not a text file"),
             (b"\xff\xfeh\0i", "damaged UTF-16"),
             (b"\xff\xfe\0\xd8i\0", "damaged UTF-16"),
             (b"\xef\xbb\xbfcaf\xc3", "damaged UTF-8"),
-            (b"\xff\xfe\0\0h\0\0\0", "control characters"),
+            (b"\xff\xfe\0\0h\0\0\0", "UTF-32"),
+            (b"h\0i\0", "UTF-16 with no byte-order mark"),
+            (b"na\xc3\xafve caf\xc3\xa9\n\x92tis", "partly UTF-8, but line 2"),
+            (b"It\xe2\x80\x99s a caf\xc3", "partly UTF-8, but line 1 is cut off"),
+            (
+                b"\xc4\xee\xe1\xf0\xee\xe5 \xf3\xf2\xf0\xee, \xea\xe0\xea \xe2\xe0\xf8\xe8 \xe4\xe5\xeb\xe0?",
+                "windows-1251",
+            ),
         ];
         for (bytes, cause) in cases {
-            assert!(read(bytes).unwrap_err().to_string().contains(cause), "{bytes:x?}");
+            let message = decode(bytes).unwrap_err().to_string();
+            assert!(message.contains(cause), "{bytes:x?}: {message}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use ggml_partial::PartialFile;
 
 use crate::encoder::Destination;
 use crate::{Encoder, Error, Format, Result};
@@ -20,6 +20,7 @@ pub struct AudioFile {
     path: PathBuf,
     /// `None` once a write has failed.
     open: Option<(Encoder, Target)>,
+    has_audio: bool,
 }
 
 impl AudioFile {
@@ -38,7 +39,7 @@ impl AudioFile {
         if let Target::Stream(_) = target {
             encoder = Encoder::new(format, rate)?;
         }
-        Ok(Self { path, open: Some((encoder, target)) })
+        Ok(Self { path, open: Some((encoder, target)), has_audio: false })
     }
 
     /// Appends audio. After a failure, every later call fails too.
@@ -47,6 +48,7 @@ impl AudioFile {
             let (mut encoder, mut target) = self.open.take().ok_or_else(abandoned)?;
             target.write(&encoder.push(samples).map_err(io::Error::other)?)?;
             self.open = Some((encoder, target));
+            self.has_audio |= !samples.is_empty();
             Ok(())
         };
         write().map_err(|cause| Error::Write { path: self.path.clone(), cause })
@@ -54,14 +56,33 @@ impl AudioFile {
 
     /// Writes the exact sizes and puts the file in its place.
     pub fn finish(self) -> Result<()> {
-        let finish = || {
+        self.close(PartialFile::finish).map(drop)
+    }
+
+    /// Ends audio that was interrupted as a valid file that replaces nothing, and gives its name. That is the one
+    /// asked for if it is free. With no audio, nothing is kept.
+    pub fn keep_fragment(self) -> Result<Option<PathBuf>> {
+        if !self.has_audio {
+            return Ok(None);
+        }
+        let asked = self.path.clone();
+        let kept = self.close(PartialFile::keep_fragment)?;
+        Ok(Some(kept.filter(|kept| fs::canonicalize(&asked).ok().as_ref() != Some(kept)).unwrap_or(asked)))
+    }
+
+    /// Completes the encoding, and calls `place` unless this is a stream.
+    fn close<T>(self, place: impl FnOnce(PartialFile) -> io::Result<T>) -> Result<Option<T>> {
+        let close = || {
             let (encoder, mut target) = self.open.ok_or_else(abandoned)?;
             let mut bytes = Vec::new();
             let header = encoder.finish_into(&mut bytes).map_err(io::Error::other)?;
             target.write(&bytes)?;
-            target.commit(&header)
+            let Some(partial) = target.into_partial() else { return Ok(None) };
+            partial.file().rewind()?;
+            partial.file().write_all(&header)?;
+            place(partial).map(Some)
         };
-        finish().map_err(|cause| Error::Write { path: self.path, cause })
+        close().map_err(|cause| Error::Write { path: self.path, cause })
     }
 }
 
@@ -83,7 +104,8 @@ impl DataFile {
     /// Writes all of the file, and puts it in its place.
     pub fn finish(self, bytes: &[u8]) -> Result<()> {
         let Self { path, mut target } = self;
-        target.write(bytes).and_then(|()| target.commit(&[])).map_err(|cause| Error::Write { path, cause })
+        let written = target.write(bytes).and_then(|()| target.into_partial().map_or(Ok(()), PartialFile::finish));
+        written.map_err(|cause| Error::Write { path, cause })
     }
 }
 
@@ -95,7 +117,7 @@ enum Target {
     /// A device or a pipe, which is written to and never replaced.
     Stream(File),
     /// `partial` is made by the first write, so that a program that is killed before then leaves nothing.
-    File { path: PathBuf, partial: Option<NamedTempFile> },
+    File { path: PathBuf, partial: Option<PartialFile> },
 }
 
 impl Target {
@@ -125,34 +147,22 @@ impl Target {
         if is_model(path) || is_model(&resolved) {
             return Err(io::Error::other("it looks like part of a model"));
         }
-        temporary(&resolved)?;
+        PartialFile::create(&resolved)?;
         Ok(Self::File { path: resolved, partial: None })
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Stream(file) => file.write_all(bytes),
-            Self::File { partial: Some(partial), .. } => partial.as_file().write_all(bytes),
-            Self::File { path, partial } => partial.insert(temporary(path)?).as_file().write_all(bytes),
+            Self::File { partial: Some(partial), .. } => partial.file().write_all(bytes),
+            Self::File { path, partial } => partial.insert(PartialFile::create(path)?).file().write_all(bytes),
         }
     }
 
-    fn commit(self, header: &[u8]) -> io::Result<()> {
-        let Self::File { path, partial: Some(partial) } = self else { return Ok(()) };
-        let mut file = partial.as_file();
-        file.rewind()?;
-        file.write_all(header)?;
-        file.sync_all()?;
-        partial.persist(path).map(drop).map_err(|failure| failure.error)
+    fn into_partial(self) -> Option<PartialFile> {
+        match self {
+            Self::Stream(_) => None,
+            Self::File { partial, .. } => partial,
+        }
     }
-}
-
-/// Beside `path`, so that it can be renamed into place, and with its permissions or else a new file's usual ones.
-fn temporary(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.with_file_name("");
-    let partial = tempfile::Builder::new().suffix(".partial").make_in(folder, |path| File::create_new(path))?;
-    if let Ok(replaced) = fs::metadata(path) {
-        partial.as_file().set_permissions(replaced.permissions())?;
-    }
-    Ok(partial)
 }

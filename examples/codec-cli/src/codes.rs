@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ggml_audio::DataFile;
+use ggml_models::text;
 
 use crate::{json, npy};
 
@@ -56,28 +57,29 @@ impl Codes {
 /// A place for codes that was writable when the program started.
 pub struct CodesFile {
     file: DataFile,
-    serialize: fn(&Codes) -> Vec<u8>,
+    serialize: fn(&Codes) -> Result<Vec<u8>>,
 }
 
 impl CodesFile {
     /// A path without an extension, such as `/dev/stdout`, gets JSON.
     pub fn create(path: &Path, inputs: &[&Path]) -> Result<Self> {
         let serialize = match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
-            None | Some("json") => json::serialize,
+            None | Some("json") => |codes: &Codes| Ok(json::serialize(codes)),
             Some("npy") => npy::serialize,
             Some(other) => bail!("cannot write {}: codes go in a .json or .npy file, not .{other}", path.display()),
         };
         let file = DataFile::create_sparing(path, inputs)?;
         // A model's `config.json` is one slip of the tab key away.
         if let Some(start) = path.is_file().then(|| start_of(path, 64).ok()).flatten() {
-            let holds_codes = start.starts_with(npy::MAGIC) || json::could_start(&start);
+            let holds_codes =
+                start.starts_with(npy::MAGIC) || text::decode(&start).is_ok_and(|start| json::could_start(&start));
             ensure!(holds_codes, "cannot write {}: it exists, and holds something other than codes", path.display());
         }
         Ok(Self { file, serialize })
     }
 
     pub fn finish(self, codes: &Codes) -> Result<()> {
-        Ok(self.file.finish(&(self.serialize)(codes))?)
+        Ok(self.file.finish(&(self.serialize)(codes)?)?)
     }
 }
 

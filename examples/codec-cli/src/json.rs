@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use ggml_models::text;
 use serde::Deserializer;
 use serde::de::{Error, SeqAccess, Visitor};
 
@@ -14,22 +15,20 @@ pub fn serialize(codes: &Codes) -> Vec<u8> {
     format!("[\n{}\n]\n", lines.join(",\n")).into_bytes()
 }
 
-/// Whether a file that begins with these bytes may be blank, or a list of frames.
-pub fn could_start(bytes: &[u8]) -> bool {
-    let mut marks = without_mark(bytes).iter().filter(|byte| !byte.is_ascii_whitespace());
+/// Whether a file that begins with this text may be blank, or a list of frames.
+pub fn could_start(text: &str) -> bool {
+    let mut marks = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
     matches!([marks.next(), marks.next()], [None, _] | [Some(b'['), None | Some(b'[' | b']')])
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Codes> {
-    let (mut codes, mut json) = (Codes::default(), serde_json::Deserializer::from_slice(without_mark(bytes)));
-    ensure!(could_start(bytes), "it is neither a JSON list of frames, each a list of codes, nor a .npy array");
+    const NEITHER: &str = "it is neither a JSON list of frames, each a list of codes, nor a .npy array";
+    let text = text::decode(bytes).context(NEITHER)?;
+    ensure!(could_start(&text), NEITHER);
+    let (mut codes, mut json) = (Codes::default(), serde_json::Deserializer::from_str(&text));
     json.deserialize_seq(Frames(&mut codes))?;
     json.end()?;
     Ok(codes)
-}
-
-fn without_mark(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
 /// Takes a frame at a time, so that a mistake can name its frame and the file is never held as a tree.

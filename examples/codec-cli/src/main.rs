@@ -13,7 +13,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use ggml_audio::{AudioFile, Format, read_clip};
+use ggml_models::Cancel;
 use ggml_signal::Resampler;
+use ggml_terminal::{interruptible, note};
 
 use crate::codec::ModelArgs;
 use crate::codes::{Codes, CodesFile};
@@ -67,7 +69,7 @@ fn encode(model: &ModelArgs, codebooks: Option<usize>, source: &Path, target: &P
     let mut audio = resampler.push(&clip.samples);
     audio.extend(resampler.finish());
     drop(clip);
-    file.finish(&codec.encode(&audio).with_context(|| format!("cannot encode {}", source.display()))?)
+    interruptible(|| file.finish(&codec.encode(&audio).with_context(|| format!("cannot encode {}", source.display()))?))
 }
 
 fn decode(model: &ModelArgs, source: &Path, target: &Path) -> Result<()> {
@@ -79,7 +81,16 @@ fn decode(model: &ModelArgs, source: &Path, target: &Path) -> Result<()> {
     let rate = format.nearest_rate(codec.sample_rate());
     let mut resampler = Resampler::new(codec.sample_rate(), rate)?;
     let mut file = AudioFile::create_sparing(target, format, rate, &[source, &model.model])?;
-    codec.decode(&codes, |audio| Ok(file.write(&resampler.push(audio))?))?;
-    file.write(&resampler.finish())?;
-    Ok(file.finish()?)
+    interruptible(|| {
+        let ending = codec.decode(&codes, |audio| Ok(file.write(&resampler.push(audio))?));
+        if ending.is_ok() {
+            file.write(&resampler.finish())?;
+            file.finish()?;
+        } else if Cancel::check().is_err()
+            && let Some(fragment) = file.keep_fragment()?
+        {
+            note(format_args!("wrote the audio so far to {}", fragment.display()));
+        }
+        ending
+    })
 }

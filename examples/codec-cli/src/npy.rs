@@ -1,75 +1,76 @@
 //! Codes as a NumPy array of `(frames, codebooks)`.
 
+use std::fmt::Display;
+
 use anyhow::{Context, Result, bail, ensure};
+use ndarray_npy::npy::header::{Header, Layout};
+use ndarray_npy::{ReadableElement, WritableElement};
 
 use crate::codes::Codes;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// Version 1.0, in 64-bit integers as PyTorch has them.
-pub fn serialize(codes: &Codes) -> Vec<u8> {
-    /// With the ten bytes before it, a multiple of 64.
-    const HEADER: usize = 118;
-    let shape = (codes.values.len() / codes.codebooks, codes.codebooks);
-    let header = format!("{{'descr': '<i8', 'fortran_order': False, 'shape': {shape:?}, }}");
-    let mut bytes = [MAGIC, &[1, 0, HEADER as u8, 0], format!("{header:0$}\n", HEADER - 1).as_bytes()].concat();
-    bytes.extend(codes.values.iter().flat_map(|&code| i64::from(code).to_le_bytes()));
-    bytes
+/// NumPy itself reads no longer header.
+const MAX_HEADER_BYTES: usize = 10_000;
+/// An array of numbers needs two.
+const MAX_BRACKETS: usize = 8;
+
+/// In 64-bit integers, as PyTorch has them.
+pub fn serialize(codes: &Codes) -> Result<Vec<u8>> {
+    let shape = vec![codes.values.len() / codes.codebooks, codes.codebooks];
+    let mut bytes = Header { type_descriptor: i64::type_descriptor(), layout: Layout::Standard, shape }.to_bytes()?;
+    codes.values.iter().try_for_each(|&code| i64::from(code).write(&mut bytes))?;
+    Ok(bytes)
 }
 
 /// Takes integers of any size, sign and byte order, stored by rows or by columns.
-pub fn parse(bytes: &[u8]) -> Result<Codes> {
-    let (header, data) = split(bytes).context("its .npy header is cut off, or of an unknown version")?;
-    let Header { dtype, by_columns, shape } = Header::parse(header).context("its .npy header is damaged")?;
-    let &[order @ (b'<' | b'>' | b'|'), kind @ (b'i' | b'u'), size @ (b'1' | b'2' | b'4' | b'8')] = dtype.as_bytes()
-    else {
-        bail!("its values have the type {dtype:?}, but codes are integers");
+pub fn parse(mut bytes: &[u8]) -> Result<Codes> {
+    check_header_limits(bytes)?;
+    let mut header = Header::from_reader(&mut bytes).context("its .npy header is damaged")?;
+    let dtype = header.type_descriptor.to_string();
+    let (order, kind) = dtype.trim_matches('\'').split_at_checked(1).unwrap_or_default();
+    let read = match kind {
+        "i1" => read::<i8>,
+        "i2" => read::<i16>,
+        "i4" => read::<i32>,
+        "i8" => read::<i64>,
+        "u1" => read::<u8>,
+        "u2" => read::<u16>,
+        "u4" => read::<u32>,
+        "u8" => read::<u64>,
+        _ => bail!("its values have the type {dtype}, but codes are integers"),
     };
+    // Other writers than NumPy spell the byte order in ways that NumPy takes and the crate does not, such as `<u1`.
+    let order = if kind.ends_with('1') { "|".into() } else { order.replace('|', "<") };
+    header.type_descriptor = format!("'{order}{kind}'").parse()?;
+    read(&header, bytes)
+}
+
+fn read<T: ReadableElement + Copy + Display + TryInto<u32>>(header: &Header, data: &[u8]) -> Result<Codes> {
+    let (shape, held) = (&header.shape, data.len());
     let [frames, codebooks] = shape[..] else { bail!("its shape is {shape:?}, but must be [frames, codebooks]") };
-    let (size, held) = (usize::from(size - b'0'), data.len());
-    let needed = frames.saturating_mul(codebooks).saturating_mul(size);
+    let needed = frames.saturating_mul(codebooks).saturating_mul(size_of::<T>());
     ensure!(needed == held, "its shape of {shape:?} takes {needed} bytes, but it has {held}");
 
+    let numbers = T::read_to_end_exact_vec(data, &header.type_descriptor, frames * codebooks)?;
     let mut codes = Codes { values: Vec::new(), codebooks };
-    for at in 0..held / size {
-        let place = if by_columns { at % codebooks * frames + at / codebooks } else { at };
-        let digits = data[place * size..][..size].iter().map(|&byte| i128::from(byte));
-        let append = |number, digit| number << 8 | digit;
-        let unsigned = if order == b'>' { digits.fold(0, append) } else { digits.rfold(0, append) };
-        let is_negative = kind == b'i' && unsigned >> (8 * size - 1) == 1;
-        let number = unsigned - (i128::from(is_negative) << (8 * size));
+    for at in 0..numbers.len() {
+        let number = numbers[if header.layout.is_fortran() { at % codebooks * frames + at / codebooks } else { at }];
         codes.push(number.try_into().ok(), number)?;
     }
     Ok(codes)
 }
 
-/// The header's text, and the data after it.
-fn split(bytes: &[u8]) -> Option<(&str, &[u8])> {
-    let (length, rest) = match *bytes.strip_prefix(MAGIC)? {
-        [1, 0, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
-        [2 | 3, 0, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
-        _ => return None,
+/// The crate allocates whatever length a header claims, and its parser's time doubles with each nested bracket.
+fn check_header_limits(bytes: &[u8]) -> Result<()> {
+    let (length, rest) = match bytes[MAGIC.len()..] {
+        [1, 0, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]) as usize, rest),
+        [2 | 3, 0, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+        _ => bail!("its .npy header is cut off, or of an unknown version"),
     };
-    let (header, data) = rest.split_at_checked(length as usize)?;
-    Some((str::from_utf8(header).ok()?, data))
-}
-
-struct Header<'h> {
-    dtype: &'h str,
-    by_columns: bool,
-    shape: Vec<usize>,
-}
-
-impl<'h> Header<'h> {
-    /// `text` is a Python dictionary. NumPy itself reads none over 10,000 bytes.
-    fn parse(text: &'h str) -> Option<Self> {
-        let text = Some(text).filter(|text| text.len() <= 10_000)?;
-        let value = |key: &str| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
-        let sizes = value("shape")?.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim);
-        Some(Self {
-            dtype: value("descr")?.split(['\'', '"']).nth(1)?,
-            by_columns: value("fortran_order")?.starts_with("True"),
-            shape: sizes.filter(|size| !size.is_empty()).map(|size| size.parse().ok()).collect::<Option<_>>()?,
-        })
-    }
+    ensure!(length <= MAX_HEADER_BYTES, "its .npy header has {length} bytes, and the limit is {MAX_HEADER_BYTES}");
+    let text = rest.get(..length).context("its .npy header is cut off")?;
+    let brackets = text.iter().filter(|byte| b"([{".contains(byte)).count();
+    ensure!(brackets <= MAX_BRACKETS, "its .npy header has too many brackets for an array of integers");
+    Ok(())
 }

@@ -37,13 +37,18 @@ impl Desk {
         samples.iter().for_each(|&sample| (0..channels).for_each(|_| wav.write_sample(sample).unwrap()));
     }
 
-    fn run(&self, line: &str) -> Output {
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_codec-cli"));
         command.current_dir(self.folder.path()).args(line.split(' ')).args(["--threads", "1"]);
         if !line.contains("--device") {
             command.args(["--device", "cpu"]);
         }
-        command.env("HF_HUB_OFFLINE", "1").env("HF_HOME", self.path("hub")).output().unwrap()
+        command.env("HF_HUB_OFFLINE", "1").env("HF_HOME", self.path("hub"));
+        command
+    }
+
+    fn run(&self, line: &str) -> Output {
+        self.command(line).output().unwrap()
     }
 
     /// Gives the file that the line ends with.
@@ -78,6 +83,11 @@ fn first(codes: &[Vec<u32>], count: usize) -> Vec<Vec<u32>> {
     codes.iter().map(|frame| frame[..count].to_vec()).collect()
 }
 
+fn replaced(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
+    [&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat()
+}
+
 #[test]
 fn mimi_goes_through_json_with_any_number_of_codebooks() {
     let desk = Desk::new();
@@ -93,11 +103,24 @@ fn mimi_goes_through_json_with_any_number_of_codebooks() {
 }
 
 #[test]
+fn json_may_be_saved_as_windows_saves_it() {
+    let desk = Desk::new();
+    let text = format!("\u{feff}{:?}\r\n", desk.case.codes);
+    for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+        fs::write(desk.path("codes.json"), bytes).unwrap();
+        assert!(desk.case.audio_db(&read_wav(&desk.makes("decode -m transformers codes.json out.wav")).1, 5) > 50.0);
+        assert_eq!(desk.codes("encode -m transformers in.wav codes.json"), desk.case.codes);
+    }
+}
+
+#[test]
 fn npy_is_written_as_numpy_writes_it_and_read_in_its_other_forms() {
     let desk = Desk::new();
     let written = fs::read(desk.makes("encode -m transformers in.wav codes.NPY")).unwrap();
-    assert!(written == fs::read(desk.path("i8.npy")).unwrap());
-    for name in ["i8", "u1", "columns", "version2"] {
+    // NumPy ends the header's dictionary with a comma, which Python's syntax leaves optional.
+    assert!(written == replaced(&fs::read(desk.path("i8.npy")).unwrap(), "), }", ")}  "));
+    fs::write(desk.path("ordered.npy"), replaced(&fs::read(desk.path("u1.npy")).unwrap(), "|u1", "<u1")).unwrap();
+    for name in ["i8", "u1", "columns", "version2", "ordered"] {
         let clip = read_clip(desk.makes(&format!("decode -m transformers {name}.npy out.flac")), 10.0).unwrap();
         assert!(desk.case.audio_db(&clip.samples, 5) > 50.0, "{name}");
         assert!(fs::read(desk.path("out.flac")).unwrap().starts_with(b"fLaC"));
@@ -180,11 +203,13 @@ fn bad_codes_name_their_frame_and_leave_the_old_audio() {
         desk.refuses("decode -m transformers bad.json out.wav", cause);
     }
     let whole = fs::read(desk.path("i8.npy")).unwrap();
-    let huge = String::from_utf8_lossy(&whole[10..128])
-        .replace(&format!("(61, 5), }}{:17}", ""), "(9999999999999999999, 5), }");
-    for (name, bytes) in
-        [("cut", &whole[..200]), ("stub", &whole[..20]), ("huge", &[&whole[..10], huge.as_bytes()].concat())]
-    {
+    for (name, bytes) in [
+        ("cut", &whole[..200]),
+        ("stub", &whole[..20]),
+        ("huge", &replaced(&whole, &format!("(61, 5), }}{:17}", ""), "(9999999999999999999, 5), }")),
+        ("nested", &replaced(&whole, &format!("(61, 5), }}{:50}", ""), &"{".repeat(60))),
+        ("long", b"\x93NUMPY\x02\0\xff\xff\xff\xff{"),
+    ] {
         fs::write(desk.path(&format!("{name}.npy")), bytes).unwrap();
     }
     for (name, cause) in [
@@ -194,6 +219,8 @@ fn bad_codes_name_their_frame_and_leave_the_old_audio() {
         ("cut", "takes 2440 bytes, but it has 72"),
         ("stub", "header is cut off"),
         ("huge", "[9999999999999999999, 5] takes"),
+        ("nested", "too many brackets"),
+        ("long", "has 4294967295 bytes, and the limit is 10000"),
         ("absent", "cannot read absent.npy"),
     ] {
         desk.refuses(&format!("decode -m transformers {name}.npy out.wav"), cause);
@@ -219,4 +246,21 @@ fn no_mistake_harms_a_file() {
     ] {
         desk.refuses(line, cause);
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_leaves_the_old_audio_and_the_fragment_beside_it() {
+    use ggml_test_support::signals::{Writer, names_in};
+
+    let desk = Desk::new();
+    fs::create_dir(desk.path("out")).unwrap();
+    fs::write(desk.path("out/a.wav"), "old").unwrap();
+    fs::write(desk.path("long.json"), format!("{:?}", vec![[1]; 1_000_000])).unwrap();
+    let writer = Writer::start(&mut desk.command("decode -m transformers long.json out/a.wav"), &desk.path("out"));
+    writer.signal("TERM");
+    assert!(writer.ends_interrupted().contains("out/a.interrupted.wav"));
+    assert_eq!(names_in(&desk.path("out")), ["a.interrupted.wav", "a.wav"]);
+    assert_eq!(fs::read(desk.path("out/a.wav")).unwrap(), b"old");
+    assert!(read_wav(&desk.path("out/a.interrupted.wav")).1.len() >= 64 * 80);
 }

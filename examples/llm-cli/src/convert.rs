@@ -24,7 +24,7 @@ pub fn run(args: &Args) -> Result<()> {
     let target = args.target.as_ref().or(args.output.as_ref()).context("name the file to write")?;
     let options = args.model.options()?;
     let source = locate(&args.model.model, &options.progress)?;
-    ggml_models::llm::convert(&source, target, &options)?;
+    ggml_terminal::interruptible(|| Ok(ggml_models::llm::convert(&source, target, &options)?))?;
     ggml_terminal::clear_progress();
     ggml_terminal::note(format_args!("wrote {} MiB to {}", fs::metadata(target)?.len() >> 20, target.display()));
     Ok(())

@@ -12,10 +12,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Parser;
 use ggml_audio::{AudioFile, Format, read_clip};
-use ggml_models::Stage;
-use ggml_models::moshi::{FRAME_SAMPLES, Moshi, SAMPLE_RATE, Voice};
+use ggml_models::moshi::{Call, FRAME_SAMPLES, Moshi, SAMPLE_RATE, Voice};
+use ggml_models::{Cancel, Stage};
 use ggml_signal::Resampler;
-use ggml_terminal::{clear_progress, note, progress_bars};
+use ggml_terminal::{clear_progress, interruptible, note, progress_bars};
 
 use crate::args::Args;
 
@@ -39,28 +39,43 @@ fn talk(args: &Args) -> Result<()> {
     }
     let inputs: Vec<&Path> =
         [&args.input, &args.model].into_iter().chain(&args.voice_prompt).map(AsRef::as_ref).collect();
-    let mut output = AudioFile::create_sparing(&args.output, Format::from_path(&args.output)?, SAMPLE_RATE, &inputs)?;
+    let output = AudioFile::create_sparing(&args.output, Format::from_path(&args.output)?, SAMPLE_RATE, &inputs)?;
 
     let model = Moshi::load(&args.model, &args.model_options()?)?;
     if let Some(clip) = recording {
         options.voice_prompt = Some(model.clone_voice(&clip.samples, clip.sample_rate)?);
     }
-    let (mut call, mut transcript) = (model.call(&options)?, String::new());
+    let call = model.call(&options)?;
+    interruptible(|| converse(call, &heard, output, &args.output))
+}
+
+/// After a signal what was said is kept as a fragment, and after a failure nothing.
+fn converse(mut call: Call, heard: &[f32], mut output: AudioFile, path: &Path) -> Result<()> {
     let (progress, frames, started) = (progress_bars(), heard.len() / FRAME_SAMPLES, Instant::now());
-    for (done, frame) in (1..).zip(heard.chunks(FRAME_SAMPLES)) {
+    let mut transcript = String::new();
+    let mut done = 0;
+    let ending = heard.chunks(FRAME_SAMPLES).try_for_each(|frame| {
         let mut reply = call.push(frame)?;
         // Silence stands for the first frames, so that the two files stay in step.
         reply.samples.resize(FRAME_SAMPLES, 0.0);
         output.write(&reply.samples)?;
         transcript += &reply.text;
+        done += 1;
         progress.report(Stage::Generate, done, frames as u64);
-    }
-    output.finish()?;
+        Ok(())
+    });
+    let saved = match ending {
+        Ok(()) => output.finish().map(|()| Some(path.to_owned()))?,
+        Err(_) if Cancel::check().is_err() => output.keep_fragment()?,
+        Err(_) => None,
+    };
+    let Some(saved) = saved else { return ending };
     clear_progress();
-    let (seconds, each) =
-        (heard.len() as f64 / f64::from(SAMPLE_RATE), started.elapsed().as_secs_f64() / frames as f64);
-    note(format_args!("wrote {seconds:.2} s to {}, at {:.1} ms for each 80 ms", args.output.display(), 1e3 * each));
-    writeln!(io::stdout(), "{}", transcript.trim()).context("cannot print the transcript")
+    let seconds = done as f64 * FRAME_SAMPLES as f64 / f64::from(SAMPLE_RATE);
+    let each = started.elapsed().as_secs_f64() / done as f64;
+    note(format_args!("wrote {seconds:.2} s to {}, at {:.1} ms for each 80 ms", saved.display(), 1e3 * each));
+    writeln!(io::stdout(), "{}", transcript.trim()).context("cannot print the transcript")?;
+    ending
 }
 
 /// The recording and the silence after it, at the model's rate and in whole frames.

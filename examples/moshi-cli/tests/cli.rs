@@ -19,14 +19,19 @@ fn folder(model: Model, rate: u32) -> TempDir {
     folder
 }
 
-fn run(folder: &Path, line: &str) -> Output {
+fn command(folder: &Path, line: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_moshi-cli"));
     command
         .current_dir(folder)
         .env("HF_HUB_OFFLINE", "1")
         .env("HF_HOME", folder.join("hub"))
         .env_remove("HF_HUB_CACHE");
-    command.args(["--device", "cpu", "--threads", "1"]).args(line.split(' ')).output().unwrap()
+    command.args(["--device", "cpu", "--threads", "1"]).args(line.split(' '));
+    command
+}
+
+fn run(folder: &Path, line: &str) -> Output {
+    command(folder, line).output().unwrap()
 }
 
 /// The samples and the transcript.
@@ -88,4 +93,22 @@ fn mistakes_are_explained_and_leave_no_file() {
         assert!(output.status.code() == Some(1) && message.contains(words), "{line}: {message}");
         assert!(output.stdout.is_empty() && !folder.path().join("out.wav").exists());
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_leaves_the_old_audio_and_the_fragment_beside_it() {
+    use ggml_test_support::signals::{Writer, names_in};
+
+    let folder = folder(Model::Moshi, 24_000);
+    let out = folder.path().join("out");
+    std::fs::create_dir(&out).unwrap();
+    std::fs::write(out.join("a.wav"), "old").unwrap();
+    let writer = Writer::start(&mut command(folder.path(), "in.wav out/a.wav -m model --tail 600"), &out);
+    writer.signal("INT");
+    assert!(writer.ends_interrupted().contains("out/a.interrupted.wav"));
+    assert_eq!(names_in(&out), ["a.interrupted.wav", "a.wav"]);
+    assert_eq!(std::fs::read(out.join("a.wav")).unwrap(), b"old");
+    let samples = read_wav(&out.join("a.interrupted.wav")).1.len();
+    assert!(samples > 0 && samples.is_multiple_of(1920));
 }

@@ -1,29 +1,27 @@
-//! What the command-line programs share: progress bars, warnings and the device list. Only results go to stdout.
+//! What the command-line programs share: progress bars, warnings, signals and the device list. Only results go to
+//! stdout.
 
 #![forbid(unsafe_code)]
+
+mod signals;
 
 use std::fmt::{Debug, Display};
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::Mutex;
 
 use ggml_models::ggml_rs::Profile;
-use ggml_models::{Cancel, Device, Progress, Reporter, Stage};
+use ggml_models::{Device, Progress, Reporter, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+pub use crate::signals::interruptible;
+
 /// The one bar on screen. It draws nothing unless stderr is a terminal.
 static BAR: Mutex<Option<(Stage, ProgressBar)>> = Mutex::new(None);
-
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
-/// What shells report for a program that Ctrl-C ended.
-const INTERRUPTED_STATUS: u8 = 130;
 
 /// Runs a program with the libraries' warnings on stderr, and turns its error into a message and a status.
 ///
@@ -36,25 +34,15 @@ pub fn run(program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     clear_progress();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(_) if INTERRUPTED.load(Ordering::Relaxed) => {
+        Err(_) if signals::was_interrupted() => {
             note("interrupted");
-            INTERRUPTED_STATUS.into()
+            signals::INTERRUPTED_STATUS.into()
         }
         Err(error) => {
             note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
-}
-
-/// Calls `work`, which Ctrl-C or SIGTERM then [cancels](Cancel), so that it can leave its files in order. A second
-/// signal ends the program at once. Call this only once.
-pub fn interruptible<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, INTERRUPTED_STATUS.into(), INTERRUPTED.clone())?;
-        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
-    }
-    Cancel::from(INTERRUPTED.clone()).watch(work)
 }
 
 /// Prints a line on stderr, above the bar.

@@ -1,7 +1,7 @@
 //! Where the audio goes while it is generated: a file, stdout, the sound card, or one of the first two and the card.
 
 use std::io::{self, IsTerminal, Stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ggml_audio::{AudioFile, AudioStream, Format};
@@ -62,7 +62,15 @@ impl Output {
         Ok(())
     }
 
-    /// Completes what is saved, and unless the speech was interrupted waits for it to be played.
+    /// Ends speech that was interrupted. It gives the file that has it, which is never one that existed.
+    pub fn keep_fragment(self) -> Result<Option<PathBuf>> {
+        match self.saved {
+            Some(Saved::File(file)) => Ok(file.keep_fragment()?),
+            _ => self.finish().map(|()| None),
+        }
+    }
+
+    /// Completes what is saved, and unless a signal has come waits for it to be played.
     pub fn finish(self) -> Result<()> {
         match self.saved {
             Some(Saved::File(file)) => file.finish()?,

@@ -40,7 +40,7 @@ pub fn speak(args: &Args) -> Result<()> {
     })
 }
 
-/// After Ctrl-C the output keeps what was spoken, and after a failure nothing.
+/// After a signal what was spoken is kept as a fragment, and after a failure nothing.
 fn stream(mut speech: Speech, mut output: Output, args: &Args) -> Result<()> {
     let mut warned = 0;
     let ending = loop {
@@ -55,9 +55,9 @@ fn stream(mut speech: Speech, mut output: Output, args: &Args) -> Result<()> {
     };
     speech.warnings()[warned..].iter().for_each(warn);
     clear_progress();
-    output.finish()?;
+    let fragment = if ending.is_ok() { output.finish().map(|()| None)? } else { output.keep_fragment()? };
 
-    if let Some(path) = args.audio_path() {
+    if let Some(path) = fragment.as_deref().or(args.audio_path()) {
         let place = if args.writes_to_stdout() { Path::new("stdout") } else { path };
         note(format_args!("wrote {:.2} s to {}", speech.stats().audio.as_secs_f64(), place.display()));
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ggml_audio::{Clip, read_clip};
 use ggml_models::dia::Dia;
 use ggml_models::{PIPER_VOICES, Tts, Voice, find_voice, list_voices, load_tts, saved_voices, voice_target};
-use ggml_terminal::note;
+use ggml_terminal::{interruptible, note};
 
 use crate::args::Args;
 
@@ -40,7 +40,8 @@ pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Option
     };
     if let Some(name) = &args.save_voice {
         let voice = voice.as_ref().context("--save-voice has nothing to save: a Piper voice is a model of its own")?;
-        note(format_args!("saved the voice to {}", ggml_models::save_voice(voice, name)?.display()));
+        let path = interruptible(|| Ok(ggml_models::save_voice(voice, name)?))?;
+        note(format_args!("saved the voice to {}", path.display()));
     }
     Ok(voice)
 }

@@ -1,19 +1,20 @@
 //! Writing GGUF, one tensor at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
+
+use ggml_partial::PartialFile;
 
 use super::{TensorInfo, Value, gguf};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
-use crate::session::unique_id;
 use crate::{Error, HostTensor, Result};
 
 /// Writes a version 3 GGUF, asking `produce` for each of `tensors` in turn.
 ///
-/// The file takes its name only once it is whole, so a failure leaves whatever was at `path` as it was.
+/// The file takes its name only once it is whole, so a failure leaves whatever was at `path` as it was. A
+/// replaced file keeps its permissions.
 pub fn write_gguf(
     path: impl AsRef<Path>,
     metadata: &BTreeMap<String, Value>,
@@ -24,28 +25,25 @@ pub fn write_gguf(
     let unwritable = |problem| Error::Usage(format!("cannot write {}: {problem}", path.display()));
     let alignment = gguf::alignment(metadata).map_err(unwritable)?;
     let header = header(metadata, tensors, alignment).map_err(unwritable)?;
-    let partial = path.with_extension(format!("{}-{}.partial", std::process::id(), unique_id()));
-    let mut file = BufWriter::new(File::create_new(&partial).map_err(Error::io(path))?);
+    let partial = PartialFile::create(path).map_err(Error::io(path))?;
 
-    let write = move |partial: &Path| {
-        let mut padded = |bytes: &[u8]| {
-            let size = bytes.len() as u64;
-            file.write_all(bytes)?;
-            io::copy(&mut io::repeat(0).take(size.next_multiple_of(alignment) - size), &mut file).map(drop)
-        };
-        padded(&header).map_err(Error::io(path))?;
-        for info in tensors {
-            let tensor = produce(info)?;
-            if Some(tensor.dtype()) != info.dtype || tensor.shape() != info.shape {
-                return Err(Error::tensor(&info.name, format!("was produced as {tensor:?}, not as described")));
-            }
-            padded(tensor.bytes()).map_err(Error::io(path))?;
-        }
-        file.flush().and_then(|()| file.get_ref().sync_all()).map_err(Error::io(path))?;
-        drop(file);
-        fs::rename(partial, path).map_err(Error::io(path))
+    let mut file = BufWriter::new(partial.file());
+    let mut padded = |bytes: &[u8]| {
+        let size = bytes.len() as u64;
+        file.write_all(bytes)?;
+        io::copy(&mut io::repeat(0).take(size.next_multiple_of(alignment) - size), &mut file).map(drop)
     };
-    write(&partial).inspect_err(|_| drop(fs::remove_file(&partial)))
+    padded(&header).map_err(Error::io(path))?;
+    for info in tensors {
+        let tensor = produce(info)?;
+        if Some(tensor.dtype()) != info.dtype || tensor.shape() != info.shape {
+            return Err(Error::tensor(&info.name, format!("was produced as {tensor:?}, not as described")));
+        }
+        padded(tensor.bytes()).map_err(Error::io(path))?;
+    }
+    file.flush().map_err(Error::io(path))?;
+    drop(file);
+    partial.finish().map_err(Error::io(path))
 }
 
 fn header(metadata: &BTreeMap<String, Value>, tensors: &[TensorInfo], alignment: u64) -> Checked<Vec<u8>> {

@@ -155,3 +155,20 @@ fn the_writer_follows_the_specification() {
     assert_fails(write_gguf(&path, &metadata, &tensors, |_| Err(Error::Usage("stop".into()))), "stop");
     assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (expected, 1));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_written_file_has_ordinary_permissions_or_those_of_the_one_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempdir().unwrap();
+    let (path, plain) = (folder.path().join("out.gguf"), folder.path().join("plain"));
+    let written = || {
+        write_gguf(&path, &BTreeMap::new(), &[], |_| unreachable!()).unwrap();
+        path.metadata().unwrap().permissions()
+    };
+    fs::write(&plain, "").unwrap();
+    assert_eq!(written(), plain.metadata().unwrap().permissions());
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o604)).unwrap();
+    assert_eq!(written().mode() & 0o777, 0o604);
+}

@@ -8,6 +8,7 @@ pub mod mimi;
 pub mod moshi;
 pub mod piper;
 pub mod seeded;
+pub mod signals;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

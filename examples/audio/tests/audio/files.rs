@@ -67,6 +67,28 @@ fn a_drop_leaves_the_old_file_and_nothing_else() {
     assert_eq!((count(&folder), fs::read_to_string(&path).unwrap().as_str()), (1, "old"));
 }
 
+#[test]
+fn a_fragment_takes_the_first_free_name() {
+    let folder = tempdir().unwrap();
+    let keep = |name: &str, length| {
+        let mut file = AudioFile::create(folder.path().join(name), Format::Wav, 8000).unwrap();
+        file.write(&vec![0.5; length]).unwrap();
+        file.keep_fragment().unwrap().map(|path| path.file_name().unwrap().to_str().unwrap().to_owned())
+    };
+    assert_eq!((keep("a.b.wav", 0), count(&folder)), (None, 0));
+    let names = [(1, "a.b.wav"), (2, "a.b.interrupted.wav"), (3, "a.b.interrupted-2.wav")];
+    for (length, name) in names {
+        assert_eq!(keep("a.b.wav", length).unwrap(), name);
+    }
+    for (length, name) in names {
+        assert_eq!(hound::WavReader::open(folder.path().join(name)).unwrap().len() as usize, length);
+    }
+    let longest = "n".repeat(251) + ".wav";
+    assert_eq!(keep(&longest, 1).unwrap(), longest);
+    assert!(keep(&longest, 1).unwrap().ends_with("n.interrupted.wav"));
+    assert_eq!(count(&folder), 5);
+}
+
 /// Runs itself again under a limit on the size of files.
 #[test]
 fn a_failed_write_leaves_the_old_file_and_nothing_else() {

@@ -3,6 +3,8 @@
 mod bad_input;
 mod hub;
 mod self_test;
+#[cfg(unix)]
+mod signals;
 mod speaking;
 mod streaming;
 mod voices;

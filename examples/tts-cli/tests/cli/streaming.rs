@@ -37,24 +37,6 @@ fn a_reader_gets_audio_early_and_stops_the_work_by_leaving() {
     assert_eq!(child.wait().unwrap().code(), Some(1));
 }
 
-#[cfg(unix)]
-#[test]
-fn ctrl_c_leaves_a_valid_file_of_what_was_spoken() {
-    let desk = Desk::new("june");
-    let mut child = start_endless(&desk, "");
-    let has_audio = |name: &String| desk.path("out").join(name).metadata().is_ok_and(|file| file.len() > 44);
-    while !desk.outputs().iter().any(has_audio) {
-        assert_eq!(child.try_wait().unwrap(), None);
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    assert!(
-        std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
-    );
-    assert_eq!((child.wait().unwrap().code(), desk.outputs()), (Some(130), vec!["speech.wav".into()]));
-    let (path, (_, audio)) = (desk.path("out/speech.wav"), ggml_test_support::read_wav(&desk.path("out/speech.wav")));
-    assert!(audio.len() >= 8 * 512 && path.metadata().unwrap().len() == 44 + 2 * audio.len() as u64);
-}
-
 #[test]
 fn the_extension_and_the_rate_choose_the_file() {
     let desk = Desk::new("june");

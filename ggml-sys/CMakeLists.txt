@@ -23,6 +23,13 @@ if(MINGW)
     endif()
 endif()
 
+# In ggml-base, which both the program and a CPU module link.
+if(NOT WIN32)
+    set(threads "${CMAKE_CURRENT_SOURCE_DIR}/shim/threads")
+    target_sources(ggml-base PRIVATE "${threads}/threads.c")
+    target_compile_options(ggml-cpu PRIVATE "$<$<COMPILE_LANGUAGE:C>:-include${threads}/redirect.h>")
+endif()
+
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 if(NOT GGML_RS_STRICT_DEVICE)
     list(FILTER shim EXCLUDE REGEX "/strict[^/]*$")

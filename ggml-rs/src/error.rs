@@ -3,6 +3,8 @@
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
+
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -37,7 +39,7 @@ pub enum Error {
     NoDevice { wanted: String, found: Vec<String> },
 
     /// A buffer does not fit.
-    #[error("{what} needs {needed} bytes on {device}, and {available} are available")]
+    #[error("{what} needs {:.2} on {device}, and {:.2} is available", ByteSize(*needed), ByteSize(*available))]
     #[non_exhaustive]
     OutOfMemory { what: String, device: String, needed: u64, available: u64 },
 

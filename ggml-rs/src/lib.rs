@@ -41,6 +41,7 @@ mod loader;
 mod memory;
 mod plan;
 mod profile;
+mod relay;
 mod rpc;
 mod self_test;
 mod session;

@@ -1,27 +1,20 @@
 //! Devices on other machines, through ggml's RPC protocol.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::ffi::{Backends, rpc};
+use crate::relay::TIMEOUT;
 use crate::{Device, DeviceKind, Error, Result};
-
-/// The protocol of the pinned ggml. Its last number changes with the numbering of ops, so all three must agree.
-const VERSION: [u8; 3] = [7, 0, 0];
-const HELLO: u8 = 14;
-const DEVICE_COUNT: u8 = 15;
-/// What each end says about transports other than TCP.
-const CAPABILITY_BYTES: usize = 24;
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The devices of the worker at `HOST:PORT`, or one of them with `#N` added.
 pub(crate) fn connect(name: &str) -> Result<Device> {
     let failed = |cause: String| Error::backend(format!("connecting to rpc:{name}"), cause);
     let (endpoint, number) = name.split_once('#').map_or((name, None), |(endpoint, number)| (endpoint, Some(number)));
     let address = resolve(endpoint).map_err(failed)?;
-    let (devices, connection) = rpc::connect(address, || greet(address).map_err(failed))?;
+    let (devices, connection) = rpc::connect(address)?;
     let chosen = match number.map(|number| number.parse().ok().and_then(|at: usize| devices.get(at..=at))) {
         None => &devices[..],
         Some(one) => one.ok_or_else(|| failed(format!("the worker's devices are #0 to #{}", devices.len() - 1)))?,
@@ -33,42 +26,6 @@ fn resolve(name: &str) -> Result<SocketAddrV4, String> {
     let mut found = name.to_socket_addrs().map_err(|error| format!("it is no usable HOST:PORT ({error})"))?;
     let ipv4 = found.find_map(|address| if let SocketAddr::V4(address) = address { Some(address) } else { None });
     ipv4.ok_or_else(|| "the host has no IPv4 address, which the protocol needs".into())
-}
-
-/// Does what ggml does first, where a failure would abort. Gives the number of devices.
-fn greet(address: SocketAddrV4) -> Result<usize, String> {
-    let explain = |error: io::Error| match error.kind() {
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-            format!("no answer in {} s: a worker serves one program at a time", TIMEOUT.as_secs())
-        }
-        ErrorKind::ConnectionRefused => "no worker is listening there".into(),
-        ErrorKind::UnexpectedEof | ErrorKind::InvalidData | ErrorKind::ConnectionReset => {
-            "what listens there is no ggml RPC worker, or one of another version".into()
-        }
-        _ => error.to_string(),
-    };
-    let mut stream = TcpStream::connect_timeout(&address.into(), TIMEOUT).map_err(explain)?;
-    stream.set_read_timeout(Some(TIMEOUT)).map_err(explain)?;
-    let hello: [u8; 4 + CAPABILITY_BYTES] = ask(&mut stream, HELLO, &[0; CAPABILITY_BYTES]).map_err(explain)?;
-    if hello[..3] != VERSION {
-        let dotted = |version: &[u8]| format!("{}.{}.{}", version[0], version[1], version[2]);
-        return Err(format!("the worker speaks protocol {}, and this build {}", dotted(&hello), dotted(&VERSION)));
-    }
-    match u32::from_le_bytes(ask(&mut stream, DEVICE_COUNT, &[]).map_err(explain)?) {
-        count @ 1..=255 => Ok(count as usize),
-        count => Err(format!("the worker claims {count} devices")),
-    }
-}
-
-/// A request is its command, its length and its bytes; an answer is its length and its bytes.
-fn ask<const N: usize>(stream: &mut TcpStream, command: u8, request: &[u8]) -> io::Result<[u8; N]> {
-    stream.write_all(&[&[command], &(request.len() as u64).to_le_bytes()[..], request].concat())?;
-    let (mut length, mut answer) = ([0; 8], [0; N]);
-    stream.read_exact(&mut length)?;
-    if u64::from_le_bytes(length) != N as u64 {
-        return Err(ErrorKind::InvalidData.into());
-    }
-    stream.read_exact(&mut answer).map(|()| answer)
 }
 
 /// Lends a device to one other program at a time, which names it `rpc:HOST:PORT`. Needs the `rpc` feature.

@@ -75,3 +75,23 @@ const char *ggml_try_backend_sched_alloc_graph(ggml_backend_sched_t sched, struc
 const char *ggml_try_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result) {
     return guarded([&] { *result = ggml_backend_sched_graph_compute(sched, graph); });
 }
+
+const char *ggml_try_backend_graph_compute(ggml_backend_t backend, ggml_cgraph *graph, ggml_status *result) {
+    return guarded([&] { *result = ggml_backend_graph_compute(backend, graph); });
+}
+
+const char *ggml_try_backend_free(ggml_backend_t backend) {
+    return guarded([&] { ggml_backend_free(backend); });
+}
+
+const char *ggml_try_backend_buffer_free(ggml_backend_buffer_t buffer) {
+    return guarded([&] { ggml_backend_buffer_free(buffer); });
+}
+
+const char *ggml_try_backend_sched_free(ggml_backend_sched_t sched) {
+    return guarded([&] { ggml_backend_sched_free(sched); });
+}
+
+const char *ggml_try_backend_rpc_add_server(ggml_backend_reg_t (*add_server)(const char *), const char *endpoint, ggml_backend_reg_t *result) {
+    return guarded([&] { *result = add_server(endpoint); });
+}

@@ -7,6 +7,7 @@
 #include "ggml-backend.h"
 #include "ggml-cpu.h"
 #include "strict.h"
+#include "threads/threads.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -27,6 +28,13 @@ const char *ggml_try_backend_sched_new(ggml_backend_t *backends, int count, size
 const char *ggml_try_backend_sched_reserve(ggml_backend_sched_t sched, struct ggml_cgraph *graph, bool *result);
 const char *ggml_try_backend_sched_alloc_graph(ggml_backend_sched_t sched, struct ggml_cgraph *graph, bool *result);
 const char *ggml_try_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result);
+const char *ggml_try_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph, enum ggml_status *result);
+const char *ggml_try_backend_free(ggml_backend_t backend);
+const char *ggml_try_backend_buffer_free(ggml_backend_buffer_t buffer);
+const char *ggml_try_backend_sched_free(ggml_backend_sched_t sched);
+
+// Calls `ggml_backend_rpc_add_server`, which has an address and no symbol when RPC is a module.
+const char *ggml_try_backend_rpc_add_server(ggml_backend_reg_t (*add_server)(const char *), const char *endpoint, ggml_backend_reg_t *result);
 
 #ifdef __cplusplus
 }

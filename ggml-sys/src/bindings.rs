@@ -3506,6 +3506,10 @@ unsafe extern "C" {
     );
     #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_strict_count")]
     pub fn ggml_strict_count(device: ggml_backend_dev_t) -> ggml_strict_counts;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_threads_begin_pool")]
+    pub fn ggml_threads_begin_pool();
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_threads_end_pool")]
+    pub fn ggml_threads_end_pool() -> ::std::os::raw::c_int;
     #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_load_all_from_path")]
     pub fn ggml_try_backend_load_all_from_path(
         folder: *const ::std::os::raw::c_char,
@@ -3592,5 +3596,33 @@ unsafe extern "C" {
         sched: ggml_backend_sched_t,
         graph: *mut ggml_cgraph,
         result: *mut ggml_status,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_graph_compute")]
+    pub fn ggml_try_backend_graph_compute(
+        backend: ggml_backend_t,
+        graph: *mut ggml_cgraph,
+        result: *mut ggml_status,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_free")]
+    pub fn ggml_try_backend_free(
+        backend: ggml_backend_t,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_buffer_free")]
+    pub fn ggml_try_backend_buffer_free(
+        buffer: ggml_backend_buffer_t,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_sched_free")]
+    pub fn ggml_try_backend_sched_free(
+        sched: ggml_backend_sched_t,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_rpc_add_server")]
+    pub fn ggml_try_backend_rpc_add_server(
+        add_server: ::std::option::Option<
+            unsafe extern "C" fn(
+                arg1: *const ::std::os::raw::c_char,
+            ) -> ggml_backend_reg_t,
+        >,
+        endpoint: *const ::std::os::raw::c_char,
+        result: *mut ggml_backend_reg_t,
     ) -> *const ::std::os::raw::c_char;
 }

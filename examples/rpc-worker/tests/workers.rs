@@ -1,18 +1,18 @@
 //! Models on worker processes on loopback, against one device and against transformers.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use ggml_models::ggml_rs::{HostTensor, Session, Weight};
+use ggml_models::ggml_rs::{HostTensor, Matrix, Session, Weight};
 use ggml_models::llm::{Llm, ReplyOptions, RunOptions};
 use ggml_models::{DType, Device, DeviceKind, LoadOptions};
 use ggml_test_support::llm as tiny;
 use ggml_test_support::{max_error, snr_db};
 
-/// A child inherits ggml's sockets, and would keep another test's worker busy.
+/// A port that one test has freed must not go to another's worker.
 fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -197,6 +197,94 @@ fn an_absent_worker_is_an_error_until_it_is_back() {
     assert_eq!(refusal(&format!("cpu,{name}")), format!("connecting to {name} failed: no worker is listening there"));
     let _back = Worker::on(port);
     assert_eq!(count_up(&named(&name), 4), [5.0, 6.0]);
+}
+
+#[test]
+fn a_worker_that_dies_is_an_error_on_its_device_alone() {
+    let _alone = alone();
+    let (worker, other) = (Worker::start(), Worker::start());
+    let (name, port) = (worker.name.clone(), worker.port());
+    let (device, survivor) = (named(&format!("cpu,{name}")), named(&other.name));
+    let (llm, remote) = (load("llama", &device, DType::F32), named(&name));
+    let mut evaluator = llm.evaluator(&RunOptions::default().context(64)).unwrap();
+    evaluator.feed(&[1, 2]).unwrap();
+    drop(worker);
+
+    let errors = [
+        evaluator.feed(&[3]).unwrap_err().to_string(),
+        remote.memory().unwrap_err().to_string(),
+        Session::new(&remote).unwrap_err().to_string(),
+        Weight::new(&remote, HostTensor::from_f32("w", [1], &[1.0]).unwrap()).unwrap_err().to_string(),
+    ];
+    for error in errors {
+        assert!(error.contains(&format!("using {name} failed: the worker was lost")), "{error}");
+    }
+    assert_eq!(count_up(&survivor, 1), [2.0, 3.0]);
+    let _back = Worker::on(port);
+    assert_replies(&load("llama", &named(&name), DType::F32), "llama");
+    assert!(evaluator.feed(&[3]).is_err());
+}
+
+/// Passes one connection on to `worker`, and cuts it once `budget` bytes have gone either way. Gives how many did.
+fn cut_after(listener: &TcpListener, worker: &Worker, budget: usize) -> usize {
+    let (client, server) = (listener.accept().unwrap().0, TcpStream::connect(("127.0.0.1", worker.port())).unwrap());
+    let passed = Mutex::new(0);
+    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+        let mut bytes = [0; 4096];
+        to.set_nodelay(true).unwrap();
+        while let Ok(count @ 1..) = from.read(&mut bytes) {
+            let mut passed = passed.lock().unwrap();
+            let allowed = count.min(budget - *passed);
+            *passed += allowed;
+            if to.write_all(&bytes[..allowed]).is_err() || allowed < count {
+                break;
+            }
+        }
+        [from, to].iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| pump(&client, &server));
+        pump(&server, &client);
+    });
+    passed.into_inner().unwrap()
+}
+
+#[test]
+fn a_connection_cut_at_any_point_gives_an_error_or_the_right_answer() {
+    let _alone = alone();
+    let (worker, listener) = (Worker::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let work = || -> ggml_models::ggml_rs::Result<Vec<f32>> {
+        let device = Device::named(&format!("rpc:{}", listener.local_addr().unwrap()))?.with_threads(1);
+        let identity = (0..32 * 32).map(|at| f32::from(at % 33 == 0) * 127.0).collect::<Vec<_>>();
+        let matrix = Matrix::new(&device, HostTensor::from_f32("w", [32, 32], &identity)?.convert(DType::Q8_0, 1)?)?;
+        let mut session = Session::new(&device)?;
+        let state = session.state(DType::F32, [1, 32])?;
+        let mut plan = session.plan((), move |g, ()| {
+            let row = g.constant([1, 32], &[127.0; 32]).linear(&matrix);
+            g.write_rows(&state, g.constant_indices([0]), row).output()
+        })?;
+        let outputs = plan.run(&mut session, (), |_, _| {})?;
+        Ok(outputs.get(*outputs.io)?.to_vec())
+    };
+    let attempt = |budget| {
+        thread::scope(|scope| {
+            let cutter = scope.spawn(|| cut_after(&listener, &worker, budget));
+            (work(), cutter.join().unwrap())
+        })
+    };
+    let (whole, total) = attempt(usize::MAX);
+    assert_eq!(whole.unwrap(), [127.0 * 127.0; 32]);
+    let mut failures = 0;
+    for budget in (0..400).step_by(7).chain((400..total).step_by(61)) {
+        match attempt(budget).0 {
+            Ok(values) => assert_eq!(values, [127.0 * 127.0; 32], "cut after {budget} bytes"),
+            Err(error) => {
+                assert!(error.to_string().contains("worker"), "cut after {budget} bytes: {error}");
+                failures += 1;
+            }
+        }
+    }
+    assert!(failures > 100, "{failures} in {total} bytes");
 }
 
 #[test]

@@ -30,6 +30,7 @@ impl Backend {
     pub(super) fn start(device: &RawDevice) -> Result<Self> {
         let _call = Call::begin()?;
         device.open()?;
+        device.check_worker()?;
         let (action, mut handle) = (format!("starting {}", device.name), null_mut());
         take_logged_error();
         // SAFETY: the device's handle is valid for ever.
@@ -43,7 +44,7 @@ impl Drop for Backend {
     fn drop(&mut self) {
         if let Ok(_call) = Call::begin() {
             // SAFETY: every scheduler holds an `Arc` of its back ends, so none is left; every compute was waited for.
-            unsafe { sys::ggml_backend_free(self.0) }
+            unsafe { sys::ggml_try_backend_free(self.0) };
         }
     }
 }
@@ -93,6 +94,11 @@ impl Backends {
             *pool = Some(unsafe { Pool::start(cpu, self.running[self.running.len() - 1].0, threads, &mut pool)? });
         }
         Ok(Some(run))
+    }
+
+    /// Fails if a worker has been lost. ggml does not know, and goes on with zeros.
+    pub(super) fn check_workers(&self) -> Result<()> {
+        self.devices.iter().try_for_each(|device| device.check_worker())
     }
 
     pub(super) fn position(&self, device: &RawDevice) -> Option<usize> {

@@ -101,11 +101,13 @@ impl Buffer {
         // SAFETY: the caller's promise.
         unsafe { caught("allocating a buffer", sys::ggml_try_backend_buft_alloc_buffer(kind, bytes, &mut buffer))? };
         if buffer.is_null() {
+            device.raw.check_worker()?;
             return Err(device.out_of_memory(what, bytes as u64));
         }
         // SAFETY: the buffer is ours, and each graph that uses it holds an `Arc` of a storage in it.
-        let buffer =
-            Self(unsafe { Owned::new(buffer, |buffer| sys::ggml_backend_buffer_free(buffer.cast()), &[device.raw]) });
+        let buffer = Self(unsafe {
+            Owned::new(buffer, |buffer| _ = sys::ggml_try_backend_buffer_free(buffer.cast()), &[device.raw])
+        });
         if has_huge_pages(device) {
             // SAFETY: the buffer is live.
             unsafe { ask_for_huge_pages(buffer.handle()) };

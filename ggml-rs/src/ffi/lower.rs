@@ -242,7 +242,6 @@ impl Lowered {
                     self.jobs.push(job.clone());
                     job.node(c, &mut [a, b][..node.args.len()])
                 }
-                Op::Linear if (*a).type_ != sys::GGML_TYPE_F32 => sys::ggml_mul_mat(c, a, b),
                 Op::Linear | Op::MatMul => precise(sys::ggml_mul_mat(c, a, b)),
                 Op::Product(_) => return Err(Error::backend("planning a graph", "a matrix is not packed")),
                 Op::Gather => sys::ggml_get_rows(c, a, b),

@@ -32,6 +32,7 @@ mod turns;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
+use std::io::Write;
 
 pub(crate) use backends::Backends;
 pub(crate) use buffer::Slab;
@@ -63,6 +64,26 @@ unsafe fn caught(action: &str, exception: *const c_char) -> Result<()> {
     if exception.is_null() { Ok(()) } else { Err(Error::backend(action, unsafe { string(exception) })) }
 }
 
+/// Calls `compute`, and makes a result of its exception, its status and what it logged.
+///
+/// # Safety
+/// `compute` returns what a `ggml_try_*` function just did.
+unsafe fn computed(action: &str, compute: impl FnOnce(&mut sys::ggml_status) -> *const c_char) -> Result<()> {
+    let mut status = sys::GGML_STATUS_FAILED;
+    take_logged_error();
+    // SAFETY: the caller's promise.
+    unsafe { caught(action, compute(&mut status))? };
+    // Metal notices a failure while it waits, and then only logs it.
+    let cause = match (take_logged_error(), status) {
+        (None, sys::GGML_STATUS_SUCCESS) => return Ok(()),
+        (None, sys::GGML_STATUS_ABORTED) => return Err(Error::Cancelled),
+        (Some(logged), _) => logged,
+        (None, sys::GGML_STATUS_ALLOC_FAILED) => "out of memory".into(),
+        (None, _) => format!("status {status}"),
+    };
+    Err(Error::backend(action, cause))
+}
+
 thread_local! {
     /// ggml reports why something failed only in its log.
     static LOGGED_ERROR: Cell<Option<String>> = const { Cell::new(None) };
@@ -89,4 +110,10 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mu
     if level == sys::GGML_LOG_LEVEL_ERROR {
         let _ = LOGGED_ERROR.try_with(|last| last.set(Some(text)));
     }
+}
+
+/// Takes the place of ggml's own report of an abort, which attaches a debugger that writes to stdout.
+unsafe extern "C" fn report_abort(message: *const c_char) {
+    // SAFETY: ggml passes a terminated string.
+    let _ = writeln!(std::io::stderr(), "ggml aborted: {}", unsafe { string(message) });
 }

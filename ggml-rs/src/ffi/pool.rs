@@ -16,6 +16,7 @@ type SetThreads = unsafe extern "C" fn(sys::ggml_backend_t, c_int);
 pub(super) struct Pool {
     raw: sys::ggml_threadpool_t,
     free: FreePool,
+    /// How many were asked for. It has fewer if the system would start no more.
     pub(super) threads: usize,
 }
 
@@ -42,8 +43,15 @@ impl Pool {
 
             // Idle workers spin for a few milliseconds: across the gap between two steps, but not so long that they
             // take cores from another session.
-            let raw =
-                new_pool(&mut sys::ggml_threadpool_params { poll: 1, ..sys::ggml_threadpool_params_default(count) });
+            let mut params = sys::ggml_threadpool_params { poll: 1, ..sys::ggml_threadpool_params_default(count) };
+            #[cfg(not(windows))]
+            sys::ggml_threads_begin_pool();
+            let raw = new_pool(&mut params);
+            #[cfg(not(windows))]
+            let count = count - sys::ggml_threads_end_pool();
+            if count < params.n_threads {
+                tracing::warn!("using {count} of {threads} threads, as the system would start no more");
+            }
             set_threads(backend, count);
             set_pool(backend, raw);
             Ok(Self { raw, free, threads })

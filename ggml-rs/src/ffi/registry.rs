@@ -11,8 +11,8 @@ use ggml_sys as sys;
 
 use super::context::Context;
 use super::exit::Call;
-use super::turns::Remembered;
-use super::{caught, log, rpc, string};
+use super::rpc::Shared;
+use super::{caught, log, report_abort, rpc, string};
 use crate::{DType, DeviceKind, Error, Result};
 
 /// An entry of ggml's registry, which lasts as long as the process.
@@ -29,7 +29,7 @@ pub(crate) struct RawDevice {
     /// How often it has been started or has computed.
     pub(super) uses: AtomicUsize,
     /// For a device of an RPC worker, what it shares with that worker's others.
-    pub(super) worker: Option<&'static Remembered>,
+    pub(super) worker: Option<&'static Shared>,
 }
 
 // SAFETY: ggml's devices are never freed or changed after registration, and any thread may query them.
@@ -55,6 +55,7 @@ fn discover() -> Result<Vec<RawDevice>> {
     // SAFETY: this runs once, before any other use of the registry; the folder's name is terminated.
     unsafe {
         sys::ggml_log_set(Some(log), null_mut());
+        sys::ggml_set_abort_callback(Some(report_abort));
         if let Some(folder) = module_folder() {
             caught("loading back ends", sys::ggml_try_backend_load_all_from_path(folder.as_ptr()))?;
         }
@@ -142,11 +143,20 @@ impl RawDevice {
         opened.clone().map_err(|cause| Error::backend(format!("starting {}", self.name), cause))
     }
 
+    /// Fails if this is the device of a worker that has been lost. It follows each call whose answer matters.
+    pub(super) fn check_worker(&self) -> Result<()> {
+        match self.worker.and_then(|worker| worker.loss.get()) {
+            Some(cause) => Err(Error::backend(format!("using {}", self.name), format!("the worker was lost: {cause}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Free and total bytes.
     pub(crate) fn memory(&self) -> Result<(u64, u64)> {
         let (_call, mut free, mut total) = (Call::begin()?, 0, 0);
         // SAFETY: the handle is valid for ever.
         unsafe { caught("reading free memory", sys::ggml_try_backend_dev_memory(self.handle, &mut free, &mut total))? };
+        self.check_worker()?;
         // Metal lets allocations pass its total, and the subtraction that gives `free` then wraps.
         Ok((if free > total { 0 } else { free as u64 }, total as u64))
     }

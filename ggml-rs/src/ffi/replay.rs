@@ -7,6 +7,7 @@
 
 use ggml_sys as sys;
 
+use super::computed;
 use super::context::Context;
 use crate::Result;
 
@@ -26,10 +27,32 @@ pub(super) unsafe fn record_nothing(
         let graph = sys::ggml_new_graph_custom(context.raw, count, false);
         (0..count).for_each(|_| sys::ggml_graph_add_node(graph, node));
         let op = std::mem::replace(&mut (*node).op, sys::GGML_OP_NONE);
-        for _ in 0..2 {
-            sys::ggml_backend_graph_compute(backend, graph);
-        }
+        let captured = (0..2).try_for_each(|_| {
+            computed("resetting a CUDA graph", |status| sys::ggml_try_backend_graph_compute(backend, graph, status))
+        });
         (*node).op = op;
+        captured
     }
-    Ok(())
+}
+
+#[cfg(all(test, feature = "strict-device"))]
+mod tests {
+    use super::*;
+    use crate::ffi::backends::Backend;
+    use crate::testing::{Fault, StrictDevice, StrictOptions};
+
+    #[test]
+    fn a_failed_compute_is_an_error_and_leaves_the_node_as_it_was() {
+        for (fault, nth) in [(Fault::Compute, 1), (Fault::Compute, 2), (Fault::LateCompute, 2)] {
+            let strict = StrictDevice::new(StrictOptions::default()).unwrap();
+            let (backend, context) = (Backend::start(strict.device().raw).unwrap(), Context::new(2).unwrap());
+            strict.fail(fault, nth);
+            // SAFETY: two tensors, in a context and on a back end that are this test's own.
+            unsafe {
+                let node = sys::ggml_sqr(context.raw, context.tensor(sys::GGML_TYPE_F32, &[1]));
+                let error = record_nothing(backend.0, node, 1).unwrap_err().to_string();
+                assert!(error.contains("injected") && (*node).op == sys::GGML_OP_SQR, "{error}");
+            }
+        }
+    }
 }

@@ -1,8 +1,10 @@
 //! Both ends of ggml's RPC back end. Its functions are looked up by name, so a module serves as well as the feature.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
 use std::net::SocketAddrV4;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ggml_sys as sys;
@@ -10,7 +12,10 @@ use ggml_sys as sys;
 use super::backends::Backend;
 use super::exit::Call;
 use super::registry::function_of;
-use super::{RawDevice, devices, refused};
+use super::turns::Remembered;
+use super::{RawDevice, caught, devices, refused};
+use crate::relay::{Loss, Relay};
+use crate::session::unique_id;
 use crate::{DeviceKind, Error, Result};
 
 type AddServer = unsafe extern "C" fn(*const c_char) -> sys::ggml_backend_reg_t;
@@ -22,16 +27,18 @@ pub(crate) const STACK_BYTES: usize = 128 << 20;
 /// Keeps the connection to a worker open. Without one, ggml would reconnect by itself, and abort if that fails.
 pub(crate) struct Connection {
     _backend: Backend,
+    /// After the back end, which is its client.
+    _relay: Relay,
 }
 
 // SAFETY: the back end is never used, only freed.
 unsafe impl Sync for Connection {}
 
-/// A worker that has been met. ggml remembers its devices for as long as the process lasts.
-struct Worker {
-    address: SocketAddrV4,
-    devices: Vec<&'static RawDevice>,
-    connection: Weak<Connection>,
+/// What the devices of one connection have in common.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) graphs: Remembered,
+    pub(super) loss: Loss,
 }
 
 /// # Safety
@@ -46,55 +53,48 @@ unsafe fn function<F: Copy>(name: &CStr) -> Result<F> {
     found.ok_or_else(|| Error::Usage("this build has no RPC back end: build it with `--features rpc`".into()))
 }
 
-fn endpoint(address: SocketAddrV4) -> CString {
+fn endpoint(address: impl Display) -> CString {
     CString::new(address.to_string()).expect("an address has no zero byte")
 }
 
-/// A worker's devices. Unless it is connected already, `greet` must first show that it answers, and count its devices.
-pub(crate) fn connect(
-    address: SocketAddrV4,
-    greet: impl FnOnce() -> Result<usize>,
-) -> Result<(Vec<&'static RawDevice>, Arc<Connection>)> {
-    static WORKERS: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+/// The devices of the worker at `address`, over the connection that is open already or else a new one.
+pub(crate) fn connect(address: SocketAddrV4) -> Result<(Vec<&'static RawDevice>, Arc<Connection>)> {
+    type Known = (Vec<&'static RawDevice>, Weak<Connection>);
+    static WORKERS: Mutex<BTreeMap<SocketAddrV4, Known>> = Mutex::new(BTreeMap::new());
     // SAFETY: this is the function's signature.
     let add_server = unsafe { function::<AddServer>(c"ggml_backend_rpc_add_server")? };
     let mut workers = WORKERS.lock().unwrap_or_else(PoisonError::into_inner);
-    let known = workers.iter().position(|worker| worker.address == address);
-    if let Some(worker) = known.map(|at| &workers[at])
-        && let Some(connection) = worker.connection.upgrade()
+    if let Some((devices, connection)) = workers.get(&address)
+        && let Some(connection) = connection.upgrade().filter(|_| devices[0].memory().is_ok())
     {
-        return Ok((worker.devices.clone(), connection));
+        return Ok((devices.clone(), connection));
     }
 
-    let (count, action) = (greet()?, format!("connecting to rpc:{address}"));
-    let _call = Call::begin()?;
-    if known.is_none() {
-        // SAFETY: the worker has just answered. The registry and its devices are never freed.
-        let devices = unsafe {
-            let registry = add_server(endpoint(address).as_ptr());
-            if registry.is_null() {
-                return Err(refused(action));
-            }
-            let worker = Some(&*Box::leak(Box::default()));
-            let adopt = |index| {
-                let suffix = if count == 1 { String::new() } else { format!("#{index}") };
-                let mut device = RawDevice::new(sys::ggml_backend_reg_dev_get(registry, index), DeviceKind::Rpc);
-                (device.name, device.description) = (format!("rpc:{address}{suffix}"), "a ggml RPC worker".into());
-                device.worker = worker;
-                &*Box::leak(Box::new(device))
-            };
-            (0..sys::ggml_backend_reg_dev_count(registry)).map(adopt).collect()
+    let action = format!("connecting to rpc:{address}");
+    let relay = Relay::start(address).map_err(|cause| Error::backend(&action, cause))?;
+    // ggml remembers what it learns under an endpoint's name for ever, and ignores what follows the port.
+    let name = endpoint(format_args!("{}/{}", relay.address, unique_id()));
+    let (_call, mut registry) = (Call::begin()?, null_mut());
+    // SAFETY: the relay answers, whatever becomes of the worker. The registry and its devices are never freed.
+    let devices: Vec<_> = unsafe {
+        caught(&action, sys::ggml_try_backend_rpc_add_server(Some(add_server), name.as_ptr(), &mut registry))?;
+        if registry.is_null() {
+            return Err(refused(action));
+        }
+        let count = sys::ggml_backend_reg_dev_count(registry);
+        let worker = Some(&*Box::leak(Box::new(Shared { graphs: Remembered::default(), loss: relay.loss.clone() })));
+        let adopt = |index| {
+            let suffix = if count == 1 { String::new() } else { format!("#{index}") };
+            let mut device = RawDevice::new(sys::ggml_backend_reg_dev_get(registry, index), DeviceKind::Rpc);
+            (device.name, device.description) = (format!("rpc:{address}{suffix}"), "a ggml RPC worker".into());
+            device.worker = worker;
+            &*Box::leak(Box::new(device))
         };
-        workers.push(Worker { address, devices, connection: Weak::new() });
-    }
-    let at = known.unwrap_or(workers.len() - 1);
-    let worker = &mut workers[at];
-    if worker.devices.len() != count {
-        return Err(Error::backend(action, format!("it had {} devices, and now has {count}", worker.devices.len())));
-    }
-    let connection = Arc::new(Connection { _backend: Backend::start(worker.devices[0])? });
-    worker.connection = Arc::downgrade(&connection);
-    Ok((worker.devices.clone(), connection))
+        (0..count).map(adopt).collect()
+    };
+    let connection = Arc::new(Connection { _backend: Backend::start(devices[0])?, _relay: relay });
+    workers.insert(address, (devices.clone(), Arc::downgrade(&connection)));
+    Ok((devices, connection))
 }
 
 /// A function that serves `devices` on `address`, and returns only if that fails.

@@ -18,8 +18,9 @@ use super::lower::Lowered;
 use super::replay::record_nothing;
 use super::stopwatch::time_node;
 use super::turns::Turn;
-use super::{Backends, caught, refused, rpc, take_logged_error};
+use super::{Backends, caught, computed, refused, rpc, take_logged_error};
 use crate::graph::Recording;
+use crate::memory::host;
 use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
 
 /// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
@@ -68,6 +69,7 @@ impl Scheduler {
                 sys::ggml_try_backend_sched_reserve(raw.owned.handle, twin.graph, &mut reserved),
             )?
         };
+        self.backends.check_workers()?;
         if !reserved {
             return Err(refused(format!("reserving a compute buffer on {}", self.device.name())));
         }
@@ -80,7 +82,7 @@ impl Scheduler {
         for ((device, bytes), &held) in self.backends.devices.iter().zip(self.buffer_sizes()).zip(held) {
             let over = match device.kind {
                 DeviceKind::Cpu if bytes > held.max(BUDGETED_BYTES) => {
-                    !Device::from_raw(device).has_room(bytes as u64)?
+                    host::unfilled().map_or_else(|| device.memory().map(|(free, _)| free), Ok)? < bytes as u64
                 }
                 DeviceKind::Metal if bytes > held => !Device::from_raw(device).has_room(1)?,
                 _ => false,
@@ -113,6 +115,7 @@ impl Scheduler {
             let exception = sys::ggml_try_backend_sched_alloc_graph(raw.owned.handle, lowered.graph, &mut allocated);
             caught("allocating a graph", exception)?;
         }
+        self.backends.check_workers()?;
         if !allocated || !lowered.is_backed() {
             return Err(refused("allocating a graph"));
         }
@@ -149,8 +152,9 @@ impl Scheduler {
             caught(
                 "reading an output",
                 sys::ggml_try_backend_tensor_get(tensor, bytes.as_mut_ptr().cast(), 0, bytes.len()),
-            )
-        }
+            )?
+        };
+        self.backends.check_workers()
     }
 
     /// Runs the live graph and waits for it. The caller has set every input, so all indices are in range.
@@ -179,36 +183,27 @@ impl Scheduler {
             return self.compute_here(timed);
         }
         let (_turn, started) = (Turn::to_compute(&self.backends, live)?, Instant::now());
-        let computed = thread::scope(|scope| {
+        let outcome = thread::scope(|scope| {
             let compute = Cancel::carried(|| self.compute_here(false));
             let sender = thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, compute);
             let sender = sender.map_err(|error| Error::backend("starting a thread", error.to_string()))?;
             sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         Profile::add("graph with a worker", started.elapsed());
-        computed
+        outcome
     }
 
     fn compute_here(&mut self, timed: bool) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
-        let (_run, mut status) = (self.backends.begin_run()?, sys::GGML_STATUS_FAILED);
+        let (_run, action) = (self.backends.begin_run()?, format!("computing on {}", self.device.name()));
         // SAFETY: the scheduler is idle, and the callback takes no data.
         unsafe { sys::ggml_backend_sched_set_eval_callback(raw.owned.handle, timed.then_some(time_node), null_mut()) };
-        take_logged_error();
         // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive.
-        unsafe {
-            caught("computing", sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, &mut status))?
+        let outcome = unsafe {
+            computed(&action, |status| sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, status))
         };
         self.backends.devices.iter().for_each(|device| note_use(device));
-        // Metal notices a failure while it waits, and then only logs it.
-        let cause = match (take_logged_error(), status) {
-            (None, sys::GGML_STATUS_SUCCESS) => return Ok(()),
-            (None, sys::GGML_STATUS_ABORTED) => return Err(Error::Cancelled),
-            (Some(logged), _) => logged,
-            (None, sys::GGML_STATUS_ALLOC_FAILED) => "out of memory".into(),
-            (None, _) => format!("status {status}"),
-        };
-        Err(Error::backend(format!("computing on {}", self.device.name()), cause))
+        self.backends.check_workers().and(outcome)
     }
 
     pub(crate) fn buffer_bytes(&self) -> usize {
@@ -246,8 +241,9 @@ impl Scheduler {
             return Err(refused("creating a scheduler"));
         }
         // SAFETY: the scheduler is ours, and idle outside calls; `Scheduler` drops it before the back ends.
-        let owned =
-            unsafe { Owned::new(handle, |raw| sys::ggml_backend_sched_free(raw.cast()), &self.backends.devices) };
+        let owned = unsafe {
+            Owned::new(handle, |raw| _ = sys::ggml_try_backend_sched_free(raw.cast()), &self.backends.devices)
+        };
         Ok(Raw { owned, capacity })
     }
 

@@ -115,8 +115,9 @@ impl Storage {
                 (*self.tensor).data.cast::<u8>().write_bytes(0, sys::ggml_nbytes(self.tensor));
                 return Ok(());
             }
-            caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.handle(), 0))
+            caught("clearing a state", sys::ggml_try_backend_buffer_clear(self.buffer.handle(), 0))?;
         }
+        self.device.raw.check_worker()
     }
 
     fn filled(device: &Device, kind: sys::ggml_backend_buffer_type_t, tensor: &HostTensor) -> Result<Self> {
@@ -127,7 +128,7 @@ impl Storage {
             let exception = sys::ggml_try_backend_tensor_set(storage.tensor, bytes.as_ptr().cast(), 0, bytes.len());
             caught("uploading a weight", exception)?;
         }
-        Ok(storage)
+        device.raw.check_worker().map(|()| storage)
     }
 
     fn allocate(

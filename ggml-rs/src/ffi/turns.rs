@@ -23,7 +23,7 @@ pub(super) struct Turn(Vec<(&'static Remembered, MutexGuard<'static, Graphs>)>);
 
 impl Turn {
     fn take(devices: &[&'static RawDevice]) -> Self {
-        let mut workers: Vec<_> = devices.iter().filter_map(|device| device.worker).collect();
+        let mut workers: Vec<_> = devices.iter().filter_map(|device| Some(&device.worker?.graphs)).collect();
         workers.sort_by_key(|&worker| std::ptr::from_ref(worker));
         workers.dedup_by_key(|worker| std::ptr::from_ref(*worker));
         Self(
@@ -43,7 +43,7 @@ impl Turn {
         let mut turn = Self::take(&backends.devices);
         for (worker, remembered) in &mut turn.0 {
             for (at, device) in backends.devices.iter().enumerate() {
-                let is_its = device.worker.is_some_and(|own| std::ptr::eq(own, *worker));
+                let is_its = device.worker.is_some_and(|own| std::ptr::eq(&own.graphs, *worker));
                 if !is_its || remembered.get(&device.handle.addr()) == Some(&graph.id) {
                     continue;
                 }

@@ -36,7 +36,12 @@ fn host_out_of_memory() {
     const ROOM: u64 = 40 << 20;
     passes_in_child(|| {
         on_each_device(|device, session| {
-            assert_fails(with_little_memory(ROOM, || session.state(DType::F32, [1 << 26])), "needs 268435456 bytes");
+            let refusal = with_little_memory(ROOM, || session.state(DType::F32, [1 << 26])).unwrap_err();
+            assert!(refusal.to_string().contains("needs 256.00 MiB"), "{refusal}");
+            if device.kind() == ggml_rs::DeviceKind::Cpu {
+                let ggml_rs::Error::OutOfMemory { available, .. } = refusal else { panic!("{refusal}") };
+                assert!((ROOM / 2..=ROOM).contains(&available), "{refusal}");
+            }
             let many_nodes = || evaluate(session, |g| (0..10_000).fold(crate::support::ramp(g, [1]), |x, _| x + 1.0));
             assert_fails(with_little_memory(ROOM, many_nodes), "scheduling");
 
@@ -148,5 +153,28 @@ fn mapped_weights() {
         fs::write(&path, []).unwrap();
         assert_eq!(evaluate(session, move |g| g.weight(&w).abs()).unwrap(), counting(8));
         assert_fails(checkpoint.loader(device).weight("w", [8]), "small.gguf");
+    });
+}
+
+/// ggml asserts that each thread of a pool starts, whether the pool is a session's first or replaces one in mid-service.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_thread_that_cannot_start() {
+    passes_in_child(|| {
+        let device = Device::cpu().unwrap();
+        assert!(device.clone().with_threads(2).threads() == 2, "this test needs two cores");
+        let (w, mut earlier) = (matrix(&device, DType::F32, [64, 64]), Session::new(&device).unwrap());
+        // SAFETY: the process is a child that runs nothing else. The limit does not bind root.
+        unsafe {
+            assert!(libc::getuid() != 0 || libc::setuid(65534) == 0);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_NPROC, &libc::rlimit { rlim_cur: 1, rlim_max: 1 }), 0);
+        }
+        assert!(thread::Builder::new().spawn(|| ()).is_err());
+        let mut later = [device.clone().with_threads(2), device].map(|device| Session::new(&device).unwrap());
+        for session in later.iter_mut().chain([&mut earlier]) {
+            let w = w.clone();
+            let sums = evaluate(session, move |g| filled(g, [64], 1.0).linear(&w).abs());
+            assert_near(sums, counting(64).iter().map(|row| 64.0 * row), 1e-6);
+        }
     });
 }

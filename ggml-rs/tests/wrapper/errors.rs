@@ -212,7 +212,7 @@ fn a_graph_that_no_machine_can_hold() {
     assert!(plan.stats().compute_bytes < 1 << 20, "{:?}", plan.stats());
     let out = plan.run(&mut session, 3, |_, _| {}).unwrap();
     assert_eq!(out.get(*out.io).unwrap(), [4.0; 3]);
-    assert_fails(device().check_room("a model", u64::MAX), "a model needs 18446744073709551615 bytes");
+    assert_fails(device().check_room("a model", u64::MAX), "a model needs 16.00 EiB");
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn a_cache_that_fits_no_one_device_fits_two() {
     // Each of the two layers takes 256 bytes a token, so 32 MiB here.
     let (options, budget) = (RunOptions::default().context(256).cache_tokens(1 << 17).step_tokens(1), 60 << 20);
     let error = load(&[&with_memory(budget)]).unwrap().engine(&options).unwrap_err().to_string();
-    assert!(error.contains("needs 67108864 bytes"), "{error}");
+    assert!(error.contains("needs 64.00 MiB"), "{error}");
     let (first, second) = (with_memory(budget), with_memory(budget));
     let _engine = load(&[&first, &second]).unwrap().engine(&options).unwrap();
     assert!(first.counts().bytes > 32 << 20 && second.counts().bytes > 32 << 20);

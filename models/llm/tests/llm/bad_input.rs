@@ -52,7 +52,7 @@ fn a_reply_that_fills_the_context_ends_with_length() {
 #[test]
 fn a_cache_that_cannot_fit_is_refused_with_its_size() {
     let llm = load_tiny("llama");
-    let needed = format!("needs {} bytes", (256 * llm.placement()[0].1.len() as u64) << 40);
+    let needed = format!("needs {}.00 TiB", 256 * llm.placement()[0].1.len());
     assert_error(llm.chat(&context(1 << 40)), &["KV cache", &needed, "available"]);
     assert_error(llm.engine(&RunOptions::default().cache_tokens(usize::MAX)), &["KV cache", "available"]);
 }

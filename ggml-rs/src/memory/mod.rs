@@ -1,6 +1,19 @@
 //! How much memory a device has left.
 
-use std::fs::read_to_string;
+#[cfg(target_os = "linux")]
+#[path = "linux.rs"]
+pub(crate) mod host;
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) mod host {
+    pub(crate) fn unfilled() -> Option<u64> {
+        None
+    }
+
+    pub(crate) fn unmapped() -> Option<u64> {
+        None
+    }
+}
 
 /// A device's memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,18 +25,9 @@ pub struct Memory {
     pub total: u64,
 }
 
-/// What Linux could give this process. It grants any allocation, then kills the process that touches too much.
+/// What this process could still allocate and fill, where the system says.
 pub(crate) fn available_on_host() -> Option<u64> {
-    let field = |text: &str, name: &str| -> Option<u64> {
-        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-    };
-    let meminfo = read_to_string("/proc/meminfo").ok()?;
-    let machine = 1024 * (field(&meminfo, "MemAvailable:")? + field(&meminfo, "SwapFree:").unwrap_or(0));
-    let container = || {
-        let limit = field(&read_to_string("/sys/fs/cgroup/memory.max").ok()?, "")?;
-        Some(limit.saturating_sub(field(&read_to_string("/sys/fs/cgroup/memory.stat").ok()?, "anon ")?))
-    };
-    Some(container().map_or(machine, |left| left.min(machine)))
+    [host::unfilled(), host::unmapped()].into_iter().flatten().min()
 }
 
 /// Smaller vectors are allocated without asking how much memory is left.

@@ -95,15 +95,15 @@ typedef struct gm_call_options {
     size_t voice_sample_count;
     // Their rate in Hz.
     uint64_t voice_sample_rate;
-    // 0.7 by default. Zero takes the likeliest token.
+    // The model's by default, or 0.7. Zero takes the likeliest token.
     struct gm_maybe_float text_temperature;
-    // 25 by default. Zero is all.
+    // The model's by default, or 25. Zero is all.
     struct gm_maybe_uint text_topk;
     // The same two seeds give the same replies on the same device and build.
     struct gm_maybe_uint text_seed;
-    // 0.8 by default. Zero takes the likeliest code.
+    // The model's by default, or 0.8. Zero takes the likeliest code.
     struct gm_maybe_float audio_temperature;
-    // 250 by default. Zero is all.
+    // The model's by default, or 250. Zero is all.
     struct gm_maybe_uint audio_topk;
     // See `text_seed`.
     struct gm_maybe_uint audio_seed;
@@ -139,8 +139,8 @@ typedef struct gm_chat_options {
     size_t context;
 } gm_chat_options;
 
-// How one reply is generated. The defaults draw from the model's own distribution until it stops. Sampling applies
-// the penalties, then temperature, top-k, top-p and min-p.
+// How one reply is generated. A sampling option that is not set has the value that the model's files ask for, and is
+// off if they name none. Sampling applies the penalties, then temperature, top-k, top-p and min-p.
 typedef struct gm_reply_options {
     // `sizeof(gm_reply_options)`.
     size_t size;

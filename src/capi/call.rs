@@ -39,15 +39,15 @@ pub struct gm_call_options {
     pub voice_sample_count: usize,
     /// Their rate in Hz.
     pub voice_sample_rate: u64,
-    /// 0.7 by default. Zero takes the likeliest token.
+    /// The model's by default, or 0.7. Zero takes the likeliest token.
     pub text_temperature: gm_maybe_float,
-    /// 25 by default. Zero is all.
+    /// The model's by default, or 25. Zero is all.
     pub text_topk: gm_maybe_uint,
     /// The same two seeds give the same replies on the same device and build.
     pub text_seed: gm_maybe_uint,
-    /// 0.8 by default. Zero takes the likeliest code.
+    /// The model's by default, or 0.8. Zero takes the likeliest code.
     pub audio_temperature: gm_maybe_float,
-    /// 250 by default. Zero is all.
+    /// The model's by default, or 250. Zero is all.
     pub audio_topk: gm_maybe_uint,
     /// See `text_seed`.
     pub audio_seed: gm_maybe_uint,

@@ -8,8 +8,8 @@ use super::sized::{self, Growable, gm_maybe_float, gm_maybe_uint};
 use super::status::Outcome;
 use crate::llm::ReplyOptions;
 
-/// How one reply is generated. The defaults draw from the model's own distribution until it stops. Sampling applies
-/// the penalties, then temperature, top-k, top-p and min-p.
+/// How one reply is generated. A sampling option that is not set has the value that the model's files ask for, and is
+/// off if they name none. Sampling applies the penalties, then temperature, top-k, top-p and min-p.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gm_reply_options {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
 use ggml_models::Error;
-use ggml_models::llm::{Chat, FinishReason, Message, ReplyOptions, Role, RunOptions, Stream};
+use ggml_models::llm::{Chat, FinishReason, Message, ModelSampling, ReplyOptions, Role, RunOptions, Stream};
 use ggml_terminal::{note, warn};
 
 use crate::model::ModelArgs;
@@ -41,21 +41,21 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
 
-    /// 0 always takes the likeliest token
-    #[arg(short, long, default_value_t = 0.7, help_heading = SAMPLING)]
-    temperature: f32,
-    /// Draw among this many of the likeliest tokens; 0 is all
-    #[arg(long, default_value_t = 40, help_heading = SAMPLING)]
-    top_k: usize,
-    /// Draw among the likeliest tokens that add up to this probability
-    #[arg(long, default_value_t = 0.95, help_heading = SAMPLING)]
-    top_p: f32,
-    /// Drop tokens less likely than this times the likeliest
-    #[arg(long, default_value_t = 0.0, help_heading = SAMPLING)]
-    min_p: f32,
-    /// Above 1, makes tokens of the prompt and the reply less likely
-    #[arg(long, default_value_t = 1.0, help_heading = SAMPLING)]
-    repetition_penalty: f32,
+    /// 0 always takes the likeliest token [default: the model's, or 0.7]
+    #[arg(short, long, help_heading = SAMPLING)]
+    temperature: Option<f32>,
+    /// Draw among this many of the likeliest tokens; 0 is all [default: the model's, or 40]
+    #[arg(long, help_heading = SAMPLING)]
+    top_k: Option<usize>,
+    /// Draw among the likeliest tokens that add up to this probability [default: the model's, or 0.95]
+    #[arg(long, help_heading = SAMPLING)]
+    top_p: Option<f32>,
+    /// Drop tokens less likely than this times the likeliest [default: the model's, or 0]
+    #[arg(long, help_heading = SAMPLING)]
+    min_p: Option<f32>,
+    /// Above 1, makes tokens of the prompt and the reply less likely [default: the model's, or 1]
+    #[arg(long, help_heading = SAMPLING)]
+    repetition_penalty: Option<f32>,
     /// Lowers a token's logit for each time that it is in the reply
     #[arg(long, default_value_t = 0.0, help_heading = SAMPLING)]
     frequency_penalty: f32,
@@ -71,15 +71,15 @@ pub struct Args {
 }
 
 impl Args {
-    fn reply_options(&self) -> Result<ReplyOptions> {
+    fn reply_options(&self, model: &ModelSampling) -> Result<ReplyOptions> {
         let mut options = ReplyOptions::default().max_tokens(self.max_tokens);
         options.stop_strings.clone_from(&self.stop);
         let sampling = &mut options.sampling;
-        sampling.temperature = self.temperature;
-        sampling.top_k = self.top_k;
-        sampling.top_p = self.top_p;
-        sampling.min_p = self.min_p;
-        sampling.repetition_penalty = self.repetition_penalty;
+        sampling.temperature = self.temperature.or(model.temperature).unwrap_or(0.7);
+        sampling.top_k = self.top_k.or(model.top_k).unwrap_or(40);
+        sampling.top_p = self.top_p.or(model.top_p).unwrap_or(0.95);
+        sampling.min_p = self.min_p.or(model.min_p).unwrap_or(0.0);
+        sampling.repetition_penalty = self.repetition_penalty.or(model.repetition_penalty).unwrap_or(1.0);
         sampling.frequency_penalty = self.frequency_penalty;
         sampling.presence_penalty = self.presence_penalty;
         sampling.seed = self.seed;
@@ -91,8 +91,11 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(args.prompt.as_deref() != Some(""), "the prompt is empty");
-    let (options, sizes) = (args.reply_options()?, RunOptions::default().context(args.context));
+    // A wrong flag is refused before a model is downloaded.
+    args.reply_options(&ModelSampling::default())?;
     let llm = args.model.load()?;
+    let options = args.reply_options(llm.sampling())?;
+    let sizes = RunOptions::default().context(args.context);
     if args.raw {
         let mut engine = llm.engine(&sizes.max_sequences(1))?;
         return each_turn(args, |text| show(engine.complete(text, &options)?, args));

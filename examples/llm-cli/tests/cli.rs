@@ -102,6 +102,17 @@ fn a_seed_fixes_the_draws() {
 }
 
 #[test]
+fn flags_win_over_the_models_sampling_one_at_a_time() {
+    let desk = Desk::new();
+    let drawn = |flags: &str| desk.json(&format!("run -m model -p Hi --max-tokens 24 --seed 1 {flags}"), &[], "");
+    let flags = ["", "-t 0.7 --top-k 40 --top-p 0.95", "-t 3 --top-k 7 --top-p 0.8", "-t 3 --top-k 40 --top-p 0.8"];
+    let [unstated, ours, models, mixed] = flags.map(drawn);
+    assert!(unstated == ours && ours != models && models != mixed);
+    desk.write("model/generation_config.json", r#"{"do_sample": true, "temperature": 3, "top_k": 7, "top_p": 0.8}"#);
+    assert_eq!(["", "--top-k 40"].map(drawn), [models, mixed]);
+}
+
+#[test]
 fn the_context_ends_a_reply_or_refuses_a_prompt() {
     let (desk, prompt) = (Desk::new(), llm::expected("llama").chat.prompt_ids.len());
     let line = |context: usize| format!("run -m model --isq F32 -t 0 --context {context}");

@@ -34,18 +34,18 @@ pub struct Args {
     /// The same seed gives the same output on the same device and build
     #[arg(long)]
     seed: Option<u64>,
-    /// How much randomness the words have
-    #[arg(long, default_value_t = CallOptions::default().text_temperature)]
-    text_temperature: f32,
-    /// Draw among this many text tokens; 0 is all
-    #[arg(long, default_value_t = CallOptions::default().text_topk)]
-    text_topk: usize,
-    /// How much randomness the sound has
-    #[arg(long, default_value_t = CallOptions::default().audio_temperature)]
-    audio_temperature: f32,
-    /// Draw among this many codes; 0 is all
-    #[arg(long, default_value_t = CallOptions::default().audio_topk)]
-    audio_topk: usize,
+    /// How much randomness the words have [default: the model's, or 0.7]
+    #[arg(long)]
+    text_temperature: Option<f32>,
+    /// Draw among this many text tokens; 0 is all [default: the model's, or 25]
+    #[arg(long)]
+    text_topk: Option<usize>,
+    /// How much randomness the sound has [default: the model's, or 0.8]
+    #[arg(long)]
+    audio_temperature: Option<f32>,
+    /// Draw among this many codes; 0 is all [default: the model's, or 250]
+    #[arg(long)]
+    audio_topk: Option<usize>,
     /// Above 0, the model speaks less
     #[arg(long, default_value_t = CallOptions::default().pad_mult)]
     pad_mult: f32,
@@ -83,11 +83,12 @@ impl Args {
     /// All but the voice.
     pub fn call_options(&self) -> Result<CallOptions> {
         ensure!((0.0..=3600.0).contains(&self.tail), "--tail must be from 0 to 3600 seconds, not {}", self.tail);
-        let mut options = CallOptions::greedy();
-        if !self.greedy {
-            (options.text_temperature, options.audio_temperature) = (self.text_temperature, self.audio_temperature);
-        }
-        (options.text_topk, options.audio_topk, options.pad_mult) = (self.text_topk, self.audio_topk, self.pad_mult);
+        let mut options = if self.greedy { CallOptions::greedy() } else { CallOptions::default() };
+        options.text_temperature = self.text_temperature.unwrap_or(options.text_temperature);
+        options.text_topk = self.text_topk.unwrap_or(options.text_topk);
+        options.audio_temperature = self.audio_temperature.unwrap_or(options.audio_temperature);
+        options.audio_topk = self.audio_topk.unwrap_or(options.audio_topk);
+        options.pad_mult = self.pad_mult;
         (options.text_seed, options.audio_seed) = (self.seed, self.seed.map(|seed| !seed));
         options.repetition_penalty = self.repetition_penalty;
         options.repetition_penalty_context = self.repetition_penalty_context;

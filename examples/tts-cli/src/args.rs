@@ -39,7 +39,7 @@ pub struct Args {
     /// Samples a second in the output [default: the model's]
     #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1000..=768_000))]
     pub sample_rate: Option<u32>,
-    /// How much randomness. 0 takes Dia's likeliest codes, and turns noise off [default: 1, or 0 for Kokoro]
+    /// How much randomness. 0 takes Dia's likeliest codes, and turns noise off [default: the model's]
     #[arg(short, long)]
     pub temperature: Option<f32>,
     /// Repeat a result [default: a new one each time]
@@ -74,19 +74,19 @@ pub struct Args {
     #[arg(long, value_name = "NAME", requires = "speaker", help_heading = VOICES)]
     pub save_voice: Option<PathBuf>,
 
-    /// Draw among this many of the likeliest codes; 0 is all [default: 50] [short: -tk]
+    /// Draw among this many of the likeliest codes; 0 is all [default: the model's] [short: -tk]
     #[arg(long, help_heading = DIA)]
     pub topk: Option<usize>,
-    /// Draw among the likeliest codes that add up to this probability [default: 1] [short: -tp]
+    /// Draw among the likeliest codes that add up to this probability [default: the model's] [short: -tp]
     #[arg(long, help_heading = DIA)]
     pub top_p: Option<f32>,
-    /// Above 1, makes a code less likely the longer it has been repeated [default: 1]
+    /// Above 1, makes a code less likely the longer it has been repeated [default: the model's, or 1]
     #[arg(short, long, help_heading = DIA)]
     pub repetition_penalty: Option<f32>,
     /// The most steps, 86 to a second, in each piece of the text; 16 give no audio, and 0 is no limit of yours [short: -mt]
     #[arg(long, help_heading = DIA)]
     pub max_tokens: Option<usize>,
-    /// The strength of guidance [default: 3]
+    /// The strength of guidance [default: the model's, or 3]
     #[arg(long, help_heading = DIA)]
     pub cfg_scale: Option<f32>,
     /// The codec, named as a model is [default: the one in the GGUF, or descript/dac_44khz]

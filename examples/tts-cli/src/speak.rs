@@ -99,12 +99,9 @@ fn read_prompt(path: &Path) -> Result<Request> {
     Ok(Request::from_document(&bytes)?)
 }
 
-/// A TTS.cpp command line keeps its meaning: its defaults apply, and its sampling flags do not stop another model.
+/// As in TTS.cpp, Dia's flags do not stop another model.
 fn fit_to_model(request: &mut Request, args: &Args, model: &TtsInfo) {
     if model.draws_tokens {
-        request.temperature.get_or_insert(1.0);
-        request.top_k.get_or_insert(50);
-        request.top_p.get_or_insert(1.0);
         return;
     }
     for name in request.remove_unsupported(model).into_iter().chain(args.for_loading_dia()) {

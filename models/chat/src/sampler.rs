@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use ggml_common::sampling::{self, Candidate, Random};
+use ggml_common::sampling::{self, Candidate, ModelSampling, Random, Unset};
 use ggml_common::{Error, Result};
 
-/// How tokens are chosen. The default draws from the model's own distribution.
+/// How tokens are chosen.
+///
+/// The first five options start as [`Unset::UNSET`]. Each that stays so takes the value that the model's files ask for,
+/// and is off if they name none.
 ///
 /// The steps run in this order: penalties, temperature, top-k, top-p, min-p.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,11 +37,11 @@ pub struct SamplingOptions {
 impl Default for SamplingOptions {
     fn default() -> Self {
         Self {
-            temperature: 1.0,
-            top_k: 0,
-            top_p: 1.0,
-            min_p: 0.0,
-            repetition_penalty: 1.0,
+            temperature: Unset::UNSET,
+            top_k: Unset::UNSET,
+            top_p: Unset::UNSET,
+            min_p: Unset::UNSET,
+            repetition_penalty: Unset::UNSET,
             frequency_penalty: 0.0,
             presence_penalty: 0.0,
             seed: None,
@@ -48,14 +51,29 @@ impl Default for SamplingOptions {
 }
 
 impl SamplingOptions {
-    /// Always takes the most likely token.
+    /// Always takes the most likely token, after any penalties.
     pub fn greedy() -> Self {
         Self { temperature: 0.0, ..Self::default() }
     }
 
+    /// These options with none unset: each such is the model's, or else off.
+    #[must_use]
+    pub fn for_model(&self, model: &ModelSampling) -> Self {
+        Self {
+            temperature: self.temperature.if_set().or(model.temperature).unwrap_or(1.0),
+            top_k: self.top_k.if_set().or(model.top_k).unwrap_or(0),
+            top_p: self.top_p.if_set().or(model.top_p).unwrap_or(1.0),
+            min_p: self.min_p.if_set().or(model.min_p).unwrap_or(0.0),
+            repetition_penalty: self.repetition_penalty.if_set().or(model.repetition_penalty).unwrap_or(1.0),
+            ..*self
+        }
+    }
+
     /// Names the first option that is out of range.
     pub fn validate(&self) -> Result<()> {
-        let check = |name: &str, value: f32, allowed: bool, rule: &str| match allowed && value.is_finite() {
+        let check = |name: &str, value: f32, allowed: bool, rule: &str| match value == f32::UNSET
+            || allowed && value.is_finite()
+        {
             true => Ok(()),
             false => Err(Error::Request(format!("{name} must be {rule}, not {value}"))),
         };
@@ -100,13 +118,15 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Starts a reply to `prompt`, whose ids count for the repetition penalty.
+    /// Starts a reply to `prompt`, whose ids count for the repetition penalty. Unset options are off: see
+    /// [`SamplingOptions::for_model`].
     pub fn new(options: &SamplingOptions, prompt: &[u32]) -> Result<Self> {
+        let options = options.for_model(&ModelSampling::default());
         options.validate()?;
         let repeated = if options.repetition_penalty == 1.0 { &[] } else { prompt };
         Ok(Self {
-            options: options.clone(),
             random: Random::new(options.seed),
+            options,
             counts: repeated.iter().map(|&id| (id, 0)).collect(),
             penalized: Vec::new(),
             candidates: Vec::new(),

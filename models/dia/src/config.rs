@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use ggml_common::sampling::ModelSampling;
 use ggml_common::{Error, Result, config_path, read_json};
 use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, Value};
 use serde_json::{Value as Json, json};
 
 use crate::convert::{FORMAT, stored_config};
+use crate::layout::Layout;
 
 /// One of Dia's two published checkpoints. Their tensors have the same shapes, but they run by different rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,8 @@ pub(crate) struct Stack {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) rules: Rules,
+    /// For the options that a request leaves open.
+    pub(crate) defaults: ModelSampling,
     pub(crate) encoder: Stack,
     pub(crate) decoder: Stack,
     pub(crate) cross: Heads,
@@ -84,6 +88,17 @@ type Parsed<T> = std::result::Result<T, String>;
 
 impl Config {
     pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let mut defaults = ModelSampling::read(checkpoint)?;
+        if Layout::of(checkpoint)? == Layout::TtsCpp {
+            // TTS.cpp keeps these in its program, not in its files.
+            defaults.temperature.get_or_insert(1.0);
+            defaults.top_k.get_or_insert(50);
+            defaults.top_p.get_or_insert(1.0);
+        }
+        Ok(Self { defaults, ..Self::read_architecture(checkpoint)? })
+    }
+
+    fn read_architecture(checkpoint: &Checkpoint) -> Result<Self> {
         let named =
             |path: &Path, parsed: Parsed<Self>| parsed.and_then(Self::checked).map_err(|why| Error::model(path, why));
         if FORMAT.is_of(checkpoint) {
@@ -128,6 +143,7 @@ impl Config {
             |key: &str| size(json, key).or_else(|_| size(json, &format!("decoder_config.{key}"))).map(|id| id as u32);
         Ok(Self {
             rules: Rules::of(Release::June),
+            defaults: ModelSampling::default(),
             encoder: stack("encoder_config")?,
             decoder: stack("decoder_config")?,
             cross: heads("decoder_config.cross_")?,
@@ -182,6 +198,7 @@ impl Config {
         let decoder_heads = ["gqa_query_heads", "kv_heads", "gqa_head_dim"];
         Ok(Self {
             rules: Rules::of(Release::April),
+            defaults: ModelSampling::default(),
             encoder: stack("encoder", ["n_head", "n_head", "head_dim"], "model.src_vocab_size", "data.text_length")?,
             decoder: stack("decoder", decoder_heads, "model.tgt_vocab_size", "data.audio_length")?,
             cross: heads("decoder", ["cross_query_heads", "cross_query_heads", "cross_head_dim"])?,
@@ -222,6 +239,7 @@ impl Config {
         let id = |name: &str| key(&format!("dia.{name}_token_id")).map(|id| id as u32);
         Ok(Self {
             rules: Rules::of(Release::April),
+            defaults: ModelSampling::default(),
             encoder: stack("encoder", "", "dia.encoder.embedding", "dia.encoder.max_context_length")?,
             decoder: stack("decoder", "self_", "dia.decoder.embeddings.0", "dia.decoder.max_generation_size")?,
             cross: heads("dia.decoder.layers.0.cross_")?,

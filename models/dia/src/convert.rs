@@ -1,4 +1,4 @@
-//! Our own GGUF, which holds the model, its rules and its codec. docs/formats.md describes it.
+//! Our own GGUF, which holds the model, its rules, its sampling and its codec. docs/formats.md describes it.
 
 use std::path::Path;
 
@@ -49,6 +49,7 @@ pub fn convert(
         ("sampling", Value::String(sampling.into())),
     ];
     metadata.extend(FORMAT.metadata(own));
+    metadata.extend(config.defaults.gguf_metadata());
     ggml_common::write_tensors(target, &metadata, tensors)?;
     let advice = "the codec has no encoder, so the file cannot clone voices; convert with descript/dac_44khz for that";
     Ok(Vec::from_iter((!dac.has_encoder()).then(|| advice.into())))

@@ -41,7 +41,7 @@ impl Generation {
             frames: Vec::new(),
             position: None,
             steps: 0,
-            sampler: Sampler::new(request, rules.sampling, config.delays.len(), config.eos),
+            sampler: Sampler::new(request, &config.defaults, rules.sampling, config.delays.len(), config.eos),
             progress: request.progress.clone(),
         })
     }

@@ -1,6 +1,6 @@
 //! Guidance, and the draw of one channel's code.
 
-use ggml_common::sampling::{Candidate, Random, best, draw, keep_top_k, keep_top_p};
+use ggml_common::sampling::{Candidate, ModelSampling, Random, best, draw, keep_top_k, keep_top_p};
 use ggml_common::{Error, Request, Result};
 
 use crate::Release;
@@ -24,17 +24,17 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    /// The defaults are nari-labs'.
-    pub(crate) fn new(request: &Request, rule: Release, channels: usize, eos: u32) -> Self {
+    /// An option that neither the request nor the model sets has the default of nari-labs' code.
+    pub(crate) fn new(request: &Request, model: &ModelSampling, rule: Release, channels: usize, eos: u32) -> Self {
         Self {
             rule,
             eos,
             may_end: true,
-            cfg_scale: request.cfg_scale.unwrap_or(3.0),
-            temperature: request.temperature.unwrap_or(1.2),
-            top_k: request.top_k.unwrap_or(45),
-            top_p: request.top_p.unwrap_or(0.95),
-            repetition_penalty: request.repetition_penalty.unwrap_or(1.0),
+            cfg_scale: request.cfg_scale.or(model.cfg_scale).unwrap_or(3.0),
+            temperature: request.temperature.or(model.temperature).unwrap_or(1.2),
+            top_k: request.top_k.or(model.top_k).unwrap_or(45),
+            top_p: request.top_p.or(model.top_p).unwrap_or(0.95),
+            repetition_penalty: request.repetition_penalty.or(model.repetition_penalty).unwrap_or(1.0),
             runs: vec![(0, 0); channels],
             random: Random::new(request.seed),
         }
@@ -123,7 +123,7 @@ mod tests {
         (request.seed, request.cfg_scale, request.temperature, request.top_p) =
             (Some(7), Some(1.0), Some(1.0), Some(1.0));
         edit(&mut request);
-        let (mut sampler, mut shares) = (Sampler::new(&request, rule, 2, EOS), [0.0; 5]);
+        let (mut sampler, mut shares) = (Sampler::new(&request, &ModelSampling::default(), rule, 2, EOS), [0.0; 5]);
         for _ in 0..4000 {
             shares[sampler.draw(channel, &conditional, &blank).unwrap() as usize] += 0.025;
         }
@@ -183,14 +183,14 @@ mod tests {
         let mut request = Request::new("");
         (request.temperature, request.repetition_penalty) = (Some(0.0), Some(2.0));
         for logits in [[12.0, 4.0, -99.0, -99.0], [-1.0, -3.0, -99.0, -99.0]] {
-            let mut sampler = Sampler::new(&request, Release::June, 1, EOS);
+            let mut sampler = Sampler::new(&request, &ModelSampling::default(), Release::June, 1, EOS);
             assert_eq!([(); 4].map(|()| sampler.draw(0, &logits, &logits).unwrap()), [0, 0, 1, 0]);
         }
     }
 
     #[test]
     fn logits_that_are_not_numbers_are_an_error() {
-        let mut sampler = Sampler::new(&Request::new(""), Release::June, 1, EOS);
+        let mut sampler = Sampler::new(&Request::new(""), &ModelSampling::default(), Release::June, 1, EOS);
         let error = sampler.draw(0, &[0.0, f32::NAN, 0.0, 0.0], &[0.0; 4]).unwrap_err();
         assert!(error.to_string().contains("not finite"), "{error}");
     }

@@ -12,7 +12,7 @@ use crate::{Engine, EngineStats, Llm, ReplyOptions, RunOptions, Stream};
 pub struct Chat {
     /// The turns so far, without reasoning. Push a [`Message::system`] first to give instructions.
     pub messages: Vec<Message>,
-    /// How replies are generated.
+    /// How replies are generated. Its sampling starts as the model's own.
     pub options: ReplyOptions,
     /// What else the chat template is given.
     pub template: TemplateOptions,
@@ -22,7 +22,8 @@ pub struct Chat {
 impl Chat {
     pub(crate) fn new(llm: &Llm, options: &RunOptions) -> Result<Self> {
         let engine = llm.engine(&options.clone().max_sequences(1))?;
-        Ok(Self { messages: Vec::new(), options: ReplyOptions::default(), template: Default::default(), engine })
+        let options = llm.resolve(&ReplyOptions::default());
+        Ok(Self { messages: Vec::new(), options, template: Default::default(), engine })
     }
 
     /// Adds the user's turn, and streams the reply.

@@ -38,7 +38,9 @@ mod spread;
 mod stream;
 mod tying;
 
-pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer};
+pub use ggml_chat::{
+    Logprobs, Message, ModelSampling, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset,
+};
 pub use ggml_common::{Error, LoadOptions, Result};
 pub use ggml_rs::{DType, Device};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use ggml_chat::Tokenizer;
+use ggml_chat::{ModelSampling, Tokenizer};
 use ggml_common::{LoadOptions, Result};
 use ggml_rs::{Checkpoint, DType, Device};
 
@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::config::{Config, folder_of};
 use crate::layers::Decoder;
 use crate::options::DEFAULT_CONTEXT;
-use crate::{Chat, Engine, Evaluator, RunOptions, layout, tying};
+use crate::{Chat, Engine, Evaluator, ReplyOptions, RunOptions, layout, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -22,6 +22,7 @@ pub struct Llm(Arc<Shared>);
 struct Shared {
     decoder: Decoder,
     tokenizer: Tokenizer,
+    sampling: ModelSampling,
     device: Device,
     cache_dtype: DType,
 }
@@ -47,6 +48,7 @@ impl Llm {
     /// quantised again: asking for that gives a warning.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let (checkpoint, config, tokenizer) = open(path.as_ref())?;
+        let sampling = ModelSampling::read(&checkpoint)?;
         let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
         if let Some(wanted) = options.quantize.filter(|wanted| is_quantized && wanted.is_quantized()) {
             let path = checkpoint.path().display();
@@ -55,7 +57,7 @@ impl Llm {
         let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
         options.with_loader(&checkpoint, |loader| {
             let decoder = Decoder::load(loader, config)?;
-            Ok(Self(Arc::new(Shared { decoder, tokenizer, device: loader.device().clone(), cache_dtype })))
+            Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))
         })
     }
 
@@ -77,6 +79,16 @@ impl Llm {
     /// The vocabulary and the chat template.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.0.tokenizer
+    }
+
+    /// The sampling that the model's files ask for. It applies wherever a reply's options are unset.
+    pub fn sampling(&self) -> &ModelSampling {
+        &self.0.sampling
+    }
+
+    /// `options` as they apply to this model, with none unset.
+    pub(crate) fn resolve(&self, options: &ReplyOptions) -> ReplyOptions {
+        ReplyOptions { sampling: options.sampling.for_model(self.sampling()), ..options.clone() }
     }
 
     /// Where the weights are.

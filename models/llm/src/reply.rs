@@ -2,7 +2,7 @@
 
 use ggml_chat::{Logprobs, SamplingOptions};
 
-/// How one reply is generated. The default samples from the model's own distribution until the model stops.
+/// How one reply is generated. The default samples as the model's files ask, until the model stops.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ReplyOptions {
@@ -17,7 +17,7 @@ pub struct ReplyOptions {
 }
 
 impl ReplyOptions {
-    /// Always takes the most likely token.
+    /// Always takes the most likely token, after any penalties.
     pub fn greedy() -> Self {
         Self { sampling: SamplingOptions::greedy(), ..Self::default() }
     }

@@ -83,7 +83,7 @@ impl Batch {
         let prompt = Prompt::new(&self.model.model.config, &self.model.tokenizer, options)?;
         self.encoder.reset(slot)?;
         self.decoder.reset(slot)?;
-        self.talks.open(slot, prompt, options);
+        self.talks.open(slot, prompt, &options.for_model(&self.model.model.config.generation));
         let call = CallId(NEXT.fetch_add(1, Ordering::Relaxed));
         self.slots[slot] = Some((call, Transcriber::default()));
         Ok(call)

@@ -7,6 +7,7 @@ use ggml_rs::Checkpoint;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::CallOptions;
 use crate::layout::Layout;
 use crate::streams::{CODEBOOKS, MAX_DELAY, STREAMS, delay_of};
 
@@ -26,6 +27,17 @@ pub(crate) struct Settings {
     delays: Option<Vec<usize>>,
     depformer_pos_emb: Option<String>,
     conditioners: Option<std::collections::BTreeMap<String, IgnoredAny>>,
+    pub(crate) lm_gen_config: Option<Generation>,
+}
+
+/// The sampling that `config.json` asks for: arguments of the package's `LMGen`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub(crate) struct Generation {
+    pub(crate) use_sampling: Option<bool>,
+    pub(crate) temp: Option<f32>,
+    pub(crate) temp_text: Option<f32>,
+    pub(crate) top_k: Option<usize>,
+    pub(crate) top_k_text: Option<usize>,
 }
 
 impl Settings {
@@ -63,6 +75,7 @@ pub(crate) struct Config {
     /// The frames by which all codebooks but the first lag.
     pub(crate) delay: usize,
     pub(crate) is_personaplex: bool,
+    pub(crate) generation: Generation,
 }
 
 impl Config {
@@ -111,6 +124,9 @@ impl Config {
         if !(rope_base.is_finite() && rope_base > 0.0) {
             return Err(format!("config.json has a max_period of {rope_base}; it must be positive"));
         }
+        let generation = settings.lm_gen_config.unwrap_or_default();
+        let sampling = CallOptions::default().for_model(&generation);
+        sampling.check().map_err(|error| format!("in config.json's lm_gen_config, {error}"))?;
         let temporal = |layer| format!("transformer.layers.{layer}.gating.linear_out.weight");
         let depth = |layer| format!("{}.linear_out.weight", layout.gating(0, layer));
         Ok(Self {
@@ -123,6 +139,7 @@ impl Config {
             rope_base,
             delay: settings.delays.as_deref().map_or(Ok(1), acoustic_delay)?,
             is_personaplex,
+            generation,
         })
     }
 

@@ -38,6 +38,7 @@ use std::sync::Arc;
 
 pub use batch::{Batch, CallId, Reply, Status};
 pub use call::Call;
+pub use ggml_common::sampling::Unset;
 use ggml_common::{Error, Result};
 use ggml_mimi::Mimi;
 use ggml_rs::{Checkpoint, DType, Device};

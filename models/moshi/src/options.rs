@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use ggml_common::sampling::Unset;
 use ggml_common::{Error, LoadOptions, Result};
 
 use crate::Voice;
+use crate::config::Generation;
 
 const MAX_CALLS: usize = 128;
 const MAX_PORTION: usize = 256;
@@ -53,6 +55,9 @@ impl BatchOptions {
 }
 
 /// How one call speaks. The names and defaults are those of Kyutai's web client.
+///
+/// The temperatures and top-ks start as [`Unset::UNSET`]. Each that stays so takes the value in the model's
+/// `config.json`, or else the one given here.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CallOptions {
@@ -83,11 +88,11 @@ pub struct CallOptions {
 impl Default for CallOptions {
     fn default() -> Self {
         Self {
-            text_temperature: 0.7,
-            text_topk: 25,
+            text_temperature: Unset::UNSET,
+            text_topk: Unset::UNSET,
             text_seed: None,
-            audio_temperature: 0.8,
-            audio_topk: 250,
+            audio_temperature: Unset::UNSET,
+            audio_topk: Unset::UNSET,
             audio_seed: None,
             pad_mult: 0.0,
             repetition_penalty: 1.0,
@@ -104,10 +109,22 @@ impl CallOptions {
         Self { text_temperature: 0.0, audio_temperature: 0.0, ..Self::default() }
     }
 
+    /// These options with none unset.
+    pub(crate) fn for_model(&self, model: &Generation) -> Self {
+        let greedy = (model.use_sampling == Some(false)).then_some(0.0);
+        Self {
+            text_temperature: self.text_temperature.if_set().or(greedy).or(model.temp_text).unwrap_or(0.7),
+            text_topk: self.text_topk.if_set().or(model.top_k_text).unwrap_or(25),
+            audio_temperature: self.audio_temperature.if_set().or(greedy).or(model.temp).unwrap_or(0.8),
+            audio_topk: self.audio_topk.if_set().or(model.top_k).unwrap_or(250),
+            ..self.clone()
+        }
+    }
+
     /// Fails for a value that no model takes. Opening a call checks this too.
     pub fn check(&self) -> Result<()> {
-        within("text_temperature", self.text_temperature, 0.0, 100.0)?;
-        within("audio_temperature", self.audio_temperature, 0.0, 100.0)?;
+        within("text_temperature", self.text_temperature.if_set().unwrap_or(0.0), 0.0, 100.0)?;
+        within("audio_temperature", self.audio_temperature.if_set().unwrap_or(0.0), 0.0, 100.0)?;
         within("pad_mult", self.pad_mult, -100.0, 100.0)?;
         within("repetition_penalty", self.repetition_penalty, 0.01, 100.0)?;
         within("repetition_penalty_context", self.repetition_penalty_context, 0, MAX_REPETITION_CONTEXT)?;

@@ -133,3 +133,17 @@ fn a_refused_turn_is_taken_back() {
     send(&chat, c"Hi", &greedy(12));
     assert_eq!(finish(&chat), rust_reply(&mut rust_chat(&llama), "Hi"));
 }
+
+#[test]
+fn options_that_are_not_set_are_the_models() {
+    let (llama, expected) = (Model::llama(), llm::expected("llama").chat.ids);
+    std::fs::write(llama.folder.path().join("generation_config.json"), r#"{"temperature": 9, "top_k": 1}"#).unwrap();
+    let (llm, seeded) = (llama.llm(), gm_reply_options { seed: uint(1), max_tokens: uint(6), ..blank() });
+    let ids = |options: gm_reply_options| {
+        let chat = new_chat(&llm, null());
+        send(&chat, &CString::new(llm::QUESTION).unwrap(), &options);
+        from_fn(|| next_token(&chat).ok()).map(|token| token.0 as u32).collect::<Vec<_>>()
+    };
+    assert_eq!(ids(seeded), expected[..6]);
+    assert_ne!(ids(gm_reply_options { top_k: uint(0), ..seeded }), expected[..6]);
+}

@@ -75,6 +75,16 @@ fn each_sampling_flag_changes_a_seeded_result() {
 }
 
 #[test]
+fn dia_samples_as_its_files_ask() {
+    let desk = Desk::new("june");
+    let speak = |flags: &str| desk.speak(&format!("{DIA} -mt 24 --seed 1 {flags}"), "[S1] Hi").1;
+    let expected = speak("-t 1.8 -tk 50 -tp 0.9");
+    let config = r#"{"do_sample": true, "temperature": 1.8, "top_k": 50, "top_p": 0.9}"#;
+    fs::write(desk.path("dia-files/dia/generation_config.json"), config).unwrap();
+    assert!(speak("") == expected && speak("-t 1") != expected);
+}
+
+#[test]
 fn quantising_on_load_reports_a_fallback_once() {
     let desk = Desk::new("june");
     let (ran, audio) = desk.speak(&format!("{DIA} --isq q4k -mt 20 --seed 1"), "[S1] Hi");

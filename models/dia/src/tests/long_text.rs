@@ -64,7 +64,7 @@ fn a_model_that_would_end_at_once_still_speaks_each_piece() {
     let dia = load(&case.dia, &case.dac, None).unwrap();
     let mut pieces = Pieces::new(&dia.model.config, &document(&SECOND.repeat(2), None), dia.limits()).unwrap();
     assert!(pieces.next().min_tokens > 150);
-    let mut sampler = sampler::Sampler::new(&greedy(&case), Release::June, 1, 3);
+    let mut sampler = sampler::Sampler::new(&greedy(&case), &dia.model.config.defaults, Release::June, 1, 3);
     let logits = [0.0, 1.0, 0.0, 9.0];
     assert_eq!(
         [true, false].map(|may_end| (sampler.may_end = may_end, sampler.draw(0, &logits, &logits).unwrap()).1),

@@ -14,6 +14,7 @@ use super::*;
 mod batching;
 mod cloning;
 mod converting;
+mod defaults;
 mod long_text;
 
 fn case(name: &str) -> (TempDir, Case) {

@@ -138,7 +138,7 @@ impl Engine {
     pub fn submit(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<RequestId> {
         self.runner.check_prompt(&prompt.ids)?;
         let id = RequestId(self.submitted);
-        let job = Job::new(id, self.llm.tokenizer(), prompt, options, self.context())?;
+        let job = Job::new(id, self.llm.tokenizer(), prompt, &self.llm.resolve(options), self.context())?;
         self.submitted += 1;
         if job.is_finished() {
             self.empty.push(job);

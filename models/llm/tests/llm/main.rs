@@ -7,6 +7,7 @@ mod chat;
 mod convert;
 mod full_size;
 mod published;
+mod sampling;
 mod tying;
 mod warnings;
 

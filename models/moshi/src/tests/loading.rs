@@ -43,6 +43,7 @@ fn wrong_settings_and_tensors_are_named() {
         ("context", json!(1u64 << 40), "it must be from 2 to 65536"),
         ("max_period", json!(0), "max_period"),
         ("delays", json!([0, 1]), "delays must be"),
+        ("lm_gen_config", json!({"temp": -1}), "lm_gen_config, audio_temperature must be"),
         ("model_type", json!("hibiki"), "only moshi and personaplex"),
         ("conditioners", json!({"description": {}}), "conditioners"),
         ("mimi_name", json!("../other"), "not the name of a file in this folder"),
@@ -61,6 +62,28 @@ fn wrong_settings_and_tensors_are_named() {
         write_safetensors(&folder.path().join("model.safetensors"), weights.values().filter(|it| it.name() != missing));
         assert_fails(Moshi::load(folder.path(), &options()), words);
     }
+}
+
+#[test]
+fn the_config_gives_the_sampling_that_a_call_leaves_unset() {
+    let folder = folder(Kind::Moshi);
+    let said = |generation: serde_json::Value, call: &CallOptions| {
+        let config = json!({"num_heads": 2, "depformer_num_heads": 2, "context": 12, "lm_gen_config": generation});
+        fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+        let mut call = Moshi::load(folder.path(), &options()).unwrap().call(call).unwrap();
+        let reply = call.push(&[0.0; 5 * FRAME_SAMPLES]).unwrap();
+        (reply.text, reply.samples)
+    };
+    let seeded = CallOptions { text_seed: Some(1), audio_seed: Some(2), ..CallOptions::default() };
+    let with = |text_temperature, text_topk, audio_temperature, audio_topk| {
+        said(json!({}), &CallOptions { text_temperature, text_topk, audio_temperature, audio_topk, ..seeded.clone() })
+    };
+    let stated = json!({"temp_text": 2.0, "top_k_text": 90, "temp": 0.3, "top_k": 4});
+    assert!(said(json!({}), &seeded) == with(0.7, 25, 0.8, 250));
+    assert!(said(stated.clone(), &seeded) == with(2.0, 90, 0.3, 4));
+    assert!(said(stated, &CallOptions { audio_topk: 250, ..seeded.clone() }) == with(2.0, 90, 0.3, 250));
+    assert!(said(json!({"use_sampling": false}), &seeded) == with(0.0, 25, 0.0, 250));
+    assert!(with(2.0, 90, 0.3, 4) != with(0.7, 25, 0.8, 250));
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! The steps that samplers are made of. Models apply them in the order of their reference.
 
+mod defaults;
+
 use rand::rngs::ChaCha12Rng;
 use rand::{RngExt, SeedableRng};
+
+pub use self::defaults::{ModelSampling, Unset};
 
 /// Random numbers that a seed fixes on every platform and in every release.
 #[derive(Debug)]

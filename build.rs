@@ -70,7 +70,7 @@ mod capi {
     fn rust_libraries() -> Result<String> {
         let (os, vendor) = (variable("CARGO_CFG_TARGET_OS")?, variable("CARGO_CFG_TARGET_VENDOR")?);
         let (always, for_hub) = match (os.as_str(), vendor.as_str()) {
-            (_, "apple") => ("-liconv", "-framework Security -framework CoreFoundation -framework SystemConfiguration"),
+            (_, "apple") => ("-liconv", "-framework Security -framework CoreFoundation"),
             ("windows", _) => ("-lkernel32 -lntdll -luserenv -lws2_32 -ldbghelp -lbcrypt", "-lcrypt32 -ladvapi32"),
             ("android", _) => ("-ldl -llog -lm", ""),
             ("linux", _) => ("-lutil -lrt -lpthread -lm -ldl", ""),

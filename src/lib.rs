@@ -25,8 +25,8 @@ mod voices;
 use std::path::Path;
 
 pub use ggml_common::{
-    Error, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats,
-    SpeechSummary, Stage, Tts, TtsInfo, Voice, locate, text,
+    Error, HubName, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId,
+    SpeechStats, SpeechSummary, Stage, Tts, TtsInfo, Voice, locate, text,
 };
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;

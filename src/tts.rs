@@ -91,7 +91,7 @@ enum Found {
 
 fn find(name: &Path, options: &TtsOptions) -> Result<Found> {
     let name = name.to_str().and_then(hub_id).map_or_else(|| name.to_owned(), PathBuf::from);
-    let path = locate(&name, &options.load.progress)?;
+    let path = locate(&name, &options.load.progress).map_err(|error| suggest_short_names(&name, error))?;
 
     #[cfg(feature = "kokoro")]
     if ggml_kokoro::Kokoro::recognizes(&path) {
@@ -118,6 +118,17 @@ fn find(name: &Path, options: &TtsOptions) -> Result<Found> {
 fn load_kokoro(path: &Path, is_from_hub: bool, options: &TtsOptions) -> Result<ggml_kokoro::Kokoro> {
     let kokoro = ggml_kokoro::Kokoro::load(path, &options.load)?;
     Ok(if is_from_hub { kokoro.with_hub_voices(options.load.progress.clone()) } else { kokoro })
+}
+
+/// A lone word that names no file may be a mistyped short name.
+fn suggest_short_names(name: &Path, error: Error) -> Error {
+    match error {
+        Error::Io { path, cause, .. } if name.file_stem() == Some(name.as_os_str()) => {
+            let hint = "the short names are dia, kokoro, and Piper voices such as en_US-john-medium";
+            Error::io(&path)(std::io::Error::new(cause.kind(), format!("{cause}; {hint}")))
+        }
+        other => other,
+    }
 }
 
 /// The Hub id that a speech model's short name, such as `dia`, stands for.

@@ -3,6 +3,7 @@
 use std::env::var_os;
 use std::path::{Path, PathBuf};
 
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use ggml_common::{Error, Result, Tts, Voice};
 
 use crate::check_folder_of;
@@ -86,11 +87,6 @@ fn saved_path(name: &str) -> Option<PathBuf> {
 }
 
 fn folder() -> Option<PathBuf> {
-    let set = |name: &str| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let data = || match std::env::consts::OS {
-        "windows" => set("APPDATA"),
-        "macos" | "ios" => Some(set("HOME")?.join("Library/Application Support")),
-        _ => set("XDG_DATA_HOME").or_else(|| Some(set("HOME")?.join(".local/share"))),
-    };
-    set("GGML_VOICES").or_else(|| Some(data()?.join("ggml-rs/voices")))
+    let stated = var_os("GGML_VOICES").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    stated.or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("ggml-rs/voices")))
 }

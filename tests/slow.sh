@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, piper, whisper, kokoro, llm, server, moshi (the default is these),
+#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, llm, server, moshi (the default is these),
 #                             dia, mimi, mimi-real, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
@@ -51,6 +51,11 @@ suite_kernels() {
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
     done
+}
+
+suite_hub() {
+    cargo test --quiet --workspace --no-run # builds the programs too
+    GGML_PROGRAMS=$target/debug "$PYTHON" -m pytest --quiet -p no:cacheprovider tests/hub
 }
 
 suite_piper() {
@@ -130,7 +135,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels piper whisper kokoro llm server moshi
+(($#)) || set -- strict kernels hub piper whisper kokoro llm server moshi
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

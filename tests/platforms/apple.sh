@@ -2,7 +2,7 @@
 # Type-checks the whole workspace for aarch64-apple-darwin, tests included, and builds its docs with warnings denied.
 #
 # Only Rust is checked, and nothing is linked or run. ggml is skipped as on docs.rs, with no cmake in reach, and the C
-# in aws-lc-sys and blake3 goes to a compiler that compiles nothing.
+# in aws-lc-sys and ring goes to a compiler that compiles nothing.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/platforms/common.sh

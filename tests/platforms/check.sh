@@ -19,8 +19,12 @@ compiles() {
 
 check_trees() {
     local runtime='tokio.*' tls='rustls.*|native-tls|openssl.*|aws-lc.*|ring' lexicon='misaki-rs|ggml-phonemes' kind model
-    for kind in "$runtime" "$tls" "$lexicon"; do
+    for kind in "$tls" "$lexicon"; do
         compiles yes "$kind" -p ggml-models --features hub
+    done
+    for kind in "$runtime" 'aws-lc.*'; do
+        compiles yes "$kind" -p ggml-serve
+        compiles no "$kind" -p tts-cli -p llm-cli -p codec-cli -p moshi-cli
     done
     compiles no "$runtime|$tls|$lexicon" -p ggml-rs
     compiles no "$runtime|$tls" -p ggml-models

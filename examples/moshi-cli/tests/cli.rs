@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Output};
 
+use ggml_test_support::hub::MockHub;
 use ggml_test_support::moshi::{self as tiny, Model};
 use ggml_test_support::{max_error, read_wav};
 use tempfile::TempDir;
@@ -62,6 +63,28 @@ fn a_hub_id_finds_all_three_files_in_the_cache() {
     for model in ["-m someone/moshi", &named] {
         assert_eq!(say(&folder, &format!("{model} --greedy --tail 0")).1.trim(), tiny::spoken().text.trim());
     }
+}
+
+#[test]
+fn the_other_files_come_from_the_weights_revision_and_are_checked() {
+    let (folder, hub) = (folder(Model::Moshi, 24_000), MockHub::start());
+    let files = ["config.json", "model.safetensors", tiny::MIMI, tiny::TOKENIZER];
+    let read = |name| (name, std::fs::read(folder.path().join("model").join(name)).unwrap());
+    let commit = hub.commit("someone/moshi", "v1", files.map(read));
+    let line = "in.wav out.wav -m someone/moshi@v1 --greedy --tail 0";
+    let speaks_online = || {
+        let mut online = command(folder.path(), line);
+        online.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &hub.endpoint).env("NO_PROXY", "127.0.0.1");
+        let output = online.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert_eq!(String::from_utf8(output.stdout).unwrap().trim(), tiny::spoken().text.trim());
+    };
+    speaks_online();
+    let mimi = folder.path().join("hub/hub/models--someone--moshi/snapshots").join(commit).join(tiny::MIMI);
+    std::fs::write(mimi, "<html>").unwrap();
+    let refusal = String::from_utf8(run(folder.path(), line).stderr).unwrap();
+    assert!(refusal.contains(&format!("{} is damaged", tiny::MIMI)), "{refusal}");
+    speaks_online();
 }
 
 #[test]

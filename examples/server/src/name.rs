@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ggml_models::tts_hub_id;
+use ggml_models::{HubName, tts_hub_id};
 
 const FILE_ENDINGS: [&str; 3] = ["gguf", "onnx", "safetensors"];
 /// A file on the Hub with this stem, such as `model.q8.gguf`, goes by its repository's name.
@@ -21,7 +21,7 @@ impl Name {
         let is_file = name.is_file() || name.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|own| end == *own));
         let stem = name.file_stem().filter(|_| is_file).map(|stem| stem.to_string_lossy().into_owned());
         let Ok(path) = name.canonicalize() else {
-            let repository = || text.split('/').take(2).collect::<Vec<_>>().join("/");
+            let repository = || HubName::parse(&text).map_or(PLAIN_STEM.into(), |name| name.id());
             let id = stem.filter(|stem| stem.split('.').next() != Some(PLAIN_STEM)).unwrap_or_else(repository);
             return Self { id, alias: Some(text.into()) };
         };
@@ -51,6 +51,8 @@ mod tests {
             ("owner/repo/model.safetensors", "owner/repo"),
             ("owner/repo/model.q8.gguf", "owner/repo"),
             ("owner/repo/Tiny-0.1B.gguf", "Tiny-0.1B"),
+            ("owner/repo@v1:Q4_K_M", "owner/repo@v1:Q4_K_M"),
+            ("https://huggingface.co/owner/repo/tree/main", "owner/repo"),
         ] {
             assert_eq!(super::Name::of(name.as_ref()).id, id);
         }

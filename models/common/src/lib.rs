@@ -20,6 +20,7 @@ mod voice;
 pub use batch::{SpeechBatch, SpeechEvent, SpeechId, SpeechSummary};
 pub use convert::{Format, check_target, write_tensors};
 pub use error::{Error, Result};
+pub use ggml_hub::Name as HubName;
 pub use load::{LoadOptions, config_path, parse_json, read_json};
 pub use locate::locate;
 pub use progress::{Progress, Reporter, Stage};

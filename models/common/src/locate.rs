@@ -1,71 +1,50 @@
 //! From the name that a user gives to files on disk.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Reporter, Result};
-
-const FILE_ENDINGS: [&str; 8] = [".gguf", ".safetensors", ".onnx", ".json", ".bin", ".pth", ".pt", ".model"];
-
-/// A repository on the Hugging Face Hub, or one file in it.
-#[derive(Debug, PartialEq)]
-pub(crate) struct HubId<'n> {
-    pub(crate) owner: &'n str,
-    pub(crate) repo: &'n str,
-    pub(crate) file: Option<&'n str>,
-}
-
-impl<'n> HubId<'n> {
-    /// `None` for what can only be a mistyped path, which is then never sent to the Hub.
-    fn parse(name: &'n str) -> Option<Self> {
-        let plain = |part: &str| {
-            part.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-                && part.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
-        };
-        let is_file = |part: &str| FILE_ENDINGS.iter().any(|ending| part.to_ascii_lowercase().ends_with(ending));
-        let mut parts = name.splitn(3, '/');
-        let (owner, repo, file) = (parts.next()?, parts.next()?, parts.next());
-        (name.split('/').all(plain) && !is_file(repo) && file.is_none_or(is_file)).then_some(Self { owner, repo, file })
-    }
-}
-
-/// The file or folder that `name` means: itself if it exists, or else `owner/repo` or `owner/repo/path/to/file` from the
-/// Hugging Face Hub, through the standard cache. Downloading needs the `hub` feature.
-pub fn locate(name: &Path, progress: &Reporter) -> Result<PathBuf> {
-    let Err(absent) = name.metadata() else { return Ok(name.to_owned()) };
-    match name.to_str().and_then(HubId::parse) {
-        Some(id) => fetch(&id, progress).map_err(|cause| Error::Download {
-            what: format!("{} (no such file or folder exists here) from the Hugging Face Hub", name.display()),
-            cause,
-        }),
-        None => Err(Error::io(name)(absent)),
-    }
-}
+use ggml_hub::Name;
 
 #[cfg(feature = "hub")]
-use crate::hub::fetch;
+use crate::hub::{fetch, verify};
+use crate::{Error, Reporter, Result};
 
-#[cfg(not(feature = "hub"))]
-fn fetch(_: &HubId, _: &Reporter) -> Result<PathBuf, String> {
-    Err("this build lacks the `hub` feature".into())
+/// The file or folder that `name` means: itself if it exists, or else a model from the Hugging Face Hub, through the
+/// standard cache. That is `owner/repo`, `owner/repo:Q4_K_M`, `owner/repo/path/to/file`, any of those with `@revision`,
+/// or a Hub URL.
+///
+/// Downloading needs the `hub` feature. With it, files from the cache are checked against their hashes, and fetched again
+/// if they are damaged. That includes a `name` that is a path into the cache.
+pub fn locate(name: &Path, progress: &Reporter) -> Result<PathBuf> {
+    if let Some(cached) = verify(name, progress) {
+        return cached;
+    }
+    let Err(absent) = name.metadata() else { return Ok(name.to_owned()) };
+    let text = name.to_str().unwrap_or_default();
+    if let Some(on_hub) = Name::parse(text) {
+        return fetch(name, &on_hub, progress);
+    }
+    let hint = if text.contains("://") {
+        "a URL must be that of a model or file on huggingface.co".into()
+    } else if !text.contains('/') && Name::parse(&format!("owner/{text}")).is_some() {
+        format!("a model on the Hugging Face Hub is named with its owner, as in OWNER/{text}")
+    } else {
+        return Err(Error::io(name)(absent));
+    };
+    Err(Error::io(name)(io::Error::new(absent.kind(), format!("{absent}; {hint}"))))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::HubId;
+pub(crate) fn download_error(name: &Path, cause: String) -> Error {
+    let absent = if name.exists() { "" } else { " (no such file or folder exists here)" };
+    Error::Download { what: format!("{}{absent} from the Hugging Face Hub", name.display()), cause }
+}
 
-    #[test]
-    fn hub_ids_name_a_repository_or_one_of_its_files() {
-        let id = |file| Some(HubId { owner: "nari-labs", repo: "Dia-1.6B", file });
-        assert_eq!(HubId::parse("nari-labs/Dia-1.6B"), id(None));
-        assert_eq!(HubId::parse("nari-labs/Dia-1.6B/a/b.onnx"), id(Some("a/b.onnx")));
-    }
+#[cfg(not(feature = "hub"))]
+fn fetch(given: &Path, _: &Name, _: &Reporter) -> Result<PathBuf> {
+    Err(download_error(given, "this build lacks the `hub` feature".into()))
+}
 
-    #[test]
-    fn paths_are_not_hub_ids() {
-        for path in
-            ["x.gguf", "models/x.GGUF", "/a/b", "./a", "../a", "~/a", "a/b/", "a/b/c", "a/b/../c.gguf", "C:/a", "a b/c"]
-        {
-            assert_eq!(HubId::parse(path), None, "{path}");
-        }
-    }
+#[cfg(not(feature = "hub"))]
+fn verify(_: &Path, _: &Reporter) -> Option<Result<PathBuf>> {
+    None
 }

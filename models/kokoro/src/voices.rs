@@ -78,7 +78,9 @@ impl Voices {
             return Ok(Some(voice.clone()));
         }
         let path = match (self.files().find(|(known, _)| known == name), &self.downloads) {
-            (Some((_, path)), _) => path,
+            (Some((_, path)), None) => path,
+            // A file in the Hub's cache is checked against its hash.
+            (Some((_, path)), Some(progress)) => locate(&path, progress)?,
             (None, Some(progress)) if PUBLISHED.contains(&name) => {
                 locate(format!("{}/voices/{name}.bin", Kokoro::REPOSITORY).as_ref(), progress)?
             }

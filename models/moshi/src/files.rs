@@ -27,7 +27,9 @@ impl Files {
         // A mistake in these shows before gigabytes are downloaded.
         let [mimi, tokenizer] = [&options.mimi, &options.tokenizer].map(|given| given.as_deref().map(find).transpose());
         let (mimi, tokenizer, found) = (mimi?, tokenizer?, find(name)?);
+        // `find` checks a file in the Hub's cache, and fetches one that is missing there from the same commit.
         let config = config_path(&found);
+        let config = if config.exists() { find(&config)? } else { config };
         let settings = Settings::read(&config)?;
         let plain = |stated: &Option<String>| match stated {
             Some(file) if Path::new(file).file_name() != Some(file.as_ref()) => {
@@ -38,20 +40,14 @@ impl Files {
         let companion = |stated, usual: &str, what: &str| {
             let file = plain(stated)?.unwrap_or(usual.into());
             let beside = config.with_file_name(&file);
-            match (beside.exists(), name.exists()) {
-                (true, _) => Ok(beside),
-                (false, true) => {
-                    Err(Error::model(name, format!("{file} is not beside the weights: give {what}'s path")))
-                }
-                (false, false) => {
-                    let repository: Vec<_> = name.iter().take(2).map(|part| part.to_string_lossy()).collect();
-                    find(format!("{}/{file}", repository.join("/")).as_ref())
-                }
+            if name.exists() && !beside.exists() {
+                return Err(Error::model(name, format!("{file} is not beside the weights: give {what}'s path")));
             }
+            find(&beside)
         };
         let candidates = plain(&settings.moshi_name)?.into_iter().chain(WEIGHTS.map(String::from));
         let weights = match candidates.map(|file| found.join(file)).find(|path| path.exists()) {
-            Some(weights) => weights,
+            Some(weights) => find(&weights)?,
             None if found.is_dir() => {
                 return Err(Error::model(
                     &found,

@@ -2,6 +2,7 @@
 
 pub mod chat;
 pub mod dia;
+pub mod hub;
 pub mod kokoro;
 pub mod llm;
 pub mod mimi;

@@ -134,3 +134,20 @@ fn piper_and_kokoro_convert_with_all_that_they_need() {
         fs::remove_file(desk.path("one.gguf")).unwrap();
     }
 }
+
+#[test]
+fn voices_are_found_in_the_users_data_folder() {
+    let desk = Desk::new("june");
+    let places: &[_] = match std::env::consts::OS {
+        "windows" => &[("APPDATA", "")],
+        "macos" => &[("HOME", "Library/Application Support")],
+        _ => &[("HOME", ".local/share"), ("XDG_DATA_HOME", "")],
+    };
+    for (variable, data) in places {
+        let folder = desk.path(variable).join(data).join("ggml-rs/voices");
+        fs::create_dir_all(&folder).unwrap();
+        fs::copy(fixture("formats/dia-v1.voice"), folder.join("mine.voice")).unwrap();
+        let mut command = desk.command(&format!("{DIA} -mt 24 --voice mine -p Hi"));
+        desk.succeeds(command.env_remove("GGML_VOICES").env_remove("XDG_DATA_HOME").env(variable, desk.path(variable)));
+    }
+}

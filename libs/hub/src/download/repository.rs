@@ -1,0 +1,191 @@
+//! Decides between the cache and the Hub, and brings a model's files into one snapshot.
+
+use std::path::PathBuf;
+
+use super::api::{Api, Patience, RemoteFile};
+use super::cache::Cache;
+use super::choose::{choose, is_whole, rank, without_listing};
+use super::integrity::{Integrity, State};
+use super::transfer::Transfer;
+use super::{Error, Observer, Result, Settings};
+use crate::name::{MAIN, Name, Target};
+
+pub(super) struct Repository<'a> {
+    name: &'a Name,
+    revision: &'a str,
+    api: Api<'a>,
+    cache: Cache,
+    integrity: Integrity<'a>,
+    settings: &'a Settings,
+    observer: &'a dyn Observer,
+}
+
+/// A model's files at one commit, the main one first.
+struct Snapshot {
+    commit: String,
+    files: Vec<String>,
+}
+
+impl<'a> Repository<'a> {
+    pub(super) fn new(name: &'a Name, settings: &'a Settings, observer: &'a dyn Observer) -> Self {
+        let cache = Cache::new(&settings.cache, &name.repository);
+        Self {
+            name,
+            revision: name.revision.as_deref().unwrap_or(MAIN),
+            api: Api::new(&name.repository, settings, observer),
+            integrity: Integrity::new(cache.clone(), observer),
+            cache,
+            settings,
+            observer,
+        }
+    }
+
+    pub(super) fn fetch(&self) -> Result<PathBuf> {
+        let Some(cached) = self.cached() else { return self.update(Patience::Full) };
+        let is_current = self.cache.commit_of(self.revision).as_ref() == Some(&cached.commit);
+        if is_current && without_listing(&self.name.target).is_some() && !self.is_damaged(&cached)? {
+            return self.complete(&cached);
+        }
+        self.update(Patience::Brief).or_else(|cause| self.fall_back(&cached, cause))
+    }
+
+    /// Checks the target in the snapshot of `commit`. The result is the path of another copy, if that must serve instead.
+    pub(super) fn verify(&self, commit: &str) -> Result<Option<PathBuf>> {
+        let present = self.cache.files(commit);
+        let mut files = choose(&present, &self.name.target).unwrap_or_default();
+        files.retain(|file| present.contains(file));
+        if let Target::File(file) = &self.name.target
+            && !present.contains(file)
+        {
+            let cached = self.cached();
+            let patience = if cached.is_some() { Patience::Brief } else { Patience::Full };
+            let fetched = self.api.describe(commit, file, patience).and_then(|remote| self.install(commit, &remote));
+            return match (fetched.map_err(in_file(file)), cached) {
+                (Err(cause), Some(cached)) => self.fall_back(&cached, cause).map(Some),
+                (fetched, _) => fetched.map(|()| None),
+            };
+        }
+        files.iter().try_for_each(|file| self.ensure(commit, file)).map(|()| None)
+    }
+
+    /// The best copy of the model that has all its files.
+    fn cached(&self) -> Option<Snapshot> {
+        let whole = |commit: String| {
+            let present = self.cache.files(&commit);
+            let files = choose(&present, &self.name.target).ok()?;
+            is_whole(&files, &present, &self.name.target).then_some(Snapshot { commit, files })
+        };
+        let mut commits = self.cache.history_of(self.revision);
+        if self.revision == MAIN {
+            commits.extend(self.cache.unclaimed());
+        }
+        commits.into_iter().filter_map(whole).min_by_key(|snapshot| rank(&snapshot.files))
+    }
+
+    fn is_damaged(&self, snapshot: &Snapshot) -> Result<bool> {
+        let state = |file: &String| self.integrity.of_file(&snapshot.commit, file, None);
+        Ok(snapshot.files.iter().map(state).collect::<Result<Vec<_>>>()?.contains(&State::Damaged))
+    }
+
+    /// Fetches what the revision holds now. The ref moves only once all of that is here.
+    fn update(&self, patience: Patience) -> Result<PathBuf> {
+        let snapshot = match without_listing(&self.name.target) {
+            Some(files) => {
+                let main = self.api.describe(self.revision, &files[0], patience)?;
+                Snapshot { commit: main.commit, files }
+            }
+            None => {
+                let listing = self.api.list(self.name.revision.as_deref(), patience)?;
+                let files = choose(&listing.files, &self.name.target).map_err(Error::Hub)?;
+                Snapshot { commit: listing.commit, files }
+            }
+        };
+        let path = self.complete(&snapshot)?;
+        self.cache.set_ref(self.revision, &snapshot.commit, || self.observer.check())?;
+        Ok(path)
+    }
+
+    fn fall_back(&self, cached: &Snapshot, cause: Error) -> Result<PathBuf> {
+        if matches!(cause, Error::Cancelled | Error::Damaged { .. }) {
+            return Err(cause);
+        }
+        let path = self.complete(cached)?;
+        let (repository, commit) = (&self.name.repository, &cached.commit);
+        if !matches!(cause, Error::Offline) {
+            tracing::warn!("using the cached {repository}@{commit}, since the update failed: {cause}");
+        } else if !self.cache.history_of(self.revision).contains(commit) {
+            tracing::warn!("using the cached {repository}@{commit}, which may not be the latest");
+        }
+        Ok(path)
+    }
+
+    /// Makes every file intact, and gives the model's path. The main file comes last, so it never stands alone.
+    fn complete(&self, Snapshot { commit, files }: &Snapshot) -> Result<PathBuf> {
+        files.iter().rev().try_for_each(|file| self.ensure(commit, file))?;
+        Ok(match &self.name.target {
+            Target::Folder(folder) if files[0].ends_with(".safetensors") => self.cache.path(commit, folder),
+            _ => self.cache.path(commit, &files[0]),
+        })
+    }
+
+    fn ensure(&self, commit: &str, file: &str) -> Result<()> {
+        let path = self.cache.path(commit, file);
+        let mut state = self.integrity.of_file(commit, file, None)?;
+        if state == State::Unknown {
+            match self.api.describe(commit, file, Patience::Brief) {
+                Ok(remote) => state = self.integrity.of_file(commit, file, Some(&remote.hash))?,
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(_) => tracing::warn!("{} cannot be checked, as no hash is known for it", path.display()),
+            }
+        }
+        let download = || self.install(commit, &self.api.describe(commit, file, Patience::Full)?);
+        let remedy = match state {
+            State::Intact | State::Unknown => return Ok(()),
+            State::Missing => return download().map_err(in_file(file)),
+            State::Damaged if self.settings.offline => "run once without HF_HUB_OFFLINE to fetch it again".into(),
+            State::Damaged => {
+                tracing::warn!("the cached {} is damaged; fetching it again", path.display());
+                match download() {
+                    done @ (Ok(()) | Err(Error::Cancelled)) => return done,
+                    Err(cause) => format!("run again when it can be fetched, which just failed: {cause}"),
+                }
+            }
+        };
+        Err(Error::Damaged { path, remedy })
+    }
+
+    /// Puts a file into the snapshot of `commit`. It is downloaded unless its blob is here, or another process brings it.
+    fn install(&self, commit: &str, remote: &RemoteFile) -> Result<()> {
+        let RemoteFile { name, hash, size, .. } = remote;
+        let (partial, mut has_said) = (self.cache.partial(hash), false);
+        let _lock = self.cache.lock(hash.as_str(), || {
+            if !std::mem::replace(&mut has_said, true) {
+                tracing::warn!("waiting for another download of {name}");
+            }
+            if let Ok(theirs) = partial.metadata() {
+                self.observer.progress(theirs.len().min(*size), *size);
+            }
+            self.observer.check()
+        })?;
+        if self.integrity.of_file(commit, name, Some(hash))? == State::Intact {
+            return Ok(());
+        }
+        if self.integrity.of_blob(hash)? != State::Intact {
+            self.cache.create()?;
+            let (api, settings, observer) = (&self.api, self.settings, self.observer);
+            Transfer { api, remote, partial: &partial, settings, observer }.run()?;
+            self.integrity.admit(&partial, hash)?;
+        }
+        self.cache.link(commit, name, hash, self.settings.symlinks)?;
+        self.integrity.record_link(commit, name, hash);
+        Ok(())
+    }
+}
+
+/// For `map_err`, to say which file the Hub failed to give.
+fn in_file(file: &str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Hub(cause) => Error::Hub(format!("{file}: {cause}")),
+        other => other,
+    }
+}

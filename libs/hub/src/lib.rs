@@ -1,0 +1,13 @@
+//! Names of models on the Hugging Face Hub and, with the `download` feature, a blocking client that fetches them.
+//!
+//! The client shares its cache and token with Python's `huggingface_hub`, and checks each file against the Hub's hash.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "download")]
+mod download;
+mod name;
+
+#[cfg(feature = "download")]
+pub use download::{Error, Observer, Settings, fetch, verify};
+pub use name::Name;

@@ -18,7 +18,7 @@ import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server, calls.calls]
+ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server, server.fairness, calls.calls]
 ON_GPU = [gpu.gpu, duplex.moshi, calls.calls]
 SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
 

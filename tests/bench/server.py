@@ -1,13 +1,14 @@
-"""ggml-serve on loopback: against llama.cpp's batch, against our own library, and under a long mixed load."""
+"""ggml-serve on loopback: against llama.cpp and our own library, in fairness, and under a long mixed load."""
 
 import json
+import random
 import socket
 import statistics
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -19,7 +20,9 @@ CHATS, TOKENS = 8, 128
 # About the length of one of these chats' prompts.
 PROMPT_TOKENS = 37
 REQUESTS, CLIENTS = 2000, 32
-CHAT = "/v1/chat/completions"
+CHAT, TEXT, SPEECH = "/v1/chat/completions", "/v1/completions", "/v1/audio/speech"
+LONG_PROMPT_TOKENS, LONG_SPEECHES = 3000, 4
+LONG_SPEECH = "The train to the coast leaves in about twenty minutes, so please water the plants before you go. " * 41
 
 
 @contextmanager
@@ -61,9 +64,9 @@ def mixed_request(port: int, number: int) -> str:
     if kind == 0:
         text = f"Number {number % 10}." + " And there is more to come." * 30 * hangs_up
         formats = ["mp3", "opus", "flac", "wav", "pcm"]
-        path, body = "/v1/audio/speech", dict[str, object](input=text, response_format=formats[number // 5 % 5])
+        path, body = SPEECH, dict[str, object](input=text, response_format=formats[number // 5 % 5])
     elif kind == 1:
-        path = "/v1/completions"
+        path = TEXT
         body = {"prompt": f"Day {number}:", "n": 2, "logprobs": 2, "max_tokens": tokens, "stream": stream}
     else:
         path, body = CHAT, chat(number, tokens) | {"temperature": 0.7, "stream": stream}
@@ -89,6 +92,53 @@ def total(port: int, *names: str) -> float:
 
 def resident_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
+def seconds_for(port: int, path: str, body: dict[str, object]) -> float:
+    started = time.perf_counter()
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", path, json.dumps(body))
+        response = connection.getresponse()
+        data = response.read()
+    assert response.status == 200, data
+    return time.perf_counter() - started
+
+
+def short_beside_long(
+    bench: Bench, name: str, port: int, path: str, short: dict[str, object], long: Callable[[], list[dict[str, object]]]
+) -> None:
+    """The short request arrives at another point of the long ones in each round, and the worst round counts."""
+    with ThreadPoolExecutor(LONG_SPEECHES) as clients:
+
+        def begin() -> list[Future[float]]:
+            return [clients.submit(seconds_for, port, path, body) for body in long()]
+
+        alone = min(seconds_for(port, path, short) for _ in range(3))
+        undisturbed = min(request.result() for request in begin())
+        rounds = []
+        for number in range(bench.rounds):
+            requests = begin()
+            time.sleep(undisturbed * 0.8 * (number + 0.5) / bench.rounds)
+            rounds.append((seconds_for(port, path, short), min(request.result() for request in requests)))
+    beside, whole = max(rounds, key=lambda times: times[0] / times[1])
+    bench.report.check(f"{name}: {beside:.2f} s ({alone:.2f} alone) / {whole:.1f} s", beside / whole, most=0.2)
+
+
+def fairness(bench: Bench) -> None:
+    tokens = random.Random(1)
+
+    def long_prompt() -> list[dict[str, object]]:
+        """New each time, so that none of it is cached."""
+        return [{"prompt": tokens.choices(range(100, 40_000), k=LONG_PROMPT_TOKENS), "max_tokens": 1}]
+
+    def long_speeches() -> list[dict[str, object]]:
+        return [{"input": LONG_SPEECH, "response_format": "pcm"}] * LONG_SPEECHES
+
+    with serving(bench, "--llm", converted(bench, SMOL, "Q8_0"), "--threads", bench.threads) as (port, _):
+        name = f"8 tokens beside a prompt of {LONG_PROMPT_TOKENS:,}"
+        short_beside_long(bench, name, port, CHAT, chat(0, 8), long_prompt)
+        name = f'"Hello." beside {LONG_SPEECHES} long speeches'
+        short_beside_long(bench, name, port, SPEECH, {"input": "Hello.", "response_format": "pcm"}, long_speeches)
 
 
 def soak(bench: Bench, model: Path) -> None:

@@ -5,8 +5,10 @@ import io
 import json
 import math
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from typing import Any
+from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 import numpy as np
@@ -34,6 +36,12 @@ def metric(url: str, name: str, task: str) -> float:
     text = urlopen(Request(f"{url}/metrics", headers={"Authorization": f"Bearer {KEY}"})).read().decode()
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     return next(sample.value for sample in samples if sample.name == name and sample.labels["task"] == task)
+
+
+def await_metric(url: str, name: str, least: int) -> None:
+    deadline = time.monotonic() + 10
+    while metric(url, name, "chat") < least:
+        assert time.monotonic() < deadline
 
 
 def test_models_are_listed_by_hub_id_and_stem(client: openai.OpenAI) -> None:
@@ -100,12 +108,18 @@ def test_errors_raise_the_client_s_own_exceptions(client: openai.OpenAI, url: st
     with pytest.raises(openai.APIStatusError, match="8 MiB"):
         client.completions.create(model=SMOL, prompt="a" * (9 << 20))
     with ExitStack() as streams:
-        streams.enter_context(create(model=SMOL, messages=FRANCE, n=6, stream=True, extra_body={"ignore_eos": True}))
+        # Four slots and two places in the queue. A request takes one, however many choices it has.
+        for choices in (128, 1, 1, 1):
+            endless = create(model=SMOL, messages=FRANCE, n=choices, stream=True, extra_body={"ignore_eos": True})
+            streams.enter_context(endless)
+        for _ in range(2):
+            waiting = streams.enter_context(closing(HTTPConnection(urlsplit(url).netloc)))
+            body = json.dumps({"messages": FRANCE, "ignore_eos": True})
+            waiting.request("POST", "/v1/chat/completions", body, {"Authorization": f"Bearer {KEY}"})
+        await_metric(url, "ggml_jobs_waiting", 127 + 2)
         with pytest.raises(openai.RateLimitError):
             create(model=SMOL, messages=FRANCE)
-    deadline = time.monotonic() + 10
-    while metric(url, "ggml_jobs_cancelled_total", "chat") < 6:
-        assert time.monotonic() < deadline
+    await_metric(url, "ggml_jobs_cancelled_total", 128 + 5)
 
 
 def test_every_format_decodes_to_the_same_speech(client: openai.OpenAI) -> None:
@@ -128,6 +142,14 @@ def test_every_format_decodes_to_the_same_speech(client: openai.OpenAI) -> None:
     events = [json.loads(line[6:]) for line in speak(response_format="pcm", stream_format="sse").splitlines() if line]
     assert b"".join(base64.b64decode(event["audio"]) for event in events[:-1]) == pcm
     assert events[-1]["type"] == "speech.audio.done"
+
+
+def test_no_words_give_a_short_silence_and_a_warning(client: openai.OpenAI) -> None:
+    for name in ("mp3", "opus", "wav"):
+        response = client.audio.speech.with_raw_response.create(**SPEECH | {"input": "🎉"}, response_format=name)
+        samples, rate = soundfile.read(io.BytesIO(response.content))
+        assert 0.2 < len(samples) / rate < 0.4 and np.abs(samples).max() < 1e-3
+        assert json.loads(response.headers["x-warnings"])[1] == 'cannot speak "🎉"'
 
 
 def whole_flac(client: openai.OpenAI) -> bytes:

@@ -1,18 +1,21 @@
 //! Who may call: the key, and the rules for pages in a browser.
 
+use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use axum::extract::{Request, State};
+use axum::Router;
+use axum::extract::Request;
 use axum::http::header::{self, HeaderName};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::map_request;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowHeaders, AllowOrigin, Any, CorsLayer};
 
 use crate::ServerOptions;
 use crate::error::{ApiError, ApiResult, shortened};
@@ -96,25 +99,21 @@ impl Access {
     }
 }
 
-/// Lets a request through if it passes the rules, and tells the browser that its page may read the response.
-pub async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    if let Err(error) = access.check_site(headers) {
-        return error.into_response();
-    }
-    let origin = headers.get(header::ORIGIN).cloned();
-    let is_preflight = request.method() == Method::OPTIONS && origin.is_some();
-    let mut response = match access.check_key(headers) {
-        _ if is_preflight => preflight(headers),
-        Ok(()) => next.run(request).await,
-        Err(error) => error.into_response(),
+/// Puts the rules before `routes`. A browser sends no key with its preflight, so CORS comes between the two checks.
+pub fn guard<S: Clone + Send + Sync + 'static>(routes: Router<S>, access: Access) -> Router<S> {
+    // Only pages that may call get this far.
+    let cors = CorsLayer::new()
+        .allow_origin(AllowOrigin::mirror_request())
+        .allow_methods([Method::GET, Method::POST])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(Any)
+        .max_age(Duration::from_secs(600));
+    let access = Arc::new(access);
+    let rule = |check: fn(&Access, &HeaderMap) -> ApiResult<()>| {
+        let access = access.clone();
+        map_request(move |request: Request| ready(check(&access, request.headers()).map(|()| request)))
     };
-    response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
-    if let Some(origin) = origin {
-        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        response.headers_mut().insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(ANY));
-    }
-    response
+    routes.layer(rule(Access::check_key)).layer(cors).layer(rule(Access::check_site))
 }
 
 /// Websocket clients often cannot set a header. They may send the key as a subprotocol, or as the password in their URL.
@@ -136,14 +135,6 @@ fn given_key(headers: &HeaderMap) -> Option<Vec<u8>> {
 pub fn offered_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let lists = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
     lists.flat_map(|list| list.split(',')).map(str::trim)
-}
-
-/// A browser sends no key with its question.
-fn preflight(headers: &HeaderMap) -> Response {
-    let allowed = [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"), (header::ACCESS_CONTROL_MAX_AGE, "600")];
-    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-    (StatusCode::NO_CONTENT, allowed, asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]), ())
-        .into_response()
 }
 
 /// A header that is not text is there, and matches nothing.

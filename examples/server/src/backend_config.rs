@@ -71,24 +71,7 @@ impl BackendConfig {
     }
 }
 
-/// Replaces each `$NAME` with that variable of the environment, or with nothing.
+/// As in moshi-backend, a variable that is not set is replaced with nothing.
 fn expand(text: &str) -> String {
-    let mut parts = text.split('$');
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |done, part| {
-        let (name, rest) =
-            part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
-        match name.starts_with(|c: char| !c.is_ascii_digit()) {
-            true => done + &env::var(name).unwrap_or_default() + rest,
-            false => done + "$" + part,
-        }
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_names_after_a_dollar_are_replaced() {
-        assert_eq!(super::expand("$CARGO_PKG_NAME/a$NO_SUCH_NAME.b$1$/$"), "ggml-serve/a.b$1$/$");
-    }
+    shellexpand::env_with_context_no_errors(text, |name| Some(env::var(name).unwrap_or_default())).into()
 }

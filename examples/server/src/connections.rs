@@ -43,7 +43,8 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(options.header_timeout).max_buf_size(MOST_HEADER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(options.header_timeout);
+    http.max_header_size(MOST_HEADER_BYTES).max_buf_size(MOST_HEADER_BYTES);
     let (room, mut stop) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), pin!(stop));
     loop {
         let (stream, place) = tokio::select! {

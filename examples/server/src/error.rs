@@ -45,6 +45,11 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 
+    /// A 429, which clients try again.
+    pub fn busy(why: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{why}; try again shortly")).with_code("rate_limit_exceeded")
+    }
+
     pub fn worker_stopped() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the model's worker has stopped")
     }
@@ -90,7 +95,11 @@ impl IntoResponse for ApiError {
 
 /// As much of a client's text as a message should repeat.
 pub fn shortened(text: &str) -> String {
-    text.char_indices().nth(200).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    shortened_to(text, 200)
+}
+
+pub fn shortened_to(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// Does `work` off the thread that serves the connections. A panic fails this request alone.

@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod body;
 mod chat;
 mod connections;
 mod error;
 mod fields;
 mod files;
+mod json;
 mod metrics;
 mod name;
 mod options;

@@ -2,8 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod allocator;
 mod args;
 mod backend_config;
 mod setup;
@@ -23,10 +21,13 @@ use crate::setup::Setup;
 /// For parsing, tokenising and encoding audio. It bounds their memory too.
 const HELPER_THREADS: usize = 16;
 
+/// With no delay before it purges, it gives a finished request's memory back to the system. glibc's heaps fragment and grow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let args = Args::parse();
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    allocator::restart_with_fixed_thresholds();
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     ggml_terminal::run(|| {
         let setup = Setup::new(&args)?;
         // First, so that a port in use does not wait for a download.

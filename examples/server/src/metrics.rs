@@ -21,6 +21,7 @@ pub struct Metrics {
     registry: Registry,
     responses: IntCounterVec,
     delays: HistogramVec,
+    body_bytes: IntGauge,
 }
 
 impl Metrics {
@@ -29,7 +30,9 @@ impl Metrics {
         let responses = IntCounterVec::new(Opts::new("http_responses_total", "Responses begun"), &["route", "status"])?;
         let delays = HistogramOpts::new("http_first_byte_seconds", "Time from a request's headers to its response's");
         let delays = HistogramVec::new(delays.buckets(exponential_buckets(0.005, 2.0, 15)?), &["route"])?;
-        let metrics = Self { registry, responses, delays };
+        let body_bytes = IntGauge::new("http_body_bytes", "The memory of the large request bodies in flight")?;
+        let metrics = Self { registry, responses, delays, body_bytes };
+        metrics.add(metrics.body_bytes.clone())?;
         metrics.add(metrics.responses.clone())?;
         metrics.add(metrics.delays.clone())?;
         Ok(metrics)
@@ -85,6 +88,7 @@ pub async fn count(State(app): State<Arc<App>>, request: Request, next: Next) ->
 
 pub async fn show(State(app): State<Arc<App>>) -> ApiResult<Response> {
     app.talker.iter().for_each(Talker::update_figures);
+    app.metrics.body_bytes.set(app.bodies.bytes_in_use() as i64);
     let text = TextEncoder::new().encode_to_string(&app.metrics.registry.gather()).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

@@ -12,6 +12,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::access::{self, Access};
+use crate::body::Budget;
 use crate::chat::{self, Writer};
 use crate::connections::Drain;
 use crate::error::{ApiError, ApiResult, shortened};
@@ -28,12 +29,21 @@ pub struct App {
     pub talker: Option<Talker>,
     pub metrics: Metrics,
     pub drain: Drain,
+    pub bodies: Budget,
     started: u64,
 }
 
 impl App {
     pub fn new(metrics: Metrics) -> Self {
-        Self { writer: None, speaker: None, talker: None, metrics, drain: Drain::default(), started: unix_time() }
+        Self {
+            writer: None,
+            speaker: None,
+            talker: None,
+            metrics,
+            drain: Drain::default(),
+            bodies: Budget::default(),
+            started: unix_time(),
+        }
     }
 
     fn models(&self) -> impl Iterator<Item = (&Name, Value)> {
@@ -66,10 +76,9 @@ pub fn router(app: App, access: Access) -> Router {
         .route("/v1/models/{*id}", get(one_model))
         .route("/metrics", get(metrics::show))
         .method_not_allowed_fallback(wrong_method)
-        .fallback(any(no_route))
-        .layer(from_fn_with_state(Arc::new(access), access::guard));
+        .fallback(any(no_route));
     let open = page::routes().route("/health", get(health)).method_not_allowed_fallback(wrong_method);
-    open.merge(guarded).layer(from_fn_with_state(app.clone(), metrics::count)).with_state(app)
+    open.merge(access::guard(guarded, access)).layer(from_fn_with_state(app.clone(), metrics::count)).with_state(app)
 }
 
 async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {

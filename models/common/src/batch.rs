@@ -1,6 +1,7 @@
 //! Speaking several requests at once, whatever the model.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::{Error, Request, Result, Speech, SpeechStats, Tts};
 
@@ -46,6 +47,15 @@ pub trait SpeechBatch: Send {
     /// Removes a request at once. `false` if it has already left.
     fn cancel(&mut self, request: SpeechId) -> bool;
 
+    /// Sets a request aside, so that another can have its stream. It keeps its progress, and [`Self::resume`] brings it back.
+    fn pause(&mut self, request: SpeechId);
+
+    /// Has a paused request go on, once a stream is free.
+    fn resume(&mut self, request: SpeechId);
+
+    /// What the user should know of a request so far. Empty once it has left.
+    fn warnings(&self, request: SpeechId) -> &[String];
+
     /// Whether every request has left.
     fn is_idle(&self) -> bool;
 
@@ -53,12 +63,18 @@ pub trait SpeechBatch: Send {
     fn step(&mut self) -> Result<Vec<SpeechEvent>>;
 }
 
+/// A turn lasts until it has given this much audio, so that a short request ends within its first.
+const TURN: Duration = Duration::from_secs(2);
+
 /// The batch of a model that has none of its own: each step is one chunk of one request, in turn.
 pub(crate) struct Turns<'t, T: ?Sized> {
     model: &'t T,
     streams: usize,
     /// The first `streams` take turns, and the rest wait.
     speeches: VecDeque<(SpeechId, Speech)>,
+    paused: Vec<(SpeechId, Speech)>,
+    /// Whose turn it is, and how much audio that request had when the turn began.
+    turn: Option<(SpeechId, Duration)>,
     submitted: u64,
 }
 
@@ -67,7 +83,25 @@ impl<'t, T: Tts + ?Sized> Turns<'t, T> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
-        Ok(Self { model, streams, speeches: VecDeque::new(), submitted: 0 })
+        Ok(Self { model, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, submitted: 0 })
+    }
+
+    fn position(&self, request: SpeechId) -> Option<usize> {
+        self.speeches.iter().position(|(id, _)| *id == request)
+    }
+
+    /// Who speaks next. Requests that have yet to begin get every other turn, so neither they nor the others wait long.
+    fn next_speaker(&mut self) -> Option<usize> {
+        let audio = |place: usize| self.speeches[place].1.stats().audio;
+        let current = self.turn.and_then(|(id, start)| self.position(id).filter(|&place| audio(place) < start + TURN));
+        if current.is_some() || self.speeches.is_empty() {
+            return current;
+        }
+        let was_new = self.turn.is_some_and(|(_, start)| start.is_zero());
+        let mut places = 0..self.speeches.len().min(self.streams);
+        let place = places.find(|&place| audio(place).is_zero() != was_new).unwrap_or(0);
+        self.turn = Some((self.speeches[place].0, audio(place)));
+        Some(place)
     }
 }
 
@@ -80,16 +114,32 @@ impl<T: Tts + ?Sized> SpeechBatch for Turns<'_, T> {
     }
 
     fn cancel(&mut self, request: SpeechId) -> bool {
-        let place = self.speeches.iter().position(|(id, _)| *id == request);
-        place.and_then(|place| self.speeches.remove(place)).is_some()
+        self.resume(request);
+        self.position(request).and_then(|place| self.speeches.remove(place)).is_some()
+    }
+
+    fn pause(&mut self, request: SpeechId) {
+        self.paused.extend(self.position(request).and_then(|place| self.speeches.remove(place)));
+        self.turn.take_if(|(id, _)| *id == request);
+    }
+
+    fn resume(&mut self, request: SpeechId) {
+        self.speeches.extend(self.paused.extract_if(.., |(id, _)| *id == request));
+    }
+
+    fn warnings(&self, request: SpeechId) -> &[String] {
+        let found = self.speeches.iter().chain(&self.paused).find(|(id, _)| *id == request);
+        found.map_or(&[], |(_, speech)| speech.warnings())
     }
 
     fn is_idle(&self) -> bool {
-        self.speeches.is_empty()
+        self.speeches.is_empty() && self.paused.is_empty()
     }
 
     fn step(&mut self) -> Result<Vec<SpeechEvent>> {
-        let Some((id, mut speech)) = self.speeches.pop_front() else { return Ok(Vec::new()) };
+        let Some((id, mut speech)) = self.next_speaker().and_then(|place| self.speeches.remove(place)) else {
+            return Ok(Vec::new());
+        };
         Ok(vec![match speech.next() {
             Some(Ok(samples)) => {
                 self.speeches.insert(self.speeches.len().min(self.streams - 1), (id, speech));
@@ -108,7 +158,7 @@ mod tests {
     use super::*;
     use crate::{SpeechSource, TtsInfo};
 
-    /// Says a sample for each byte of the text, a step at a time.
+    /// Says a sample for each byte of the text, a step at a time. At 1 Hz, two make a turn.
     struct Speller(TtsInfo);
     struct Bytes(usize);
 
@@ -130,7 +180,7 @@ mod tests {
 
     #[test]
     fn requests_that_take_turns_end_with_their_own_summaries() {
-        let model = Speller(TtsInfo::new("Speller", 1000));
+        let model = Speller(TtsInfo::new("Speller", 1));
         let mut batch = model.speech_batch(2).unwrap();
         let [long, short] = ["abc", "d"].map(|text| batch.submit(&Request::new(text)).unwrap());
         let mut ends = Vec::new();
@@ -140,5 +190,34 @@ mod tests {
             }
         }
         assert_eq!(ends, [(short, 1, "d".into()), (long, 3, "abc".into())]);
+    }
+
+    /// The ids that the next steps give audio to, with `.` for an end.
+    fn order(batch: &mut dyn SpeechBatch, steps: usize) -> String {
+        let label = |event| if let SpeechEvent::Audio(id, _) = event { id.0.to_string() } else { ".".into() };
+        (0..steps).flat_map(|_| batch.step().unwrap()).map(label).collect()
+    }
+
+    #[test]
+    fn a_new_request_goes_first_but_new_ones_do_not_starve_the_rest() {
+        let model = Speller(TtsInfo::new("Speller", 1));
+        let mut batch = model.speech_batch(5).unwrap();
+        (0..3).for_each(|_| _ = batch.submit(&Request::new("a".repeat(99))).unwrap());
+        assert_eq!(order(&mut *batch, 12), "000011002211");
+        (0..2).for_each(|_| _ = batch.submit(&Request::new("b")).unwrap());
+        assert_eq!(order(&mut *batch, 10), "3.004.2211");
+    }
+
+    #[test]
+    fn a_paused_request_gives_up_its_stream_and_loses_nothing() {
+        let model = Speller(TtsInfo::new("Speller", 1));
+        let mut batch = model.speech_batch(1).unwrap();
+        let [long, _] = ["abcde", "f"].map(|text| batch.submit(&Request::new(text)).unwrap());
+        assert_eq!(order(&mut *batch, 3), "000");
+        batch.pause(long);
+        assert_eq!(order(&mut *batch, 9), "1.");
+        assert!(!batch.is_idle() && batch.warnings(long) == ["abcde"]);
+        batch.resume(long);
+        assert_eq!(order(&mut *batch, 9), "00.");
     }
 }

@@ -30,6 +30,10 @@ pub enum Error {
     #[error("{0}")]
     Request(String),
 
+    /// The text has nothing that a speech model can say. `warnings` name what it left out.
+    #[error("{problem}{}", warnings.first().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    NoWords { problem: String, warnings: Vec<String> },
+
     /// A download failed.
     #[error("cannot download {what}: {cause}")]
     #[non_exhaustive]

@@ -46,7 +46,7 @@ impl Request {
     /// Checks what no model would take, so that a program can refuse before it loads one.
     pub fn check(&self) -> Result<()> {
         if self.text.trim().is_empty() {
-            return Err(Error::Request("the prompt is empty".into()));
+            return Err(Error::NoWords { problem: "the prompt is empty".into(), warnings: Vec::new() });
         }
         let number = |name: &str, value: Option<f32>, range: &str, valid: fn(f32) -> bool| match value {
             Some(value) if !(value.is_finite() && valid(value)) => {

@@ -83,6 +83,7 @@ pub struct Batch {
     /// By slot.
     running: Vec<Job>,
     waiting: VecDeque<Job>,
+    paused: Vec<Job>,
     /// Jobs that draw no more, and that a step has yet to report.
     leaving: Vec<Job>,
     /// What must be copied, and from which slot to which, before the caches match `running` again.
@@ -115,6 +116,7 @@ impl Batch {
             codec: Codec::new(&dia.dac, &dia.model.device)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
+            paused: Vec::new(),
             leaving: Vec::new(),
             moves: VecDeque::new(),
             spoilt: false,
@@ -150,7 +152,8 @@ impl Batch {
                 }
             }
             let Some(decoded) = self.codec.take(wait) else { return Ok(()) };
-            let mut jobs = self.running.iter_mut().chain(&mut self.leaving);
+            let mut jobs =
+                self.running.iter_mut().chain(&mut self.leaving).chain(&mut self.waiting).chain(&mut self.paused);
             if let Some(job) = jobs.find(|job| job.id == decoded.request) {
                 job.track = Some(decoded.track);
                 job.audio.extend(decoded.audio);
@@ -225,6 +228,13 @@ impl Batch {
         job
     }
 
+    /// Takes out a job that is running or waiting.
+    fn remove(&mut self, request: SpeechId) -> Option<Job> {
+        let named = |job: &Job| job.id == request;
+        let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
+        running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))
+    }
+
     /// The first request's cost and warnings so far.
     pub(crate) fn progress_of_first(&self) -> Option<(SpeechStats, &[String])> {
         self.running.first().or(self.leaving.first()).map(|job| (self.stats(job), job.generation.warnings()))
@@ -256,15 +266,29 @@ impl SpeechBatch for Batch {
     }
 
     fn cancel(&mut self, request: SpeechId) -> bool {
-        let named = |job: &Job| job.id == request;
-        let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
-        (running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?)))
-            .or_else(|| Some(self.leaving.remove(self.leaving.iter().position(named)?)))
-            .is_some()
+        self.resume(request);
+        self.remove(request).is_some() || self.leaving.extract_if(.., |job| job.id == request).count() > 0
+    }
+
+    /// Its cache is computed again when it resumes, in passes of many rows, which round differently from single steps.
+    fn pause(&mut self, request: SpeechId) {
+        if let Some(mut job) = self.remove(request) {
+            job.generation.pause();
+            self.paused.push(job);
+        }
+    }
+
+    fn resume(&mut self, request: SpeechId) {
+        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
+    }
+
+    fn warnings(&self, request: SpeechId) -> &[String] {
+        let mut jobs = self.running.iter().chain(&self.leaving).chain(&self.waiting).chain(&self.paused);
+        jobs.find(|job| job.id == request).map_or(&[], |job| job.generation.warnings())
     }
 
     fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.waiting.is_empty() && self.leaving.is_empty()
+        self.running.is_empty() && self.waiting.is_empty() && self.paused.is_empty() && self.leaving.is_empty()
     }
 
     /// Draws a row of codes for each running request, and gives the audio that is ready. On a GPU the codec works beside

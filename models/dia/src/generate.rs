@@ -23,6 +23,8 @@ pub(crate) struct Generation {
     /// The rows that are in the cache, or `None` before the text and the prompt are. After a failure it falls behind,
     /// and the rows since are fed again.
     position: Option<usize>,
+    /// How many rows go into an empty cache at once: the prompt's, or after a pause all that had been fed.
+    prefill: usize,
     pub(crate) steps: usize,
     sampler: Sampler,
     progress: Reporter,
@@ -36,6 +38,7 @@ impl Generation {
         Ok(Self {
             config: config.clone(),
             rows: Rows::new(config, &piece),
+            prefill: piece.prompt.len(),
             pieces,
             piece,
             frames: Vec::new(),
@@ -54,11 +57,11 @@ impl Generation {
 
     /// The text and the rows that go in the caches before the next step, if they are not there yet.
     pub(crate) fn unheard(&self) -> Option<(&[u32], &[u32])> {
-        self.position.is_none().then(|| (&self.piece.text[..], self.rows.range(0..self.piece.prompt.len())))
+        self.position.is_none().then(|| (&self.piece.text[..], self.rows.range(0..self.prefill)))
     }
 
     pub(crate) fn mark_heard(&mut self) {
-        self.position = Some(self.piece.prompt.len());
+        self.position = Some(self.prefill);
     }
 
     /// What to feed next.
@@ -104,6 +107,7 @@ impl Generation {
             self.pieces.hear(Spoken { words: take(&mut self.piece.words), frames: take(&mut self.frames) });
             self.piece = self.pieces.next();
             (self.rows, self.position) = (Rows::new(&self.config, &self.piece), None);
+            self.prefill = self.piece.prompt.len();
         }
         Ok(())
     }
@@ -111,6 +115,12 @@ impl Generation {
     /// Starts the piece again on an empty cache, keeping what was drawn.
     pub(crate) fn rewind(&mut self) {
         self.position = None;
+    }
+
+    /// As [`Self::rewind`], but the rows so far come back in a few large passes. Only a batch that takes prompts can.
+    pub(crate) fn pause(&mut self) {
+        self.prefill = self.rows.len() - 1;
+        self.rewind();
     }
 
     pub(crate) fn warnings(&self) -> &[String] {

@@ -70,8 +70,8 @@ impl Pieces {
             ));
         }
         let mut script = Script::new(&request.text, first_tag(transcript).unwrap_or(TAGS[0]));
-        if script.bytes_left() == 0 {
-            return refuse("the prompt has no words".into());
+        if !script.has_words() {
+            return Err(Error::NoWords { problem: "the prompt has no words".into(), warnings: Vec::new() });
         }
 
         let is_exact = !request.is_document && first_tag(&request.text).is_some();

@@ -42,6 +42,12 @@ impl Script {
         self.text.len() - self.spoken
     }
 
+    /// Whether a letter or a digit is left, outside the tags.
+    pub(crate) fn has_words(&self) -> bool {
+        let parts = self.text[self.spoken..].split(TAGS[0]).flat_map(|part| part.split(TAGS[1]));
+        parts.flat_map(str::chars).any(char::is_alphanumeric)
+    }
+
     /// The next piece, with its speaker's tag and then at most `most` bytes, or one character if that has more.
     pub(crate) fn peek(&self, most: usize) -> String {
         let rest = &self.text[self.spoken..];

@@ -128,8 +128,7 @@ impl Kokoro {
         let sentences: Vec<_> = sentences.filter(|ids| symbols::has_sound(ids)).collect();
         warnings.extend(missing.iter().map(|symbol| format!("{NAME} lacks the phoneme {symbol:?}, so it is left out")));
         if sentences.is_empty() {
-            let cause = warnings.first().map(|warning| format!(": {warning}")).unwrap_or_default();
-            return Err(Error::Request(format!("the prompt has nothing that {NAME} can say{cause}")));
+            return Err(Error::NoWords { problem: format!("the prompt has nothing that {NAME} can say"), warnings });
         }
         Ok(Speech::new(Speaker::new(self, &sentences, voice, request)?, &self.info, started, warnings))
     }

@@ -132,8 +132,7 @@ impl Config {
             all_missing.iter().map(|symbol| format!("the voice lacks the phoneme {symbol:?}, so it is left out")),
         );
         if sentences.is_empty() {
-            let cause = warnings.first().map(|warning| format!(": {warning}")).unwrap_or_default();
-            return Err(Error::Request(format!("the prompt has nothing that this voice can say{cause}")));
+            return Err(Error::NoWords { problem: "the prompt has nothing that this voice can say".into(), warnings });
         }
         Ok((sentences, warnings))
     }

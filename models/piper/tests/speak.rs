@@ -31,7 +31,9 @@ fn say(voice: &Piper, request: &Request) -> Result<Vec<f32>> {
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, cause: &str) {
     match result.map(|_| ()) {
-        Err(Error::Request(message)) => assert!(message.contains(cause), "{message}"),
+        Err(error @ (Error::Request(_) | Error::NoWords { .. })) => {
+            assert!(error.to_string().contains(cause), "{error}")
+        }
         other => panic!("expected a refusal about {cause:?}, but got {other:?}"),
     }
 }

@@ -1,10 +1,11 @@
 //! `/v1/chat/completions` and `/v1/completions`.
 
-mod messages;
+mod input;
 mod model;
 mod request;
 mod response;
 
+use std::mem::take;
 use std::sync::Arc;
 
 use axum::Json;
@@ -13,9 +14,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
 use ggml_models::llm::{Llm, Prompt, RunOptions, Tokenizer};
 
+use self::input::{Input, Limits};
 use self::model::{Job, Language, Written};
-use self::request::{Ask, Input, Kind};
+use self::request::{Ask, Kind, MOST_CHOICES};
 use self::response::Answer;
+use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
 use crate::fields::Fields;
 use crate::metrics::Metrics;
@@ -24,17 +27,16 @@ use crate::routes::App;
 use crate::sse;
 use crate::worker::{Mailbox, Worker};
 
-/// A text is refused without being tokenised if it has more bytes than this, and than so many for each token of context.
-const MOST_PROMPT_BYTES: usize = 256 << 10;
-const MOST_BYTES_A_TOKEN: usize = 16;
-const TOO_LONG: &str = "context_length_exceeded";
+/// The pieces in which a long text is counted, and the most tokens that a cut adds.
+const PIECE_BYTES: usize = 2048;
+const TOKENS_A_CUT: usize = 32;
 
 /// The language model that is served.
 pub struct Writer {
     pub name: Name,
     pub worker: Worker<Language>,
     tokenizer: Tokenizer,
-    context: usize,
+    limits: Limits,
     vocabulary: usize,
 }
 
@@ -44,69 +46,85 @@ impl Writer {
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let worker =
             Worker::start(Language::new(llm, options.clone(), metrics)?, options.max_sequences, queue, metrics)?;
-        Ok(Self { name, worker, tokenizer, context, vocabulary })
+        let limits = Limits { context, choices: (options.max_sequences + queue).max(MOST_CHOICES as usize) };
+        Ok(Self { name, worker, tokenizer, limits, vocabulary })
     }
 
     /// Checks and queues a request. Tokenising takes time, so this blocks.
-    fn begin(&self, ask: &Ask) -> ApiResult<(Answer, Mailbox<Written>)> {
-        let (field, count, capacity) = (ask.kind.input_field(), ask.inputs.len() * ask.choices, self.worker.capacity);
-        if count > capacity {
-            let problem = format!("asks for {count} choices, and the slots and the queue hold {capacity}");
-            return Err(ApiError::invalid(if ask.choices > 1 { "n" } else { field }, problem));
-        }
-        let most_bytes = MOST_PROMPT_BYTES.max(self.context.saturating_mul(MOST_BYTES_A_TOKEN));
-        if let Some(bytes) = ask.inputs.iter().map(Input::bytes).find(|&bytes| bytes > most_bytes) {
-            let problem =
-                format!("has {bytes} bytes, and the limit is {most_bytes} for a context of {} tokens", self.context);
-            return Err(ApiError::invalid(field, problem).with_code(TOO_LONG));
-        }
-        let places = self.worker.reserve(count)?;
-        let prompts: Vec<_> = ask.inputs.iter().map(|input| self.prompt(input, field)).collect::<ApiResult<_>>()?;
+    fn begin(&self, mut ask: Ask) -> ApiResult<(Answer, Mailbox<Written>)> {
+        let place = self.worker.reserve()?;
+        let prompt = |input| self.prompt(input, ask.kind.input_field()).map(Arc::new);
+        let prompts: Vec<_> = take(&mut ask.inputs).into_iter().map(prompt).collect::<ApiResult<_>>()?;
+        let options = Arc::new(ask.options.clone());
         let job = |index: usize| {
-            let mut options = ask.options.clone();
-            options.sampling.seed = options.sampling.seed.map(|seed| seed.wrapping_add((index % ask.choices) as u64));
-            Job { prompt: prompts[index / ask.choices].clone(), options, wants_chunks: ask.stream }
+            let (prompt, options) = (prompts[index / ask.choices].clone(), options.clone());
+            Job { prompt, options, choice: index % ask.choices, wants_chunks: ask.stream }
         };
-        let mailbox = self.worker.submit(places, (0..count).map(job).collect())?;
-        Ok((Answer::new(ask, &self.name.id, &self.tokenizer, &prompts), mailbox))
+        let size = |job: &Job| {
+            let tokens = job.prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX));
+            tokens.min(self.limits.context)
+        };
+        let mailbox = self.worker.submit(place, (0..prompts.len() * ask.choices).map(job).collect(), size)?;
+        Ok((Answer::new(&ask, &self.name.id, &self.tokenizer, &prompts), mailbox))
     }
 
-    fn prompt(&self, input: &Input, field: &str) -> ApiResult<Prompt> {
+    fn prompt(&self, input: Input, field: &str) -> ApiResult<Prompt> {
+        let refused = |error| ApiError::refused(error).about(field);
         let prompt = match input {
             Input::Messages(..) if !self.tokenizer.has_template() => {
                 return Err(ApiError::invalid("model", "has no chat template; use /v1/completions"));
             }
-            Input::Messages(messages, template) => self.tokenizer.chat_prompt(messages, template),
-            Input::Text(text) => self.tokenizer.raw_prompt(text),
-            Input::Ids(ids) => Ok(ids.clone().into()),
-        };
-        let prompt = prompt.map_err(|error| ApiError::refused(error).about(field))?;
-        let (length, Self { context, vocabulary, .. }) = (prompt.ids.len(), self);
-        match prompt.ids.iter().find(|&&id| id as usize >= *vocabulary) {
-            _ if length == 0 => Err(ApiError::invalid(field, "has no tokens")),
-            _ if length >= *context => {
-                let problem = format!("has {length} tokens, and the context holds {context}, with the reply");
-                Err(ApiError::invalid(field, problem).with_code(TOO_LONG))
+            Input::Messages(messages, template) => {
+                self.check_roughly(&self.tokenizer.chat_text(&messages, &template).map_err(refused)?, field)?;
+                self.tokenizer.chat_prompt(&messages, &template).map_err(refused)?
             }
+            Input::Text(text) => {
+                self.check_roughly(&text, field)?;
+                self.tokenizer.raw_prompt(&text).map_err(refused)?
+            }
+            Input::Ids(ids) => ids.into(),
+        };
+        self.limits.check_tokens(field, prompt.ids.len())?;
+        let vocabulary = self.vocabulary;
+        match prompt.ids.iter().find(|&&id| id as usize >= vocabulary) {
             Some(id) => Err(ApiError::invalid(field, format!("has token {id}, and the model has {vocabulary} tokens"))),
             None => Ok(prompt),
         }
     }
+
+    /// Tokenising takes over a hundred times a text's size in memory. So a long text is first counted piece by piece, and
+    /// refused if it passes the context by more than the cuts can explain.
+    fn check_roughly(&self, text: &str, field: &str) -> ApiResult<()> {
+        if text.len() < self.limits.context {
+            return Ok(());
+        }
+        let (mut rest, mut tokens, mut slack) = (text, 0, self.limits.context);
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            tokens += self.tokenizer.encode(piece).map_err(|error| ApiError::refused(error).about(field))?.len();
+            (rest, slack) = (after, slack + TOKENS_A_CUT);
+        }
+        if tokens > self.limits.context + slack {
+            return Err(self.limits.too_many_tokens(field, format_args!("about {tokens}")));
+        }
+        Ok(())
+    }
 }
 
-pub async fn chat(State(app): State<Arc<App>>, fields: Fields) -> ApiResult<Response> {
-    answer(app, Kind::Chat, fields).await
+pub async fn chat(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
+    answer(app, Kind::Chat, body).await
 }
 
-pub async fn complete(State(app): State<Arc<App>>, fields: Fields) -> ApiResult<Response> {
-    answer(app, Kind::Text, fields).await
+pub async fn complete(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
+    answer(app, Kind::Text, body).await
 }
 
-async fn answer(app: Arc<App>, kind: Kind, mut fields: Fields) -> ApiResult<Response> {
+async fn answer(app: Arc<App>, kind: Kind, body: Body) -> ApiResult<Response> {
     let (is_streamed, (answer, mailbox)) = blocking(move || {
-        let writer = choose(&app, fields.text("model")?.as_deref())?;
-        let ask = Ask::read(kind, fields)?;
-        Ok((ask.stream, writer.begin(&ask)?))
+        let mut fields = Fields::of(&body)?;
+        let writer = choose(&app, fields.name("model")?.as_deref())?;
+        let ask = Ask::read(kind, fields, writer.limits)?;
+        Ok((ask.stream, writer.begin(ask)?))
     })
     .await?;
     if is_streamed { streamed(answer, mailbox).await } else { whole(answer, mailbox).await }

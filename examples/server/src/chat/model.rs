@@ -1,17 +1,20 @@
 //! A language model's engine, as a worker runs it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ggml_models::Result;
 use ggml_models::llm::{Chunk, Engine, Event, Llm, Logprobs, Prompt, Reply, ReplyOptions, RequestId, RunOptions};
 use prometheus::{IntCounter, IntGauge};
 
 use crate::metrics::TaskMetrics;
-use crate::worker::{Batch, Model, Output};
+use crate::worker::{Batch, Model, Output, Submitted};
 
 pub struct Job {
-    pub prompt: Prompt,
-    pub options: ReplyOptions,
+    pub prompt: Arc<Prompt>,
+    pub options: Arc<ReplyOptions>,
+    /// Which of its prompt's choices it is. This is added to the seed.
+    pub choice: usize,
     pub wants_chunks: bool,
 }
 
@@ -81,11 +84,21 @@ impl Session<'_> {
 }
 
 impl Batch<Language> for Session<'_> {
-    fn submit(&mut self, job: &Job) -> Result<RequestId> {
-        let id = self.engine.submit(&job.prompt, &job.options)?;
+    fn submit(&mut self, job: &Job) -> Result<Submitted<Language>> {
+        let mut options = ReplyOptions::clone(&job.options);
+        options.sampling.seed = options.sampling.seed.map(|seed| seed.wrapping_add(job.choice as u64));
+        let id = self.engine.submit(&job.prompt, &options)?;
         self.streaming.extend(job.wants_chunks.then_some(id));
         self.model.prompt_tokens.inc_by(job.prompt.ids.len() as u64);
-        Ok(id)
+        Ok(Submitted::Running(id))
+    }
+
+    fn pause(&mut self, id: RequestId) {
+        self.engine.pause(id);
+    }
+
+    fn resume(&mut self, id: RequestId) {
+        self.engine.resume(id);
     }
 
     fn cancel(&mut self, id: RequestId) {

@@ -1,23 +1,19 @@
 //! What a client asks of a language model.
 
-use std::collections::BTreeMap;
+use ggml_models::llm::{ReplyOptions, TemplateOptions};
+use serde_json::json;
 
-use ggml_models::llm::{Message, ReplyOptions, TemplateOptions};
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use super::messages;
+use super::input::{self, Input, Limits};
 use crate::error::{ApiError, ApiResult};
 use crate::fields::Fields;
+use crate::json::Json;
 
-const MOST_CHOICES: u32 = 128;
+pub const MOST_CHOICES: u32 = 128;
 const MOST_LOGPROBS: u32 = 20;
 const MOST_STOPS: usize = 16;
 const MOST_STOP_BYTES: usize = 1024;
 /// OpenAI's default for a raw completion. A chat has none.
 const COMPLETION_TOKENS: usize = 16;
-/// What a message counts for besides its text, so that a flood of empty ones is too long too.
-const MESSAGE_BYTES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -28,23 +24,6 @@ pub enum Kind {
 impl Kind {
     pub fn input_field(self) -> &'static str {
         if self == Self::Chat { "messages" } else { "prompt" }
-    }
-}
-
-pub enum Input {
-    Messages(Vec<Message>, TemplateOptions),
-    Text(String),
-    Ids(Vec<u32>),
-}
-
-impl Input {
-    /// How much there is to tokenise.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Messages(messages, _) => messages.iter().map(|message| MESSAGE_BYTES + message.content.len()).sum(),
-            Self::Text(text) => text.len(),
-            Self::Ids(_) => 0,
-        }
     }
 }
 
@@ -59,51 +38,20 @@ pub struct Ask {
     pub echo: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Texts {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl From<Texts> for Vec<String> {
-    fn from(texts: Texts) -> Self {
-        match texts {
-            Texts::One(text) => vec![text],
-            Texts::Many(texts) => texts,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Prompts {
-    Texts(Texts),
-    Ids(Vec<u32>),
-    ManyIds(Vec<Vec<u32>>),
-}
-
-#[derive(Default, Deserialize)]
-struct StreamOptions {
-    include_usage: Option<bool>,
-}
-
 impl Ask {
-    pub fn read(kind: Kind, mut fields: Fields) -> ApiResult<Self> {
-        let stream_options =
-            fields.optional::<StreamOptions>("stream_options", r#"such as {"include_usage": true}"#)?;
+    pub fn read(kind: Kind, mut fields: Fields, limits: Limits) -> ApiResult<Self> {
         let mut ask = Self {
             kind,
             inputs: Vec::new(),
             choices: fields.count("n", 1..=MOST_CHOICES)?.unwrap_or(1),
             options: reply_options(&mut fields)?,
             stream: fields.flag("stream")?.unwrap_or(false),
-            streams_usage: stream_options.unwrap_or_default().include_usage.unwrap_or(false),
+            streams_usage: fields.optional("stream_options").map_or(Ok(false), streams_usage)?,
             echo: false,
         };
         match kind {
-            Kind::Chat => ask.read_chat(&mut fields)?,
-            Kind::Text => ask.read_text(&mut fields)?,
+            Kind::Chat => ask.read_chat(&mut fields, limits)?,
+            Kind::Text => ask.read_text(&mut fields, limits)?,
         }
         ask.options.sampling.validate().map_err(ApiError::refused)?;
         fields.allow("logit_bias", &[json!({})]);
@@ -111,9 +59,10 @@ impl Ask {
         fields.finish().map(|()| ask)
     }
 
-    fn read_chat(&mut self, fields: &mut Fields) -> ApiResult<()> {
-        let messages = messages::read(&fields.required::<Vec<Value>>("messages", "a list of messages")?)?;
-        self.inputs.push(Input::Messages(messages, template_options(fields)?));
+    fn read_chat(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
+        let messages = input::messages(fields.required("messages")?, limits)?;
+        let template = fields.optional("chat_template_kwargs").map(template_options).transpose()?;
+        self.inputs.push(Input::Messages(messages, template.unwrap_or_default()));
         self.options.sampling.logprobs =
             match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MOST_LOGPROBS)?) {
                 (Some(true), top) => Some(top.unwrap_or(0)),
@@ -131,15 +80,8 @@ impl Ask {
         Ok(())
     }
 
-    fn read_text(&mut self, fields: &mut Fields) -> ApiResult<()> {
-        self.inputs = match fields.required("prompt", "a string, a list of tokens, or a list of either")? {
-            Prompts::Texts(texts) => Vec::from(texts).into_iter().map(Input::Text).collect(),
-            Prompts::Ids(ids) => vec![Input::Ids(ids)],
-            Prompts::ManyIds(lists) => lists.into_iter().map(Input::Ids).collect(),
-        };
-        if self.inputs.is_empty() {
-            return Err(ApiError::invalid("prompt", "is an empty list"));
-        }
+    fn read_text(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
+        self.inputs = input::prompts(fields.required("prompt")?, self.choices, limits)?;
         self.options.max_tokens.get_or_insert(COMPLETION_TOKENS);
         self.options.sampling.logprobs = fields.count("logprobs", 0..=MOST_LOGPROBS)?;
         self.echo = fields.flag("echo")?.unwrap_or(false);
@@ -157,15 +99,7 @@ fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
     let mut options =
         ReplyOptions::default().max_tokens(fields.count("max_completion_tokens", 0..=u32::MAX)?.or(older_limit));
     options.ignore_stop_ids = fields.flag("ignore_eos")?.unwrap_or(false);
-    options.stop_strings =
-        fields.optional::<Texts>("stop", "a string or a list of them")?.map(Vec::from).unwrap_or_default();
-    let is_usable = |stop: &String| (1..=MOST_STOP_BYTES).contains(&stop.len());
-    if options.stop_strings.len() > MOST_STOPS || !options.stop_strings.iter().all(is_usable) {
-        return Err(ApiError::invalid(
-            "stop",
-            format!("takes up to {MOST_STOPS} strings of 1 to {MOST_STOP_BYTES} bytes"),
-        ));
-    }
+    options.stop_strings = fields.optional("stop").map_or(Ok(Vec::new()), stop_strings)?;
     let sampling = &mut options.sampling;
     sampling.seed = fields.seed()?;
     sampling.top_k = fields.count("top_k", 0..=u32::MAX)?.unwrap_or(sampling.top_k);
@@ -182,12 +116,38 @@ fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
     Ok(options)
 }
 
+fn stop_strings(stop: Json) -> ApiResult<Vec<String>> {
+    let wrong =
+        || ApiError::invalid("stop", format!("takes up to {MOST_STOPS} strings of 1 to {MOST_STOP_BYTES} bytes"));
+    let mut strings = Vec::new();
+    let mut add = |text: &str| {
+        let is_usable = strings.len() < MOST_STOPS && (1..=MOST_STOP_BYTES).contains(&text.len());
+        is_usable.then(|| strings.push(text.to_owned())).ok_or_else(wrong)
+    };
+    let outcome = stop.text(&mut add).or_else(|| stop.items(|_, item| item.text(&mut add).ok_or_else(wrong)?));
+    outcome.ok_or_else(wrong)?.map(|()| strings)
+}
+
+fn streams_usage(options: Json) -> ApiResult<bool> {
+    let wrong = || ApiError::invalid("stream_options", r#"must be such as {"include_usage": true}"#);
+    let mut is_asked = None;
+    let outcome = options.members(|name, value| {
+        if name == "include_usage" {
+            is_asked = value.short().ok_or_else(wrong)?;
+        }
+        Ok(())
+    });
+    outcome.ok_or_else(wrong)?.map(|()| is_asked.unwrap_or(false))
+}
+
 /// A template trusts its variables, so a client may set only this switch.
-fn template_options(fields: &mut Fields) -> ApiResult<TemplateOptions> {
-    let (field, what) = ("chat_template_kwargs", r#"{"enable_thinking": true or false}"#);
-    let variables: BTreeMap<String, bool> = fields.optional(field, what)?.unwrap_or_default();
-    variables.into_iter().try_fold(TemplateOptions::default(), |options, (name, value)| match name.as_str() {
-        "enable_thinking" => Ok(options.with(name, value)),
-        _ => Err(ApiError::invalid(field, format!("must be {what}"))),
-    })
+fn template_options(variables: Json) -> ApiResult<TemplateOptions> {
+    let wrong = || ApiError::invalid("chat_template_kwargs", r#"must be {"enable_thinking": true or false}"#);
+    let mut options = TemplateOptions::default();
+    let outcome = variables.members(|name, value| {
+        let value: bool = value.short().filter(|_| name == "enable_thinking").ok_or_else(wrong)?;
+        options = TemplateOptions::default().with(name, value);
+        Ok(())
+    });
+    outcome.ok_or_else(wrong)?.map(|()| options)
 }

@@ -1,5 +1,7 @@
 //! Replies in OpenAI's shapes, whole or as events.
 
+use std::sync::Arc;
+
 use ggml_models::llm::{Logprobs, Prompt, Reply, Tokenizer};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
@@ -34,7 +36,7 @@ struct Choice {
 }
 
 impl Answer {
-    pub fn new(ask: &Ask, model: &str, tokenizer: &Tokenizer, prompts: &[Prompt]) -> Self {
+    pub fn new(ask: &Ask, model: &str, tokenizer: &Tokenizer, prompts: &[Arc<Prompt>]) -> Self {
         let choice = |index: usize| {
             let prompt = &prompts[index / ask.choices];
             let text = if prompt.text.is_empty() { tokenizer.decode(&prompt.ids) } else { prompt.text.clone() };

@@ -5,8 +5,8 @@ mod encoding;
 mod model;
 mod request;
 mod voices;
+mod warnings;
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Json;
@@ -23,6 +23,7 @@ use self::encoding::Encoding;
 use self::model::{Speaking, Spoken};
 use self::request::{Ask, Delivery};
 use self::voices::Voices;
+use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
 use crate::fields::Fields;
 use crate::metrics::Metrics;
@@ -57,37 +58,47 @@ impl Speaker {
     }
 }
 
-/// Encoded audio. The last piece has the model's warnings.
+/// Encoded audio, and the warnings that came with it.
 struct Piece {
     bytes: Vec<u8>,
-    warnings: Option<Vec<String>>,
+    warnings: Vec<String>,
+    is_last: bool,
 }
 
-pub async fn speak(State(app): State<Arc<App>>, mut fields: Fields) -> ApiResult<Response> {
+pub async fn speak(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
     let (ask, encoding, mailbox) = blocking(move || {
-        let Speaker { tts, voices, worker, .. } = choose(&app, fields.text("model")?.as_deref())?;
+        let mut fields = Fields::of(&body)?;
+        let Speaker { tts, voices, worker, .. } = choose(&app, fields.name("model")?.as_deref())?;
         let ask = Ask::read(fields, &**tts, voices)?;
-        let places = worker.reserve(1)?;
+        let place = worker.reserve()?;
         let encoding =
             Encoding::new(ask.container, ask.delivery == Delivery::Whole, tts.info().sample_rate, ask.stretch)?;
-        let mailbox = worker.submit(places, vec![ask.request.clone()])?;
+        let mailbox = worker.submit(place, vec![ask.request.clone()], |request| request.text.len())?;
         Ok((ask, encoding, mailbox))
     })
     .await?;
 
     // The headers wait for the first audio, so that a refusal or a failure until then has its status.
     let mut rest = Box::pin(pieces(encoding, mailbox));
-    let pieces = stream::iter(rest.try_next().await?.map(Ok)).chain(rest);
-    let response = match ask.delivery {
-        Delivery::Bytes => sse::bytes(ask.container.media_type, pieces.map_ok(|piece| piece.bytes)),
-        Delivery::Events => sse::events(pieces.map_ok(events)),
-        Delivery::Whole => {
-            let bytes = pin!(pieces).map_ok(|piece| piece.bytes).try_concat().await?;
-            ([(CONTENT_TYPE, ask.container.media_type)], bytes).into_response()
-        }
-    };
+    let mut first = rest.try_next().await?.ok_or_else(ApiError::worker_stopped)?;
+    while ask.delivery == Delivery::Whole
+        && let Some(piece) = rest.try_next().await?
+    {
+        first.bytes.extend(piece.bytes);
+        first.warnings.extend(piece.warnings);
+    }
+    let warnings = warnings::header(&first.warnings).map(|warnings| [("x-warnings", warnings)]);
     let ignored = (!ask.ignored.is_empty()).then(|| [("x-ignored-fields", ask.ignored.join(", ").replace('-', "_"))]);
-    Ok((ignored, response).into_response())
+    let all = |first| stream::iter([Ok(first)]).chain(rest);
+    let response = match ask.delivery {
+        Delivery::Bytes => sse::bytes(ask.container.media_type, all(first).map_ok(|piece: Piece| piece.bytes)),
+        Delivery::Events => {
+            let mut warnings = Vec::new();
+            sse::events(all(first).map_ok(move |piece| events(piece, &mut warnings)))
+        }
+        Delivery::Whole => ([(CONTENT_TYPE, ask.container.media_type)], first.bytes).into_response(),
+    };
+    Ok((warnings, ignored, response).into_response())
 }
 
 /// TTS.cpp's clients look for the list under the model's name, and most others under `voices`.
@@ -120,22 +131,24 @@ fn choose<'a>(app: &'a App, asked: Option<&str>) -> ApiResult<&'a Speaker> {
 fn pieces(encoding: Encoding, mailbox: Mailbox<Spoken>) -> impl Stream<Item = ApiResult<Piece>> {
     stream::try_unfold(Some((encoding, mailbox)), |state| async move {
         let Some((mut encoding, mut mailbox)) = state else { return Ok(None) };
-        let (_, spoken) = mailbox.next().await?;
+        let (_, Spoken { samples, warnings, is_last }) = mailbox.next().await?;
         blocking(move || {
-            Ok(Some(match spoken {
-                Spoken::Audio(samples) => {
-                    (Piece { bytes: encoding.push(samples)?, warnings: None }, Some((encoding, mailbox)))
-                }
-                Spoken::End { warnings } => (Piece { bytes: encoding.finish()?, warnings: Some(warnings) }, None),
-            }))
+            let mut piece = Piece { bytes: encoding.push(samples)?, warnings, is_last };
+            if is_last {
+                piece.bytes.extend(encoding.finish()?);
+                return Ok(Some((piece, None)));
+            }
+            Ok(Some((piece, Some((encoding, mailbox)))))
         })
         .await
     })
 }
 
-fn events(Piece { bytes, warnings }: Piece) -> String {
-    let delta =
-        (!bytes.is_empty()).then(|| json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(bytes)}));
-    let done = warnings.map(|warnings| json!({"type": "speech.audio.done", "warnings": warnings}));
+/// `warnings` gather for the last event.
+fn events(piece: Piece, warnings: &mut Vec<String>) -> String {
+    warnings.extend(piece.warnings);
+    let delta = (!piece.bytes.is_empty())
+        .then(|| json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(piece.bytes)}));
+    let done = piece.is_last.then(|| json!({"type": "speech.audio.done", "warnings": warnings}));
     delta.into_iter().chain(done).map(sse::event).collect()
 }

@@ -1,13 +1,13 @@
 //! What a client asks of a speech model, in OpenAI's fields and TTS.cpp's.
 
-use ggml_models::{Request, Tts};
-use serde::Deserialize;
+use ggml_models::{Error, Request, Tts};
 use serde_json::json;
 
 use super::encoding::Container;
 use super::voices::Voices;
 use crate::error::{ApiError, ApiResult};
-use crate::fields::Fields;
+use crate::fields::{Fields, name_in};
+use crate::json::Json;
 
 const MOST_CHARACTERS: usize = 4096;
 
@@ -29,28 +29,18 @@ pub struct Ask {
     pub ignored: Vec<&'static str>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum VoiceName {
-    Plain(String),
-    Object { id: String },
-}
-
 impl Ask {
     pub fn read(mut fields: Fields, tts: &dyn Tts, voices: &Voices) -> ApiResult<Self> {
-        let mut request = Request::new(fields.required::<String>("input", "a string")?);
-        match request.text.chars().count() {
-            _ if request.text.trim().is_empty() => return Err(ApiError::invalid("input", "is empty")),
-            0..=MOST_CHARACTERS => {}
+        let read_input = |text: &str| match text.chars().count() {
+            ..=MOST_CHARACTERS => Ok(Request::new(text)),
             count => {
                 let problem = format!("has {count} characters, and the limit is {MOST_CHARACTERS}");
-                return Err(ApiError::invalid("input", problem).with_code("string_above_max_length"));
+                Err(ApiError::invalid("input", problem).with_code("string_above_max_length"))
             }
-        }
-        request.voice = match fields.optional("voice", r#"a name, or {"id": a name}"#)? {
-            Some(VoiceName::Plain(name) | VoiceName::Object { id: name }) => voices.find(tts, &name)?,
-            None => voices.find(tts, "")?,
         };
+        let input = fields.required("input")?.text(read_input);
+        let mut request = input.ok_or_else(|| ApiError::invalid("input", "must be a string"))??;
+        request.voice = voices.find(tts, &fields.optional("voice").map_or(Ok(String::new()), voice_name)?)?;
         request.speed = fields.number("speed", 0.25..=4.0)?.filter(|&speed| speed != 1.0);
         request.seed = fields.seed()?;
         request.temperature = fields.number("temperature", 0.0..=10.0)?;
@@ -60,9 +50,9 @@ impl Ask {
         request.cfg_scale = fields.number("cfg_scale", 0.0..=1000.0)?;
         request.max_tokens = fields.count("max_tokens", 1..=u32::MAX)?;
 
-        let (container, is_whole) = Container::named(fields.text("response_format")?.as_deref().unwrap_or("mp3"))?;
+        let (container, is_whole) = Container::named(fields.name("response_format")?.as_deref().unwrap_or("mp3"))?;
         let is_whole = fields.flag("stream")? == Some(false) || is_whole;
-        let delivery = match fields.text("stream_format")?.as_deref() {
+        let delivery = match fields.name("stream_format")?.as_deref() {
             None | Some("audio") if is_whole => Delivery::Whole,
             None | Some("audio") => Delivery::Bytes,
             Some("sse") if !is_whole => Delivery::Events,
@@ -76,7 +66,14 @@ impl Ask {
 
         let stretch = request.speed.take_if(|_| !tts.info().takes_speed);
         let ignored = request.remove_unsupported(tts.info());
-        request.check_for(tts.info()).map_err(ApiError::refused)?;
-        Ok(Self { request, container, delivery, stretch, ignored })
+        match request.check_for(tts.info()) {
+            Ok(()) | Err(Error::NoWords { .. }) => Ok(Self { request, container, delivery, stretch, ignored }),
+            Err(error) => Err(ApiError::refused(error)),
+        }
     }
+}
+
+fn voice_name(voice: Json) -> ApiResult<String> {
+    let [name] = if voice.is_text() { [voice] } else { voice.pick(["id"])? };
+    name_in(name, "voice", r#"a name, or {"id": a name}"#)
 }

@@ -4,18 +4,18 @@
 
 mod mailbox;
 mod schedule;
+mod slots;
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, ensure};
-use axum::http::StatusCode;
 use ggml_models::{Cancel, Result};
 use prometheus::IntGauge;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::mailbox::Mailbox;
-use self::schedule::{Figures, Queued, Schedule};
+use self::schedule::{Figures, Queued, Schedule, Ticket};
 use crate::error::{ApiError, ApiResult};
 use crate::metrics::TaskMetrics;
 
@@ -36,9 +36,20 @@ pub trait Model: Send + 'static {
 /// What a step gave, by job. A job with an error has left the batch.
 pub type Outputs<M> = Vec<(<M as Model>::Id, Result<<M as Model>::Output>)>;
 
+pub enum Submitted<M: Model + ?Sized> {
+    Running(M::Id),
+    /// The job needs no step, and this is its only output.
+    Answered(M::Output),
+}
+
 /// Jobs that advance together.
 pub trait Batch<M: Model + ?Sized> {
-    fn submit(&mut self, job: &M::Job) -> Result<M::Id>;
+    fn submit(&mut self, job: &M::Job) -> Result<Submitted<M>>;
+
+    /// Frees a job's slot, and keeps its progress.
+    fn pause(&mut self, id: M::Id);
+
+    fn resume(&mut self, id: M::Id);
 
     fn cancel(&mut self, id: M::Id);
 
@@ -56,17 +67,16 @@ pub trait Output: Send + 'static {
 }
 
 pub struct Worker<M: Model> {
-    inbox: Option<mpsc::Sender<Queued<M>>>,
+    inbox: Option<mpsc::Sender<Vec<Queued<M>>>>,
     thread: Option<JoinHandle<()>>,
     stop: Cancel,
-    /// One for each slot and each place in the queue.
+    /// One for each slot and each place in the queue. A request takes one, however many jobs it has.
     places: Arc<Semaphore>,
-    pub capacity: usize,
     unread: IntGauge,
 }
 
-/// Room for some jobs, which is given back if it is not used.
-pub struct Places(OwnedSemaphorePermit);
+/// Room for a request, which is given back if it is not used.
+pub struct Place(OwnedSemaphorePermit);
 
 impl<M: Model> Worker<M> {
     /// Returns once the session is open.
@@ -88,7 +98,7 @@ impl<M: Model> Worker<M> {
         let thread = thread::Builder::new().name(metrics.task.into()).stack_size(8 << 20).spawn(work)?;
         outcome.recv().context("the worker ended as it started")??;
         let places = Arc::new(Semaphore::new(capacity));
-        Ok(Self { inbox: Some(inbox), thread: Some(thread), stop, places, capacity, unread })
+        Ok(Self { inbox: Some(inbox), thread: Some(thread), stop, places, unread })
     }
 
     /// Fails if the worker has given up, which it does only when it cannot open a session again.
@@ -96,29 +106,27 @@ impl<M: Model> Worker<M> {
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(ApiError::worker_stopped()) } else { Ok(()) }
     }
 
-    /// Takes room for all of a request's jobs, or answers 429.
-    pub fn reserve(&self, jobs: usize) -> ApiResult<Places> {
-        let full = |why: &str| {
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, format!("{why}; try again shortly"))
-                .with_code("rate_limit_exceeded")
-        };
+    /// Takes room for a request, or answers 429.
+    pub fn reserve(&self) -> ApiResult<Place> {
         if self.unread.get() > MOST_UNREAD_BYTES {
-            return Err(full("too much output is waiting to be read"));
+            return Err(ApiError::busy("too much output is waiting to be read"));
         }
-        let places = self.places.clone().try_acquire_many_owned(jobs.try_into().unwrap_or(u32::MAX));
-        places.map(Places).map_err(|_| full("the queue is full"))
+        self.places.clone().try_acquire_owned().map(Place).map_err(|_| ApiError::busy("the queue is full"))
     }
 
-    /// Queues jobs, which share one mailbox. Dropping that cancels them.
-    pub fn submit(&self, mut places: Places, jobs: Vec<M::Job>) -> ApiResult<Mailbox<M::Output>> {
+    /// Queues a request's jobs, which share one mailbox. Dropping that cancels them. `size` is the most work that a job can
+    /// take, in any unit.
+    pub fn submit(
+        &self,
+        place: Place,
+        jobs: Vec<M::Job>,
+        size: impl Fn(&M::Job) -> usize,
+    ) -> ApiResult<Mailbox<M::Output>> {
         let (mailbox, senders) = Mailbox::new(jobs.len(), &self.unread);
-        for (job, sender) in jobs.into_iter().zip(senders) {
-            let place = places.0.split(1).ok_or_else(|| ApiError::internal("a job has no place in the queue"))?;
-            self.inbox
-                .as_ref()
-                .and_then(|inbox| inbox.send(Queued { job, sender, place }).ok())
-                .ok_or_else(ApiError::worker_stopped)?;
-        }
+        let ticket = Arc::new(Ticket::new(place.0, jobs.iter().map(&size).sum()));
+        let queued = move |(job, sender)| Queued { size: size(&job), job, sender, ticket: ticket.clone() };
+        let jobs = jobs.into_iter().zip(senders).map(queued).collect();
+        self.inbox.as_ref().and_then(|inbox| inbox.send(jobs).ok()).ok_or_else(ApiError::worker_stopped)?;
         Ok(mailbox)
     }
 }

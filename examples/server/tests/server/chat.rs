@@ -76,6 +76,16 @@ fn completions_take_tokens_several_prompts_echo_and_stop() {
 }
 
 #[test]
+fn escapes_spacing_and_repeated_fields_mean_what_json_says() {
+    let text = format!(
+        "\n{{ \"n\": 0, \"messages\" : [ {{ \"content\": {}, \"r\\u006fle\": \"\\u0075ser\", \"tool_calls\": [ ] }} ],
+        \"temperature\": 0e0, \"max_\\u0074okens\": 16, \"logprobs\": true, \"tools\": [\n], \"n\": null }} ",
+        json!(QUESTION).to_string().replace(' ', "\\u0020")
+    );
+    assert_reference_choice(&server().client.send("POST", CHAT, &[], &text).unwrap().json()["choices"][0]);
+}
+
+#[test]
 fn a_seed_fixes_each_choice_and_they_differ() {
     let server = server();
     let texts = |seed: i64| {
@@ -99,12 +109,14 @@ fn what_cannot_be_honoured_is_named() {
         (json!({"colour": 1}), "`colour`"),
         (json!({"temperature": 1e300}), "`temperature`"),
         (json!({"n": 0}), "`n`"),
-        (json!({"n": 81}), "hold 80"),
+        (json!({"n": 129}), "to 128"),
         (json!({"max_tokens": -1}), "`max_tokens`"),
         (json!({"seed": 0.5}), "`seed`"),
         (json!({"stop": [""]}), "`stop`"),
         (json!({"logprobs": false, "top_logprobs": 2}), "`top_logprobs`"),
         (json!({"chat_template_kwargs": {"messages": true}}), "`chat_template_kwargs`"),
+        (json!({"stream_options": {"include_usage": "yes"}}), "`stream_options`"),
+        (message(json!({"role": "user", "content": "a ".repeat(100_000)})), "has about "),
         (json!({"messages": null}), "`messages` is required"),
         (message(json!(3)), "`messages[0].role`"),
         (message(json!({"role": "user", "content": [{"type": "image_url"}]})), "image_url"),
@@ -114,6 +126,10 @@ fn what_cannot_be_honoured_is_named() {
         server.client.post(CHAT, &with(&greedy_chat(), more)).fails(400, &[cause]);
     }
     server.client.post(TEXT, &json!({"prompt": vec![5; 300], "stream": true})).fails(400, &["300", "256"]);
+    server.client.post(TEXT, &json!({"prompt": vec!["a"; 65], "n": 2})).fails(400, &["130 choices"]);
+    server.client.post(TEXT, &json!({"prompt": [1, "a"]})).fails(400, &["`prompt` must be"]);
+    server.client.post(TEXT, &json!({"prompt": []})).fails(400, &["empty list"]);
+    server.client.send("POST", TEXT, &[], r#"{"prompt": "\ud83d"}"#).unwrap().fails(400, &["not JSON"]);
     server.client.post(TEXT, &json!({"prompt": [272]})).fails(400, &["token 272"]);
     server.client.post(TEXT, &json!({"prompt": ""})).fails(400, &["no tokens"]);
     server.client.post(TEXT, &json!({"prompt": "a", "model": "gpt-4o"})).fails(404, &["gpt-4o", "owner/tiny"]);

@@ -1,13 +1,17 @@
 //! The server over HTTP, on small models. tests/server has the tests with OpenAI's client and a browser.
 
 mod chat;
+mod fairness;
 mod load;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(unix)]
 mod program;
 mod puppet;
 mod safety;
 mod speech;
 mod talk;
+mod warnings;
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -109,7 +113,8 @@ impl Client {
 
     fn metric(self, name: &str) -> f64 {
         let text = String::from_utf8(self.get("/metrics").body).unwrap();
-        let line = text.lines().find(|line| line.starts_with(&format!("ggml_{name}{{"))).expect(name);
+        let line =
+            text.lines().find(|line| line.split(['{', ' ']).next() == Some(&format!("ggml_{name}"))).expect(name);
         line.rsplit(' ').next().unwrap().parse().unwrap()
     }
 

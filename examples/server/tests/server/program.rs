@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::talk::{silence, speech};
 use crate::{Client, SPEECH, TEXT, status_of};
 
-fn command(line: &str) -> (Command, TempDir) {
+pub fn command(line: &str) -> (Command, TempDir) {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new(env!("CARGO_BIN_EXE_ggml-serve")));
     ggml_test_support::llm::Gguf::new("llama").write(&folder.path().join("Tiny-0.1B.gguf"));
     ggml_test_support::piper::write_voice(folder.path());
@@ -23,7 +23,7 @@ fn command(line: &str) -> (Command, TempDir) {
 }
 
 /// Waits until the program listens on `scheme`.
-fn start(command: &mut Command, scheme: &str) -> (Child, Client) {
+pub fn start(command: &mut Command, scheme: &str) -> (Child, Client) {
     let (mut process, mut line) =
         (command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(), String::new());
     BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
@@ -33,12 +33,12 @@ fn start(command: &mut Command, scheme: &str) -> (Child, Client) {
     }
 }
 
-fn terminate(process: &Child) {
+pub fn terminate(process: &Child) {
     Command::new("sh").args(["-c", &format!("kill -TERM {}", process.id())]).status().unwrap();
 }
 
 /// Its log, once it has ended in order.
-fn log_of(process: Child) -> String {
+pub fn log_of(process: Child) -> String {
     let output = process.wait_with_output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
@@ -61,6 +61,19 @@ fn it_serves_both_models_on_loopback_and_drains_at_sigterm() {
     let models = models.json();
     assert_eq!([&models["data"][0]["id"], &models["data"][1]["id"]], ["Tiny-0.1B", "tiny"]);
     assert!(speech.ok().len() > 100);
+}
+
+#[test]
+fn text_that_is_not_spoken_is_in_the_header_and_the_log() {
+    let (mut command, _folder) = command("--tts tiny.onnx");
+    let (process, client) = start(&mut command, "http");
+    let [partly, wordless] = ["Good day 你好.", "🎉"].map(|input| client.post(SPEECH, &json!({"input": input})));
+    terminate(&process);
+    let log = log_of(process);
+    for (got, warning) in [(partly, "cannot speak \"你好\""), (wordless, "cannot speak \"🎉\"")] {
+        assert!(got.status == 200 && crate::warnings::warnings_of(&got).contains(&warning.into()));
+        assert_eq!(log.matches(warning).count(), 1, "{log}");
+    }
 }
 
 #[test]
@@ -90,19 +103,13 @@ fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
     assert_eq!(models["data"].as_array().unwrap().iter().map(|model| &model["task"]).collect::<Vec<_>>(), ["talk"]);
 }
 
-#[cfg(target_os = "linux")]
-fn resident_kib(process: &Child) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-}
-
 #[test]
 #[cfg(target_os = "linux")]
 #[ignore = "it takes half a minute: tests/slow.sh moshi"]
 fn a_call_of_ten_minutes_takes_no_more_memory_than_one() {
     let (mut command, _folder) = command("--moshi moshi --max-calls 1 --max-lag 600");
     let (process, client) = start(&mut command, "http");
-    let [early, late] = crate::talk::ten_minutes(client, || resident_kib(&process));
+    let [early, late] = crate::talk::ten_minutes(client, || crate::memory::kib(&process, "VmRSS"));
     terminate(&process);
     log_of(process);
     assert!(late < early + 1024, "{early} KiB, then {late}");
@@ -114,9 +121,9 @@ fn pings_that_nobody_reads_the_answers_to_take_no_memory() {
     let (mut command, _folder) = command("--moshi moshi --max-calls 1");
     let (process, client) = start(&mut command, "http");
     let (mut caller, ping) = (client.dial(""), [&[0x89, 0x80 | 125][..], &[0; 4 + 125]].concat());
-    let before = resident_kib(&process);
+    let before = crate::memory::kib(&process, "VmRSS");
     std::io::Write::write_all(caller.socket.get_mut(), &ping.repeat(250_000)).unwrap();
-    let after = resident_kib(&process);
+    let after = crate::memory::kib(&process, "VmRSS");
     drop(caller);
     terminate(&process);
     log_of(process);
@@ -127,7 +134,7 @@ fn pings_that_nobody_reads_the_answers_to_take_no_memory() {
 fn backend_config() -> serde_json::Value {
     json!({
         "instance_name": "test", "hf_repo": "owner/repo", "log_dir": "$GGML_VOICES/logs", "static_dir": "../absent",
-        "lm_model_file": "$GGML_VOICES/run@1/model.q8.gguf", "mimi_num_codebooks": 8,
+        "lm_model_file": "$GGML_VOICES/run@1$NO_SUCH_NAME/model.q8.gguf", "mimi_num_codebooks": 8,
         "mimi_model_file": format!("$GGML_VOICES/moshi/{}", moshi::MIMI),
         "text_tokenizer_file": format!("moshi/{}", moshi::TOKENIZER),
         "addr": "127.0.0.1", "port": 8998, "cert_dir": "certificates",

@@ -1,4 +1,4 @@
-//! A speech model that does what its text says, so that a test controls the timing.
+//! A speech model that does what its text says, so that a test controls the timing. What follows each `|` is a warning.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -38,21 +38,27 @@ impl Tts for Puppet {
     }
 
     fn speak(&self, request: &Request) -> Result<Speech> {
-        let act = Act { text: request.text.clone(), chunks: 0, is_released: self.1.clone() };
-        Ok(Speech::new(act, &self.0, Instant::now(), Vec::new()))
+        let act = Act {
+            text: request.text.split('|').next().unwrap().trim_end().into(),
+            chunks: 0,
+            is_released: self.1.clone(),
+        };
+        let warnings = request.text.split('|').skip(1).map(String::from).collect();
+        Ok(Speech::new(act, &self.0, Instant::now(), warnings))
     }
 }
 
 impl SpeechSource for Act {
-    fn next_chunk(&mut self, _: &mut SpeechStats, _: &mut Vec<String>) -> Result<Option<Vec<f32>>> {
+    fn next_chunk(&mut self, _: &mut SpeechStats, warnings: &mut Vec<String>) -> Result<Option<Vec<f32>>> {
         self.chunks += 1;
         sleep(Duration::from_millis(2));
+        warnings.extend((self.text == "warn" && self.chunks == 2).then(|| "late".into()));
         Ok(match (self.text.as_str(), self.chunks) {
             ("panic", _) => panic!("the test asked for this panic"),
             ("fail", _) | ("fail late", 3) => return Err(Error::Request("the strings broke".into())),
             ("hold", _) if !self.is_released.load(Ordering::Relaxed) => Some(vec![0.0; 10]),
             ("flood", ..=80) => Some(vec![0.0; 200_000]),
-            (_, ..=2) => Some(vec![0.25; 100]),
+            ("count", ..30) | (_, ..=2) => Some(vec![0.25; 100]),
             _ => None,
         })
     }

@@ -2,6 +2,7 @@
 
 use std::{fs, thread};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ggml_models::{Request, TtsOptions, find_voice, load_tts};
 use ggml_serve::{Server, ServerOptions, SpeechOptions};
 use ggml_test_support::dia::Case;
@@ -9,6 +10,7 @@ use ggml_test_support::kokoro::Tiny;
 use ggml_test_support::{device, least_audio_db, snr_db};
 use serde_json::{Value, json};
 
+use crate::warnings::warnings_of;
 use crate::{Running, SPEECH, with};
 
 fn decode(bytes: &[u8]) -> ggml_audio::Clip {
@@ -53,12 +55,60 @@ fn dia_gives_the_reference_audio_to_requests_that_share_its_batch() {
 }
 
 #[test]
+fn input_with_no_words_gives_a_short_silence_in_every_format() {
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), TtsOptions::default());
+    options.load.device = Some(device());
+    let kokoro = load_tts(Tiny::default().write_gguf(folder.path()), &options).unwrap();
+    let kokoro = Server::new(ServerOptions::default()).unwrap().with_tts("kokoro", kokoro, &SpeechOptions::default());
+    let (kokoro, dia) = (Running::new(kokoro.unwrap()), dia().0);
+    let speak = |server: &Running, more| {
+        let got = server.client.post(SPEECH, &with(&json!({"model": "tts-1", "input": "...", "voice": "alloy"}), more));
+        assert!(warnings_of(&got)[0].contains("a short silence"));
+        got
+    };
+    let quarter_second = vec![0; 2 * 24_000 / 4];
+    for (server, input) in [(&kokoro, "🎉"), (&kokoro, "\n"), (&kokoro, ""), (&dia, "[S1] 🎉 [S2] …"), (&dia, "[S1]")]
+    {
+        assert_eq!(speak(server, json!({"input": input, "response_format": "pcm"})).ok(), quarter_second);
+    }
+    for format in ["mp3", "opus", "flac", "wav", "pcm"] {
+        let ask = |more| speak(&kokoro, with(&json!({"response_format": format}), more));
+        let events = ask(json!({"stream_format": "sse"})).events();
+        assert_eq!(events.last().unwrap()["type"], "speech.audio.done");
+        let deltas = events.iter().filter_map(|event| event["audio"].as_str());
+        let joined = deltas.flat_map(|audio| BASE64_STANDARD.decode(audio).unwrap()).collect();
+        for bytes in [ask(json!({})).ok(), ask(json!({"stream": false})).ok(), joined] {
+            if format == "pcm" {
+                assert_eq!(bytes, quarter_second);
+                continue;
+            }
+            let clip = decode(&bytes);
+            let seconds = clip.samples.len() as f32 / clip.sample_rate as f32;
+            assert!(
+                (0.24..0.4).contains(&seconds) && clip.samples.iter().all(|sample| sample.abs() < 1e-3),
+                "{format}"
+            );
+        }
+    }
+    assert_eq!(speak(&kokoro, json!({"response_format": "aiff"})).ok()[54..], quarter_second);
+    assert_eq!(speak(&kokoro, json!({"response_format": "wave"})).ok()[44..], quarter_second);
+}
+
+#[test]
+fn dia_s_warnings_reach_the_header_although_its_audio_and_its_end_come_together() {
+    let (server, ask, _) = dia();
+    let got = server.client.post(SPEECH, &with(&ask, json!({"input": "Hi.", "max_tokens": 20})));
+    assert!(
+        matches!(&warnings_of(&got)[..], [short, cut] if short.contains("very short") && cut.contains("20 tokens"))
+    );
+}
+
+#[test]
 fn bad_speech_requests_are_named() {
     let (server, ask, _) = dia();
     for (more, cause) in [
-        (json!({"input": " "}), "`input`"),
+        (json!({"input": 5}), "`input`"),
         (json!({"input": "é".repeat(4097)}), "4097 characters"),
-        (json!({"input": "[S1]"}), "no words"),
         (json!({"speed": 4.1}), "`speed`"),
         (json!({"response_format": "aac"}), "aac"),
         (json!({"instructions": "Whisper."}), "`instructions`"),

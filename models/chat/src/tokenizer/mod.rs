@@ -134,7 +134,21 @@ impl Tokenizer {
 
     /// Renders a conversation with the model's template. Only the template can write control tokens, BOS among them.
     pub fn chat_prompt(&self, messages: &[Message], options: &TemplateOptions) -> Result<Prompt> {
-        let Tables { source, encoder, guard, .. } = &*self.0;
+        let Masked { text, masks } = self.render(messages, options)?;
+        let ids = self.0.encoder.encode(&text, masks.as_ref()).map_err(|problem| self.error(problem))?;
+        let in_reasoning = text.trim_end().ends_with(THINK);
+        let text = masks.map_or_else(|| text.clone(), |masks| masks.unmask_text(&text));
+        Ok(Prompt { ids, text, in_reasoning, is_chat: true })
+    }
+
+    /// The text of [`Tokenizer::chat_prompt`], without the cost of encoding it.
+    pub fn chat_text(&self, messages: &[Message], options: &TemplateOptions) -> Result<String> {
+        let Masked { text, masks } = self.render(messages, options)?;
+        Ok(masks.map(|masks| masks.unmask_text(&text)).unwrap_or(text))
+    }
+
+    fn render(&self, messages: &[Message], options: &TemplateOptions) -> Result<Masked> {
+        let Tables { source, guard, .. } = &*self.0;
         let template = source.template.as_ref().ok_or_else(|| {
             Error::Request(format!("{}: the model has no chat template; give it raw text", source.path.display()))
         })?;
@@ -143,11 +157,7 @@ impl Tokenizer {
         }
         let token = |(&name, &id): (&&'static str, &u32)| (name, &*source.vocabulary.tokens[id as usize].text);
         let named: Vec<_> = source.named.iter().map(token).collect();
-        let Masked { text, masks } = guard.render(messages, |messages| template.render(messages, &named, options))?;
-        let ids = encoder.encode(&text, masks.as_ref()).map_err(|problem| self.error(problem))?;
-        let in_reasoning = text.trim_end().ends_with(THINK);
-        let text = masks.map_or_else(|| text.clone(), |masks| masks.unmask_text(&text));
-        Ok(Prompt { ids, text, in_reasoning, is_chat: true })
+        guard.render(messages, |messages| template.render(messages, &named, options))
     }
 
     /// Whether encoding puts a space before the text, which decoding takes off again.

@@ -105,6 +105,25 @@ fn audio_and_summaries_are_each_request_s_own_and_a_cancelled_one_leaves_no_trac
 }
 
 #[test]
+fn a_paused_request_lends_its_stream_and_goes_on_where_it_stopped() {
+    let (_folder, case) = case("june-ends");
+    let dia = load(&case.dia, &case.dac, None).unwrap();
+    let (requests, mut batch) = (mixed_requests(&case), dia.batch(&options(1)).unwrap());
+    let [own, short] = [1, 0].map(|at| batch.submit(&requests[at]).unwrap());
+    (0..20).for_each(|_| assert!(batch.step().unwrap().is_empty()));
+    batch.pause(own);
+    let events: Vec<_> = (0..40).flat_map(|_| batch.step().unwrap()).collect();
+    assert!(matches!(events[..], [SpeechEvent::Audio(..), SpeechEvent::Finished(id, _)] if id == short));
+    assert!(!batch.is_idle());
+
+    // Of its 27 steps, none is made twice.
+    batch.resume(own);
+    let events: Vec<_> = (20..27).flat_map(|_| batch.step().unwrap()).collect();
+    let [SpeechEvent::Audio(_, audio), SpeechEvent::Finished(..)] = &events[..] else { panic!("{events:?}") };
+    assert!(snr_db(audio, &case.audio) > least_audio_db());
+}
+
+#[test]
 fn a_failure_of_the_device_loses_nothing() {
     let (_folder, case) = case("june-ends");
     let strict = StrictDevice::new(StrictOptions::default()).unwrap();

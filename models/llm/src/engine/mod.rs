@@ -2,6 +2,7 @@
 
 mod job;
 mod schedule;
+mod share;
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -11,6 +12,7 @@ use ggml_common::{Error, Result};
 use ggml_rs::PlanStats;
 
 use self::job::Job;
+use self::share::share_step;
 use crate::cache::{BLOCK, Sequence};
 use crate::runner::{Piece, Runner};
 use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions, Stream};
@@ -37,7 +39,7 @@ pub enum Event {
 pub struct EngineStats {
     /// Requests in the batch.
     pub running: usize,
-    /// Requests that wait for a place in it, or for cache blocks.
+    /// Requests that wait for a place in it, for cache blocks, or to be resumed.
     pub waiting: usize,
     /// The size of the cache, in tokens.
     pub cache_tokens: usize,
@@ -82,6 +84,7 @@ pub struct Engine {
     /// Oldest first, as are the next two.
     running: Vec<Job>,
     waiting: VecDeque<Job>,
+    paused: Vec<Job>,
     /// What jobs that left had cached. Each holds at least one block.
     idle: Vec<Sequence>,
     /// Jobs with no room for a single token, which the next step reports.
@@ -101,6 +104,7 @@ impl Engine {
             max_sequences: options.max_sequences,
             running: Vec::new(),
             waiting: VecDeque::new(),
+            paused: Vec::new(),
             idle: Vec::new(),
             empty: Vec::new(),
             spoilt: false,
@@ -150,15 +154,25 @@ impl Engine {
 
     /// Removes a request at once, and gives its reply so far. `None` if it has already left.
     pub fn cancel(&mut self, request: RequestId) -> Option<Reply> {
-        let named = |job: &Job| job.id == request;
-        let mut job = (self.running.iter().position(named).map(|index| self.running.remove(index)))
-            .or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))
-            .or_else(|| Some(self.empty.remove(self.empty.iter().position(named)?)))?;
-        self.retire(&mut job);
-        Some(job.into_reply())
+        self.resume(request);
+        let empty = self.empty.extract_if(.., |job| job.id == request).next();
+        empty.or_else(|| self.remove(request)).map(Job::into_reply)
     }
 
-    /// Runs the model once: a token for each request that is decoding, and pieces of prompts in the room that is left.
+    /// Sets a request aside until [`Engine::resume`], so that another can have its place in the batch. What it has
+    /// computed stays cached unless the room is needed.
+    pub fn pause(&mut self, request: RequestId) {
+        let job = self.remove(request);
+        self.paused.extend(job);
+    }
+
+    /// Queues a paused request again.
+    pub fn resume(&mut self, request: RequestId) {
+        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
+    }
+
+    /// Runs the model once: a token for each request that is decoding, and pieces of prompts. A long prompt
+    /// goes in small pieces while others are close to their next token.
     ///
     /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled.
     pub fn step(&mut self) -> Result<Vec<Event>> {
@@ -183,14 +197,14 @@ impl Engine {
 
     /// Whether every request has left.
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.waiting.is_empty() && self.empty.is_empty()
+        self.running.is_empty() && self.waiting.is_empty() && self.paused.is_empty() && self.empty.is_empty()
     }
 
     /// Figures for metrics.
     pub fn stats(&self) -> EngineStats {
         EngineStats {
             running: self.running.len(),
-            waiting: self.waiting.len() + self.empty.len(),
+            waiting: self.waiting.len() + self.paused.len() + self.empty.len(),
             cache_tokens: self.runner.cache_tokens,
             cache_tokens_in_use: self.running.iter().map(|job| job.sequence.held() * BLOCK).sum(),
             window: self.runner.window,
@@ -198,6 +212,15 @@ impl Engine {
             preemptions: self.preemptions,
             plan: self.runner.plan_stats(),
         }
+    }
+
+    /// Takes out a job that is running or waiting.
+    fn remove(&mut self, request: RequestId) -> Option<Job> {
+        let named = |job: &Job| job.id == request;
+        let mut job = (self.running.iter().position(named).map(|index| self.running.remove(index)))
+            .or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))?;
+        self.retire(&mut job);
+        Some(job)
     }
 
     /// Runs the batch, and advances each job whose tokens are then all cached.
@@ -208,7 +231,8 @@ impl Engine {
         let mut sequences: Vec<_> = self.running.iter_mut().map(|job| &mut job.sequence).collect();
         self.runner.pack(&mut sequences, &mut self.idle)?;
 
-        let counts = self.share_step();
+        let pending: Vec<_> = self.running.iter().map(Job::pending).collect();
+        let counts = share_step(&pending, self.runner.step_tokens, self.llm.device().kind());
         let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
             let wanted = count - usize::from(count == job.pending())..count;
             Piece { ids: &job.ids[job.sequence.ids.len()..][..count], sequence: &mut job.sequence, wanted }

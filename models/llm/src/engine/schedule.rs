@@ -1,6 +1,6 @@
 //! Who runs, who waits, and who gives up blocks when the pool is short of them.
 //!
-//! Requests join in order. When one cannot grow, idle sequences shrink first, and then the youngest request goes back
+//! Requests join in order, if they fit. When one cannot grow, idle sequences shrink first, and then the youngest request goes back
 //! to waiting. The pool holds at least one whole context, so the oldest request always moves on.
 
 use std::mem::take;
@@ -29,15 +29,20 @@ impl Engine {
         }
     }
 
-    /// Moves the first waiting job into the batch, if there is room for it.
+    /// Moves the first waiting job that there is room for into the batch.
     fn admit(&mut self) -> bool {
-        let Some(next) = self.waiting.front() else { return false };
-        let room = self.runner.blocks.free() + self.idle.iter().map(Sequence::held).sum::<usize>();
-        let alone = next.suspect || self.running.iter().any(|job| job.suspect);
-        if self.running.len() >= if alone { 1 } else { self.max_sequences } || next.ids.len().div_ceil(BLOCK) > room {
+        let Some(first) = self.waiting.front() else { return false };
+        let alone = first.suspect || self.running.iter().any(|job| job.suspect);
+        if self.running.len() >= if alone { 1 } else { self.max_sequences } {
             return false;
         }
-        let Some(mut job) = self.waiting.pop_front() else { return false };
+        // A prompt that does not fit lets smaller ones pass, but only for as long as it has older jobs to wait for. A
+        // job that was sent back lets none pass, as they would take the blocks that it has left.
+        let may_be_passed = first.cached_tokens.is_none() && self.running.iter().any(|job| job.id < first.id);
+        let room = self.runner.blocks.free() + self.idle.iter().map(Sequence::held).sum::<usize>();
+        let mut candidates = self.waiting.iter().take(if may_be_passed { usize::MAX } else { 1 });
+        let place = candidates.position(|job| job.ids.len().div_ceil(BLOCK) <= room);
+        let Some(mut job) = place.and_then(|place| self.waiting.remove(place)) else { return false };
         job.sequence = self.take_idle(&job.ids);
         job.cached_tokens.get_or_insert(job.sequence.ids.len());
         self.running.push(job);
@@ -45,11 +50,13 @@ impl Engine {
     }
 
     /// The idle sequence that best starts `ids`, cut to what they share. While there are sequences to spare, one that
-    /// shares little is left for its own conversation.
+    /// shares little is left for its own conversation. A paused job's is always left for it.
     fn take_idle(&mut self, ids: &[u32]) -> Sequence {
         let long = self.runner.is_long(ids.len());
         let spare = self.running.len() + self.idle.len() < self.max_sequences;
-        let shares = self.idle.iter().map(|idle| idle.shared(ids, long)).enumerate();
+        let is_kept = |idle: &Sequence| self.paused.iter().any(|job| job.ids.starts_with(&idle.ids));
+        let offered = self.idle.iter().enumerate().filter(|(_, idle)| !is_kept(idle));
+        let shares = offered.map(|(index, idle)| (index, idle.shared(ids, long)));
         let worthwhile = |&(index, shared): &(usize, usize)| 2 * shared >= self.idle[index].ids.len().min(ids.len());
         let best = shares.filter(|share| !spare || worthwhile(share)).rev().max_by_key(|&(_, shared)| shared);
         let Some((index, shared)) = best else { return Sequence::default() };
@@ -90,18 +97,5 @@ impl Engine {
         }
         self.waiting.make_contiguous().sort_by_key(|job| !job.suspect);
         while self.shrink_idle() {}
-    }
-
-    /// How many tokens each running job computes in this step. Those that are decoding never wait for a prompt.
-    pub(super) fn share_step(&self) -> Vec<usize> {
-        let (mut counts, mut left) = (vec![0; self.running.len()], self.runner.step_tokens);
-        for decoding in [true, false] {
-            for (count, job) in counts.iter_mut().zip(&self.running).filter(|(_, job)| (job.pending() == 1) == decoding)
-            {
-                *count = job.pending().min(left);
-                left -= *count;
-            }
-        }
-        counts
     }
 }

@@ -119,17 +119,52 @@ fn decoding_rebuilds_only_as_the_window_grows() {
 }
 
 #[test]
-fn a_long_prompt_does_not_hold_up_those_that_decode() {
+fn a_long_prompt_does_not_hold_up_a_short_request() {
     let cases = tiny::expected("llama").greedy;
-    let mut engine = load_tiny("llama").engine(&context(512).step_tokens(31)).unwrap();
-    submit(&mut engine, &cases[2]);
-    (0..4).for_each(|_| drop(step(&mut engine)));
-    let second = submit(&mut engine, &cases[2]); // 120 tokens, in the 30 that each step has left
-    for _ in 0..3 {
-        assert!(matches!(engine.step().unwrap()[..], [Event::Chunk(request, _)] if request != second));
+    let mut engine = load_tiny("llama").engine(&context(8192).cache_tokens(16_384)).unwrap();
+    let long = engine.submit(&vec![5; 6000].into(), &ReplyOptions::greedy()).unwrap();
+    step(&mut engine);
+    assert_eq!(engine.stats().computed_tokens, 512, "alone, it has the whole step");
+
+    let short = engine.submit(&cases[0].prompt_ids.clone().into(), &like(&cases[0]).max_tokens(8)).unwrap();
+    for _ in 0..7 {
+        assert!(matches!(engine.step().unwrap()[..], [Event::Chunk(request, _)] if request == short));
     }
-    assert_eq!(engine.step().unwrap().len(), 2);
+    assert_start(&step(&mut engine)[0].1, &cases[0]);
+    let meanwhile = engine.stats().computed_tokens - 512 - (cases[0].prompt_ids.len() as u64 + 7);
+    assert!((8..6000 / 5).contains(&meanwhile), "{meanwhile} tokens of {long:?}");
     assert_error(engine.complete("Hi", &ReplyOptions::greedy()), &["other requests"]);
+}
+
+#[test]
+fn a_prompt_that_waits_for_blocks_lets_a_short_one_pass_but_not_for_ever() {
+    let mut engine = load_tiny("llama").engine(&context(512)).unwrap();
+    let mut ask = |prompt: Vec<u32>, tokens: usize| {
+        let mut options = ReplyOptions::greedy().max_tokens(tokens);
+        options.ignore_stop_ids = true;
+        engine.submit(&prompt.into(), &options).unwrap()
+    };
+    let (first, large) = (ask(vec![5; 300], 10), ask(vec![6; 500], 1));
+    let small: Vec<_> = (0..30).map(|_| ask(vec![7; 10], 4)).collect();
+    let ends: Vec<_> = (0..200).flat_map(|_| step(&mut engine)).map(|(request, _)| request).collect();
+    let place = |request| ends.iter().position(|&ended| ended == request).unwrap();
+    assert!(place(small[0]) < place(first) && place(large) < place(small[29]), "{ends:?}");
+}
+
+#[test]
+fn a_paused_request_lends_its_place_and_keeps_its_cache() {
+    let cases = tiny::expected("llama").greedy;
+    let mut engine = load_tiny("llama").engine(&context(512).max_sequences(1)).unwrap();
+    let [paused, other] = [2, 0].map(|case| submit(&mut engine, &cases[case]));
+    (0..3).for_each(|_| drop(step(&mut engine)));
+    engine.pause(paused);
+    let replies: BTreeMap<_, _> = (0..100).flat_map(|_| step(&mut engine)).collect();
+    assert!(replies.keys().eq([&other]) && !engine.is_idle());
+
+    let before = engine.stats().computed_tokens;
+    engine.resume(paused);
+    assert_reply(&drain(&mut engine)[&paused], &cases[2]);
+    assert_eq!(engine.stats().computed_tokens - before, cases[2].ids.len() as u64 - 3);
 }
 
 #[test]

@@ -37,7 +37,7 @@ test_programs() {
 
 suite_strict() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|moshi|nn|piper)')
+    programs=$(test_programs 'models/[^/]+|libs/nn')
     for program in $programs; do
         GGML_TEST_DEVICE=strict "$program" --quiet
     done
@@ -46,7 +46,7 @@ suite_strict() {
 # The kernels that other CPUs get. Tests named for our own kernels need them.
 suite_kernels() {
     local programs program
-    programs=$(test_programs 'models/(dac|dia|kokoro|llm|mimi|moshi|nn|piper)' && test_programs ggml-rs | grep /wrapper-)
+    programs=$(test_programs 'models/[^/]+|libs/nn' && test_programs ggml-rs | grep /wrapper-)
     for program in $programs; do
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes

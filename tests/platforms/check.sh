@@ -48,7 +48,7 @@ check_workflows() {
     lint_tools
     actionlint .github/workflows/*.yml
     shellcheck --external-sources tests/install.sh tests/safety/older-cpu.sh tests/platforms/*.sh \
-        examples/audio/tests/fixtures/make.sh
+        libs/audio/tests/fixtures/make.sh
 }
 
 check_apple() { tests/platforms/apple.sh; }

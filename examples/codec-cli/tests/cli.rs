@@ -139,7 +139,7 @@ fn a_clip_may_have_any_rate_channels_and_format() {
     assert!(own.iter().zip(&other).filter(|(own, other)| own == other).count() > 90);
 
     for name in ["s16.flac", "stereo.mp3", "stereo.ogg"] {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../audio/tests/fixtures").join(name);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../libs/audio/tests/fixtures").join(name);
         let clip = read_clip(&source, 10.0).unwrap();
         fs::copy(source, desk.path(name)).unwrap();
         let frames = (clip.samples.len() * 200).div_ceil(clip.sample_rate as usize);

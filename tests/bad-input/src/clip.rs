@@ -10,7 +10,7 @@ use crate::checksums::{FLAC_HEADER_BYTES, repaired};
 const MOST_SECONDS: f64 = 0.5;
 
 pub(crate) fn fixture(name: &str) -> Vec<u8> {
-    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/audio/tests/fixtures").join(name)).unwrap()
+    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../libs/audio/tests/fixtures").join(name)).unwrap()
 }
 
 /// The first frame of a stream that states neither its length nor its MD5.

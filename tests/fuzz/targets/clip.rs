@@ -10,7 +10,7 @@ fn abort_only_at_our_own_panics() {
     let abort = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let file = panic.location().map_or("", |place| place.file());
-        if file.contains("examples/audio") || file.contains("bad-input") {
+        if file.contains("libs/audio") || file.contains("bad-input") {
             abort(panic);
         }
     }));

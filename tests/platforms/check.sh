@@ -68,11 +68,12 @@ check_tools() {
     refuses CXX 'a C++ compiler'
 }
 
-# Type-checks the libraries, without `hub`, on the Rust that they declare.
+# Type-checks the libraries on the Rust that they declare. The Hub's client has C in it, so that is for Linux alone.
 check_oldest() {
     oldest_rust
     DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features capi,rpc \
         --target x86_64-unknown-linux-gnu --target x86_64-pc-windows-msvc
+    cargo check --quiet --locked -p ggml-hub --features download
     echo "the libraries type-check for Linux and Windows on $(rustc --version)"
 }
 

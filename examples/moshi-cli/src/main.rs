@@ -28,7 +28,8 @@ fn main() -> ExitCode {
 
 fn talk(args: &Args) -> Result<()> {
     // All that can be refused without a model is refused before one is downloaded or loaded.
-    let (mut options, heard) = (args.call_options()?, read_input(args)?);
+    let mut options = args.call_options()?;
+    let heard = read_input(args)?;
     let mut recording = None;
     match args.voice_prompt.as_deref() {
         Some(path) if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("pt")) => {
@@ -51,7 +52,9 @@ fn talk(args: &Args) -> Result<()> {
 
 /// After a signal what was said is kept as a fragment, and after a failure nothing.
 fn converse(mut call: Call, heard: &[f32], mut output: AudioFile, path: &Path) -> Result<()> {
-    let (progress, frames, started) = (progress_bars(), heard.len() / FRAME_SAMPLES, Instant::now());
+    let progress = progress_bars();
+    let frames = heard.len() / FRAME_SAMPLES;
+    let started = Instant::now();
     let mut transcript = String::new();
     let mut done = 0;
     let ending = heard.chunks(FRAME_SAMPLES).try_for_each(|frame| {

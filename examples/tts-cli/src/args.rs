@@ -209,7 +209,8 @@ impl Args {
     }
 
     pub fn options(&self) -> Result<TtsOptions> {
-        let (mut options, members) = (TtsOptions::default(), self.device()?.members());
+        let mut options = TtsOptions::default();
+        let members = self.device()?.members();
         if members.len() > 1 {
             ggml_terminal::warn(format_args!("speech runs on one device, so only {} is used", members[0].name()));
         }

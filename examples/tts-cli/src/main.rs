@@ -38,12 +38,13 @@ fn self_test(args: &Args) -> Result<()> {
 
 fn convert(args: &Args, output: Option<PathBuf>) -> Result<()> {
     let named_after_model = || {
-        let name = args.model().file_name().unwrap_or("model".as_ref()).to_string_lossy().into_owned();
+        let name = args.model().file_name().unwrap_or("model".as_ref()).to_string_lossy().replace([':', '?'], "-");
         let stem =
             [".gguf", ".onnx", ".safetensors"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
         PathBuf::from(format!("{stem}-{}.gguf", args.isq.map_or("converted".into(), |dtype| dtype.to_string())))
     };
-    let (target, options) = (output.or(args.save_path.clone()).unwrap_or_else(named_after_model), args.options()?);
+    let target = output.or(args.save_path.clone()).unwrap_or_else(named_after_model);
+    let options = args.options()?;
     interruptible(|| Ok(ggml_models::convert_tts(args.model(), &target, &options)?))?.iter().for_each(warn);
     note(format_args!("wrote {}", target.display()));
     Ok(())

@@ -17,7 +17,8 @@ const MAX_PROMPT_BYTES: u64 = 32 << 20;
 
 pub fn speak(args: &Args) -> Result<()> {
     // All that can be refused without a model is refused before one is downloaded or loaded.
-    let (request, options) = (request(args)?, args.options()?);
+    let request = request(args)?;
+    let options = args.options()?;
     if let Some(request) = &request {
         request.check()?;
         Output::check(args)?;

@@ -95,7 +95,8 @@ pub struct DataFile {
 impl DataFile {
     /// Checks that `path` can be written and is none of the program's `inputs`, without changing it.
     pub fn create_sparing(path: impl AsRef<Path>, inputs: &[&Path]) -> Result<Self> {
-        let (path, [weights @ .., _json]) = (path.as_ref().to_owned(), MODEL_ENDINGS);
+        let path = path.as_ref().to_owned();
+        let [weights @ .., _json] = MODEL_ENDINGS;
         let target =
             Target::check(&path, inputs, &weights).map_err(|cause| Error::Write { path: path.clone(), cause })?;
         Ok(Self { path, target })

@@ -20,6 +20,9 @@ pub(crate) fn verify(path: &Path, progress: &Reporter) -> Option<Result<PathBuf>
 fn convert(given: &Path, error: ggml_hub::Error) -> Error {
     match error {
         ggml_hub::Error::Cancelled => ggml_rs::Error::Cancelled.into(),
+        ggml_hub::Error::Damaged { .. } => {
+            Error::Download { what: given.display().to_string(), cause: error.to_string() }
+        }
         other => download_error(given, other.to_string()),
     }
 }

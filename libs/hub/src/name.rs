@@ -133,7 +133,8 @@ mod tests {
 
     #[test]
     fn ids_and_urls_give_a_revision_and_a_target() {
-        let (folder, file) = (|path: &str| Target::Folder(path.into()), |path: &str| Target::File(path.into()));
+        let folder = |path: &str| Target::Folder(path.into());
+        let file = |path: &str| Target::File(path.into());
         let q4 = || Target::Quantization("Q4_K_M".into());
         for (text, revision, target) in [
             ("a/B-1.6", None, folder("")),

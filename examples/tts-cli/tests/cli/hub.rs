@@ -25,7 +25,9 @@ fn publish(desk: &Desk, hub: &MockHub, repo: &str, folder: &Path, files: &[&str]
 }
 
 fn hub_with_voice(desk: &Desk, repo: &str, file: &str) -> MockHub {
-    let (hub, voice, json) = (MockHub::start(), piper::write_voice(desk.folder.path()), format!("{file}.json"));
+    let hub = MockHub::start();
+    let voice = piper::write_voice(desk.folder.path());
+    let json = format!("{file}.json");
     let read = |ending: &str| fs::read(format!("{}{ending}", voice.display())).unwrap();
     hub.commit(repo, "main", [(file, read("")), (json.as_str(), read(".json"))]);
     hub
@@ -40,7 +42,9 @@ fn zero_the_last_quarter(path: &Path) {
 
 #[test]
 fn dia_means_the_june_model_with_its_codec_and_then_works_offline() {
-    let (desk, hub, files) = (Desk::new("june"), MockHub::start(), ["config.json", "model.safetensors"]);
+    let desk = Desk::new("june");
+    let hub = MockHub::start();
+    let files = ["config.json", "model.safetensors"];
     publish(&desk, &hub, "nari-labs/Dia-1.6B-0626", &desk.case.dia, &files);
     let codec = publish(&desk, &hub, "descript/dac_44khz", &desk.case.dac, &files);
     let line = "-mp dia -t 0 -mt 48";
@@ -73,7 +77,8 @@ fn two_processes_download_the_default_voice_once() {
 
 #[test]
 fn a_refused_download_names_the_model_and_the_reason() {
-    let (desk, empty) = (Desk::new("june"), MockHub::start());
+    let desk = Desk::new("june");
+    let empty = MockHub::start();
     desk.refuses(&mut online(&desk, "-p Hi", &empty), &["cannot download", PIPER, "refused"]);
     desk.refuses(&mut online(&desk, "-p Hi -mp dia", &empty), &["nari-labs/Dia-1.6B-0626", "refused"]);
     desk.refuses(&mut online(&desk, "-p Hi -mp dia-files/dia", &empty), &["descript/dac_44khz", "refused"]);
@@ -99,7 +104,8 @@ fn a_stalled_download_times_out_and_goes_on() {
 
 #[test]
 fn a_proxy_is_used() {
-    let (desk, endpoint) = (Desk::new("june"), MockHub::start());
+    let desk = Desk::new("june");
+    let endpoint = MockHub::start();
     let proxy = hub_with_voice(&desk, PIPER, DEFAULT_VOICE);
     let mut command = online(&desk, "-p Hi", &endpoint);
     desk.succeeds(command.env("ALL_PROXY", &proxy.endpoint).env_remove("NO_PROXY").env_remove("no_proxy"));
@@ -118,12 +124,14 @@ fn a_repository_is_named_by_its_url_and_its_copy_serves_when_the_hub_fails() {
 
 #[test]
 fn kokoro_downloads_and_checks_each_voice_when_it_is_used() {
-    let (desk, hub) = (Desk::new("june"), MockHub::start());
+    let desk = Desk::new("june");
+    let hub = MockHub::start();
     fs::create_dir(desk.path("tiny")).unwrap();
     kokoro::Tiny::default().write_export(&desk.path("tiny"));
     let files = ["onnx/model.onnx", "voices/bf_emma.bin"];
     let snapshot = publish(&desk, &hub, "onnx-community/Kokoro-82M-v1.0-ONNX", &desk.path("tiny"), &files);
-    let (line, (_, local)) = ("-mp kokoro -v bf_emma -p Hi.", desk.speak("-mp tiny -v bf_emma", "Hi."));
+    let line = "-mp kokoro -v bf_emma -p Hi.";
+    let (_, local) = desk.speak("-mp tiny -v bf_emma", "Hi.");
     assert_eq!(desk.succeeds(&mut online(&desk, line, &hub)).1, local);
     assert_eq!(desk.succeeds(&mut desk.command(line)).1, local);
     desk.refuses(&mut online(&desk, "-mp kokoro -p Hi.", &hub), &["cannot download", "af_heart"]);

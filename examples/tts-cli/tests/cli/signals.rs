@@ -65,7 +65,8 @@ fn a_closed_terminal_leaves_the_old_file_and_the_fragment() {
 #[test]
 fn under_nohup_it_goes_on() {
     let desk = Desk::new("june");
-    let (speak, out) = (endless(&desk), desk.path("out"));
+    let speak = endless(&desk);
+    let out = desk.path("out");
     let mut nohup = Command::new("nohup");
     nohup.arg(speak.get_program()).args(speak.get_args()).current_dir(desk.path(""));
     nohup.envs(speak.get_envs().filter_map(|(name, value)| Some((name, value?))));

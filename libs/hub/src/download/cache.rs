@@ -121,7 +121,8 @@ impl Cache {
             history.push(pair);
         }
         let lines: Vec<_> = history.iter().map(|(commit, revision)| format!("{commit} {revision}\n")).collect();
-        let (staging, reference) = (self.own("staging"), self.folder.join("refs").join(revision));
+        let staging = self.own("staging");
+        let reference = self.folder.join("refs").join(revision);
         replace(&self.own("history"), &staging, |staging| fs::write(staging, lines.concat()))?;
         replace(&reference, &staging, |staging| fs::write(staging, commit))
     }
@@ -130,11 +131,15 @@ impl Cache {
     pub(super) fn lock(&self, name: &str, mut waiting: impl FnMut() -> Result<()>) -> Result<File> {
         create_folder(&self.locks)?;
         let path = self.locks.join(format!("{name}.lock"));
-        let file = File::options().create(true).write(true).truncate(false).open(&path).map_err(Error::io(&path))?;
         loop {
+            // Opened for each try, since some versions of Python's `filelock` delete the file as they release it.
+            let file =
+                File::options().create(true).write(true).truncate(false).open(&path).map_err(Error::io(&path))?;
             match file.try_lock() {
                 Ok(()) => return Ok(file),
                 Err(TryLockError::WouldBlock) => waiting()?,
+                // Some cluster file systems have no locks. There the hash check catches two writers.
+                Err(TryLockError::Error(cause)) if cause.kind() == io::ErrorKind::Unsupported => return Ok(file),
                 Err(TryLockError::Error(cause)) => return Err(Error::Io { path, cause }),
             }
             thread::sleep(POLL);
@@ -144,7 +149,8 @@ impl Cache {
     /// Puts a blob into a snapshot. The caller holds the blob's lock.
     pub(super) fn link(&self, commit: &str, file: &str, hash: &Hash, symlinks: bool) -> Result<()> {
         let up = std::iter::repeat_n("..", 1 + file.split('/').count());
-        let (relative, blob) = (up.chain(["blobs", hash.as_str()]).collect::<PathBuf>(), self.blob(hash));
+        let relative = up.chain(["blobs", hash.as_str()]).collect::<PathBuf>();
+        let blob = self.blob(hash);
         replace(&self.path(commit, file), &self.own(&format!("{}.staging", hash.as_str())), |staging| {
             // Windows grants symbolic links only in developer mode, and FAT has no links of either kind.
             if symlinks && symlink(&relative, staging).is_ok() {

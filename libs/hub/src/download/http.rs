@@ -80,7 +80,8 @@ impl<'a> Http<'a> {
             .timeout_per_write(Some(timeout))
             .build();
 
-        let (agent, observer) = (self.agent.clone(), self.observer);
+        let agent = self.agent.clone();
+        let observer = self.observer;
         let (head_sender, head) = sync_channel(1);
         let (body_sender, body) = sync_channel(CHUNKS_IN_FLIGHT);
         let exchange = move || match agent.run(request) {
@@ -133,7 +134,9 @@ impl Response<'_> {
 
     /// Where a redirect from `url` leads.
     pub(super) fn location(&self, url: &Uri) -> Option<Uri> {
-        let (location, scheme, authority) = (self.header("location")?, url.scheme()?, url.authority()?);
+        let location = self.header("location")?;
+        let scheme = url.scheme()?;
+        let authority = url.authority()?;
         let target = match location {
             _ if location.starts_with("https://") || location.starts_with("http://") => location.into(),
             _ if location.starts_with("//") => format!("{scheme}:{location}"),

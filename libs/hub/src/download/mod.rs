@@ -75,7 +75,11 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
 
-    /// The Hub could not be reached, refused, or has no such model.
+    /// The repository's files hold no such model, or several.
+    #[error("{0}")]
+    NoMatch(String),
+
+    /// The Hub could not be reached, refused, or has no such repository or file.
     #[error("{0}")]
     Hub(String),
 }

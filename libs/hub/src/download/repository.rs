@@ -96,7 +96,7 @@ impl<'a> Repository<'a> {
             }
             None => {
                 let listing = self.api.list(self.name.revision.as_deref(), patience)?;
-                let files = choose(&listing.files, &self.name.target).map_err(Error::Hub)?;
+                let files = choose(&listing.files, &self.name.target).map_err(Error::NoMatch)?;
                 Snapshot { commit: listing.commit, files }
             }
         };
@@ -106,15 +106,15 @@ impl<'a> Repository<'a> {
     }
 
     fn fall_back(&self, cached: &Snapshot, cause: Error) -> Result<PathBuf> {
-        if matches!(cause, Error::Cancelled | Error::Damaged { .. }) {
+        if matches!(cause, Error::Cancelled | Error::Damaged { .. } | Error::NoMatch(_)) {
             return Err(cause);
         }
         let path = self.complete(cached)?;
-        let (repository, commit) = (&self.name.repository, &cached.commit);
+        let copy = format!("{}@{}/{}", self.name.repository, cached.commit, cached.files[0]);
         if !matches!(cause, Error::Offline) {
-            tracing::warn!("using the cached {repository}@{commit}, since the update failed: {cause}");
-        } else if !self.cache.history_of(self.revision).contains(commit) {
-            tracing::warn!("using the cached {repository}@{commit}, which may not be the latest");
+            tracing::warn!("using the cached {copy}, since the update failed: {cause}");
+        } else if !self.cache.history_of(self.revision).contains(&cached.commit) {
+            tracing::warn!("using the cached {copy}, which may not be the latest");
         }
         Ok(path)
     }
@@ -157,7 +157,8 @@ impl<'a> Repository<'a> {
     /// Puts a file into the snapshot of `commit`. It is downloaded unless its blob is here, or another process brings it.
     fn install(&self, commit: &str, remote: &RemoteFile) -> Result<()> {
         let RemoteFile { name, hash, size, .. } = remote;
-        let (partial, mut has_said) = (self.cache.partial(hash), false);
+        let partial = self.cache.partial(hash);
+        let mut has_said = false;
         let _lock = self.cache.lock(hash.as_str(), || {
             if !std::mem::replace(&mut has_said, true) {
                 tracing::warn!("waiting for another download of {name}");
@@ -172,8 +173,8 @@ impl<'a> Repository<'a> {
         }
         if self.integrity.of_blob(hash)? != State::Intact {
             self.cache.create()?;
-            let (api, settings, observer) = (&self.api, self.settings, self.observer);
-            Transfer { api, remote, partial: &partial, settings, observer }.run()?;
+            Transfer { api: &self.api, remote, partial: &partial, settings: self.settings, observer: self.observer }
+                .run()?;
             self.integrity.admit(&partial, hash)?;
         }
         self.cache.link(commit, name, hash, self.settings.symlinks)?;

@@ -17,7 +17,8 @@ fn zero_a_mebibyte(path: &Path) {
 
 /// The snapshot's file as another client leaves it, holding `bytes`: a link to a blob, or else a plain file.
 fn plant(desk: &Desk, bytes: &[u8], is_link: bool) -> PathBuf {
-    let (commit, blob) = (format!("{:040}", 1), format!("blobs/{}", blob_name("m.gguf", &weights(1))));
+    let commit = format!("{:040}", 1);
+    let blob = format!("blobs/{}", blob_name("m.gguf", &weights(1)));
     let path = desk.cached(&format!("snapshots/{commit}/m.gguf"));
     for folder in [path.parent().unwrap(), &desk.cached("blobs"), &desk.cached("refs")] {
         fs::create_dir_all(folder).unwrap();

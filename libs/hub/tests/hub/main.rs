@@ -43,7 +43,8 @@ impl<F: Fn(u64) -> bool> Observer for Until<F> {
 
 impl Desk {
     fn new() -> Self {
-        let (hub, home) = (MockHub::start(), tempfile::tempdir().unwrap());
+        let hub = MockHub::start();
+        let home = tempfile::tempdir().unwrap();
         let mut settings = Settings::from_variables(home.path().into(), |_| None);
         settings.endpoint.clone_from(&hub.endpoint);
         settings.proxies = false;

@@ -71,6 +71,14 @@ fn a_whole_copy_serves_when_an_update_fails() {
 }
 
 #[test]
+fn a_name_that_fits_several_models_does_not_mean_the_cached_one() {
+    let desk = Desk::new();
+    publish(&desk, "main", &["small.gguf", "large.gguf"], 1);
+    desk.gives("a/b/small.gguf", b"small.gguf 1");
+    desk.refuses("a/b", "such as large.gguf, small.gguf");
+}
+
+#[test]
 fn a_copy_that_lacks_a_part_does_not_serve() {
     let parts = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"];
     for (files, lost) in [(&FILES[..], SHARDS[1]), (&parts, parts[1]), (&["v.onnx", "v.onnx.json"], "v.onnx.json")] {

@@ -37,7 +37,8 @@ fn refusals_are_explained_and_not_retried() {
 
 #[test]
 fn nothing_that_the_server_says_leads_out_of_the_cache() {
-    let (desk, hex) = (Desk::with_gguf(), "1".repeat(40));
+    let desk = Desk::with_gguf();
+    let hex = "1".repeat(40);
     for (commit, etag, cause) in [("../../../../x", &*hex, "names no commit"), (&hex, "../../../../x", "no hash")] {
         desk.hub.fail("HEAD", [Fault::status(200, &format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n"))]);
         desk.refuses(GGUF, cause);

@@ -69,7 +69,8 @@ fn a_stall_times_out_and_resumes() {
 
 #[test]
 fn a_silent_server_is_given_up_on() {
-    let (mut desk, silent) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut desk = Desk::new();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     desk.settings.endpoint = format!("http://{}", silent.local_addr().unwrap());
     desk.settings.timeout = Duration::from_millis(100);
     desk.refuses(GGUF, "sent nothing for 0.1 s");
@@ -79,13 +80,15 @@ fn a_silent_server_is_given_up_on() {
 fn the_wait_that_a_server_asks_for_is_kept() {
     let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
     let dated = format!("Retry-After: {date}\r\n");
-    let (started, first) = (Instant::now(), Desk::with_gguf());
+    let started = Instant::now();
+    let first = Desk::with_gguf();
     first.hub.fail("HEAD", [Fault::status(503, &dated)]);
     first.gives(GGUF, &weights(1));
     assert!(started.elapsed() > Duration::from_millis(1500));
 
     for (requests, header) in [(WEIGHTS, "Retry-After: 1\r\n"), ("GET /api", "RateLimit: \"api\";r=0;t=1\r\n")] {
-        let (started, desk) = (Instant::now(), Desk::with_gguf());
+        let started = Instant::now();
+        let desk = Desk::with_gguf();
         desk.hub.fail(requests, [Fault::status(429, header)]);
         desk.gives("a/b", &weights(1));
         assert!(started.elapsed() >= Duration::from_secs(1));
@@ -110,6 +113,28 @@ fn a_second_download_waits_and_uses_the_first_ones_file() {
         }
     });
     assert_eq!(desk.starts(), [0, MOST, MOST]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_lock_file_that_its_holder_deletes_is_not_the_lock_any_more() {
+    let desk = Desk::with_gguf();
+    let path = desk.settings.cache.join(format!(".locks/models--a--b/{}.lock", blob_name("m.gguf", &weights(1))));
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::create_dir_all(desk.cached("blobs")).unwrap();
+    // While it waits, the fetch reports the holder's progress.
+    fs::write(desk.cached(&format!("blobs/{}.incomplete", blob_name("m.gguf", &weights(1)))), [1]).unwrap();
+    let locked = || File::create(&path).inspect(|file| file.lock().unwrap()).unwrap();
+    let holder = Cell::new(locked());
+    let polls = Cell::new(0);
+    let outcome = desk.fetch_until(GGUF, |done| {
+        if done > 0 && polls.replace(polls.get() + 1) == 0 {
+            fs::remove_file(&path).unwrap();
+            holder.set(locked());
+        }
+        polls.get() > 10
+    });
+    assert!(matches!(outcome, Err(Error::Cancelled)) && desk.starts().is_empty());
 }
 
 #[test]

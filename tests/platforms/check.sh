@@ -68,12 +68,12 @@ check_tools() {
     refuses CXX 'a C++ compiler'
 }
 
-# Type-checks the libraries on the Rust that they declare. The Hub's client has C in it, so that is for Linux alone.
+# Type-checks the libraries on the Rust that they declare. For Windows, ring's C is not compiled.
 check_oldest() {
     oldest_rust
-    DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features capi,rpc \
+    export {CC,AR}_x86_64_pc_windows_msvc="$PWD/tests/platforms/no-compiler.sh"
+    DOCS_RS=1 cargo check --quiet --locked -p ggml-models --features capi,hub,rpc \
         --target x86_64-unknown-linux-gnu --target x86_64-pc-windows-msvc
-    cargo check --quiet --locked -p ggml-hub --features download
     echo "the libraries type-check for Linux and Windows on $(rustc --version)"
 }
 

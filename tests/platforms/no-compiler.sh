@@ -4,6 +4,9 @@ case $1 in
 c* | s) : >>"$2" ;;
 esac
 while [ $# -gt 0 ]; do
-    [ "$1" = -o ] && : >"$2"
+    case $1 in
+    -o) : >"$2" ;;
+    -out:*) : >"${1#-out:}" ;;
+    esac
     shift
 done

@@ -1,21 +1,25 @@
-//! Changes the sample rate with a Kaiser-windowed sinc.
+//! Changes the sample rate with rubato's windowed sinc.
 
-use std::f64::consts::PI;
-use std::fmt;
+use std::iter;
 use std::ops::RangeInclusive;
+
+use rubato::audioadapter_buffers::direct::InterleavedSlice;
+use rubato::{Adjustable, Async, FixedAsync, Resampler as _, SincInterpolationParameters, WindowFunction};
 
 /// The rates, in Hz, that a [`Resampler`] takes and gives.
 pub const SAMPLE_RATES: RangeInclusive<u32> = 1_000..=768_000;
 
-/// How far the filter reaches to each side, in samples of the lower rate.
-const REACH: f64 = 68.0;
+/// The filter's length, in samples of the lower rate.
+const TAPS: f64 = 160.0;
 /// The middle of the transition band, as a share of the lower Nyquist frequency.
-const CUTOFF: f64 = 0.95;
-const KAISER_BETA: f64 = 10.6;
-/// The most filter phases that are tabulated for one sample of the lower rate. Others are interpolated.
-const PHASES: f64 = 1024.0;
-/// Products are summed in this many independent lanes, which the compiler can vectorise.
-const LANES: usize = 8;
+const CUTOFF: f32 = 0.95;
+/// The filter phases that are tabulated for one sample of the lower rate. Others are interpolated.
+const PHASES: f64 = 32.0;
+/// Output is computed this many samples at a time, so it does not depend on how the input was divided.
+const CHUNK: usize = 16;
+
+/// With f32, rubato misses the stated accuracy on long filters: by 5e-5 from 768,000 to 1,000 Hz.
+type Sample = f64;
 
 /// A sample rate outside [`SAMPLE_RATES`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,17 +42,15 @@ pub struct RateError {
 /// assert_eq!(second.len(), 16_000);
 /// # Ok::<(), ggml_signal::RateError>(())
 /// ```
-#[derive(Clone)]
+#[derive(Debug)]
 pub struct Resampler {
-    /// The two rates in lowest terms.
-    from: usize,
-    to: usize,
+    from: u32,
+    to: u32,
     /// `None` when the rates are equal.
     filter: Option<Filter>,
-    /// The input, from the first tap of the next output sample.
-    pending: Vec<f32>,
-    /// The next output sample lies `offset / to` of the way from one input sample to the next.
-    offset: usize,
+    /// Samples of this signal so far.
+    taken: u64,
+    given: u64,
 }
 
 impl Resampler {
@@ -57,103 +59,90 @@ impl Resampler {
         if let Some(rate) = [from, to].into_iter().find(|rate| !SAMPLE_RATES.contains(rate)) {
             return Err(RateError { rate });
         }
-        let common = gcd(from, to);
-        let (from, to) = ((from / common) as usize, (to / common) as usize);
-        let filter = (from != to).then(|| Filter::new(from, to));
-        let pending = filter.as_ref().map_or_else(Vec::new, Filter::lead_in);
-        Ok(Self { from, to, filter, pending, offset: 0 })
+        let filter = (from != to).then(|| Filter::new(f64::from(from) / f64::from(to)));
+        Ok(Self { from, to, filter, taken: 0, given: 0 })
     }
 
-    /// Takes more input and returns the output that is now settled: all but about 70 samples of the lower rate.
+    /// Takes more input and returns the output that is now settled: all but at most 100 samples of the lower rate.
     pub fn push(&mut self, samples: &[f32]) -> Vec<f32> {
-        let Some(filter) = &self.filter else { return samples.to_vec() };
-        self.pending.extend_from_slice(samples);
-        let mut output = Vec::new();
-        let mut start = 0;
-        while let Some(window) = self.pending.get(start..start + filter.taps) {
-            output.push(filter.apply(window, self.offset, self.to));
-            self.offset += self.from;
-            start += self.offset / self.to;
-            self.offset %= self.to;
-        }
-        self.pending.drain(..start);
+        let Some(filter) = &mut self.filter else { return samples.to_vec() };
+        let mut input = samples.iter().copied();
+        let output: Vec<f32> = iter::from_fn(|| filter.next_chunk(&mut input)).flatten().collect();
+        self.taken += samples.len() as u64;
+        self.given += output.len() as u64;
         output
     }
 
     /// Returns the rest of the output, and makes the resampler ready for another signal.
     pub fn finish(&mut self) -> Vec<f32> {
-        let Some(filter) = &self.filter else { return Vec::new() };
-        let (lead_in, lead_out) = (filter.lead_in(), vec![0.0; filter.taps / 2]);
-        let rest = self.push(&lead_out);
-        (self.pending, self.offset) = (lead_in, 0);
+        let Some(filter) = &mut self.filter else { return Vec::new() };
+        let length = ((self.taken * u64::from(self.to)).div_ceil(self.from.into()) - self.given) as usize;
+        let rest = iter::from_fn(|| filter.next_chunk(&mut iter::repeat(0.0))).flatten().take(length).collect();
+        filter.restart();
+        (self.taken, self.given) = (0, 0);
         rest
     }
 }
 
-impl fmt::Debug for Resampler {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Resampler").field("from", &self.from).field("to", &self.to).finish_non_exhaustive()
-    }
-}
-
-/// The low-pass filter, tabulated at evenly spaced offsets between two input samples.
-#[derive(Clone)]
+/// rubato's resampler without its delay.
+///
+/// The delay is not a whole number of output samples, so dropping samples cannot remove it. Instead the first chunk is
+/// computed at a ratio that makes it span the delay exactly, and is dropped.
+#[derive(Debug)]
 struct Filter {
-    taps: usize,
-    phases: usize,
-    /// `[phases + 1, taps]`: at most 1.3 MB.
-    weights: Vec<f32>,
+    sinc: Async<Sample>,
+    /// That ratio, relative to the true one.
+    lead_in: f64,
+    is_leading_in: bool,
+    /// The input for the next chunk.
+    pending: Vec<Sample>,
 }
 
 impl Filter {
-    fn new(from: usize, to: usize) -> Self {
-        let stretch = (from as f64 / to as f64).max(1.0);
-        let reach = REACH * stretch;
-        let taps = (2 * reach.ceil() as usize).next_multiple_of(LANES);
-        let phases = to.min((PHASES / stretch).ceil() as usize);
-        let band = CUTOFF / stretch;
-        let gain = band / bessel_i0(KAISER_BETA);
-        let weight = |index: usize| {
-            let time = (index % taps + 1) as f64 - (taps / 2) as f64 - (index / taps) as f64 / phases as f64;
-            if time.abs() >= reach {
-                return 0.0;
-            }
-            let angle = PI * band * time;
-            let sinc = if angle == 0.0 { 1.0 } else { angle.sin() / angle };
-            (gain * sinc * bessel_i0(KAISER_BETA * (1.0 - (time / reach).powi(2)).sqrt())) as f32
-        };
-        Self { taps, phases, weights: (0..(phases + 1) * taps).map(weight).collect() }
+    /// `step` is the distance between output samples, in input samples.
+    fn new(step: f64) -> Self {
+        let stretch = step.max(1.0);
+        let taps = ((TAPS * stretch) as usize).next_multiple_of(8);
+        // Cubic interpolation needs three.
+        let phases = (PHASES / stretch).ceil().max(3.0);
+        let parameters = SincInterpolationParameters::new(taps, WindowFunction::BlackmanHarris)
+            .f_cutoff(CUTOFF)
+            .oversampling_factor(phases as usize);
+        // How far rubato's first output sample lies before the first input sample, in input samples.
+        let delay = taps as f64 / 2.0 - 1.0 / phases - step;
+        let lead_in = CHUNK as f64 * step / delay;
+        let sinc = Async::new_sinc(1.0 / step, 2.0 / lead_in, &parameters, CHUNK, 1, FixedAsync::Output)
+            .expect("the ratios are positive, and the lead-in's is below 1");
+        let mut filter = Self { sinc, lead_in, is_leading_in: true, pending: Vec::new() };
+        filter.restart();
+        filter
     }
 
-    /// The silence before a signal that centres the first window on its first sample.
-    fn lead_in(&self) -> Vec<f32> {
-        vec![0.0; self.taps / 2 - 1]
+    fn restart(&mut self) {
+        self.sinc.reset();
+        self.pending.clear();
+        self.set_leading_in(true);
     }
 
-    /// The signal `offset / steps` of a sample after `window[taps / 2 - 1]`.
-    fn apply(&self, window: &[f32], offset: usize, steps: usize) -> f32 {
-        let at = |phase: usize| dot(window, &self.weights[phase * self.taps..][..self.taps]);
-        let (phase, between) = (offset * self.phases / steps, offset * self.phases % steps);
-        let before = at(phase);
-        if between == 0 { before } else { before + (at(phase + 1) - before) * (between as f32 / steps as f32) }
+    fn set_leading_in(&mut self, is_leading_in: bool) {
+        self.is_leading_in = is_leading_in;
+        let ratio = if is_leading_in { self.lead_in } else { 1.0 };
+        self.sinc.set_resample_ratio_relative(ratio, false).expect("`new` allowed for both ratios");
     }
-}
 
-fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let mut sums = [0.0; LANES];
-    for (left, right) in left.as_chunks::<LANES>().0.iter().zip(right.as_chunks::<LANES>().0) {
-        for lane in 0..LANES {
-            sums[lane] += left[lane] * right[lane];
+    /// `None` when `input` runs out first. What it held is kept for the next call.
+    fn next_chunk(&mut self, input: &mut impl Iterator<Item = f32>) -> Option<[f32; CHUNK]> {
+        let needed = self.sinc.input_frames_next();
+        self.pending.extend(input.take(needed - self.pending.len()).map(Sample::from));
+        let source = InterleavedSlice::new(&self.pending, 1, needed).ok()?;
+        let mut chunk = [0.0; CHUNK];
+        let mut target = InterleavedSlice::new_mut(&mut chunk, 1, CHUNK).expect("it holds one chunk");
+        self.sinc.process_into_buffer(&source, &mut target, None).expect("the buffers have the sizes asked for");
+        self.pending.clear();
+        if self.is_leading_in {
+            self.set_leading_in(false);
+            return self.next_chunk(input);
         }
+        Some(chunk.map(|sample| sample as f32))
     }
-    sums.iter().sum()
-}
-
-/// The power series, which has converged by its 25th term for arguments up to `KAISER_BETA`.
-fn bessel_i0(x: f64) -> f64 {
-    (1..=25).rev().fold(1.0, |tail, k| 1.0 + tail * (x / f64::from(2 * k)).powi(2))
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -84,7 +84,7 @@ fn chunking_and_reuse_change_no_sample() {
 
 #[test]
 fn output_leaves_early() {
-    assert!(Resampler::new(48_000, 16_000).unwrap().push(&[0.0; 4800]).len() >= 1600 - 70);
+    assert!(Resampler::new(48_000, 16_000).unwrap().push(&[0.0; 4800]).len() >= 1600 - 100);
 }
 
 #[test]

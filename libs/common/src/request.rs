@@ -40,7 +40,9 @@ impl Request {
 
     /// Says the contents of a text file, [decoded](text::decode) and [tidied](text::tidy).
     pub fn from_document(bytes: &[u8]) -> Result<Self> {
-        Ok(Self { is_document: true, ..Self::new(text::tidy(&text::decode(bytes)?)) })
+        let document = text::decode(bytes)?;
+        text::check_plain(&document)?;
+        Ok(Self { is_document: true, ..Self::new(text::tidy(&document)) })
     }
 
     /// Checks what no model would take, so that a program can refuse before it loads one.

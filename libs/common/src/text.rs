@@ -19,17 +19,14 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     // A byte-order mark overrides the guess.
     let (text, encoding, is_damaged) = detector.guess(Some(ENGLISH), Utf8Detection::Allow).decode(bytes);
 
-    // Old editors end a file with Ctrl-Z.
-    let is_binary = |c: char| c.is_ascii_control() && !c.is_whitespace() && c != '\u{1a}';
-    // Windows-1252's É and é make valid UTF-8 by chance, when curly quotes or an ellipsis follow them.
+    // chardetng rules out UTF-8 at the first bad byte, so it takes a cut-off UTF-8 file for Windows-1252 and garbles
+    // all of it. Windows-1252's own É and é make valid UTF-8 by chance, when curly quotes or an ellipsis follow them.
     let starts_utf_8 = |byte| matches!(byte, 0xc2..) && byte != 0xc9 && byte != 0xe9;
     let has_utf_8 = || bytes.utf8_chunks().any(|chunk| chunk.valid().bytes().any(starts_utf_8));
-    let problem = match text.find(is_binary) {
+    let problem = match text.find('\0') {
         Some(at) => format!(
-            "this is not a text file, or it is UTF-32 or UTF-16 with no byte-order mark: line {} has the control \
-             character {:#04x}",
+            "this is not a text file, or it is UTF-32 or UTF-16 with no byte-order mark: line {} has a NUL",
             line_after(&text.as_bytes()[..at]),
-            text.as_bytes()[at],
         ),
         None if is_damaged => format!("the text is damaged {}", encoding.name()),
         None if [UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) => return Ok(text.into_owned()),
@@ -43,6 +40,16 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
         None => return Ok(text.into_owned()),
     };
     Err(Error::Request(problem))
+}
+
+/// Refuses control characters, which a speech model cannot say. Old editors end a file with Ctrl-Z, so that passes.
+pub(crate) fn check_plain(text: &str) -> Result<()> {
+    let Some(at) = text.find(|c: char| c.is_ascii_control() && !c.is_whitespace() && c != '\u{1a}') else {
+        return Ok(());
+    };
+    let line = line_after(&text.as_bytes()[..at]);
+    let code = text.as_bytes()[at];
+    Err(Error::Request(format!("this is not a text file: line {line} has the control character {code:#04x}")))
 }
 
 fn line_after(start: &[u8]) -> usize {
@@ -110,6 +117,7 @@ mod tests {
     #[test]
     fn decoding_drops_the_mark_and_nothing_else() {
         assert_eq!(decode("\u{feff} “a”\r\n\tb\n".as_bytes()).unwrap(), " “a”\r\n\tb\n");
+        assert_eq!(decode(b"\x1b[31mred\x1b[0m").unwrap(), "\x1b[31mred\x1b[0m");
         assert_eq!(decode(b"").unwrap(), "");
     }
 

@@ -4,6 +4,7 @@
 
 mod bench;
 mod convert;
+mod input;
 mod model;
 mod perplexity;
 mod run;
@@ -16,7 +17,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Chat in the terminal, or answer --prompt once
+    /// Chat in the terminal, or answer one prompt
     Run(run::Args),
     /// Time a 512-token prompt and 128 tokens of decoding
     Bench(bench::Args),

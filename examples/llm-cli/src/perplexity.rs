@@ -1,19 +1,19 @@
 //! `perplexity`: how well a model predicts a text file.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ggml_models::llm::{Perplexity, RunOptions};
 
+use crate::input;
 use crate::model::ModelArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// A UTF-8 text of at least one context
+    /// A text of at least one context
     #[arg(value_name = "FILE", required_unless_present = "file")]
     text: Option<PathBuf>,
     /// The same, as llama-perplexity names it
@@ -29,8 +29,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let path = args.text.as_ref().or(args.file.as_ref()).context("name a text file")?;
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = input::read_file(path, u64::MAX)?;
     let mut evaluator = args.model.load()?.evaluator(&RunOptions::default().context(args.context))?;
     let Perplexity { value, error, chunks, tokens, .. } =
         evaluator.perplexity(&text, &ggml_terminal::progress_bars())?;

@@ -71,11 +71,11 @@ impl SamplingOptions {
 
     /// Names the first option that is out of range.
     pub fn validate(&self) -> Result<()> {
-        let check = |name: &str, value: f32, allowed: bool, rule: &str| match value == f32::UNSET
-            || allowed && value.is_finite()
-        {
-            true => Ok(()),
-            false => Err(Error::Request(format!("{name} must be {rule}, not {value}"))),
+        let check = |name: &str, value: f32, allowed: bool, rule: &str| match value.if_set() {
+            Some(value) if !(allowed && value.is_finite()) => {
+                Err(Error::Request(format!("{name} must be {rule}, not {value}")))
+            }
+            _ => Ok(()),
         };
         check("temperature", self.temperature, self.temperature >= 0.0, "a finite number, 0 or more")?;
         check("top_p", self.top_p, (0.0..=1.0).contains(&self.top_p), "from 0 to 1")?;

@@ -18,7 +18,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-pub use crate::signals::interruptible;
+pub use crate::signals::{catching_ctrl_c, interruptible};
 
 /// The one bar on screen. It draws nothing unless stderr is a terminal.
 static BAR: Mutex<Option<(Stage, ProgressBar)>> = Mutex::new(None);

@@ -1,4 +1,4 @@
-//! Ctrl-C, SIGTERM and SIGHUP while a program writes a file.
+//! Ctrl-C, SIGTERM and SIGHUP while a program writes a file, and Ctrl-C in a chat.
 
 use std::ffi::c_int;
 use std::io;
@@ -44,6 +44,17 @@ pub fn interruptible<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Res
         Cancel::from(INTERRUPTED.clone()).watch(work)
     });
     IDLE.store(true, SeqCst);
+    outcome
+}
+
+/// Calls `work` with a flag that Ctrl-C raises. Unlike after [`interruptible`], the program may go on and call this again.
+///
+/// From the first call on, SIGINT no longer ends the program. Other signals still do.
+pub fn catching_ctrl_c<T>(work: impl FnOnce(&Cancel) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let pressed = Arc::<AtomicBool>::default();
+    let handler = flag::register(SIGINT, pressed.clone())?;
+    let outcome = work(&pressed.into());
+    low_level::unregister(handler);
     outcome
 }
 

@@ -1,6 +1,6 @@
 //! A conversation.
 
-use ggml_chat::{Message, TemplateOptions};
+use ggml_chat::{Message, Role, TemplateOptions};
 use ggml_common::Result;
 
 use crate::{Engine, EngineStats, Llm, ReplyOptions, RunOptions, Stream};
@@ -36,6 +36,36 @@ impl Chat {
         let request = prompt.and_then(|prompt| self.engine.submit(&prompt, &self.options));
         let request = request.inspect_err(|_| drop(self.messages.pop()))?;
         Ok(Stream::new(&mut self.engine, request, Some(&mut self.messages)))
+    }
+
+    /// Drops the oldest turns if `text` would leave its reply less than a quarter of the context, or than `max_tokens`
+    /// if that is less. Gives how many it dropped; a turn is a user's message and what answers it.
+    ///
+    /// What stays must be computed again, so this frees half the context at once where that spares the latest turn.
+    /// The messages before the first turn always stay, and so does everything if `text` cannot fit at all.
+    pub fn make_room(&mut self, text: &str) -> Result<usize> {
+        let context = self.context();
+        let limit = context - self.options.max_tokens.unwrap_or(usize::MAX).min(context / 4);
+        let end = self.messages.len();
+        let starts: Vec<usize> = (0..end).filter(|&at| self.messages[at].role == Role::User).chain([end]).collect();
+        let turns = starts.len() - 1;
+        let length_without = |dropped: usize| -> Result<usize> {
+            let kept = [&self.messages[..starts[0]], &self.messages[starts[dropped]..], &[Message::user(text)]];
+            Ok(self.engine.llm().tokenizer().chat_prompt(&kept.concat(), &self.template)?.ids.len())
+        };
+        if turns == 0 || length_without(0)? <= limit || length_without(turns)? > context {
+            return Ok(0);
+        }
+        let counts: Vec<usize> = (0..turns).collect();
+        let fewest_for = |tokens| counts.partition_point(|&count| length_without(count).is_ok_and(|n| n > tokens));
+        let dropped = fewest_for(context / 2).min(turns - 1).max(fewest_for(limit));
+        self.messages.drain(starts[0]..starts[dropped]);
+        Ok(dropped)
+    }
+
+    /// The most tokens in the conversation, with its next reply.
+    pub fn context(&self) -> usize {
+        self.engine.context()
     }
 
     /// What the chat has computed.

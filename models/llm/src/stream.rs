@@ -25,7 +25,14 @@ impl<'e> Stream<'e> {
     /// Generates whatever is left, and gives the whole reply.
     pub fn finish(mut self) -> Result<Reply> {
         self.try_for_each(|chunk| chunk.map(drop))?;
-        self.reply.clone().ok_or_else(|| Error::Request("this reply has already failed".into()))
+        self.stop()
+    }
+
+    /// Ends the reply where it is, and gives it so far.
+    pub fn stop(mut self) -> Result<Reply> {
+        self.reply = self.reply.take().or_else(|| self.engine.cancel(self.request));
+        let reply = self.reply.clone().filter(|_| !self.failed);
+        reply.ok_or_else(|| Error::Request("this reply has already failed".into()))
     }
 
     fn advance(&mut self) -> Result<Option<Chunk>> {

@@ -1,8 +1,13 @@
 //! The program as people run it, on a small Llama whose answers transformers computed.
 
+#[cfg(unix)]
+mod chat;
+mod input;
+
 use std::fs;
 use std::process::Command;
 
+use ggml_models::llm::Tokenizer;
 use ggml_test_support::llm::{self, QUESTION};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,24 +28,30 @@ impl Desk {
         Self(folder)
     }
 
-    fn write(&self, name: &str, text: &str) {
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
     /// `line` is split at spaces, and `more` is not.
-    fn run(&self, line: &str, more: &[&str], stdin: &str) -> Ran {
-        self.write("stdin", stdin);
+    fn command(&self, line: &str, more: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_llm-cli"));
         command.current_dir(self.0.path()).args(line.split_whitespace()).args(more).args(["--threads", "1"]);
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.0.path().join("hub"));
-        let output = command.stdin(fs::File::open(self.0.path().join("stdin")).unwrap()).output().unwrap();
+        command.env("HOME", self.0.path()).env_remove("XDG_DATA_HOME");
+        command
+    }
+
+    fn run(&self, line: &str, more: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
+        self.write("stdin", stdin);
+        let stdin = fs::File::open(self.0.path().join("stdin")).unwrap();
+        let output = self.command(line, more).stdin(stdin).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { code: output.status.code(), stdout, stderr }
     }
 
     /// Each line of a successful run's output.
     #[track_caller]
-    fn json(&self, line: &str, more: &[&str], stdin: &str) -> Vec<Value> {
+    fn json(&self, line: &str, more: &[&str], stdin: impl AsRef<[u8]>) -> Vec<Value> {
         let ran = self.run(&format!("{line} --json"), more, stdin);
         assert_eq!(ran.code, Some(0), "{}", ran.stderr);
         ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -60,6 +71,13 @@ fn greedy(model: &str) -> String {
 
 fn ids(reply: &Value, key: &str) -> Vec<u32> {
     serde_json::from_value(reply[key].clone()).unwrap()
+}
+
+/// The text of a reply's prompt, with the template's tokens.
+fn prompt_text(desk: &Desk, reply: &Value) -> String {
+    let tokenizer = Tokenizer::from_folder(desk.0.path().join("model")).unwrap();
+    let bytes = ids(reply, "prompt_ids").into_iter().flat_map(|id| tokenizer.token_bytes(id).to_vec());
+    String::from_utf8(bytes.collect()).unwrap()
 }
 
 #[test]
@@ -141,7 +159,7 @@ fn a_converted_model_answers_alike_and_replaces_no_source() {
 #[test]
 fn perplexity_is_transformers() {
     let desk = Desk::new();
-    desk.write("text.txt", &fs::read_to_string(ggml_test_support::fixture("llm/text.txt")).unwrap());
+    desk.write("text.txt", fs::read_to_string(ggml_test_support::fixture("llm/text.txt")).unwrap());
     let line = format!("perplexity -m model --isq F32 --context {} text.txt", llm::PERPLEXITY_CONTEXT);
     let ratio = desk.json(&line, &[], "")[0]["perplexity"].as_f64().unwrap() / llm::expected("llama").perplexity;
     assert!((ratio - 1.0).abs() < 1e-3, "{ratio}");
@@ -176,7 +194,7 @@ fn bad_input_names_its_cause() {
     desk.refuses("run -m absent.gguf -p Hi --top-p 2", &["top"]);
     desk.refuses("run -m model --prompt=", &["empty"]);
     desk.refuses("run -m model -p Hi --device tpu", &["no tpu device", "CPU"]);
-    desk.refuses("run -m model -p Hi --context 1000000000", &["bytes", "available"]);
+    desk.refuses("run -m model -p Hi --context 1000000000", &["iB", "available"]);
     desk.refuses("perplexity -m model absent.txt", &["absent.txt"]);
     desk.refuses("perplexity -m model -f short.txt", &["one context takes 512"]);
 }

@@ -39,6 +39,17 @@ def test_a_chat_streams_and_stops(page: Page) -> None:
     expect(page.locator("#chat-status")).to_be_empty()
 
 
+def test_the_page_samples_as_the_model_asks(page: Page) -> None:
+    models = {"data": [{"id": "model", "task": "chat", "model_defaults": ["temperature"]}]}
+    page.route("**/v1/models", lambda route: route.fulfill(json=models))
+    page.route("**/chat/completions", lambda route: route.fulfill(body="data: [DONE]\n\n"))
+    page.reload()
+    page.get_by_label("Message").fill("Hi")
+    with page.expect_request("**/chat/completions") as asked:
+        page.keyboard.press("Enter")
+    assert "temperature" not in asked.value.post_data_json and asked.value.post_data_json["top_p"] == 0.95
+
+
 def test_markup_stays_text(page: Page) -> None:
     text = MARKUP + "w" * 200
     deltas = [{"choices": [{"delta": {key: text}}]} for key in ("reasoning_content", "content")]

@@ -5,6 +5,12 @@ import { call, element, events, report } from "./api.js";
 const [log, input, status] = ["log", "message", "chat-status"].map(element);
 let messages = [];
 let running = null;
+const sampling = { temperature: 0.7, top_p: 0.95 };
+
+// The page's sampling is only for what the model's files leave open.
+export function useModelDefaults({ model_defaults }) {
+  for (const field of model_defaults) delete sampling[field];
+}
 
 function add(parent, tag, className, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
@@ -26,7 +32,7 @@ function setRunning(controller) {
 
 async function stream(history, reply) {
   const started = performance.now();
-  const body = { messages: history, temperature: 0.7, top_p: 0.95, stream: true, stream_options: { include_usage: true } };
+  const body = { messages: history, ...sampling, stream: true, stream_options: { include_usage: true } };
   let ending = "";
   for await (const { choices, usage } of events(await call("v1/chat/completions", body, running.signal))) {
     const isFollowing = log.scrollHeight - log.scrollTop - log.clientHeight < 40;

@@ -1,7 +1,7 @@
 // Finds what the server offers, asking for a key if it needs one, and shows a tab for each task.
 
 import { call, element, report, useKey } from "./api.js";
-import "./chat.js";
+import { useModelDefaults } from "./chat.js";
 import { listVoices } from "./speech.js";
 import { describeCalls } from "./talk.js";
 
@@ -33,8 +33,9 @@ for (const tab of tabs) {
 async function connect() {
   try {
     const { data } = await (await call("v1/models")).json();
-    for (const { id, task } of data) {
-      await { speech: listVoices, talk: describeCalls }[task]?.();
+    for (const model of data) {
+      const { id, task } = model;
+      await { chat: useModelDefaults, speech: listVoices, talk: describeCalls }[task](model);
       element(`${task}-tab`).hidden = false;
       element(task).querySelector(".model").textContent = id;
     }

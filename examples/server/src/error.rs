@@ -1,6 +1,7 @@
 //! Errors in OpenAI's shape.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
@@ -104,5 +105,8 @@ pub fn shortened_to(text: &str, characters: usize) -> String {
 
 /// Does `work` off the thread that serves the connections. A panic fails this request alone.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+    // tokio panics if it has no helper thread and cannot start one.
+    let task = catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(work)));
+    let no_thread = |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot start a thread");
+    task.map_err(no_thread)?.await.map_err(ApiError::internal)?
 }

@@ -47,14 +47,18 @@ impl App {
     }
 
     fn models(&self) -> impl Iterator<Item = (&Name, Value)> {
-        let writer = self.writer.iter().map(|writer| (&writer.name, "chat"));
-        let speaker = self.speaker.iter().map(|speaker| (&speaker.name, "speech"));
-        writer.chain(speaker).chain(self.talker.iter().map(|talker| (&talker.name, "talk"))).map(|(name, task)| {
-            (
-                name,
-                json!({"id": name.id, "object": "model", "created": self.started, "owned_by": "ggml-rs", "task": task}),
-            )
-        })
+        let entry = |name: &Name, task: &str| {
+            let created = self.started;
+            json!({"id": name.id, "object": "model", "created": created, "owned_by": "ggml-rs", "task": task})
+        };
+        let writer = self.writer.as_ref().map(|writer| {
+            let mut model = entry(&writer.name, "chat");
+            model["model_defaults"] = writer.model_defaults().into();
+            (&writer.name, model)
+        });
+        let speaker = self.speaker.as_ref().map(|speaker| (&speaker.name, entry(&speaker.name, "speech")));
+        let talker = self.talker.as_ref().map(|talker| (&talker.name, entry(&talker.name, "talk")));
+        [writer, speaker, talker].into_iter().flatten()
     }
 }
 

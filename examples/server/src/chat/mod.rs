@@ -12,7 +12,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
-use ggml_models::llm::{Llm, Prompt, RunOptions, Tokenizer};
+use ggml_models::llm::{Llm, ModelSampling, Prompt, RunOptions, Tokenizer};
 
 use self::input::{Input, Limits};
 use self::model::{Job, Language, Written};
@@ -36,6 +36,7 @@ pub struct Writer {
     pub name: Name,
     pub worker: Worker<Language>,
     tokenizer: Tokenizer,
+    sampling: ModelSampling,
     limits: Limits,
     vocabulary: usize,
 }
@@ -43,11 +44,25 @@ pub struct Writer {
 impl Writer {
     pub fn start(name: Name, llm: Llm, options: &RunOptions, queue: usize, metrics: &Metrics) -> anyhow::Result<Self> {
         let (tokenizer, vocabulary, metrics) = (llm.tokenizer().clone(), llm.vocab_size(), metrics.of("chat"));
+        let sampling = *llm.sampling();
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let worker =
             Worker::start(Language::new(llm, options.clone(), metrics)?, options.max_sequences, queue, metrics)?;
         let limits = Limits { context, choices: (options.max_sequences + queue).max(MOST_CHOICES as usize) };
-        Ok(Self { name, worker, tokenizer, limits, vocabulary })
+        Ok(Self { name, worker, tokenizer, sampling, limits, vocabulary })
+    }
+
+    /// The fields of a request that have a default in the model's files.
+    pub fn model_defaults(&self) -> Vec<&'static str> {
+        let ModelSampling { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.sampling;
+        let fields = [
+            temperature.map(|_| "temperature"),
+            top_k.map(|_| "top_k"),
+            top_p.map(|_| "top_p"),
+            min_p.map(|_| "min_p"),
+            repetition_penalty.map(|_| "repetition_penalty"),
+        ];
+        fields.into_iter().flatten().collect()
     }
 
     /// Checks and queues a request. Tokenising takes time, so this blocks.

@@ -132,8 +132,10 @@ fn fetch(tts: &dyn Tts, names: Vec<&String>) -> Vec<(String, Voice)> {
     let outcomes: Vec<_> = thread::scope(|scope| {
         let shares = names.chunks(names.len().div_ceil(PARALLEL_DOWNLOADS).max(1));
         let fetch = |share: &[&String]| share.iter().map(|&name| (name.clone(), tts.voice(name))).collect::<Vec<_>>();
-        let threads: Vec<_> = shares.map(|share| scope.spawn(move || fetch(share))).collect();
-        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_default()).collect()
+        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || fetch(share)).map_err(|_| share);
+        let threads: Vec<_> = shares.map(spawn).collect();
+        // A share whose thread cannot start is fetched on this one.
+        threads.into_iter().flat_map(|thread| thread.map_or_else(fetch, |own| own.join().unwrap_or_default())).collect()
     });
     let failures: Vec<_> = outcomes.iter().filter_map(|(name, voice)| Some((name, voice.as_ref().err()?))).collect();
     if let Some((name, error)) = failures.first() {

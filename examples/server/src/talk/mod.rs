@@ -87,7 +87,8 @@ impl Talker {
                 Err(error) => drop(measured.send(Err(error))),
             }
         };
-        let thread = thread::Builder::new().name("talk".into()).stack_size(8 << 20).spawn(work)?;
+        let thread = thread::Builder::new().name("talk".into()).stack_size(8 << 20).spawn(work);
+        let thread = thread.context("cannot start the thread for calls")?;
         let pace = outcome.recv().context("the worker ended as it started")??;
         Ok(Self { name, pace, board, voices, takes_prompts, idle_timeout, figures, stop, thread: Some(thread) })
     }

@@ -95,7 +95,8 @@ impl<M: Model> Worker<M> {
             }
             Err(error) => drop(opened.send(Err(error))),
         };
-        let thread = thread::Builder::new().name(metrics.task.into()).stack_size(8 << 20).spawn(work)?;
+        let thread = thread::Builder::new().name(metrics.task.into()).stack_size(8 << 20).spawn(work);
+        let thread = thread.with_context(|| format!("cannot start the thread for {}", metrics.task))?;
         outcome.recv().context("the worker ended as it started")??;
         let places = Arc::new(Semaphore::new(capacity));
         Ok(Self { inbox: Some(inbox), thread: Some(thread), stop, places, unread })

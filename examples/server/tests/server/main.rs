@@ -9,6 +9,7 @@ mod memory;
 mod program;
 mod puppet;
 mod safety;
+mod sampling;
 mod speech;
 mod talk;
 mod warnings;

@@ -77,6 +77,21 @@ fn text_that_is_not_spoken_is_in_the_header_and_the_log() {
 }
 
 #[test]
+fn threads_that_cannot_start_cost_no_voice_and_give_requests_an_error() {
+    let (mut command, folder) = command("--tts voices.gguf");
+    let kokoro = folder.path().join("voices.gguf");
+    fs::rename(ggml_test_support::kokoro::Tiny::default().write_gguf(folder.path()), kokoro).unwrap();
+    // No thread with the default stack can start. The workers have a size of their own.
+    let (process, client) = start(command.env("RUST_MIN_STACK", (1u64 << 60).to_string()), "http");
+    let voices = client.get("/v1/audio/voices");
+    let speech = client.post(SPEECH, &json!({"input": "Hello."}));
+    terminate(&process);
+    log_of(process);
+    assert!(voices.json()["voices"].as_array().unwrap().len() > 1);
+    speech.fails(503, &["cannot start a thread"]);
+}
+
+#[test]
 fn with_moshi_alone_it_needs_no_voice_and_logs_its_pace_and_what_it_drops() {
     let (mut command, _folder) = command("--moshi moshi --max-calls 2 --max-lag 0.1 --tts-isq Q8_0 --voices .");
     let (process, client) = start(&mut command, "http");

@@ -33,6 +33,25 @@ fn each_parameter_reaches_the_model_and_any_split_of_the_stream_is_heard() {
 }
 
 #[test]
+fn a_parameter_that_is_left_out_is_the_model_s() {
+    let folder = tempfile::tempdir().unwrap();
+    write_folder(Model::Moshi, folder.path());
+    let path = folder.path().join("config.json");
+    let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    config["lm_gen_config"] = json!({"temp_text": 2.0, "top_k_text": 90, "temp": 0.3, "top_k": 4});
+    fs::write(path, config.to_string()).unwrap();
+    let stating = Moshi::load(folder.path(), &LoadOptions::default().on(ggml_test_support::device()).into()).unwrap();
+    let server = serve(&stating, &patient(1));
+
+    let mut options = CallOptions::default();
+    (options.text_temperature, options.text_topk, options.text_seed) = (2.0, 90, Some(11));
+    (options.audio_temperature, options.audio_topk, options.audio_seed) = (0.3, 250, Some(12));
+    let pieces = speech(1, 12);
+    let said = server.client.dial("text_seed=11&audio_seed=12&audio_topk=250").talk(&pieces).hang_up();
+    assert!(said == alone(&load(Model::Moshi, ggml_test_support::device()), &options, &pieces));
+}
+
+#[test]
 fn bad_input_ends_that_call_only() {
     // On a GPU, the room for a second call changes the rounding.
     let (moshi, pieces) = (load(Model::Moshi, Device::cpu().unwrap().with_threads(1)), speech(1, 12));

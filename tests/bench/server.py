@@ -24,6 +24,9 @@ CHAT, TEXT, SPEECH = "/v1/chat/completions", "/v1/completions", "/v1/audio/speec
 LONG_PROMPT_TOKENS, LONG_SPEECHES = 3000, 4
 LONG_SPEECH = "The train to the coast leaves in about twenty minutes, so please water the plants before you go. " * 41
 
+# A path and a body.
+Post = tuple[str, dict[str, object]]
+
 
 @contextmanager
 def serving(bench: Bench, *flags: object) -> Iterator[tuple[int, int]]:
@@ -104,22 +107,20 @@ def seconds_for(port: int, path: str, body: dict[str, object]) -> float:
     return time.perf_counter() - started
 
 
-def short_beside_long(
-    bench: Bench, name: str, port: int, path: str, short: dict[str, object], long: Callable[[], list[dict[str, object]]]
-) -> None:
+def short_beside_long(bench: Bench, name: str, port: int, short: Post, long: Callable[[], list[Post]]) -> None:
     """The short request arrives at another point of the long ones in each round, and the worst round counts."""
     with ThreadPoolExecutor(LONG_SPEECHES) as clients:
 
         def begin() -> list[Future[float]]:
-            return [clients.submit(seconds_for, port, path, body) for body in long()]
+            return [clients.submit(seconds_for, port, *post) for post in long()]
 
-        alone = min(seconds_for(port, path, short) for _ in range(3))
+        alone = min(seconds_for(port, *short) for _ in range(3))
         undisturbed = min(request.result() for request in begin())
         rounds = []
         for number in range(bench.rounds):
             requests = begin()
             time.sleep(undisturbed * 0.8 * (number + 0.5) / bench.rounds)
-            rounds.append((seconds_for(port, path, short), min(request.result() for request in requests)))
+            rounds.append((seconds_for(port, *short), min(request.result() for request in requests)))
     beside, whole = max(rounds, key=lambda times: times[0] / times[1])
     bench.report.check(f"{name}: {beside:.2f} s ({alone:.2f} alone) / {whole:.1f} s", beside / whole, most=0.2)
 
@@ -127,18 +128,18 @@ def short_beside_long(
 def fairness(bench: Bench) -> None:
     tokens = random.Random(1)
 
-    def long_prompt() -> list[dict[str, object]]:
+    def long_prompt() -> list[Post]:
         """New each time, so that none of it is cached."""
-        return [{"prompt": tokens.choices(range(100, 40_000), k=LONG_PROMPT_TOKENS), "max_tokens": 1}]
+        return [(TEXT, {"prompt": tokens.choices(range(100, 40_000), k=LONG_PROMPT_TOKENS), "max_tokens": 1})]
 
-    def long_speeches() -> list[dict[str, object]]:
-        return [{"input": LONG_SPEECH, "response_format": "pcm"}] * LONG_SPEECHES
+    def long_speeches() -> list[Post]:
+        return [(SPEECH, {"input": LONG_SPEECH, "response_format": "pcm"})] * LONG_SPEECHES
 
     with serving(bench, "--llm", converted(bench, SMOL, "Q8_0"), "--threads", bench.threads) as (port, _):
         name = f"8 tokens beside a prompt of {LONG_PROMPT_TOKENS:,}"
-        short_beside_long(bench, name, port, CHAT, chat(0, 8), long_prompt)
+        short_beside_long(bench, name, port, (CHAT, chat(0, 8)), long_prompt)
         name = f'"Hello." beside {LONG_SPEECHES} long speeches'
-        short_beside_long(bench, name, port, SPEECH, {"input": "Hello.", "response_format": "pcm"}, long_speeches)
+        short_beside_long(bench, name, port, (SPEECH, {"input": "Hello.", "response_format": "pcm"}), long_speeches)
 
 
 def soak(bench: Bench, model: Path) -> None:

@@ -1,6 +1,8 @@
 """Kyutai's own `python -m moshi.client`, unmodified, with a stand-in for the sound card."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,7 +52,11 @@ def test_it_hears_what_the_model_says_offline(talk_url: str, personaplex: Path, 
 
 
 def test_it_calls_over_tls_with_no_query(personaplex: Path, tmp_path: Path) -> None:
-    with serving("--moshi", personaplex, "--cert-dir", tmp_path, "--max-lag", 60, key=None) as url:
+    # With no query there is no seed, so the model's own files ask for greedy sampling.
+    model = shutil.copytree(personaplex, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"lm_gen_config": {"use_sampling": False}}))
+    with serving("--moshi", model, "--cert-dir", tmp_path, "--max-lag", 60, key=None) as url:
         port, trusted = url.rsplit(":", 1)[1], str(tmp_path / "cert.pem")
         text, played = call(tmp_path, "--https", "--port", port, SSL_CERT_FILE=trusted)
     assert url.startswith("https://") and len(text) > FRAMES and played.std() > 0.001

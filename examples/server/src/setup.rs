@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
-use ggml_models::{DEFAULT_VOICE, DType, LoadOptions, TtsOptions, load_llm, load_tts};
+use ggml_models::{DEFAULT_VOICE, DType, DeviceKind, LoadOptions, TtsOptions, load_llm, load_tts};
 use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
 
 use crate::args::Args;
@@ -15,6 +15,8 @@ use crate::backend_config::BackendConfig;
 const PORT: u16 = 8080;
 /// Where Moshi's clients look.
 const MOSHI_PORT: u16 = 8998;
+/// A new request waits for the step in progress, and on a CPU larger steps save little time.
+const CPU_STEP_TOKENS: usize = 128;
 
 /// Flags come before the configuration.
 pub struct Setup<'a> {
@@ -65,7 +67,11 @@ impl<'a> Setup<'a> {
         let llm = load_llm(name, &self.load_options(None, args.isq)?)?;
         let context = args.context.unwrap_or_else(|| llm.default_context());
         let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
-        let options = RunOptions::default().context(context).cache_tokens(cache_tokens).max_sequences(args.llm_slots);
+        let mut options =
+            RunOptions::default().context(context).cache_tokens(cache_tokens).max_sequences(args.llm_slots);
+        if llm.device().kind() == DeviceKind::Cpu {
+            options.step_tokens = CPU_STEP_TOKENS.max(args.llm_slots.saturating_mul(2));
+        }
         server.with_llm(name, llm, &options)
     }
 

@@ -75,6 +75,7 @@ pub(crate) struct Turns<'t, T: ?Sized> {
     paused: Vec<(SpeechId, Speech)>,
     /// Whose turn it is, and how much audio that request had when the turn began.
     turn: Option<(SpeechId, Duration)>,
+    was_out_of_order: bool,
     submitted: u64,
 }
 
@@ -83,24 +84,33 @@ impl<'t, T: Tts + ?Sized> Turns<'t, T> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
-        Ok(Self { model, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, submitted: 0 })
+        Ok(Self {
+            model,
+            streams,
+            speeches: VecDeque::new(),
+            paused: Vec::new(),
+            turn: None,
+            was_out_of_order: false,
+            submitted: 0,
+        })
     }
 
     fn position(&self, request: SpeechId) -> Option<usize> {
         self.speeches.iter().position(|(id, _)| *id == request)
     }
 
-    /// Who speaks next. Requests that have yet to begin get every other turn, so neither they nor the others wait long.
+    /// Who speaks next. Every other turn may go out of order, to the newest request that has yet to begin.
     fn next_speaker(&mut self) -> Option<usize> {
         let audio = |place: usize| self.speeches[place].1.stats().audio;
         let current = self.turn.and_then(|(id, start)| self.position(id).filter(|&place| audio(place) < start + TURN));
         if current.is_some() || self.speeches.is_empty() {
             return current;
         }
-        let was_new = self.turn.is_some_and(|(_, start)| start.is_zero());
-        let mut places = 0..self.speeches.len().min(self.streams);
-        let place = places.find(|&place| audio(place).is_zero() != was_new).unwrap_or(0);
+        let newest = (0..self.speeches.len().min(self.streams)).rfind(|&place| audio(place).is_zero());
+        let newest = newest.filter(|_| !self.was_out_of_order);
+        let place = newest.unwrap_or(0);
         self.turn = Some((self.speeches[place].0, audio(place)));
+        self.was_out_of_order = newest.is_some();
         Some(place)
     }
 }
@@ -203,9 +213,9 @@ mod tests {
         let model = Speller(TtsInfo::new("Speller", 1));
         let mut batch = model.speech_batch(5).unwrap();
         (0..3).for_each(|_| _ = batch.submit(&Request::new("a".repeat(99))).unwrap());
-        assert_eq!(order(&mut *batch, 12), "000011002211");
+        assert_eq!(order(&mut *batch, 12), "220011220011");
         (0..2).for_each(|_| _ = batch.submit(&Request::new("b")).unwrap());
-        assert_eq!(order(&mut *batch, 10), "3.004.2211");
+        assert_eq!(order(&mut *batch, 10), "4.223.0011");
     }
 
     #[test]

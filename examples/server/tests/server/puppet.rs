@@ -56,7 +56,7 @@ impl SpeechSource for Act {
         Ok(match (self.text.as_str(), self.chunks) {
             ("panic", _) => panic!("the test asked for this panic"),
             ("fail", _) | ("fail late", 3) => return Err(Error::Request("the strings broke".into())),
-            ("hold", _) if !self.is_released.load(Ordering::Relaxed) => Some(vec![0.0; 10]),
+            ("hold", _) if !self.is_released.load(Ordering::Relaxed) => Some(vec![0.0; 5000]),
             ("flood", ..=80) => Some(vec![0.0; 200_000]),
             ("count", ..30) | (_, ..=2) => Some(vec![0.25; 100]),
             _ => None,

@@ -11,7 +11,7 @@ use ggml_test_support::{device, least_audio_db, snr_db};
 use serde_json::{Value, json};
 
 use crate::warnings::warnings_of;
-use crate::{Running, SPEECH, with};
+use crate::{Running, SPEECH, talk, with};
 
 fn decode(bytes: &[u8]) -> ggml_audio::Clip {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -82,12 +82,9 @@ fn input_with_no_words_gives_a_short_silence_in_every_format() {
                 assert_eq!(bytes, quarter_second);
                 continue;
             }
-            let clip = decode(&bytes);
-            let seconds = clip.samples.len() as f32 / clip.sample_rate as f32;
-            assert!(
-                (0.24..0.4).contains(&seconds) && clip.samples.iter().all(|sample| sample.abs() < 1e-3),
-                "{format}"
-            );
+            let samples = if format == "opus" { talk::decode(&[bytes]).concat() } else { decode(&bytes).samples };
+            let seconds = samples.len() as f32 / 24_000.0;
+            assert!((0.24..0.4).contains(&seconds) && samples.iter().all(|sample| sample.abs() < 1e-3), "{format}");
         }
     }
     assert_eq!(speak(&kokoro, json!({"response_format": "aiff"})).ok()[54..], quarter_second);

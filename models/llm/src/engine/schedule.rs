@@ -1,7 +1,7 @@
 //! Who runs, who waits, and who gives up blocks when the pool is short of them.
 //!
-//! Requests join in order, if they fit. When one cannot grow, idle sequences shrink first, and then the youngest request goes back
-//! to waiting. The pool holds at least one whole context, so the oldest request always moves on.
+//! Requests join in order, if they fit. When one cannot grow, idle sequences shrink first, and then the youngest request
+//! goes back to waiting. The pool holds at least one whole context, so the oldest request always moves on.
 
 use std::mem::take;
 

@@ -35,7 +35,8 @@ fn sequences_on_both_sides_of_the_switch_share_each_step() {
         let (cases, llm) = (tiny::expected(model).greedy, load_tiny(model));
         let mut engine = llm.engine(&context(256).cache_tokens(1024)).unwrap();
         let requests = [2, 0, 1].map(|case| (submit(&mut engine, &cases[case]), &cases[case]));
-        let replies: BTreeMap<_, _> = (0..40).flat_map(|_| step(&mut engine)).collect();
+        // 40 steps for the replies, and 13 for the long prompts and for crossing the switch: 297 tokens, 24 a step.
+        let replies: BTreeMap<_, _> = (0..40 + 13).flat_map(|_| step(&mut engine)).collect();
         requests.iter().for_each(|(request, expected)| assert_reply(&replies[request], expected));
         assert_eq!(engine.stats().plan.growths, 0);
     }

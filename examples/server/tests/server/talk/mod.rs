@@ -78,7 +78,7 @@ fn sound_alike(ours: &[Vec<u8>], theirs: &[Vec<u8>]) -> bool {
 }
 
 /// The samples of each piece.
-fn decode(pieces: &[Vec<u8>]) -> Vec<Vec<f32>> {
+pub fn decode(pieces: &[Vec<u8>]) -> Vec<Vec<f32>> {
     let mut reader = OpusReader::new(SAMPLE_RATE).unwrap();
     let samples = |piece: &Vec<u8>| {
         reader.push(piece);

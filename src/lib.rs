@@ -24,14 +24,12 @@ mod voices;
 
 use std::path::Path;
 
-pub use ggml_common::{
-    Error, HubName, LoadOptions, Progress, Reporter, Request, Result, Speech, SpeechBatch, SpeechEvent, SpeechId,
-    SpeechStats, SpeechSummary, Stage, Tts, TtsInfo, Voice, locate, text,
-};
+pub use ggml_common::{Error, LoadOptions, Progress, Reporter, Result, Stage};
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
 pub use ggml_dia as dia;
+pub use ggml_files::{HubName, locate};
 #[cfg(feature = "kokoro")]
 pub use ggml_kokoro as kokoro;
 #[cfg(feature = "llm")]
@@ -43,6 +41,10 @@ pub use ggml_moshi as moshi;
 #[cfg(feature = "piper")]
 pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
+pub use ggml_speech::{
+    Request, Speech, SpeechBatch, SpeechEvent, SpeechId, SpeechStats, SpeechSummary, Tts, TtsInfo, Voice,
+};
+pub use ggml_text as text;
 #[cfg(any(feature = "dia", feature = "kokoro", feature = "piper"))]
 pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, hub_id as tts_hub_id, load_tts};
 pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};

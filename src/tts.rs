@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ggml_common::{Error, LoadOptions, Result, Tts, locate};
+use ggml_common::{Error, LoadOptions, Result};
+use ggml_files::locate;
 use ggml_rs::Checkpoint;
+use ggml_speech::Tts;
 
 use crate::check_folder_of;
 
@@ -150,7 +152,7 @@ fn known() -> String {
 }
 
 fn describe(checkpoint: &Checkpoint) -> String {
-    let config = || ggml_common::read_json::<serde_json::Value>(&ggml_common::config_path(checkpoint.path())).ok();
+    let config = || ggml_files::read_json::<serde_json::Value>(&ggml_files::config_path(checkpoint.path())).ok();
     let stated = match checkpoint.metadata().get("general.architecture") {
         Some(architecture) => architecture.as_str().map(String::from),
         None => config().and_then(|config| config["model_type"].as_str().map(String::from)),

@@ -4,7 +4,8 @@ use std::env::var_os;
 use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
-use ggml_common::{Error, Result, Tts, Voice};
+use ggml_common::{Error, Result};
+use ggml_speech::{Tts, Voice};
 
 use crate::check_folder_of;
 
@@ -31,7 +32,7 @@ fn find_one(model: &dyn Tts, name: &str) -> Result<Voice> {
         _ if Path::new(name).is_file() => model.open_voice(Path::new(name))?,
         _ if is_own => model.voice(name)?,
         Some(path) => model.open_voice(&path)?,
-        None => return Err(Error::unknown_voice(name, model.info(), &list_voices(model))),
+        None => return Err(model.info().unknown_voice(name, &list_voices(model))),
     };
     voice.check_for(model.info()).map(|()| voice)
 }

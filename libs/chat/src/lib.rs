@@ -27,7 +27,7 @@ mod sampler;
 mod template;
 mod tokenizer;
 
-pub use ggml_common::sampling::{ModelSampling, Unset};
+pub use ggml_sampling::{ModelSampling, Unset};
 pub use message::{Message, Prompt, Role, TemplateOptions};
 pub use reply::{Delta, ReplyDecoder};
 pub use sampler::{Logprobs, Sample, Sampler, SamplingOptions};

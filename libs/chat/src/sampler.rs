@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use ggml_common::sampling::{self, Candidate, ModelSampling, Random, Unset};
 use ggml_common::{Error, Result};
+use ggml_sampling::{self as sampling, Candidate, ModelSampling, Random, Unset};
 
 /// How tokens are chosen.
 ///

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::TtsInfo;
-
 /// The result of loading or running a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,11 +44,9 @@ impl Error {
         move |cause| Self::Io { path: path.to_owned(), cause }
     }
 
-    /// `name` is none of the `known` voices of `model`.
-    pub fn unknown_voice(name: &str, model: &TtsInfo, known: &[String]) -> Self {
-        let known =
-            if known.is_empty() { "it has no named voices".into() } else { format!("try {}", known.join(", ")) };
-        Self::Request(format!("{} has no voice called {name:?}: {known}", model.name))
+    /// A failure to download `what`.
+    pub fn download(what: String, cause: String) -> Self {
+        Self::Download { what, cause }
     }
 
     /// A problem with the model at `path`.

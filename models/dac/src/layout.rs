@@ -1,6 +1,7 @@
 //! Tensor names in each kind of file, and the sizes that their shapes give away.
 
-use ggml_common::{Error, Result, read_json};
+use ggml_common::{Error, Result};
+use ggml_files::read_json;
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 
@@ -143,7 +144,7 @@ fn sample_rate(checkpoint: &Checkpoint) -> Result<u32> {
         let rate = rate.as_i64().and_then(|rate| u32::try_from(rate).ok()).filter(|&rate| rate > 0);
         return rate.ok_or_else(|| Error::model(checkpoint.path(), format!("`{SAMPLE_RATE_KEY}` is no sample rate")));
     }
-    let config = ggml_common::config_path(checkpoint.path());
+    let config = ggml_files::config_path(checkpoint.path());
     let stated =
         if config.exists() && !checkpoint.is_gguf() { read_json::<Stated>(&config)?.sampling_rate } else { None };
     Ok(stated.map_or(44_100, u32::from))

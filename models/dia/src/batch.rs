@@ -5,11 +5,10 @@ use std::fmt;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ggml_common::{
-    Error, Request, Result, SpeechBatch, SpeechEvent, SpeechId, SpeechStats, SpeechSummary, check_finite,
-};
+use ggml_common::{Error, Result};
 use ggml_dac::Track;
 use ggml_rs::Cancel;
+use ggml_speech::{Request, SpeechBatch, SpeechEvent, SpeechId, SpeechStats, SpeechSummary, check_finite};
 
 use crate::Dia;
 use crate::codec::Codec;
@@ -58,7 +57,8 @@ struct Job {
 /// different numbers of rows, so a near tie between two codes can go the other way.
 ///
 /// ```no_run
-/// # use ggml_common::{Error, Request, SpeechBatch, SpeechEvent};
+/// # use ggml_common::Error;
+/// # use ggml_speech::{Request, SpeechBatch, SpeechEvent};
 /// # use ggml_dia::*;
 /// # fn speak(dia: Dia) -> Result<(), Error> {
 /// let mut batch = dia.batch(&BatchOptions::new(4))?;

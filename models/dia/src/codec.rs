@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ggml_common::{Result, SpeechId};
+use ggml_common::Result;
 use ggml_dac::{Dac, Decoder, Track};
 use ggml_rs::{Device, DeviceKind, Profile};
+use ggml_speech::SpeechId;
 
 /// A track on its way back to its request.
 pub(crate) struct Decoded {

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use ggml_common::sampling::ModelSampling;
-use ggml_common::{Error, Result, config_path, read_json};
+use ggml_common::{Error, Result};
 use ggml_dac::Dac;
+use ggml_files::{config_path, read_json};
 use ggml_rs::{Checkpoint, Value};
+use ggml_sampling::ModelSampling;
 use serde_json::{Value as Json, json};
 
 use crate::convert::{FORMAT, stored_config};

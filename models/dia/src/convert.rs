@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use ggml_common::{Error, Format, LoadOptions, Result, parse_json};
+use ggml_common::{Error, LoadOptions, Result};
 use ggml_dac::Dac;
+use ggml_files::{Format, parse_json};
 use ggml_rs::{Checkpoint, HostTensor, Loader, Value};
 
 use crate::config::Config;
@@ -50,7 +51,7 @@ pub fn convert(
     ];
     metadata.extend(FORMAT.metadata(own));
     metadata.extend(config.defaults.gguf_metadata());
-    ggml_common::write_tensors(target, &metadata, tensors)?;
+    ggml_files::write_tensors(target, &metadata, tensors)?;
     let advice = "the codec has no encoder, so the file cannot clone voices; convert with descript/dac_44khz for that";
     Ok(Vec::from_iter((!dac.has_encoder()).then(|| advice.into())))
 }

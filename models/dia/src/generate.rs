@@ -2,7 +2,8 @@
 
 use std::mem::take;
 
-use ggml_common::{Error, Reporter, Request, Result, Stage};
+use ggml_common::{Error, Reporter, Result, Stage};
+use ggml_speech::Request;
 
 use crate::Rules;
 use crate::config::Config;

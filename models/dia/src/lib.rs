@@ -34,9 +34,10 @@ use std::time::Instant;
 pub use batch::{Batch, BatchOptions};
 pub use config::{Release, Rules};
 pub use convert::convert;
-use ggml_common::{LoadOptions, Request, Result, Speech, SpeechBatch, Tts, TtsInfo, Voice};
+use ggml_common::{LoadOptions, Result};
 use ggml_dac::Dac;
 use ggml_rs::{Checkpoint, DeviceKind};
+use ggml_speech::{Request, Speech, SpeechBatch, Tts, TtsInfo, Voice};
 
 use crate::config::Config;
 use crate::layout::Layout;

@@ -3,7 +3,8 @@
 //! Left to itself, Dia picks new voices each time. So the piece in which a speaker is first heard is kept, and later ones
 //! go on from it. Prompting with the latest piece instead would let the voices drift.
 
-use ggml_common::{Error, Request, Result};
+use ggml_common::{Error, Result};
+use ggml_speech::Request;
 
 use crate::config::Config;
 use crate::delay::Rows;

@@ -1,7 +1,8 @@
 //! Guidance, and the draw of one channel's code.
 
-use ggml_common::sampling::{Candidate, ModelSampling, Random, best, draw, keep_top_k, keep_top_p};
-use ggml_common::{Error, Request, Result};
+use ggml_common::{Error, Result};
+use ggml_sampling::{Candidate, ModelSampling, Random, best, draw, keep_top_k, keep_top_p};
+use ggml_speech::Request;
 
 use crate::Release;
 

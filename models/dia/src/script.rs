@@ -1,6 +1,6 @@
 //! Cutting a text into the pieces that Dia speaks one at a time.
 
-use ggml_common::text::tidy;
+use ggml_text::tidy;
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::text::{TAGS, first_tag, last_tag};

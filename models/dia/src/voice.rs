@@ -1,9 +1,10 @@
 //! Audio prompts. Dia goes on in the voices of audio that it has heard, given the words that were said in it.
 
-use ggml_common::text::tidy;
-use ggml_common::{Error, Result, Voice};
+use ggml_common::{Error, Result};
 use ggml_dac::Dac;
 use ggml_signal::Resampler;
+use ggml_speech::Voice;
+use ggml_text::tidy;
 
 use crate::config::Config;
 use crate::text::{TAGS, first_tag};

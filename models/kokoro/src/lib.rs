@@ -1,7 +1,8 @@
 //! [Kokoro-82M](https://huggingface.co/hexgrad/Kokoro-82M) on ggml-rs, read from its ONNX export or from TTS.cpp's GGUF.
 //!
 //! ```no_run
-//! use ggml_common::{LoadOptions, Request, Tts};
+//! use ggml_common::LoadOptions;
+//! use ggml_speech::{Request, Tts};
 //! use ggml_kokoro::Kokoro;
 //!
 //! let kokoro = Kokoro::load("Kokoro-82M-v1.0-ONNX", &LoadOptions::default())?;
@@ -27,9 +28,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo, Voice};
+use ggml_common::{Error, LoadOptions, Reporter, Result};
 use ggml_phonemes::Phonemizer;
 use ggml_rs::{Checkpoint, Device, HostTensor};
+use ggml_speech::{Request, Speech, Tts, TtsInfo, Voice};
 
 use layout::Contents;
 use model::{Model, SAMPLE_RATE};
@@ -151,7 +153,7 @@ impl Tts for Kokoro {
     }
 
     fn voice(&self, name: &str) -> Result<Voice> {
-        self.voices.named(name)?.ok_or_else(|| Error::unknown_voice(name, &self.info, &self.voice_names()))
+        self.voices.named(name)?.ok_or_else(|| self.info.unknown_voice(name, &self.voice_names()))
     }
 
     fn open_voice(&self, path: &Path) -> Result<Voice> {

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::f32::consts::TAU;
 use std::path::{Path, PathBuf};
 
-use ggml_common::{LoadOptions, Request, Tts};
+use ggml_common::LoadOptions;
 use ggml_rs::{Checkpoint, DType};
+use ggml_speech::{Request, Tts};
 use ggml_test_support::kokoro::Tiny;
 use ggml_test_support::{device, fixture, read_json, rounds_operands, snr_db};
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ggml_common::sampling::Random;
-use ggml_common::{Error, Reporter, Request, Result, SpeechSource, SpeechStats, Stage, Voice};
+use ggml_common::{Error, Reporter, Result, Stage};
+use ggml_sampling::Random;
+use ggml_speech::{Request, SpeechSource, SpeechStats, Voice};
 
 use crate::model::Model;
 use crate::runner::Runner;

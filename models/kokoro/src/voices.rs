@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ggml_common::{Error, Reporter, Result, Voice, locate};
+use ggml_common::{Error, Reporter, Result};
+use ggml_files::locate;
 use ggml_phonemes::Accent;
 use ggml_rs::HostTensor;
+use ggml_speech::Voice;
 
 use crate::symbols::MAX_PHONEMES;
 use crate::{Kokoro, NAME};

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ggml_chat::{ModelSampling, Tokenizer};
-use ggml_common::{Error, LoadOptions, Result, check_target};
+use ggml_common::{Error, LoadOptions, Result};
+use ggml_files::check_target;
 use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
 use crate::config::Config;

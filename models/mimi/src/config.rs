@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use ggml_common::{Error, Result, config_path, read_json};
+use ggml_common::{Error, Result};
+use ggml_files::{config_path, read_json};
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 use serde_json::{Value, json};

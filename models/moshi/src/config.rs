@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use ggml_common::{Error, Result, read_json};
+use ggml_common::{Error, Result};
+use ggml_files::read_json;
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 use serde::de::IgnoredAny;

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ggml_common::{Error, Result, config_path, locate};
+use ggml_common::{Error, Result};
+use ggml_files::{config_path, locate};
 
 use crate::MoshiOptions;
 use crate::config::Settings;

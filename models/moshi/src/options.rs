@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ggml_common::sampling::Unset;
 use ggml_common::{Error, LoadOptions, Result};
+use ggml_sampling::Unset;
 
 use crate::Voice;
 use crate::config::Generation;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ggml_common::sampling::{Candidate, Random, best, draw, keep_top_k};
+use ggml_sampling::{Candidate, Random, best, draw, keep_top_k};
 
 use crate::CallOptions;
 use crate::streams::{END_OF_PADDING, PADDING};

@@ -1,7 +1,7 @@
 //! How a sentence is delivered: its speaker, its pace and its noise.
 
-use ggml_common::sampling::Random;
 use ggml_common::{Error, Result};
+use ggml_sampling::Random;
 
 /// Piper's settings, under Piper's names. Start from [`Piper::controls`](crate::Piper::controls).
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ggml_common::{Error, Format, Result, parse_json, read_json, write_tensors};
+use ggml_common::{Error, Result};
+use ggml_files::{Format, parse_json, read_json, write_tensors};
 use ggml_onnx::Spacing;
 use ggml_rs::{Checkpoint, Value};
 

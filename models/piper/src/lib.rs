@@ -1,7 +1,8 @@
 //! [Piper](https://github.com/rhasspy/piper)'s VITS voices on ggml-rs, read from their ONNX files.
 //!
 //! ```no_run
-//! use ggml_common::{LoadOptions, Request, Tts};
+//! use ggml_common::LoadOptions;
+//! use ggml_speech::{Request, Tts};
 //! use ggml_piper::Piper;
 //!
 //! let voice = Piper::load("en_US-ljspeech-medium.onnx".as_ref(), &LoadOptions::default())?;
@@ -24,8 +25,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Speech, Tts, TtsInfo, Voice};
+use ggml_common::{Error, LoadOptions, Reporter, Result};
 use ggml_rs::{Checkpoint, Device};
+use ggml_speech::{Request, Speech, Tts, TtsInfo, Voice};
 
 use config::Config;
 pub use controls::{Controls, Noise};
@@ -116,7 +118,7 @@ impl Piper {
 
     fn speaker_named(&self, name: &str) -> Result<usize> {
         let id = self.config.speaker_id_map.get(name).copied();
-        id.ok_or_else(|| Error::unknown_voice(name, &self.info, &self.voice_names()))
+        id.ok_or_else(|| self.info.unknown_voice(name, &self.voice_names()))
     }
 }
 

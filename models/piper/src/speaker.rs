@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ggml_common::{Error, Reporter, Result, SpeechSource, SpeechStats, Stage};
+use ggml_common::{Error, Reporter, Result, Stage};
 use ggml_rs::{Input, Output, Plan, Session};
+use ggml_speech::{SpeechSource, SpeechStats};
 
 use crate::controls::Draws;
 use crate::windows::{self, Windowed};

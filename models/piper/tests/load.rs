@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use ggml_common::{LoadOptions, Request, Result, Tts};
+use ggml_common::{LoadOptions, Result};
 use ggml_piper::{Piper, is_onnx};
+use ggml_speech::{Request, Tts};
 use ggml_test_support::device;
 use ggml_test_support::piper::{Voice, field, write_voice};
 use serde_json::json;

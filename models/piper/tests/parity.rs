@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ggml_common::{LoadOptions, Request, Tts};
+use ggml_common::LoadOptions;
 use ggml_piper::{Noise, Piper};
 use ggml_rs::DType;
+use ggml_speech::{Request, Tts};
 use ggml_test_support::piper::Voice;
 use ggml_test_support::{device, fixture, least_audio_db, read_json, rounds_operands, seeded, snr_db};
 use serde::Deserialize;

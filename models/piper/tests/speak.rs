@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use ggml_common::{Error, LoadOptions, Reporter, Request, Result, Stage, Tts};
+use ggml_common::{Error, LoadOptions, Reporter, Result, Stage};
 use ggml_piper::{Noise, Piper, VOICES, hub_id};
+use ggml_speech::{Request, Tts};
 use ggml_test_support::device;
 use ggml_test_support::piper::Voice;
 use serde_json::json;

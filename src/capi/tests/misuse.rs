@@ -241,7 +241,7 @@ impl Drop for Faulty {
     }
 }
 
-impl ggml_common::SpeechSource for Source {
+impl ggml_speech::SpeechSource for Source {
     fn next_chunk(&mut self, _: &mut SpeechStats, _: &mut Vec<String>) -> crate::Result<Option<Vec<f32>>> {
         panic!("a {} byte", "zero\0")
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use ggml_common::{Error, Result, read_json};
+use ggml_common::{Error, Result};
+use ggml_files::read_json;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! The reply decoder. In the test helper's vocabulary, a byte's id is its value.
 
 use ggml_chat::ReplyDecoder;
-use ggml_common::sampling::Random;
+use ggml_sampling::Random;
 use ggml_test_support::chat::{END_THINK, IM_END, IM_START, THINK, write_tokenizer};
 
 use super::*;

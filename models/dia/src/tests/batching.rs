@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ggml_common::{SpeechEvent, SpeechId, SpeechSummary};
 use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
+use ggml_speech::{SpeechEvent, SpeechId, SpeechSummary};
 
 use super::*;
 

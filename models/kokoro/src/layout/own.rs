@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use ggml_common::{Format, Result, Voice, write_tensors};
+use ggml_common::Result;
+use ggml_files::{Format, write_tensors};
 use ggml_rs::{Checkpoint, HostTensor};
+use ggml_speech::Voice;
 
 use super::Contents;
 

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use ggml_common::{Request, Tts};
 use ggml_kokoro::Kokoro;
 use ggml_rs::{HostTensor, Value};
+use ggml_speech::{Request, Tts};
 use ggml_test_support::kokoro::Tiny;
 use ggml_test_support::piper::{self, field};
 

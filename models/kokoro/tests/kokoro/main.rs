@@ -7,8 +7,9 @@ mod voices;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use ggml_common::{LoadOptions, Request, Result, Tts, Voice};
+use ggml_common::{LoadOptions, Result};
 use ggml_kokoro::Kokoro;
+use ggml_speech::{Request, Tts, Voice};
 use ggml_test_support::device;
 use ggml_test_support::kokoro::Tiny;
 

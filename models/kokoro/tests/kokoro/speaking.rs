@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use ggml_common::{Reporter, Request, Result, Tts};
+use ggml_common::{Reporter, Result};
 use ggml_kokoro::Kokoro;
+use ggml_speech::{Request, Tts};
 use ggml_test_support::device;
 
 use crate::{KOKORO, assert_fails, changed, say};

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use ggml_common::{Reporter, Request, Tts, Voice};
+use ggml_common::Reporter;
+use ggml_speech::{Request, Tts, Voice};
 use ggml_test_support::kokoro::{Tiny, VOICES};
 
 use crate::{KOKORO, assert_fails, changed, load, request, say};

@@ -57,7 +57,7 @@ impl Config {
             return gguf::read(checkpoint).map_err(|problem| Error::model(checkpoint.path(), problem));
         }
         let path = folder_of(checkpoint).join("config.json");
-        json::read(ggml_common::read_json(&path)?).map_err(|problem| Error::model(&path, problem))
+        json::read(ggml_files::read_json(&path)?).map_err(|problem| Error::model(&path, problem))
     }
 
     /// The widths of all heads of Q, K and V.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ggml_common::sampling::Random;
 use ggml_llm::{Engine, Event, FinishReason, Reply, ReplyOptions, RequestId};
 use ggml_rs::HostTensor;
+use ggml_sampling::Random;
 use ggml_test_support::llm::{self as tiny, Greedy};
 
 use crate::{assert_error, assert_reply, assert_start, context, folder, like, load_f32, load_tiny};

@@ -1,5 +1,5 @@
-use ggml_common::sampling::Random;
 use ggml_rs::testing::{StrictDevice, StrictOptions};
+use ggml_sampling::Random;
 use ggml_test_support::{least_audio_db, snr_db};
 
 use super::*;

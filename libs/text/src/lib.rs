@@ -1,9 +1,10 @@
 //! Text as people save it, to text as a model should read it.
 
+#![forbid(unsafe_code)]
+
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-
-use crate::{Error, Result};
+use ggml_common::{Error, Result};
 
 /// The detector takes a top-level domain as its hint of the language. With none, it misreads a fifth of short
 /// English lines in Windows-1252.
@@ -43,7 +44,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 /// Refuses control characters, which a speech model cannot say. Old editors end a file with Ctrl-Z, so that passes.
-pub(crate) fn check_plain(text: &str) -> Result<()> {
+pub fn check_plain(text: &str) -> Result<()> {
     let Some(at) = text.find(|c: char| c.is_ascii_control() && !c.is_whitespace() && c != '\u{1a}') else {
         return Ok(());
     };

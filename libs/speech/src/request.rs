@@ -1,6 +1,8 @@
 //! What a speech model is asked.
 
-use crate::{Error, Reporter, Result, TtsInfo, Voice, text};
+use ggml_common::{Error, Reporter, Result};
+
+use crate::{TtsInfo, Voice};
 
 /// What to say, and how. `None` is the model's own default, and an option that the model lacks is an error.
 #[derive(Clone, Debug, Default)]
@@ -38,11 +40,11 @@ impl Request {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Says the contents of a text file, [decoded](text::decode) and [tidied](text::tidy).
+    /// Says the contents of a text file, [decoded](ggml_text::decode) and [tidied](ggml_text::tidy).
     pub fn from_document(bytes: &[u8]) -> Result<Self> {
-        let document = text::decode(bytes)?;
-        text::check_plain(&document)?;
-        Ok(Self { is_document: true, ..Self::new(text::tidy(&document)) })
+        let document = ggml_text::decode(bytes)?;
+        ggml_text::check_plain(&document)?;
+        Ok(Self { is_document: true, ..Self::new(ggml_text::tidy(&document)) })
     }
 
     /// Checks what no model would take, so that a program can refuse before it loads one.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ggml_common::{Error, Result};
 use ggml_rs::{Cancel, Checkpoint, HostTensor, TensorInfo, Value, write_gguf};
 
-use crate::{Error, Result, config_path};
+use crate::config_path;
 
 /// A kind of GGUF that we write. Its keys start with its architecture's name.
 #[derive(Clone, Copy, Debug)]

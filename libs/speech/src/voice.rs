@@ -4,9 +4,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use ggml_common::{Error, Result};
+use ggml_files::{Format, write_tensors};
 use ggml_rs::{Checkpoint, HostTensor, Value};
 
-use crate::{Error, Format, Result, TtsInfo, write_tensors};
+use crate::TtsInfo;
 
 const FORMAT: Format = Format::new("voice", 1);
 const VALUES: &str = "values";

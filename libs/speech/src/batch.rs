@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Error, Request, Result, Speech, SpeechStats, Tts};
+use ggml_common::{Error, Result};
+
+use crate::{Request, Speech, SpeechStats, Tts};
 
 /// Names a request within its [`SpeechBatch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

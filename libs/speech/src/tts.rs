@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use ggml_common::{Error, Result};
+
 use crate::batch::Turns;
-use crate::{Error, Request, Result, Speech, SpeechBatch, Voice};
+use crate::{Request, Speech, SpeechBatch, Voice};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
 pub trait Tts: Send + Sync {
@@ -26,7 +28,7 @@ pub trait Tts: Send + Sync {
 
     /// One of [`Tts::voice_names`], which is never taken as a path. A model from the Hub may download it.
     fn voice(&self, name: &str) -> Result<Voice> {
-        Err(Error::unknown_voice(name, self.info(), &self.voice_names()))
+        Err(self.info().unknown_voice(name, &self.voice_names()))
     }
 
     /// Reads a file from [`Voice::save`], or one in the model's own format.
@@ -63,5 +65,12 @@ impl TtsInfo {
     /// A model that takes no token options and no speed.
     pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
         Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
+    }
+
+    /// The error for a `name` that is none of the model's `known` voices.
+    pub fn unknown_voice(&self, name: &str, known: &[String]) -> Error {
+        let known =
+            if known.is_empty() { "it has no named voices".into() } else { format!("try {}", known.join(", ")) };
+        Error::Request(format!("{} has no voice called {name:?}: {known}", self.name))
     }
 }

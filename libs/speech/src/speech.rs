@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use ggml_common::{Error, Result};
 use ggml_signal::{Resampler, Vad};
 
-use crate::{Error, Result, TtsInfo};
+use crate::TtsInfo;
 
 /// What a [`Speech`] has cost so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

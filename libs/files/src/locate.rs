@@ -3,11 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ggml_common::{Error, Reporter, Result};
 use ggml_hub::Name;
 
 #[cfg(feature = "hub")]
 use crate::hub::{fetch, verify};
-use crate::{Error, Reporter, Result};
 
 /// The file or folder that `name` means: itself if it exists, or else a model from the Hugging Face Hub, through the
 /// standard cache. That is `owner/repo`, `owner/repo:Q4_K_M`, `owner/repo/path/to/file`, any of those with `@revision`,
@@ -36,7 +36,7 @@ pub fn locate(name: &Path, progress: &Reporter) -> Result<PathBuf> {
 
 pub(crate) fn download_error(name: &Path, cause: String) -> Error {
     let absent = if name.exists() { "" } else { " (no such file or folder exists here)" };
-    Error::Download { what: format!("{}{absent} from the Hugging Face Hub", name.display()), cause }
+    Error::download(format!("{}{absent} from the Hugging Face Hub", name.display()), cause)
 }
 
 #[cfg(not(feature = "hub"))]

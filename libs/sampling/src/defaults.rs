@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use ggml_common::{Error, Result};
+use ggml_files::{config_path, read_json};
 use ggml_rs::{Checkpoint, Value};
 use serde_json::{Map, Value as Json};
-
-use crate::{Error, Result, config_path, read_json};
 
 /// The type of an option that holds a plain number, or [`UNSET`](Self::UNSET) to leave the choice to the model.
 pub trait Unset: Copy + PartialEq {

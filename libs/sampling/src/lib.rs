@@ -1,5 +1,7 @@
 //! The steps that samplers are made of. Models apply them in the order of their reference.
 
+#![forbid(unsafe_code)]
+
 mod defaults;
 
 use rand::rngs::ChaCha12Rng;

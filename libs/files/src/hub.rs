@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use ggml_common::{Error, Reporter, Result, Stage};
 use ggml_hub::{Name, Observer, Settings};
 
 use crate::locate::download_error;
-use crate::{Error, Reporter, Result, Stage};
 
 /// Downloads `name`, which the user wrote as `given`.
 pub(crate) fn fetch(given: &Path, name: &Name, progress: &Reporter) -> Result<PathBuf> {
@@ -20,9 +20,7 @@ pub(crate) fn verify(path: &Path, progress: &Reporter) -> Option<Result<PathBuf>
 fn convert(given: &Path, error: ggml_hub::Error) -> Error {
     match error {
         ggml_hub::Error::Cancelled => ggml_rs::Error::Cancelled.into(),
-        ggml_hub::Error::Damaged { .. } => {
-            Error::Download { what: given.display().to_string(), cause: error.to_string() }
-        }
+        ggml_hub::Error::Damaged { .. } => Error::download(given.display().to_string(), error.to_string()),
         other => download_error(given, other.to_string()),
     }
 }

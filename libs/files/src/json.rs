@@ -1,0 +1,36 @@
+//! A model's JSON settings.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ggml_common::{Error, Result};
+use serde::de::DeserializeOwned;
+
+/// Settings have a few kilobytes. Once parsed, JSON can take 130 times its size.
+const MAX_JSON_BYTES: u64 = 1 << 20;
+
+/// The `config.json` of the model at `path`, which is its folder or a file in it.
+pub fn config_path(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("config.json") } else { path.with_file_name("config.json") }
+}
+
+/// Reads a model's JSON settings, of up to 1 MiB, which may start with a byte-order mark.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    // Opening a pipe could block for ever.
+    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
+        return Err(Error::model(path, "this is not a file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    parse_json(path, &bytes)
+}
+
+/// As [`read_json`], for settings inside the file at `path`.
+pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    if bytes.len() as u64 > MAX_JSON_BYTES {
+        return Err(Error::model(path, format!("the file is too large: the limit is {MAX_JSON_BYTES} bytes")));
+    }
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(json).map_err(|error| Error::model(path, format!("unexpected or damaged JSON: {error}")))
+}

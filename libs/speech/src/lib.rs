@@ -1,0 +1,15 @@
+//! The interface of text-to-speech models: requests, voices and streamed audio.
+
+#![forbid(unsafe_code)]
+
+mod batch;
+mod request;
+mod speech;
+mod tts;
+mod voice;
+
+pub use batch::{SpeechBatch, SpeechEvent, SpeechId, SpeechSummary};
+pub use request::Request;
+pub use speech::{Speech, SpeechSource, SpeechStats, check_finite};
+pub use tts::{Tts, TtsInfo};
+pub use voice::Voice;

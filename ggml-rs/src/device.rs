@@ -8,6 +8,7 @@ use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice};
 use crate::kernels::{Isa, Packing};
 use crate::memory::{Memory, available_on_host};
+use crate::quirks::Quirks;
 use crate::{DType, Error, Result, cores, rpc};
 
 /// ggml's scheduler takes 16 back ends, and one is the CPU.
@@ -55,8 +56,8 @@ pub struct Device {
     pub(crate) threads_are_fixed: bool,
     /// The instruction set of our own kernels, if matrices on the CPU are to use them.
     pub(crate) kernels: Option<Isa>,
-    /// For tests: lay every signal out as a long one is on CUDA.
-    pub(crate) always_by_channel: bool,
+    /// Those of `raw`, unless a test wants others.
+    pub(crate) quirks: Quirks,
     _connection: Option<Arc<Connection>>,
     group: Option<Arc<Group>>,
 }
@@ -76,15 +77,7 @@ impl Device {
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
         let (threads, kernels) = (num_cpus::get_physical().min(cores::usable()), Isa::chosen().unwrap_or_default());
-        Self {
-            raw,
-            threads,
-            threads_are_fixed: false,
-            kernels,
-            always_by_channel: false,
-            _connection: None,
-            group: None,
-        }
+        Self { raw, threads, threads_are_fixed: false, kernels, quirks: raw.quirks, _connection: None, group: None }
     }
 
     pub(crate) fn over(self, connection: Arc<Connection>) -> Self {

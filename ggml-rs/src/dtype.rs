@@ -19,6 +19,12 @@ macro_rules! dtypes {
             /// Every type.
             pub const ALL: &[Self] = &[$(Self::$name),+];
 
+            /// The types that a tensor can be converted to.
+            pub const WRITABLE: &[Self] = Self::ALL.split_at(Self::IQ1_S as usize).0;
+
+            /// The others, which load from a GGUF. They are of use only with an importance matrix or special training.
+            pub const READ_ONLY: &[Self] = Self::ALL.split_at(Self::IQ1_S as usize).1;
+
             /// ggml's number for the type, which GGUF stores.
             pub(crate) fn id(self) -> ggml_sys::ggml_type {
                 match self { $(Self::$name => ggml_sys::$id,)+ }
@@ -48,6 +54,19 @@ dtypes! {
     Q6_K = GGML_TYPE_Q6_K, 256 in 210, "6.6 bits a value, in blocks of 256.";
     IQ4_NL = GGML_TYPE_IQ4_NL, 32 in 18, "4.5 bits a value on a non-linear scale, in blocks of 32.";
     IQ4_XS = GGML_TYPE_IQ4_XS, 256 in 136, "4.25 bits a value on a non-linear scale, in blocks of 256.";
+    IQ1_S = GGML_TYPE_IQ1_S, 256 in 50, "1.56 bits a value from a codebook, in blocks of 256.";
+    IQ1_M = GGML_TYPE_IQ1_M, 256 in 56, "1.75 bits a value from a codebook, in blocks of 256.";
+    IQ2_XXS = GGML_TYPE_IQ2_XXS, 256 in 66, "2.06 bits a value from a codebook, in blocks of 256.";
+    IQ2_XS = GGML_TYPE_IQ2_XS, 256 in 74, "2.31 bits a value from a codebook, in blocks of 256.";
+    IQ2_S = GGML_TYPE_IQ2_S, 256 in 82, "2.56 bits a value from a codebook, in blocks of 256.";
+    IQ3_XXS = GGML_TYPE_IQ3_XXS, 256 in 98, "3.06 bits a value from a codebook, in blocks of 256.";
+    IQ3_S = GGML_TYPE_IQ3_S, 256 in 110, "3.44 bits a value from a codebook, in blocks of 256.";
+    TQ1_0 = GGML_TYPE_TQ1_0, 256 in 54, "Ternary values in 1.69 bits, in blocks of 256.";
+    TQ2_0 = GGML_TYPE_TQ2_0, 256 in 66, "Ternary values in 2.06 bits, in blocks of 256.";
+    MXFP4 = GGML_TYPE_MXFP4, 32 in 17, "Floats of 4 bits, in blocks of 32 that share a power of two.";
+    NVFP4 = GGML_TYPE_NVFP4, 64 in 36, "Floats of 4 bits with a scale for each 16, in blocks of 64.";
+    Q1_0 = GGML_TYPE_Q1_0, 128 in 18, "Signs, in blocks of 128.";
+    Q2_0 = GGML_TYPE_Q2_0, 64 in 18, "2.25 bits a value, in blocks of 64.";
 }
 
 impl DType {
@@ -112,7 +131,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// Takes ggml's names (`Q4_K`), mistral.rs's (`Q4K`, or a bare `4`) and TTS.cpp's (`Q4`), in any case.
+/// Takes a [writable](DType::WRITABLE) type, by ggml's names (`Q4_K`), mistral.rs's (`Q4K`, or a bare `4`) and TTS.cpp's (`Q4`), in any case.
 impl FromStr for DType {
     type Err = Error;
 
@@ -125,8 +144,8 @@ impl FromStr for DType {
             "Q4" | "Q5" | "Q8" => format!("{name}0"),
             _ => name,
         };
-        Self::ALL.iter().copied().find(|dtype| plain(&dtype.to_string()) == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+        Self::WRITABLE.iter().copied().find(|dtype| plain(&dtype.to_string()) == name).ok_or_else(|| {
+            let names: Vec<_> = Self::WRITABLE.iter().map(Self::to_string).collect();
             Error::Usage(format!("`{text}` is not a supported type; use one of {}", names.join(", ")))
         })
     }

@@ -6,7 +6,6 @@ use std::panic::Location;
 
 use crate::error::{Checked, require};
 use crate::ffi::Scheduler;
-use crate::graph::Recording;
 use crate::{Error, Result};
 
 /// Names an input of one build of a graph.
@@ -26,7 +25,6 @@ pub struct Output {
 
 /// What the data for one input must satisfy.
 pub struct InputRule {
-    pub(crate) node: usize,
     pub(crate) shape: Vec<usize>,
     /// Indices lie below this.
     pub(crate) bound: usize,
@@ -85,15 +83,16 @@ impl Encode for bool {
 
 /// Takes one run's inputs. A mistake is returned by [`Plan::run`](crate::Plan::run), which then computes nothing.
 pub struct Feed<'p> {
-    recording: &'p Recording,
+    graph: u64,
+    rules: &'p [InputRule],
     scheduler: &'p mut Scheduler,
     fed: Vec<bool>,
     error: Option<Error>,
 }
 
 impl<'p> Feed<'p> {
-    pub(crate) fn new(recording: &'p Recording, scheduler: &'p mut Scheduler) -> Self {
-        Self { recording, scheduler, fed: vec![false; recording.inputs.len()], error: None }
+    pub(crate) fn new(graph: u64, rules: &'p [InputRule], scheduler: &'p mut Scheduler) -> Self {
+        Self { graph, rules, scheduler, fed: vec![false; rules.len()], error: None }
     }
 
     /// Sets every value of `input`, in row-major order.
@@ -106,10 +105,10 @@ impl<'p> Feed<'p> {
 
     fn upload<T: Element>(&mut self, input: Input<T>, values: &[T], location: &'static Location) -> Result<()> {
         let wrong = |operands, problem| Error::Op { op: "set", operands, problem, location };
-        if input.graph != self.recording.id {
+        if input.graph != self.graph {
             return Err(wrong("input".into(), "the input belongs to another graph".into()));
         }
-        let rule = &self.recording.inputs[input.slot];
+        let rule = &self.rules[input.slot];
         let encoded = || {
             let (needed, given) = (rule.shape.iter().product::<usize>(), values.len());
             require!(needed == given, "the input takes {needed} values, not {given}");
@@ -117,12 +116,12 @@ impl<'p> Feed<'p> {
         };
         let bytes = encoded().map_err(|problem| wrong(format!("input {:?}", rule.shape), problem))?;
         self.fed[input.slot] = true;
-        self.scheduler.upload(rule.node, &bytes)
+        self.scheduler.set_input(input.slot, &bytes)
     }
 
     pub(crate) fn finish(self) -> Result<()> {
         let unset = self.fed.iter().position(|fed| !fed).map(|slot| {
-            let rule = &self.recording.inputs[slot];
+            let rule = &self.rules[slot];
             let problem = "this input was not set for the run".into();
             Error::Op { op: "input", operands: format!("{:?}", rule.shape), problem, location: rule.declared }
         });

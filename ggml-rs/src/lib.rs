@@ -17,7 +17,7 @@
 //! - Results end before the plan's next run, and before its drop.
 //! - A plan's closure borrows nothing, so no value of one step is baked into the graph.
 //! - Only an [`Input`] can be set, with its own type of values, and only an [`Output`] read.
-//! - Computed values cannot serve as an [`Index`], whose bound must be known, or as a [`Mask`].
+//! - A [`Tensor`] cannot serve as an [`Index`], whose bound must be known, or as a [`Mask`].
 //! - A [`Matrix`] may be rearranged, so it is neither a tensor nor a [`Table`].
 //! - Only a [`State`] can be written, and never by the host during a run.
 //! - Two threads cannot run on one [`Session`].
@@ -25,6 +25,7 @@
 #![deny(unsafe_code)]
 
 mod cancel;
+mod capabilities;
 mod checkpoint;
 mod cores;
 mod device;
@@ -35,12 +36,15 @@ mod ffi;
 mod graph;
 mod host;
 mod io;
+mod ir;
 #[allow(unsafe_code)]
 mod kernels;
 mod loader;
 mod memory;
+mod passes;
 mod plan;
 mod profile;
+mod quirks;
 mod relay;
 mod rpc;
 mod self_test;
@@ -50,14 +54,21 @@ pub mod testing;
 mod threads;
 mod weights;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 pub use cancel::Cancel;
+pub use capabilities::Capabilities;
 pub use checkpoint::{Checkpoint, TensorInfo, Value, write_gguf};
 pub use device::{Device, DeviceKind};
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use graph::{Conv1dOptions, Graph, Index, Mask, Operand, Pairing, Rope, Tensor};
+pub use graph::{
+    AttendOptions, Conv1dOptions, Conv2dOptions, Graph, Index, Interpolation, Lstm, LstmState, Mask, Operand, Rope,
+    Tensor, Yarn,
+};
 pub use host::HostTensor;
 pub use io::{Element, Feed, Input, Output, Outputs};
+pub use ir::Pairing;
 pub use loader::Loader;
 pub use memory::Memory;
 pub use plan::{Plan, PlanStats};
@@ -65,4 +76,10 @@ pub use profile::Profile;
 pub use rpc::RpcWorker;
 pub use self_test::self_test;
 pub use session::{Session, State};
-pub use weights::{Matrix, Table, Weight};
+pub use weights::{Experts, Matrix, Table, Weight};
+
+/// A number that no other session, graph or connection in this process has.
+fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

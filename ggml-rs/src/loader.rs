@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use crate::{Cancel, Checkpoint, DType, Device, Error, HostTensor, Matrix, Result, Table, Weight};
+use crate::{Cancel, Checkpoint, DType, Device, Error, Experts, HostTensor, Matrix, Result, Table, Weight};
 
 /// Reads tensors under a name prefix, checks their shapes and uploads them, one at a time.
 ///
@@ -108,6 +108,11 @@ impl<'c> Loader<'c> {
     /// Loads an `[outputs, inputs]` matrix.
     pub fn matrix(&self, name: &str, shape: [usize; 2]) -> Result<Matrix> {
         self.upload_matrix(self.read(name, shape)?)
+    }
+
+    /// Loads a stack of `[experts, outputs, inputs]` matrices.
+    pub fn experts(&self, name: &str, shape: [usize; 3]) -> Result<Experts> {
+        Experts::new(&self.device, self.convert(self.read(name, shape)?)?)
     }
 
     /// Loads a `[rows, width]` embedding table.

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::ffi::Scheduler;
-use crate::graph::Recording;
+use crate::ffi::{self, Scheduler};
+use crate::graph::{Recording, StateUse};
+use crate::io::InputRule;
+use crate::ir::Node;
 use crate::memory::zeroed;
-use crate::{Cancel, Error, Feed, Graph, Outputs, Result, Session};
+use crate::passes::{self, Member, Target};
+use crate::{Cancel, DeviceKind, Error, Feed, Graph, Outputs, Result, Session};
 
 type Build<K, Io> = Box<dyn for<'g> Fn(Graph<'g>, K) -> Io + Send>;
 
@@ -37,7 +40,9 @@ pub struct Plan<K, Io> {
 struct Live<K, Io> {
     key: K,
     io: Io,
-    recording: Recording,
+    id: u64,
+    inputs: Vec<InputRule>,
+    states: Vec<StateUse>,
     results: Vec<Vec<f32>>,
 }
 
@@ -49,8 +54,8 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
     }
 
     fn reserve(&mut self, session: &Session) -> Result<()> {
-        let (recording, _) = Graph::record(session, |graph| (self.build)(graph, self.largest.clone()))?;
-        let reserved = self.scheduler.reserve(&recording);
+        let (recording, _) = self.compile(session, self.largest.clone())?;
+        let reserved = self.scheduler.reserve(&recording.program, &recording.stored);
         self.stats.compute_bytes = self.scheduler.buffer_bytes();
         reserved
     }
@@ -77,12 +82,12 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
             _ => self.rebuild(session, key)?,
         };
         let live = self.live.insert(live);
-        let states = &live.recording.states;
+        let states = &live.states;
         if states.iter().any(|used| used.state.damaged.load(Ordering::Relaxed)) {
             return Err(Error::Usage("a run failed while writing one of this graph's states: clear it first".into()));
         }
 
-        let mut inputs = Feed::new(&live.recording, &mut self.scheduler);
+        let mut inputs = Feed::new(live.id, &live.inputs, &mut self.scheduler);
         feed(&mut inputs, &live.io);
         inputs.finish()?;
         self.scheduler.compute().inspect_err(|error| {
@@ -91,10 +96,10 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
                 used.state.damaged.store(true, Ordering::Relaxed);
             }
         })?;
-        for (&node, values) in live.recording.outputs.iter().zip(&mut live.results) {
-            self.scheduler.download(node, bytemuck::cast_slice_mut(values))?;
+        for (slot, values) in live.results.iter_mut().enumerate() {
+            self.scheduler.read_output(slot, bytemuck::cast_slice_mut(values))?;
         }
-        Ok(Outputs::new(&live.io, live.recording.id, &live.results))
+        Ok(Outputs::new(&live.io, live.id, &live.results))
     }
 
     /// How often the plan was built, and how much memory it holds.
@@ -102,22 +107,37 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         self.stats
     }
 
+    /// Records the graph for `key`, and runs the passes on it.
+    fn compile(&self, session: &Session, key: K) -> Result<(Recording, Io)> {
+        let (mut recording, io) = Graph::record(session, |graph| (self.build)(graph, key))?;
+        let (device, backends) = (session.device(), &self.scheduler.backends);
+        let first = backends.position(device.raw).unwrap_or_default();
+        let members = backends.devices.iter().enumerate().map(|(at, raw)| {
+            let is_cpu = raw.kind == DeviceKind::Cpu;
+            Member {
+                quirks: if at == first { device.quirks } else { raw.quirks },
+                is_cpu,
+                isa: device.kernels.filter(|_| is_cpu),
+            }
+        });
+        let runs = &|program: &_, node: &Node| ffi::runs(backends.devices[node.device], program, node);
+        recording.program = passes::run(recording.program, &Target { devices: members.collect(), first, runs })?;
+        Ok((recording, io))
+    }
+
     fn rebuild(&mut self, session: &Session, key: K) -> Result<Live<K, Io>> {
-        let (mut recording, io) = Graph::record(session, |graph| (self.build)(graph, key.clone()))?;
+        let (Recording { id, program, inputs, stored, states, .. }, io) = self.compile(session, key.clone())?;
         self.scheduler
-            .allocate(&recording)
+            .allocate(&program, &stored)
             .inspect_err(|_| self.stats.compute_bytes = self.scheduler.buffer_bytes())?;
-        for (node, bytes) in std::mem::take(&mut recording.constants) {
-            self.scheduler.upload(node, &bytes)?;
-        }
         let bytes = self.scheduler.buffer_bytes();
         self.stats.builds += 1;
         self.stats.growths += usize::from(bytes > self.stats.compute_bytes);
         self.stats.compute_bytes = bytes;
 
-        let sizes = recording.outputs.iter().map(|&node| recording.nodes[node].shape.iter().product());
+        let sizes = program.outputs.iter().map(|&node| program.nodes[node].shape.count());
         let results = sizes.map(|size| zeroed(size, "an output")).collect::<Result<_>>()?;
-        Ok(Live { key, io, recording, results })
+        Ok(Live { key, io, id, inputs, states, results })
     }
 }
 

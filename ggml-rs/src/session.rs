@@ -1,17 +1,11 @@
 //! One stream of work on a device, and the memory that it keeps between runs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::dtype::check_shape;
 use crate::ffi::{Backends, Slab, Storage};
-use crate::{DType, Device, Error, Graph, Plan, Result};
-
-/// A number that no other session or graph in this process has.
-pub(crate) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
+use crate::{DType, Device, Error, Graph, Plan, Result, unique_id};
 
 /// A running back end with its CPU threads. Threads share weights, and each has a session of its own.
 ///
@@ -20,7 +14,7 @@ pub(crate) fn unique_id() -> u64 {
 pub struct Session {
     pub(crate) id: u64,
     device: Device,
-    backends: Arc<Backends>,
+    pub(crate) backends: Arc<Backends>,
     /// Where its states on the CPU go.
     slab: Slab,
     /// Whether a compute has failed, after which Metal refuses all work until it is started again.

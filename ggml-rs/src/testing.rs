@@ -111,7 +111,7 @@ pub struct StrictCounts {
     pub peak_bytes: usize,
     /// Buffers asked for.
     pub allocations: usize,
-    /// Computes begun. A run has one for each stretch of its graph between ops on another device.
+    /// Computes begun. A run has one for each split of its graph between ops on another device.
     pub computes: usize,
     /// Graphs whose memory ggml planned again by itself, because what was reserved did not suit them.
     pub replans: usize,
@@ -144,6 +144,6 @@ impl StrictDevice {
 /// The CPU with ggml's kernels, giving signals of any length the layout that long ones have on CUDA.
 pub fn cpu_with_cuda_s_layout() -> Result<Device> {
     let mut device = Device::cpu()?.with_threads(1).with_stock_kernels();
-    device.always_by_channel = true;
+    device.quirks.channel_major_from = Some(1);
     Ok(device)
 }

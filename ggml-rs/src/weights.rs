@@ -54,6 +54,36 @@ impl Matrix {
     }
 }
 
+/// A stack of `[experts, outputs, inputs]` matrices in any [`DType`], for [`Tensor::linear_experts`](crate::Tensor::linear_experts).
+#[derive(Clone, Debug)]
+pub struct Experts(pub(crate) Arc<Storage>);
+
+impl Experts {
+    /// Metal gives each expert a thread of one threadgroup.
+    const MOST: usize = 512;
+
+    /// Uploads `tensor` in its own type, or as F16 if the device cannot multiply by that. It has at most 512 experts.
+    pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
+        let &[..=Self::MOST, _, inputs] = tensor.shape() else {
+            let problem =
+                format!("has shape {:?}, but needs three axes and at most {} experts", tensor.shape(), Self::MOST);
+            return Err(Error::tensor(tensor.name(), problem));
+        };
+        let dtype = if device.raw.can_multiply(tensor.dtype(), inputs)? { tensor.dtype() } else { DType::F16 };
+        Storage::constant(device, &tensor.convert(dtype, device.threads())?).map(Arc::new).map(Self)
+    }
+
+    /// `[experts, outputs, inputs]`.
+    pub fn shape(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.0.shape[axis])
+    }
+
+    /// The type on the device.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+}
+
 /// A `[rows, width]` embedding table, in any [`DType`].
 #[derive(Clone, Debug)]
 pub struct Table(pub(crate) Arc<Storage>);

@@ -53,11 +53,11 @@ impl Drop for Backend {
 #[derive(Debug)]
 pub(crate) struct Backends {
     pub(super) running: Vec<Backend>,
-    pub(super) devices: Vec<&'static RawDevice>,
+    pub(crate) devices: Vec<&'static RawDevice>,
     /// After the back ends, which must be freed first.
     pool: Mutex<Option<Pool>>,
     /// It keeps workers connected.
-    pub(super) device: Device,
+    pub(crate) device: Device,
 }
 
 // SAFETY: the pool is tied to no thread.
@@ -101,7 +101,7 @@ impl Backends {
         self.devices.iter().try_for_each(|device| device.check_worker())
     }
 
-    pub(super) fn position(&self, device: &RawDevice) -> Option<usize> {
+    pub(crate) fn position(&self, device: &RawDevice) -> Option<usize> {
         self.devices.iter().position(|&own| std::ptr::eq(own, device))
     }
 }

@@ -1,33 +1,27 @@
 //! Every call into ggml, and all of the crate's `unsafe` outside `crate::kernels`.
 //!
 //! ggml aborts on a bad argument, so nothing arrives here unchecked: `crate::graph` validates ops as it records them,
-//! and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
+//! `crate::passes` fit them to the device, and [`HostTensor`](crate::HostTensor) ties a shape to its bytes.
 
-mod attention;
 mod backends;
 mod buffer;
 mod context;
-mod cpu_attention;
-mod cpu_columns;
-mod cpu_function;
-mod cpu_join;
-mod custom;
+mod cuda_graphs;
 mod exit;
-mod fusion;
-mod holes;
+mod fragmentation;
+mod kernel;
 mod lower;
-mod packed;
-mod placement;
 mod pool;
 mod quantize;
 mod registry;
-mod replay;
 pub(crate) mod rpc;
 mod scheduler;
+mod splits;
 mod stopwatch;
 mod storage;
 #[cfg(feature = "strict-device")]
 mod strict;
+mod translate;
 mod turns;
 
 use std::cell::Cell;
@@ -37,12 +31,13 @@ use std::io::Write;
 pub(crate) use backends::Backends;
 pub(crate) use buffer::Slab;
 use ggml_sys as sys;
-pub(crate) use quantize::convert;
+pub(crate) use quantize::{convert, type_name};
 pub(crate) use registry::{RawDevice, devices};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use storage::Storage;
 #[cfg(feature = "strict-device")]
 pub(crate) use strict::RawStrict;
+pub(crate) use translate::runs;
 
 use crate::{Error, Result};
 

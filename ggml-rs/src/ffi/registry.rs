@@ -13,6 +13,7 @@ use super::context::Context;
 use super::exit::Call;
 use super::rpc::Shared;
 use super::{caught, log, report_abort, rpc, string};
+use crate::quirks::Quirks;
 use crate::{DType, DeviceKind, Error, Result};
 
 /// An entry of ggml's registry, which lasts as long as the process.
@@ -22,6 +23,7 @@ pub(crate) struct RawDevice {
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) kind: DeviceKind,
+    pub(crate) quirks: Quirks,
     /// The ops that graphs have had to run on the CPU instead.
     fallbacks: Mutex<BTreeSet<String>>,
     /// Whether it has been set up, or why it could not be.
@@ -116,6 +118,7 @@ impl RawDevice {
             name,
             description,
             kind,
+            quirks: Quirks::of(kind),
             fallbacks: Mutex::default(),
             opened: OnceLock::new(),
             uses: AtomicUsize::new(0),
@@ -186,7 +189,7 @@ impl RawDevice {
     /// `op` and its sources are live tensors.
     pub(super) unsafe fn supports(&self, op: *const sys::ggml_tensor) -> Result<bool> {
         // SAFETY: the caller's promise.
-        if self.kind == DeviceKind::Rpc && !rpc::every_worker_runs(unsafe { &*op }) {
+        if self.quirks.accepts_any_op && !rpc::every_worker_runs(unsafe { &*op }) {
             return Ok(false);
         }
         self.open()?;

@@ -15,8 +15,7 @@ use super::registry::function_of;
 use super::turns::Remembered;
 use super::{RawDevice, caught, devices, refused};
 use crate::relay::{Loss, Relay};
-use crate::session::unique_id;
-use crate::{DeviceKind, Error, Result};
+use crate::{DType, DeviceKind, Error, Result, unique_id};
 
 type AddServer = unsafe extern "C" fn(*const c_char) -> sys::ggml_backend_reg_t;
 type StartServer = unsafe extern "C" fn(*const c_char, *const c_char, usize, usize, *mut sys::ggml_backend_dev_t);
@@ -118,9 +117,14 @@ pub(super) fn every_worker_runs(op: &sys::ggml_tensor) -> bool {
     // SAFETY: a live tensor's sources are live.
     let sources = || op.src.iter().filter_map(|source| unsafe { source.as_ref() });
     let sendable = |tensor: &sys::ggml_tensor| tensor.type_ != sys::GGML_TYPE_BF16 && fits_protocol(tensor);
+    let has = |dtype: DType| sources().any(|source| source.type_ == dtype.id());
     let has_kernel = match op.op {
         sys::GGML_OP_FLASH_ATTN_EXT => [64, 80, 96, 112, 128, 256].contains(&op.ne[0]),
-        sys::GGML_OP_GET_ROWS => sources().all(|source| source.type_ != sys::GGML_TYPE_IQ4_NL),
+        sys::GGML_OP_GET_ROWS => !has(DType::IQ4_NL) && !DType::READ_ONLY.iter().copied().any(has),
+        sys::GGML_OP_MUL_MAT | sys::GGML_OP_MUL_MAT_ID => {
+            ![DType::TQ1_0, DType::TQ2_0, DType::NVFP4, DType::Q1_0, DType::Q2_0].into_iter().any(has)
+        }
+        sys::GGML_OP_ARGSORT => op.ne[0] <= 1024,
         _ => true,
     };
     has_kernel && sources().chain([op]).all(sendable)

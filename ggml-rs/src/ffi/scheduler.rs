@@ -13,13 +13,13 @@ use ggml_sys as sys;
 
 use super::backends::Backend;
 use super::buffer::{BUDGETED_BYTES, ask_for_huge_pages};
+use super::cuda_graphs::capture_empty_graph;
 use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
-use super::replay::record_nothing;
 use super::stopwatch::time_node;
 use super::turns::Turn;
-use super::{Backends, caught, computed, refused, rpc, take_logged_error};
-use crate::graph::Recording;
+use super::{Backends, Storage, caught, computed, refused, rpc, take_logged_error};
+use crate::ir::Program;
 use crate::memory::host;
 use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
 
@@ -49,11 +49,11 @@ impl Scheduler {
         Self { raw: None, live: None, was_timed: false, device, backends }
     }
 
-    /// Plans `recording` and grows the buffers to fit it. No graph is live afterwards.
-    pub(crate) fn reserve(&mut self, recording: &Recording) -> Result<()> {
+    /// Plans `program` and grows the buffers to fit it. No graph is live afterwards.
+    pub(crate) fn reserve(&mut self, program: &Program, stored: &[Arc<Storage>]) -> Result<()> {
         self.live = None;
         let _call = Call::begin()?;
-        let twin = Lowered::new(recording, &self.backends)?;
+        let twin = Lowered::new(program, stored, &self.backends)?;
         let held = self.buffer_sizes();
         let raw = match self.raw.take() {
             Some(raw) if raw.capacity >= twin.tensor_count => raw,
@@ -84,7 +84,7 @@ impl Scheduler {
                 DeviceKind::Cpu if bytes > held.max(BUDGETED_BYTES) => {
                     host::unfilled().map_or_else(|| device.memory().map(|(free, _)| free), Ok)? < bytes as u64
                 }
-                DeviceKind::Metal if bytes > held => !Device::from_raw(device).has_room(1)?,
+                _ if device.quirks.overcommits && bytes > held => !Device::from_raw(device).has_room(1)?,
                 _ => false,
             };
             if over {
@@ -95,16 +95,15 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Makes `recording` the live graph.
-    pub(crate) fn allocate(&mut self, recording: &Recording) -> Result<()> {
+    /// Makes `program` the live graph.
+    pub(crate) fn allocate(&mut self, program: &Program, stored: &[Arc<Storage>]) -> Result<()> {
         let _call = Call::begin()?;
-        self.reserve(recording)?;
-        let lowered = Lowered::new(recording, &self.backends)?;
-        for stretch in
-            lowered.stretches.iter().filter(|own| self.backends.devices[own.backend].kind == DeviceKind::Cuda)
+        self.reserve(program, stored)?;
+        let mut lowered = Lowered::new(program, stored, &self.backends)?;
+        for split in lowered.splits.iter().filter(|own| self.backends.devices[own.backend].quirks.confuses_cuda_graphs)
         {
             // SAFETY: the graph is new, and the caller holds the session.
-            unsafe { record_nothing(self.backends.running[stretch.backend].0, stretch.first, 1)? };
+            unsafe { capture_empty_graph(self.backends.running[split.backend].0, split.first, 1)? };
         }
         let raw = self.raw.take().ok_or_else(no_graph)?;
         let mut allocated = false;
@@ -127,28 +126,30 @@ impl Scheduler {
                 ask_for_huge_pages(node.buffer);
             }
         }
+        for (tensor, words) in std::mem::take(&mut lowered.constants) {
+            // SAFETY: the graph has just been allocated.
+            unsafe { upload(tensor, bytemuck::cast_slice(&words.0))? };
+        }
         (self.raw, self.live, self.was_timed) = (Some(raw), Some(lowered), false);
         Ok(())
     }
 
-    /// Sets a leaf of the live graph. One that nothing reads has no memory, and is skipped.
-    pub(crate) fn upload(&mut self, node: usize, bytes: &[u8]) -> Result<()> {
+    /// Sets an input of the live graph. One that nothing reads has no memory, and is skipped.
+    pub(crate) fn set_input(&mut self, slot: usize, bytes: &[u8]) -> Result<()> {
         let _call = Call::begin()?;
-        let Some(tensor) = self.tensor(node, bytes.len())? else { return Ok(()) };
-        // SAFETY: the tensor is allocated, and as large as `bytes`.
-        unsafe {
-            caught(
-                "uploading an input",
-                sys::ggml_try_backend_tensor_set(tensor, bytes.as_ptr().cast(), 0, bytes.len()),
-            )
+        match self.live.as_ref().ok_or_else(no_graph)?.inputs.get(slot) {
+            // SAFETY: the live graph is allocated.
+            Some(&tensor) if !tensor.is_null() => unsafe { upload(tensor, bytes) },
+            _ => Ok(()),
         }
     }
 
-    pub(crate) fn download(&mut self, node: usize, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn read_output(&mut self, slot: usize, bytes: &mut [u8]) -> Result<()> {
         let _call = Call::begin()?;
-        let tensor = self.tensor(node, bytes.len())?.ok_or_else(no_graph)?;
-        // SAFETY: the tensor is allocated, and as large as `bytes`.
+        let tensor = *self.live.as_ref().and_then(|live| live.outputs.get(slot)).ok_or_else(no_graph)?;
+        // SAFETY: the live graph is allocated, and the size is checked first.
         unsafe {
+            check_size(tensor, bytes)?;
             caught(
                 "reading an output",
                 sys::ggml_try_backend_tensor_get(tensor, bytes.as_mut_ptr().cast(), 0, bytes.len()),
@@ -165,7 +166,7 @@ impl Scheduler {
         if live.is_empty() {
             return Ok(());
         }
-        if self.device.raws().all(|device| device.kind != DeviceKind::Rpc) {
+        if self.device.raws().all(|device| !device.quirks.sends_by_recursion) {
             let timed = Profile::is_recording();
             if timed && !std::mem::replace(&mut self.was_timed, true) {
                 // Each node is about to be a graph of its own.
@@ -174,10 +175,10 @@ impl Scheduler {
                     .devices
                     .iter()
                     .zip(&self.backends.running)
-                    .filter(|(device, _)| device.kind == DeviceKind::Cuda)
+                    .filter(|(device, _)| device.quirks.confuses_cuda_graphs)
                 {
                     // SAFETY: the graph is idle, and the caller holds the session.
-                    live.nodes().try_for_each(|node| unsafe { record_nothing(backend.0, node, 1) })?;
+                    live.nodes().try_for_each(|node| unsafe { capture_empty_graph(backend.0, node, 1) })?;
                 }
             }
             return self.compute_here(timed);
@@ -203,6 +204,9 @@ impl Scheduler {
             computed(&action, |status| sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, status))
         };
         self.backends.devices.iter().for_each(|device| note_use(device));
+        if let Some((kernel, message)) = live.panic.get() {
+            return Err(Error::backend(format!("the op `{kernel}`"), format!("it panicked: {message}")));
+        }
         self.backends.check_workers().and(outcome)
     }
 
@@ -258,15 +262,24 @@ impl Scheduler {
             }
         }
     }
+}
 
-    fn tensor(&self, node: usize, bytes: usize) -> Result<Option<*mut sys::ggml_tensor>> {
-        let tensor = *self.live.as_ref().and_then(|live| live.tensors.get(node)).ok_or_else(no_graph)?;
-        // SAFETY: the tensor belongs to the live graph.
-        if !tensor.is_null() && unsafe { sys::ggml_nbytes(tensor) } != bytes {
-            return Err(Error::backend("copying a tensor", "its size is not the recorded one"));
-        }
-        Ok((!tensor.is_null()).then_some(tensor))
+/// # Safety
+/// `tensor` is allocated, and the caller holds a [`Call`].
+unsafe fn upload(tensor: *mut sys::ggml_tensor, bytes: &[u8]) -> Result<()> {
+    // SAFETY: the caller's promise, and the size is checked first.
+    unsafe {
+        check_size(tensor, bytes)?;
+        caught("uploading an input", sys::ggml_try_backend_tensor_set(tensor, bytes.as_ptr().cast(), 0, bytes.len()))
     }
+}
+
+/// # Safety
+/// `tensor` is live.
+unsafe fn check_size(tensor: *mut sys::ggml_tensor, bytes: &[u8]) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let fits = unsafe { sys::ggml_nbytes(tensor) } == bytes.len();
+    if fits { Ok(()) } else { Err(Error::backend("copying a tensor", "its size is not the recorded one")) }
 }
 
 fn no_graph() -> Error {

@@ -32,7 +32,7 @@ pub(crate) struct Storage {
     _context: Context,
     /// After the buffer, so that a worker stays connected for longer.
     pub(crate) device: Device,
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
     /// If it is laid out for our own kernels. To ggml it is then only bytes.
@@ -155,13 +155,16 @@ impl Storage {
                 None => context.tensor(dtype.id(), shape),
             };
             sys::ggml_set_name(tensor, c"stored".as_ptr());
-            if device.kind() == DeviceKind::Rpc && !rpc::fits_protocol(&*tensor) {
+            if device.raw.quirks.accepts_any_op && !rpc::fits_protocol(&*tensor) {
                 return Err(Error::tensor(name, "takes 4 GiB or more, which is too much to send to a worker"));
             }
             let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
-            // Metal's products read whole groups of rows, and ignore those past the last.
-            let is_read_past = shape.len() == 2 && matches!(device.kind(), DeviceKind::Metal | DeviceKind::Rpc);
-            let spare_rows = if is_read_past { shape[0].next_multiple_of(8) - shape[0] } else { 0 };
+            let spare_rows = match *shape {
+                _ if !device.raw.quirks.reads_past_rows => 0,
+                [rows, _] => rows.next_multiple_of(8) - rows,
+                [_, rows, _] if slab_of_states.is_none() => rows.next_multiple_of(8) - rows,
+                _ => 0,
+            };
             let bytes = bytes + spare_rows * (*tensor).nb[1];
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind).max(CACHE_LINE));
             let what = format!("`{name}` ({dtype} {shape:?})");
@@ -177,7 +180,7 @@ impl Storage {
             if status != sys::GGML_STATUS_SUCCESS {
                 return Err(refused(format!("placing `{name}`")));
             }
-            let (name, shape) = (name.to_owned(), shape.to_vec());
+            let (name, shape) = (name.into(), shape.to_vec());
             Ok(Self { tensor, buffer, _context: context, device: device.first(), name, dtype, shape, packing })
         }
     }

@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ggml_sys as sys;
 
 use super::context::Context;
+use super::cuda_graphs::capture_empty_graph;
 use super::lower::Lowered;
-use super::replay::record_nothing;
 use super::{Backends, RawDevice};
 use crate::Result;
 
@@ -48,11 +48,15 @@ impl Turn {
                     continue;
                 }
                 // This also makes ggml send the graph whole. The worker may have a CUDA device.
-                for stretch in graph.stretches.iter().filter(|stretch| stretch.backend == at) {
+                for split in graph.splits.iter().filter(|split| split.backend == at) {
                     let context = Context::new(1)?;
                     // SAFETY: the back end and the new tensor are live, and ours alone.
                     unsafe {
-                        record_nothing(backends.running[at].0, context.tensor(sys::GGML_TYPE_F32, &[1]), stretch.nodes)?
+                        capture_empty_graph(
+                            backends.running[at].0,
+                            context.tensor(sys::GGML_TYPE_F32, &[1]),
+                            split.nodes,
+                        )?
                     };
                     remembered.insert(device.handle.addr(), graph.id);
                 }

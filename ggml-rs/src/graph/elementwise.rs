@@ -2,10 +2,10 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use super::limits::MAX_GRID;
-use super::{Binary, Op, Operand, Recording, Tensor, Unary, View};
+use super::{Operand, Tensor};
 use crate::Weight;
 use crate::error::{Checked, require};
+use crate::ir::{Binary, Gate, Op, Reduction, Unary, broadcast};
 
 macro_rules! unary_methods {
     ($($name:ident => $op:ident, $doc:literal;)+) => {$(
@@ -24,12 +24,14 @@ impl<'g> Tensor<'g> {
         elu => Elu, "`x` where it is positive, and `exp(x) - 1` elsewhere.";
         exp => Exp, "The exponential.";
         gelu => Gelu, "GELU in its exact form, with the error function.";
+        gelu_tanh => GeluTanh, "GELU in its approximation with `tanh`.";
         log => Log, "The natural logarithm.";
         relu => Relu, "`max(x, 0)`.";
         sigmoid => Sigmoid, "`1 / (1 + exp(-x))`.";
         silu => Silu, "`x * sigmoid(x)`.";
         sin => Sin, "The sine.";
         softmax => Softmax, "Softmax along the last axis.";
+        softplus => Softplus, "`log(1 + exp(x))`.";
         sqrt => Sqrt, "The square root.";
         square => Square, "`x * x`.";
         tanh => Tanh, "The hyperbolic tangent.";
@@ -59,32 +61,71 @@ impl<'g> Tensor<'g> {
         self.unary("layer_norm", Unary::LayerNorm { eps })
     }
 
-    /// `silu(self) * up`, in one op.
+    /// Normalises each of `groups` of neighbouring channels as [`Self::layer_norm`] does, over all places.
+    ///
+    /// Channels are last: `[time, channels]`, `[batch, time, channels]` or `[batch, height, width, channels]`.
     #[track_caller]
-    pub fn swiglu(self, up: Self) -> Self {
-        self.graph.op("swiglu", [self, up], None, |r, [gate, up]| {
-            require!(gate.shape == up.shape, "the shapes must be equal");
-            let args = vec![r.rows(&gate, gate.width())?, r.rows(&up, up.width())?];
-            let rows = args[0].shape.clone();
-            Ok(View::whole(r.push(Op::SwiGlu, args, &rows)?.node, &gate.shape))
+    pub fn group_norm(self, groups: usize, eps: f32) -> Self {
+        self.graph.op("group_norm", [self], None, |r, [x]| {
+            require!(x.rank() >= 2, "the input must be [time, channels], or a batch of signals or images");
+            require!(x.width().is_multiple_of(groups), "{} channels do not divide into {groups} groups", x.width());
+            check(Unary::LayerNorm { eps })?;
+            let batch = if x.rank() == 2 { 1 } else { x.shape[0] };
+            let by_place = r.reshape(x, &[batch, x.count() / batch / x.width(), groups, x.width() / groups])?;
+            let by_group = by_place.transpose(1, 2);
+            let rows = r.reshape(by_group, &[batch * groups, x.count() / batch / groups])?;
+            let normed = r.unary(Unary::LayerNorm { eps }, rows)?;
+            r.reshape(normed.relabel(&by_group.shape).transpose(1, 2), &x.shape)
         })
     }
 
-    /// The sum along one axis, which stays with size one.
+    /// Each value to the power of `exponent`. A negative value gives NaN unless the exponent is whole.
     #[track_caller]
-    pub fn sum(self, axis: isize) -> Self {
-        self.graph.op("sum", [self], None, |r, [x]| {
-            let (axis, last) = (x.axis(axis)?, x.rank() - 1);
-            if let Some(isa) =
-                r.device.kernels.filter(|_| r.is_on_cpu() && (axis, last) == (0, 1) && x.has_dense_rows())
-            {
-                let args = vec![r.rows(&x, x.width())?];
-                return r.push(Op::ColumnSums(isa), args, &[1, x.width()]);
+    pub fn powf(self, exponent: f32) -> Self {
+        self.graph.op("powf", [self], None, |r, [x]| {
+            require!(exponent.abs() <= 16_777_216.0, "the exponent {exponent} is not between -2²⁴ and 2²⁴");
+            if exponent == 0.0 {
+                return r.full(&x.shape, 1.0);
+            } else if exponent == 0.5 {
+                return r.unary(Unary::Sqrt, x);
+            } else if exponent.fract() != 0.0 {
+                return r.chain(x, &[Unary::Log, Unary::times(exponent), Unary::Exp]);
             }
-            let x = r.dense(&x.transpose(axis, last))?;
-            let shape = [&x.shape[..last], &[1]].concat();
-            Ok(r.push(Op::Sum, vec![x], &shape)?.transpose(axis, last))
+            // Square and multiply, from the highest bit down.
+            let (one, whole) = (r.floats(&[1], &[1.0])?, exponent.abs() as u32);
+            let base = if exponent < 0.0 { r.binary(Binary::Div, one, x)? } else { x };
+            let mut power = if whole == 1 { r.copy(base)? } else { base };
+            for bit in (0..whole.ilog2()).rev() {
+                power = r.unary(Unary::Square, power)?;
+                if whole >> bit & 1 == 1 {
+                    power = r.binary(Binary::Mul, power, base)?;
+                }
+            }
+            Ok(power)
         })
+    }
+
+    /// The larger of each two values, broadcast as in NumPy.
+    #[track_caller]
+    pub fn maximum(self, other: impl Operand<'g>) -> Self {
+        self.graph.op("maximum", [self, other.into_tensor(self.graph)], None, |r, [a, b]| {
+            let shape = broadcast(&a.shape, &b.shape)?;
+            let [a, b] = [a, b].map(|x| r.expand(x, &shape).and_then(|x| r.reshape(x, &[1, x.count()])));
+            let both = r.concat(a?, b?, 0)?;
+            Ok(r.reduce(Reduction::Max, both, 0)?.relabel(&shape))
+        })
+    }
+
+    /// `silu(self) * up`, in one op.
+    #[track_caller]
+    pub fn swiglu(self, up: Self) -> Self {
+        self.gated("swiglu", Gate::Silu, up)
+    }
+
+    /// `gelu_tanh(self) * up`, in one op.
+    #[track_caller]
+    pub fn geglu(self, up: Self) -> Self {
+        self.gated("geglu", Gate::GeluTanh, up)
     }
 
     /// The snake activation `x + sin²(alpha * x) * inverse`. The caller keeps `inverse` as `1 / alpha`, or near it.
@@ -92,86 +133,42 @@ impl<'g> Tensor<'g> {
     pub fn snake(self, alpha: impl Operand<'g>, inverse: impl Operand<'g>) -> Self {
         let operands = [self, alpha.into_tensor(self.graph), inverse.into_tensor(self.graph)];
         self.graph.op("snake", operands, None, |r, [x, alpha, inverse]| {
-            if let Some(result) = r.snake_by_channel([&x, &alpha, &inverse])? {
-                return Ok(result);
-            }
-            let phase = r.binary(Binary::Mul, &x, &alpha)?;
-            let sine = r.unary(Unary::Sin, &phase)?;
-            let wave = r.unary(Unary::Square, &sine)?;
-            let ripple = r.binary(Binary::Mul, &wave, &inverse)?;
-            r.binary(Binary::Add, &x, &ripple)
+            let shape = broadcast(&broadcast(&x.shape, &alpha.shape)?, &inverse.shape)?;
+            let args = vec![r.expand(x, &shape)?, alpha, inverse];
+            r.push(Op::Snake, args, &shape)
+        })
+    }
+
+    #[track_caller]
+    fn gated(self, name: &'static str, activation: Gate, up: Self) -> Self {
+        self.graph.op(name, [self, up], None, |r, [gate, up]| {
+            require!(gate.shape == up.shape, "the shapes must be equal");
+            let args = vec![r.flatten(gate)?, r.flatten(up)?];
+            let rows = args[0].shape;
+            Ok(r.push(Op::Gated(activation), args, &rows)?.relabel(&gate.shape))
         })
     }
 
     #[track_caller]
     fn unary(self, name: &'static str, op: Unary) -> Self {
-        self.graph.op(name, [self], None, |r, [x]| r.unary(op, &x))
+        self.graph.op(name, [self], None, |r, [x]| check(op).and_then(|()| r.unary(op, x)))
     }
 }
 
-impl Recording {
-    fn unary(&mut self, op: Unary, x: &View) -> Checked<View> {
-        match op {
-            Unary::LayerNorm { eps } | Unary::RmsNorm { eps } => {
-                require!(eps.is_finite() && eps >= 0.0, "eps is {eps}, but must be finite and not negative");
-            }
-            Unary::Clamp { low, high } => {
-                require!(low <= high, "the limits {low} and {high} are not in order");
-            }
-            Unary::LeakyRelu { slope } => {
-                require!(slope.is_finite(), "the slope is {slope}");
-            }
-            Unary::Square if self.is_sine_of_scaled_rows(x) => return self.binary(Binary::Mul, x, x),
-            _ => {}
+fn check(op: Unary) -> Checked<()> {
+    match op {
+        Unary::LayerNorm { eps } | Unary::RmsNorm { eps } => {
+            require!(eps.is_finite() && eps >= 0.0, "eps is {eps}, but must be finite and not negative");
         }
-        let by_rows = matches!(op, Unary::Softmax | Unary::LayerNorm { .. } | Unary::RmsNorm { .. });
-        if by_rows && x.shape[..x.rank() - 1].iter().any(|&size| size > MAX_GRID) {
-            let rows = self.rows(x, x.width())?;
-            let joined = self.by_halves(rows.shape[0], 0, |r, half| r.unary(op, &half.of(&rows, 0)?))?;
-            return Ok(View::whole(joined.node, &x.shape));
+        Unary::Clamp { low, high } => {
+            require!(low <= high, "the limits {low} and {high} are not in order");
         }
-        let args = vec![if by_rows { self.aligned(x)? } else { self.dense(x)? }];
-        self.push(Op::Unary(op), args, &x.shape)
-    }
-
-    /// Whether squaring `x` would continue the form of snake that GPUs fuse, which has one factor for each row. CUDA
-    /// may then write over the factors while it reads them, and Vulkan aborts on views and on many rows.
-    fn is_sine_of_scaled_rows(&self, x: &View) -> bool {
-        let sine = &self.nodes[x.node];
-        matches!(sine.op, Op::Unary(Unary::Sin)) && {
-            let phase = &self.nodes[sine.args[0].node];
-            matches!(phase.op, Op::Binary(Binary::Mul)) && phase.args[1].width() == 1
+        Unary::LeakyRelu { slope } => {
+            require!(slope.is_finite(), "the slope is {slope}");
         }
+        _ => {}
     }
-
-    fn binary(&mut self, op: Binary, a: &View, b: &View) -> Checked<View> {
-        let by_channel = self.binary_by_channel(op, [a, b], &broadcast(&a.shape, &b.shape)?)?;
-        by_channel.map_or_else(|| self.binary_in_order(op, a, b), Ok)
-    }
-
-    /// Broadcasts as NumPy does. ggml itself repeats only its second operand.
-    pub(super) fn binary_in_order(&mut self, op: Binary, a: &View, b: &View) -> Checked<View> {
-        let shape = broadcast(&a.shape, &b.shape)?;
-        let commutes = matches!(op, Binary::Add | Binary::Mul);
-        let (a, b) = if commutes && b.count() > a.count() { (b, a) } else { (a, b) };
-        let a = self.expand(a, &shape)?;
-        // Vulkan fuses a norm, its gain and a rope without looking at where the gain starts.
-        let is_norm = |x: &View| matches!(self.nodes[x.node].op, Op::Unary(Unary::RmsNorm { .. }));
-        let prepare = if op == Binary::Mul && (is_norm(&a) || is_norm(b)) { Self::aligned } else { Self::ordered };
-        let args = vec![prepare(self, &a)?, prepare(self, b)?];
-        self.push(Op::Binary(op), args, &shape)
-    }
-}
-
-/// The shape that both broadcast to.
-pub(super) fn broadcast(a: &[usize], b: &[usize]) -> Checked<Vec<usize>> {
-    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = long.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        require!(*size == other || *size == 1 || other == 1, "sizes {size} and {other} do not broadcast");
-        *size = other.max(*size);
-    }
-    Ok(shape)
+    Ok(())
 }
 
 macro_rules! operators {
@@ -181,7 +178,7 @@ macro_rules! operators {
 
             #[track_caller]
             fn $method(self, other: Self) -> Self {
-                self.graph.op(stringify!($method), [self, other], None, |r, [a, b]| r.binary(Binary::$operator, &a, &b))
+                self.graph.op(stringify!($method), [self, other], None, |r, [a, b]| r.binary(Binary::$operator, a, b))
             }
         }
 
@@ -213,11 +210,32 @@ operators! {
     Div div, |number| (number.recip(), 0.0);
 }
 
+macro_rules! numbers_first {
+    ($($operator:ident $method:ident, |$number:ident, $x:ident| $result:expr;)+) => {$(
+        impl<'g> $operator<Tensor<'g>> for f32 {
+            type Output = Tensor<'g>;
+
+            #[track_caller]
+            fn $method(self, $x: Tensor<'g>) -> Tensor<'g> {
+                let $number = self;
+                $result
+            }
+        }
+    )+};
+}
+
+numbers_first! {
+    Add add, |number, x| x + number;
+    Sub sub, |number, x| x.unary("sub", Unary::Affine { scale: -1.0, shift: number });
+    Mul mul, |number, x| x * number;
+    Div div, |number, x| x.graph.constant([1], &[number]) / x;
+}
+
 impl Neg for Tensor<'_> {
     type Output = Self;
 
     #[track_caller]
     fn neg(self) -> Self {
-        self.unary("neg", Unary::Affine { scale: -1.0, shift: 0.0 })
+        self.unary("neg", Unary::times(-1.0))
     }
 }

@@ -3,18 +3,18 @@
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::recording::F32;
-use super::{Graph, Index, Mask, Op, Recording, Scalar, Tensor, View};
+use super::{Graph, Index, Mask, Recording, Tensor};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 use crate::io::{InputRule, check_indices};
+use crate::ir::{Op, Scalar, View};
 use crate::{DType, Input, Output, State, Weight};
 
 impl<'g> Graph<'g> {
     /// A tensor that each run sets.
     #[track_caller]
     pub fn input(self, shape: impl AsRef<[usize]>) -> (Input<f32>, Tensor<'g>) {
-        self.declare("input", shape.as_ref(), F32, 1)
+        self.declare("input", shape.as_ref(), Scalar::F32, 1)
     }
 
     /// `count` indices that each run sets, and that must lie below `bound`.
@@ -25,7 +25,7 @@ impl<'g> Graph<'g> {
     }
 
     /// An attention mask of `[batch, queries, keys]` that each run sets: `true` where the query may see the key. With a
-    /// batch of one it serves every sequence.
+    /// batch of one it serves every sequence, and with one query every query.
     #[track_caller]
     pub fn mask(self, shape: [usize; 3]) -> (Input<bool>, Mask<'g>) {
         let [batch, queries, keys] = shape;
@@ -39,7 +39,7 @@ impl<'g> Graph<'g> {
         let shape = shape.as_ref();
         self.op("constant", [], Some(&shape), |r, []| {
             require!(check_shape(shape)? == values.len(), "{} values do not fill the shape", values.len());
-            r.given(shape, F32, bytemuck::cast_slice(values))
+            r.given(shape, Scalar::F32, bytemuck::cast_slice(values))
         })
     }
 
@@ -54,7 +54,7 @@ impl<'g> Graph<'g> {
         let tensor = self.op("constant_indices", [], Some(&shape), |r, []| {
             check_shape(&shape)?;
             check_indices(&values, MAX_BOUND)?;
-            r.given(&[values.len()], Scalar::Index, bytemuck::cast_slice(&values))
+            r.given(&[values.len()], Scalar::Index, &values)
         });
         values.sort_unstable();
         let bound = values.last().map_or(0, |&largest| (largest as usize).saturating_add(1));
@@ -84,20 +84,18 @@ impl<'g> Graph<'g> {
             require!(values.shape[1..] == target.shape[1..], "the values' rows do not have the shape of the state's");
             require!(values.shape[0] == indices.count(), "there must be one index for each row of the values");
             rows.fits(capacity)?;
-            require!(rows.distinct, "a row would be written twice");
-            if let Some(rule) = r.inputs.iter_mut().find(|rule| rule.node == indices.node) {
-                rule.distinct = true;
+            require!(rows.distinct, "a row would be written twice, or could be, as the indices are computed");
+            if let Op::Input(slot) = *r.op(indices) {
+                r.inputs[slot].distinct = true;
             }
             // Values from the same state could be overwritten while they are read.
-            let at = r.nodes[target.node].state;
-            let values = if r.nodes[values.node].state == at { r.copy(&values)? } else { values };
-            let args = vec![View::whole(target.node, &[capacity, width]), r.rows(&values, width)?, indices];
-            let node = r.push_typed(Op::WriteRows, args, &[capacity, width], r.scalar(&target))?.node;
-            r.nodes[node].state = at;
-            if let Some(at) = at {
-                (r.states[at].current, r.states[at].written) = (node, true);
-            }
-            Ok(View::whole(node, state.shape()))
+            let values = if values.node == target.node { r.copy(values)? } else { values };
+            let shape = [capacity, width];
+            let args = vec![target.relabel(&shape), r.reshape(values, &[indices.count(), width])?, indices];
+            let scalar = r.scalar(target);
+            let written = r.push_typed(Op::WriteRows, args, &shape, scalar)?;
+            r.note_write(target, written);
+            Ok(written.relabel(state.shape()))
         })
     }
 
@@ -107,8 +105,8 @@ impl<'g> Graph<'g> {
         let (graph, slot) = (self.recording.borrow().id, self.recording.borrow().inputs.len());
         let tensor = self.op(name, [], Some(&shape), |r, []| {
             require!((1..=MAX_BOUND).contains(&bound), "the bound {bound} is not between 1 and {MAX_BOUND}");
-            let view = r.push_typed(Op::Leaf, vec![], shape, scalar)?;
-            r.inputs.push(InputRule { node: view.node, shape: shape.to_vec(), bound, distinct: false, declared });
+            let view = r.push_typed(Op::Input(slot), vec![], shape, scalar)?;
+            r.inputs.push(InputRule { shape: shape.to_vec(), bound, distinct: false, declared });
             Ok(view)
         });
         (Input { graph, slot, element: PhantomData }, tensor)
@@ -118,25 +116,46 @@ impl<'g> Graph<'g> {
 /// ggml's indices are signed 32-bit integers.
 const MAX_BOUND: usize = i32::MAX as usize;
 
+/// An `f32` holds every integer up to this.
+pub(super) const EXACT_IN_F32: usize = 1 << 24;
+
 /// A recording keeps a copy of each constant, in memory that no budget covers.
 const MAX_CONSTANT_BYTES: usize = 64 << 20;
 
 impl Recording {
     /// A constant that the caller gave.
-    fn given(&mut self, shape: &[usize], scalar: Scalar, bytes: &[u8]) -> Checked<View> {
-        self.given_bytes += bytes.len();
+    fn given(&mut self, shape: &[usize], scalar: Scalar, words: &[u32]) -> Checked<View> {
+        self.given_bytes += size_of_val(words);
         require!(
             self.given_bytes <= MAX_CONSTANT_BYTES,
             "the graph has more than {MAX_CONSTANT_BYTES} bytes of constants; use a Weight or an input"
         );
-        self.constant(shape, scalar, bytes.to_vec())
+        self.constant(shape, scalar, |own| own.copy_from_slice(words))
     }
 }
 
-impl Index<'_> {
+impl<'g> Index<'g> {
     /// The number of indices.
     pub fn count(self) -> usize {
-        self.tensor.shape()[0]
+        self.shape().iter().product()
+    }
+
+    /// The size of each axis.
+    pub fn shape(self) -> Vec<usize> {
+        self.tensor.shape()
+    }
+
+    /// The indices as numbers, to compute with or to [read](Tensor::output). Their bound is at most 2²⁴, so they are exact.
+    #[track_caller]
+    pub fn float(self) -> Tensor<'g> {
+        self.tensor.graph.op("float", [self.tensor], None, |r, [indices]| {
+            require!(self.bound <= EXACT_IN_F32, "indices over {EXACT_IN_F32} are not exact as floats");
+            // A computed index is a cast of floats.
+            if matches!(r.op(indices), Op::Copy) {
+                return Ok(r.nodes[indices.node].args[0].relabel(&indices.shape));
+            }
+            r.copy(indices)
+        })
     }
 
     /// Checks that every possible index names one of `rows` rows.
@@ -153,9 +172,7 @@ impl Tensor<'_> {
         let recording = self.graph.recording;
         let output = Output { graph: recording.borrow().id, slot: recording.borrow().outputs.len() };
         let _ = self.graph.op("output", [self], None, |r, [x]| {
-            let node = &r.nodes[x.node];
-            let whole = x.is_dense() && x.count() == node.shape.iter().product::<usize>();
-            let x = if whole && !matches!(node.op, Op::Stored(_) | Op::WriteRows) { x } else { r.copy(&x)? };
+            let x = if r.is_whole(x) && !r.is_stored(x) { x } else { r.copy(x)? };
             r.outputs.push(x.node);
             Ok(x)
         });

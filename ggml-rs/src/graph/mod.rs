@@ -1,29 +1,32 @@
-//! Building graphs. Ops are checked and recorded in plain Rust; ggml sees only a finished, valid list.
+//! The public ops. Each checks its operands and records nodes that are the same for every device.
 
 mod attention;
-mod by_channel;
 mod conv;
+mod custom;
 mod elementwise;
-mod fuse;
 mod leaves;
-mod limits;
+mod lstm;
+mod pool;
 mod products;
 mod recording;
+mod reduce;
+mod rope;
 mod shape;
-mod view;
 
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-pub use attention::{Pairing, Rope};
-pub use conv::Conv1dOptions;
-pub(crate) use fuse::{Before, Fused};
-pub(crate) use recording::{Binary, Node, Op, Recording, Scalar, Unary};
-pub(crate) use view::View;
+pub use attention::AttendOptions;
+pub use conv::{Conv1dOptions, Conv2dOptions};
+pub use lstm::{Lstm, LstmState};
+pub use pool::Interpolation;
+pub(crate) use recording::{Recording, StateUse};
+pub use rope::{Rope, Yarn};
 
 use crate::error::Checked;
+use crate::ir::{Origin, View};
 use crate::{Error, Result, Session, Weight};
 
 /// Views make no node, so a loop of them needs a limit of its own.
@@ -49,12 +52,15 @@ pub struct Tensor<'g> {
     value: Option<usize>,
 }
 
-/// A list of row numbers or positions, all known to lie below a bound.
+/// Row numbers or positions, all known to lie below a bound.
+///
+/// They come from the host as a list, or from [`Tensor::argmax`] and [`Tensor::top_k`]. An op that wants a list takes
+/// those in row-major order.
 #[derive(Clone, Copy, Debug)]
 pub struct Index<'g> {
     tensor: Tensor<'g>,
     bound: usize,
-    /// Whether constant indices are distinct. Those of an input are checked when they are fed.
+    /// Whether they are known to be distinct. Those of an input are checked when they are fed.
     distinct: bool,
 }
 
@@ -89,13 +95,7 @@ impl<'g> Graph<'g> {
         let recording = RefCell::new(Recording::new(session));
         let io = build(Graph { recording: &recording, invariant: PhantomData });
         let mut recording = recording.into_inner();
-        if let Some(error) = recording.error.take() {
-            return Err(error);
-        }
-        if recording.is_on_cpu() {
-            recording.fuse_products();
-        }
-        Ok((recording, io))
+        recording.error.take().map_or(Ok((recording, io)), Err)
     }
 
     /// Applies one op's `rule`, or keeps its complaint with the operands and the caller's line. `extra` describes
@@ -108,25 +108,37 @@ impl<'g> Graph<'g> {
         extra: Option<&dyn fmt::Debug>,
         rule: impl FnOnce(&mut Recording, [View; N]) -> Checked<View>,
     ) -> Tensor<'g> {
+        self.op_on_any(name, &operands, extra, |recording, views| rule(recording, std::array::from_fn(|at| views[at])))
+    }
+
+    /// As [`Self::op`], for any number of operands.
+    #[track_caller]
+    fn op_on_any(
+        self,
+        name: &'static str,
+        operands: &[Tensor<'g>],
+        extra: Option<&dyn fmt::Debug>,
+        rule: impl FnOnce(&mut Recording, &[View]) -> Checked<View>,
+    ) -> Tensor<'g> {
         let mut recording = self.recording.borrow_mut();
         if recording.error.is_some() {
             return Tensor { graph: self, value: None };
         }
-        let view = |recording: &Recording, tensor: Tensor<'g>| {
-            recording.values[tensor.value.expect("placeholders exist only after a mistake")].clone()
-        };
-        let views = operands.map(|tensor| view(&recording, tensor));
+        let view = |tensor: &Tensor| recording.values[tensor.value.expect("placeholders exist only after a mistake")];
+        let views: Vec<_> = operands.iter().map(view).collect();
+        let location = Location::caller();
+        recording.origin = Origin { op: name, location };
         let has_room = recording.values.len() < MAX_OPS;
         let too_many = || Err(format!("the graph has more than {MAX_OPS} ops and views"));
-        match if has_room { rule(&mut recording, views) } else { too_many() } {
+        match if has_room { rule(&mut recording, &views) } else { too_many() } {
             Ok(result) => {
                 recording.values.push(result);
                 Tensor { graph: self, value: Some(recording.values.len() - 1) }
             }
             Err(problem) => {
-                let shapes = operands.iter().map(|&tensor| format!("{:?}", view(&recording, tensor).shape));
+                let shapes = views.iter().map(|view| format!("{:?}", view.shape));
                 let operands = shapes.chain(extra.map(|extra| format!("{extra:?}"))).collect::<Vec<_>>().join(", ");
-                recording.error = Some(Error::Op { op: name, operands, problem, location: Location::caller() });
+                recording.error = Some(Error::Op { op: name, operands, problem, location });
                 Tensor { graph: self, value: None }
             }
         }
@@ -141,7 +153,7 @@ impl<'g> Tensor<'g> {
 
     /// The size of each axis.
     pub fn shape(self) -> Vec<usize> {
-        self.value.map_or(vec![1], |value| self.graph.recording.borrow().values[value].shape.clone())
+        self.value.map_or(vec![1], |value| self.graph.recording.borrow().values[value].shape.to_vec())
     }
 
     /// The shape of a tensor that must have `N` axes: `let [batch, tokens, width] = x.dims()`. All ones after a mistake.

@@ -1,12 +1,10 @@
 //! Matrix products.
 
-use super::elementwise::broadcast;
-use super::limits::{MAX_BATCH, MAX_SIDE, check_row};
-use super::{Fused, Op, Operand, Recording, Tensor, View};
-use crate::Matrix;
-use crate::dtype::check_shape;
+use super::{Index, Operand, Recording, Tensor};
 use crate::error::{Checked, require};
-use crate::kernels::Window;
+use crate::ir::limits::{MAX_SIDE, check_row};
+use crate::ir::{Op, View, broadcast};
+use crate::{Experts, Matrix};
 
 impl<'g> Tensor<'g> {
     /// `self @ matrixᵀ`: `[.., inputs]` becomes `[.., outputs]`.
@@ -14,7 +12,32 @@ impl<'g> Tensor<'g> {
     /// For speed, back ends round `self` to about the matrix's precision.
     #[track_caller]
     pub fn linear(self, matrix: &Matrix) -> Self {
-        self.graph.op("linear", [self], Some(&Described(matrix)), |r, [x]| r.linear(&x, matrix))
+        self.graph.op("linear", [self], Some(&Described(matrix)), |r, [x]| r.linear(x, matrix))
+    }
+
+    /// As [`Self::linear`], by the `k` experts that are `chosen` for each token. It gives `[tokens, k, outputs]`.
+    ///
+    /// `self` is `[tokens, inputs]`, or `[tokens, k, inputs]` with a row for each choice. `chosen` is `[tokens, k]`, or
+    /// a list of as many.
+    #[track_caller]
+    pub fn linear_experts(self, experts: &Experts, chosen: Index<'g>) -> Self {
+        self.graph.op("linear_experts", [self, chosen.tensor], Some(&experts.0), |r, [x, indices]| {
+            let [count, outputs, inputs] = experts.shape();
+            require!([2, 3].contains(&x.rank()), "the input must be [tokens, inputs] or [tokens, k, inputs]");
+            require!(x.width() == inputs, "the experts take {inputs} inputs, not {}", x.width());
+            chosen.fits(count)?;
+            check_size([outputs, inputs])?;
+            let (tokens, rows) = (x.shape[0], indices.count());
+            let k = rows / tokens;
+            let is_by_token = *indices.shape == [tokens * k] || *indices.shape == [tokens, k];
+            require!(is_by_token, "each of the {tokens} tokens needs as many experts");
+            let by_token = r.reshape(x, &[tokens, x.count() / tokens / inputs, inputs])?;
+            let by_choice = r.expand(by_token, &[tokens, k, inputs])?;
+            // As one choice for each row, since back ends take it that a token's experts are distinct.
+            let args =
+                vec![r.stored(&experts.0)?, r.reshape(by_choice, &[rows, 1, inputs])?, indices.relabel(&[rows, 1])];
+            Ok(r.push(Op::Experts, args, &[rows, 1, outputs])?.relabel(&[tokens, k, outputs]))
+        })
     }
 
     /// `[.., m, k] @ [.., k, n]` gives `[.., m, n]`. Leading axes broadcast.
@@ -24,68 +47,28 @@ impl<'g> Tensor<'g> {
             let (a_rows, b_rows) = (a.axis(-2)?, b.axis(-2)?);
             require!(a.width() == b.shape[b_rows], "the inner sizes {} and {} differ", a.width(), b.shape[b_rows]);
             let batch = broadcast(&a.shape[..a_rows], &b.shape[..b_rows])?;
-            let a = r.expand(&a, &[&batch[..], &a.shape[a_rows..]].concat())?;
-            let b = r.reshape(&b, &[&[1, 1][..a.rank() - b.rank()], &b.shape].concat())?;
-            r.matmul(&a, &b)
+            let a = r.expand(a, &[&batch[..], &a.shape[a_rows..]].concat())?;
+            let b = r.reshape(b, &b.shape.padded(a.rank()))?;
+            r.matmul(a, b)
         })
     }
 }
 
 impl Recording {
-    /// `a` has the whole batch, and `b` as many axes.
-    pub(super) fn matmul(&mut self, a: &View, b: &View) -> Checked<View> {
-        let (rows, columns) = (a.rank() - 2, a.rank() - 1);
-        let shape = [&a.shape[..columns], &[b.width()]].concat();
-        check_shape(&shape)?;
-        let too_long = |&axis: &usize| shape[axis] > if axis < rows { MAX_BATCH } else { MAX_SIDE };
-        if let Some(axis) = (0..shape.len()).find(too_long) {
-            return self.by_halves(shape[axis], axis, |r, half| {
-                let a = if axis == columns { a.clone() } else { half.of(a, axis)? };
-                let b = if axis == rows { b.clone() } else { half.of(b, axis)? };
-                r.matmul(&a, &b)
-            });
-        }
-        let b = b.transpose(rows, columns);
-        let args = vec![if self.is_read_past(&b) { self.copy(&b)? } else { self.aligned(&b)? }, self.aligned(a)?];
-        self.push(Op::MatMul, args, &shape)
-    }
-
-    /// Whether a product with the rows of `view` would read beyond a weight or a state, which may end its buffer. Metal
-    /// reads rows of F32 and F16 in pairs, and ignores one that lies past the last.
-    pub(super) fn is_read_past(&self, view: &View) -> bool {
-        let node = &self.nodes[view.node];
-        let is_stored = matches!(node.op, Op::Stored(_) | Op::WriteRows);
-        is_stored && !self.is_on_cpu() && view.end_in_groups_of(2) > node.shape.iter().product()
-    }
-
-    pub(super) fn linear(&mut self, x: &View, matrix: &Matrix) -> Checked<View> {
+    pub(super) fn linear(&mut self, x: View, matrix: &Matrix) -> Checked<View> {
         let [outputs, inputs] = matrix.shape();
         require!(x.width() == inputs, "the matrix takes {inputs} inputs, not {}", x.width());
         check_matrix(matrix)?;
-        let (count, shape) = (x.count() / inputs, [&x.shape[..x.rank() - 1], &[outputs]].concat());
-        if matrix.storage.packing.is_some() {
-            return Ok(View::whole(self.packed_product(x, matrix, Window::ONE_ROW, count)?.node, &shape));
-        }
-        let dense = self.aligned(x)?;
-        let rows = self.reshape(&dense, &[count, inputs])?;
-        let product = if count > MAX_SIDE {
-            self.by_halves(count, 0, |r, half| r.linear(&half.of(&rows, 0)?, matrix))?
-        } else {
-            let args = vec![self.stored(&matrix.storage)?, rows];
-            self.push(Op::Linear, args, &[count, matrix.storage.shape[0]])?.narrow(1, 0..outputs)?
-        };
-        self.reshape(&product, &shape)
-    }
-
-    /// `[rows, outputs]`, by a matrix that is packed, and that `window` suits.
-    pub(super) fn packed_product(&mut self, x: &View, matrix: &Matrix, window: Window, rows: usize) -> Checked<View> {
-        let args = vec![self.stored(&matrix.storage)?, self.rows(x, x.width())?];
-        self.push(Op::Product(Fused::plain(window)), args, &[rows, matrix.shape()[0]])
+        let args = vec![self.stored(&matrix.storage)?, self.flatten(x)?];
+        Ok(self.push(Op::Linear, args, &[x.count() / inputs, outputs])?.relabel(&x.shape.with_last(outputs)))
     }
 }
 
 pub(super) fn check_matrix(matrix: &Matrix) -> Checked<()> {
-    let [outputs, inputs] = matrix.shape();
+    check_size(matrix.shape())
+}
+
+fn check_size([outputs, inputs]: [usize; 2]) -> Checked<()> {
     require!(outputs <= MAX_SIDE, "the matrix has more than {MAX_SIDE} outputs");
     check_row(inputs)
 }

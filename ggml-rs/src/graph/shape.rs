@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::limits::{MAX_GRID, check_row};
-use super::{Graph, Index, Op, Operand, Recording, Tensor, View};
-use crate::dtype::check_shape;
-use crate::error::{Checked, require};
-use crate::{DeviceKind, Table};
+use super::{Graph, Index, Operand, Tensor};
+use crate::Table;
+use crate::error::require;
+use crate::ir::Op;
+use crate::ir::limits::check_row;
 
 impl<'g> Tensor<'g> {
     /// The same values in the same order, under another shape. Copies only if it must.
     #[track_caller]
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
         let shape = shape.as_ref();
-        self.graph.op("reshape", [self], None, |r, [x]| r.reshape(&x, shape))
+        self.graph.op("reshape", [self], None, |r, [x]| r.reshape(x, shape))
     }
 
     /// Cuts the last axis into pieces: `[.., n * size]` becomes `[.., n, size]`.
@@ -21,7 +21,7 @@ impl<'g> Tensor<'g> {
     pub fn split_last(self, size: usize) -> Self {
         self.graph.op("split_last", [self], None, |r, [x]| {
             require!(x.width().is_multiple_of(size), "the last axis does not divide into pieces of {size}");
-            r.reshape(&x, &[&x.shape[..x.rank() - 1], &[x.width() / size, size]].concat())
+            r.reshape(x, &[&x.shape[..x.rank() - 1], &[x.width() / size, size]].concat())
         })
     }
 
@@ -30,7 +30,18 @@ impl<'g> Tensor<'g> {
     pub fn merge_last(self) -> Self {
         self.graph.op("merge_last", [self], None, |r, [x]| {
             let from = x.axis(-2)?;
-            r.reshape(&x, &[&x.shape[..from], &[x.shape[from] * x.width()]].concat())
+            r.reshape(x, &[&x.shape[..from], &[x.shape[from] * x.width()]].concat())
+        })
+    }
+
+    /// Adds an axis of size one, which becomes `axis` of the result.
+    #[track_caller]
+    pub fn unsqueeze(self, axis: isize) -> Self {
+        self.graph.op("unsqueeze", [self], None, |r, [x]| {
+            let longer = r.reshape(x, &[&x.shape[..], &[1]].concat())?;
+            let mut shape = x.shape.to_vec();
+            shape.insert(longer.axis(axis)?, 1);
+            r.reshape(x, &shape)
         })
     }
 
@@ -73,14 +84,14 @@ impl<'g> Tensor<'g> {
     /// values from before a write.
     #[track_caller]
     pub fn copy(self) -> Self {
-        self.graph.op("copy", [self], None, |r, [x]| r.copy(&x))
+        self.graph.op("copy", [self], None, |r, [x]| r.copy(x))
     }
 
     /// Repeats axes of size one, and adds leading axes, to reach `shape`.
     #[track_caller]
     pub fn expand(self, shape: impl AsRef<[usize]>) -> Self {
         let shape = shape.as_ref();
-        self.graph.op("expand", [self], None, |r, [x]| r.expand(&x, shape))
+        self.graph.op("expand", [self], None, |r, [x]| r.expand(x, shape))
     }
 
     /// `self` followed by `other` along one axis.
@@ -90,17 +101,14 @@ impl<'g> Tensor<'g> {
             let axis = a.axis(axis)?;
             let agree = a.rank() == b.rank() && (0..a.rank()).all(|i| i == axis || a.shape[i] == b.shape[i]);
             require!(agree, "the shapes may differ only along axis {axis}");
-            let mut shape = a.shape.clone();
-            shape[axis] += b.shape[axis];
-            let args = vec![r.dense(&a)?, r.dense(&b)?];
-            r.push(Op::Concat { axis }, args, &shape)
+            r.concat(a, b, axis)
         })
     }
 
     /// Adds zeros at both ends of one axis.
     #[track_caller]
     pub fn pad(self, axis: isize, before: usize, after: usize) -> Self {
-        self.graph.op("pad", [self], None, |r, [x]| r.pad(&x, x.axis(axis)?, before, after))
+        self.graph.op("pad", [self], None, |r, [x]| r.pad(x, x.axis(axis)?, before, after))
     }
 
     /// Picks along the first axis: `result[i] = self[rows[i]]`.
@@ -108,7 +116,24 @@ impl<'g> Tensor<'g> {
     pub fn gather(self, rows: Index<'g>) -> Self {
         self.graph.op("gather", [self, rows.tensor], None, |r, [x, indices]| {
             rows.fits(x.shape[0])?;
-            r.gather(&x, indices)
+            check_row(x.count() / x.shape[0])?;
+            r.gather(x, indices)
+        })
+    }
+
+    /// Picks from each row at that row's own positions, as PyTorch's `take_along_dim`: `[.., n]` gives `[.., k]`.
+    ///
+    /// `positions` is `[.., k]`, or a list with `k` for each row.
+    #[track_caller]
+    pub fn take_along_last(self, positions: Index<'g>) -> Self {
+        self.graph.op("take_along_last", [self, positions.tensor], None, |r, [x, indices]| {
+            positions.fits(x.width())?;
+            let rows = x.count() / x.width();
+            let is_list = indices.rank() == 1 && indices.count().is_multiple_of(rows);
+            require!(is_list || indices.shape.with_last(1) == x.shape.with_last(1), "each row needs its own positions");
+            let k = indices.count() / rows;
+            let args = vec![r.reshape(x, &[rows, x.width(), 1])?, indices.relabel(&[rows, k])];
+            Ok(r.push(Op::Gather, args, &[rows, k, 1])?.relabel(&x.shape.with_last(k)))
         })
     }
 }
@@ -121,54 +146,8 @@ impl<'g> Graph<'g> {
             let [rows, width] = table.shape();
             ids.fits(rows)?;
             check_row(width)?;
-            let shape = [indices.count(), width];
-            let args = vec![r.stored(&table.0)?, indices];
-            r.push(Op::Gather, args, &shape)
+            let table = r.stored(&table.0)?;
+            r.gather(table, indices)
         })
-    }
-}
-
-impl Recording {
-    pub(super) fn expand(&mut self, x: &View, shape: &[usize]) -> Checked<View> {
-        let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());
-        let reachable = x.rank() <= shape.len() && pairs.all(|(&from, &to)| from == to || from == 1);
-        require!(reachable, "{:?} does not broadcast to {shape:?}", x.shape);
-        if check_shape(shape)? == x.count() {
-            return self.reshape(x, shape);
-        }
-        let args = vec![self.dense(x)?];
-        self.push(Op::Repeat, args, shape)
-    }
-
-    pub(super) fn pad(&mut self, x: &View, axis: usize, before: usize, after: usize) -> Checked<View> {
-        if (before, after) == (0, 0) {
-            return Ok(x.clone());
-        }
-        let mut shape = x.shape.clone();
-        shape[axis] = shape[axis].saturating_add(before).saturating_add(after);
-        let count = check_shape(&shape)?;
-        if self.device.raws().any(|device| device.kind != DeviceKind::Metal) && count / shape[x.rank() - 1] > MAX_GRID {
-            // With the axis first, its padding is that of one long row. Metal has no such limit, and is slow on one row.
-            let step = count / shape[axis];
-            let row = self.reshape(&x.transpose(0, axis), &[x.count()])?;
-            let padded = self.pad(&row, 0, before * step, after * step)?;
-            shape.swap(0, axis);
-            return Ok(View::whole(padded.node, &shape).transpose(0, axis));
-        }
-        let args = vec![self.dense(x)?];
-        self.push(Op::Pad { axis, before, after }, args, &shape)
-    }
-
-    /// The caller has checked the indices' bound.
-    pub(super) fn gather(&mut self, x: &View, indices: View) -> Checked<View> {
-        let (count, width) = (indices.count(), x.count() / x.shape[0]);
-        check_row(width)?;
-        // ggml reads F16 rows by itself, so a cache is not converted whole.
-        let rows = match x.reshape(&[x.shape[0], width])? {
-            Some(rows) if rows.is_dense() => rows,
-            _ => View::whole(self.copy(x)?.node, &[x.shape[0], width]),
-        };
-        let picked = self.push(Op::Gather, vec![rows, indices], &[count, width])?;
-        Ok(View::whole(picked.node, &[&[count], &x.shape[1..]].concat()))
     }
 }

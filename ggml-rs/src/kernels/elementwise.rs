@@ -10,11 +10,22 @@ const PIECE: usize = 1 << 13;
 pub(crate) enum Function {
     Elu,
     Gelu,
+    GeluTanh,
     Sigmoid,
     Tanh,
 }
 
 impl Function {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Elu => "elu",
+            Self::Gelu => "gelu",
+            Self::GeluTanh => "gelu_tanh",
+            Self::Sigmoid => "sigmoid",
+            Self::Tanh => "tanh",
+        }
+    }
+
     /// Computes one thread's share of a result as long as `x`.
     pub(crate) fn run(self, isa: Isa, x: &[f32], worker: &mut Worker) {
         match isa {
@@ -46,6 +57,7 @@ impl Function {
         match self {
             Self::Elu => math::elu(s, x),
             Self::Gelu => math::gelu(s, x),
+            Self::GeluTanh => math::gelu_tanh(s, x),
             Self::Sigmoid => math::times_sigmoid(s, s.splat(1.0), x),
             Self::Tanh => math::tanh(s, x),
         }

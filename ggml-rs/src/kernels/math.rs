@@ -74,6 +74,14 @@ pub(super) fn gelu<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
     s.mul_add(s.mul(size, s.splat(-0.5)), tails, s.max(s.splat(0.0), x))
 }
 
+/// GELU with `tanh` is `x * sigmoid(a * x + b * x³)`, for these two: `2 * sqrt(2 / π)`, and 0.044715 of that.
+pub(crate) const GELU_TANH: [f32; 2] = [1.595_769_2, 0.044_715 * 1.595_769_2];
+
+#[inline(always)]
+pub(super) fn gelu_tanh<S: Lanes>(s: S, x: S::Floats) -> S::Floats {
+    times_sigmoid(s, x, s.mul(x, s.mul_add(s.mul(x, x), s.splat(GELU_TANH[1]), s.splat(GELU_TANH[0]))))
+}
+
 #[inline(always)]
 pub(super) fn sine_squared<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     /// Beyond this, two floats hold too little of π.

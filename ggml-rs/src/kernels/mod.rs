@@ -8,6 +8,7 @@
 mod activation;
 mod attention;
 mod columns;
+mod dispatch;
 mod elementwise;
 mod float;
 mod formats;
@@ -16,6 +17,7 @@ mod math;
 mod packing;
 mod product;
 mod quantized;
+mod ranking;
 mod simd;
 mod tasks;
 #[cfg(test)]
@@ -24,15 +26,15 @@ mod winograd;
 
 use std::sync::OnceLock;
 
-pub(crate) use activation::Activation;
-pub(crate) use attention::{Attention, Cached, Strided, takes_head_size};
-pub(crate) use columns::ColumnSums;
+pub(crate) use attention::takes_head_size;
+pub(crate) use dispatch::{Before, Custom, Fused, Kernel, Launch, MOST_OPERANDS, Source};
 pub(crate) use elementwise::Function;
-pub(crate) use join::Join;
+pub(crate) use math::GELU_TANH;
 pub(crate) use packing::Packing;
-pub(crate) use product::{Product, Window};
+pub(crate) use product::Window;
 pub(crate) use tasks::{Queue, Worker};
 
+use self::activation::Activation;
 use self::simd::Lanes;
 
 /// An instruction set that has kernels, and that this CPU has.

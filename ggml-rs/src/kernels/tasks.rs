@@ -45,6 +45,19 @@ impl<'w> Worker<'w> {
         })
     }
 
+    /// Calls `fill` for each of this thread's share of the result's rows, which have `width` values.
+    pub(super) fn fill_rows(&mut self, width: usize, mut fill: impl FnMut(usize, &mut [f32])) {
+        const TASKS_EACH: usize = 8;
+        let rows = self.length / width;
+        let share = rows.div_ceil(self.threads * TASKS_EACH);
+        for task in self.tasks(rows.div_ceil(share)) {
+            for row in task * share..rows.min((task + 1) * share) {
+                // SAFETY: the row is this task's.
+                fill(row, unsafe { self.result(row * width..(row + 1) * width) });
+            }
+        }
+    }
+
     /// Where a value of the result would be, to fetch it ahead.
     #[inline(always)]
     pub(super) fn address(&self, index: usize) -> *const u8 {

@@ -203,7 +203,7 @@ proptest! {
             keys: Strided { data: &keys, strides: [key_count * key_heads * size, size, key_heads * size] },
             values: Strided { data: &cached, strides: [key_count * key_heads * size, size, key_heads * size] },
             mask: (pattern > 0).then_some(Strided { data: &mask, strides: [0, 0, key_count] }),
-            batch, queries, heads, sharing, key_count, size, scale,
+            batch, queries, heads, sharing, key_count, size, scale, sinks: None, soft_cap: None,
         };
 
         let mut expected = Vec::new();

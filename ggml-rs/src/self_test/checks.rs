@@ -101,7 +101,7 @@ pub(super) fn all() -> Vec<Check> {
         add(name.into(), limit, None, Box::new(compute));
     }
     add("conv1d with a bias".into(), HALF, None, Box::new(convolve));
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         let limit = if dtype == DType::F32 { HALF } else { COARSE };
         add(
             format!("linear in {dtype}: 1, 4 and 40 rows"),

@@ -165,7 +165,7 @@ fn nan() {
         let mut plan = session.plan((), |g, ()| g.mask([1, 1, 2]).0).unwrap();
         assert_fails(plan.run(session, (), |feed, &mask| feed.set(mask, &[false; 2])), "hides every key");
     });
-    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_quantized()) {
+    for &dtype in DType::WRITABLE.iter().filter(|dtype| dtype.is_quantized()) {
         assert_fails(host(DType::F32, &[256], &[f32::NAN; 256]).convert(dtype, 1), "NaN");
     }
 }
@@ -175,7 +175,7 @@ fn quantising_ragged_rows_or_without_an_importance_matrix() {
     assert_fails(steps(DType::F32, [2, 48]).convert(DType::Q8_0, 1), "do not divide");
     assert_fails("IQ2_XXS".parse::<DType>(), "not a supported type");
     on_each_device(|device, session| {
-        for &dtype in DType::ALL {
+        for &dtype in DType::WRITABLE {
             let table = Table::new(device, steps(dtype, [3, 256])).unwrap();
             assert_near(evaluate(session, move |g| g.look_up(&table, g.constant_indices([2]))), [2.0; 256], 0.02);
         }

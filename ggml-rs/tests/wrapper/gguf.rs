@@ -58,7 +58,7 @@ fn values_convert_only_when_they_fit() {
 #[test]
 fn type_numbers_are_those_of_ggml() {
     let folder = tempdir().unwrap();
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         let (count, size) = ggml_block(dtype);
         let data: Vec<u8> = (0..2 * size).map(|at| at as u8).collect();
         #[allow(clippy::unnecessary_cast, reason = "the enum is signed on Windows")]

@@ -33,7 +33,7 @@ pub fn values(tensor: &HostTensor) -> Array {
 
 #[test]
 fn names_and_blocks_are_those_of_ggml() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         let (values, bytes) = ggml_block(dtype);
         assert_eq!(dtype.is_quantized(), values > 1);
         assert_eq!(HostTensor::new("t", dtype, [3, values], vec![0; 3 * bytes]).unwrap().dtype(), dtype);
@@ -52,7 +52,7 @@ fn names_and_blocks_are_those_of_ggml() {
 #[test]
 fn substitutes_are_never_coarser() {
     let bits = |dtype| ggml_block(dtype).1 as f64 * 8.0 / ggml_block(dtype).0 as f64;
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         assert!(bits(dtype.finer()) >= bits(dtype));
         for row in [1, 31, 32, 96, 256] {
             let used = dtype.fitting(row);
@@ -83,7 +83,7 @@ fn a_q8_0_block_is_a_scale_and_32_bytes() {
 fn conversion_stays_within_a_step_on_any_number_of_threads() {
     // More than one piece of work, and not a whole number of them.
     let x = Rng(1).array(&[259, 256]);
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         let (count, bytes) = ggml_block(dtype);
         let step = 2.0 / 2f64.powi((bytes * 8 / count).min(8) as i32);
         let converted = host("x", &x).convert(dtype, 2).unwrap();
@@ -95,7 +95,7 @@ fn conversion_stays_within_a_step_on_any_number_of_threads() {
 #[test]
 fn values_that_a_type_cannot_store_are_errors() {
     let with = |value: f32| host("odd", &Array::from_fn(&[256], |i| if i[0] == 200 { value.into() } else { 0.5 }));
-    for &dtype in &DType::ALL[1..] {
+    for &dtype in &DType::WRITABLE[1..] {
         let too_large = if dtype == DType::BF16 { f32::MAX } else { -70_000.0 };
         for value in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, too_large] {
             assert_fails(

@@ -46,7 +46,7 @@ fn check_linear(session: &mut Session, dtype: DType, shape: [usize; 2], batches:
 #[test]
 fn linear_in_every_type() {
     let mut session = session();
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         for inputs in [7, 32, 96, 256, 768].into_iter().filter(|&inputs| dtype.fitting(inputs) == dtype) {
             for outputs in [1, 8, 13, 36] {
                 check_linear(&mut session, dtype, [outputs, inputs], &[1, 2, 5, 19]);
@@ -80,7 +80,7 @@ fn linear_takes_any_layout() {
 #[test]
 fn look_up_in_every_type() {
     let mut session = session();
-    for &dtype in DType::ALL {
+    for &dtype in DType::WRITABLE {
         for width in [7, 96, 512].into_iter().filter(|&width| dtype.fitting(width) == dtype) {
             for rows in [8, 37] {
                 let (tensor, values) = stored(dtype, [rows, width]);

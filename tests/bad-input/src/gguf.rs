@@ -21,7 +21,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let small = [tensor("a", &[2, 3], DType::F32), tensor("b", &[1, 2, 1, 32], DType::F16)];
     let mut seeds = vec![file(&every_value(), &small)];
-    seeds.extend(DType::ALL.iter().map(|&dtype| file(&BTreeMap::new(), &[tensor("t", &[1, 256], dtype)])));
+    seeds.extend(DType::WRITABLE.iter().map(|&dtype| file(&BTreeMap::new(), &[tensor("t", &[1, 256], dtype)])));
     write_safetensors(&path, &small);
     seeds.push(fs::read(&path).unwrap());
     seeds
@@ -86,7 +86,7 @@ fn convert(tensor: &HostTensor) {
     let values = tensor.to_f32().unwrap();
     assert_eq!(values.len(), tensor.shape().iter().product::<usize>());
     let row = tensor.shape().last().copied().unwrap_or(1);
-    let dtype = DType::ALL[usize::from(tensor.bytes()[0]) % DType::ALL.len()].fitting(row);
+    let dtype = DType::WRITABLE[usize::from(tensor.bytes()[0]) % DType::WRITABLE.len()].fitting(row);
     match tensor.clone().convert(dtype, 1) {
         Ok(converted) if dtype != tensor.dtype() && dtype != DType::F32 => {
             let is_finite = converted.to_f32().unwrap().iter().all(|value| value.is_finite());

@@ -6,6 +6,7 @@
 mod single;
 mod tiled;
 
+use super::math::tanh;
 use super::simd::{Lanes, Portable};
 use super::{Isa, Worker};
 
@@ -37,6 +38,8 @@ pub(crate) struct Attention<'d, T> {
     pub(crate) values: Strided<'d, T>,
     /// A row of F16 bits for each query, with zero for each key that is visible. Its stride is zero along an axis that it lacks.
     pub(crate) mask: Option<Strided<'d, u16>>,
+    /// One more score for each head, whose weight goes to no value.
+    pub(crate) sinks: Option<&'d [f32]>,
     pub(crate) batch: usize,
     pub(crate) queries: usize,
     pub(crate) heads: usize,
@@ -46,6 +49,7 @@ pub(crate) struct Attention<'d, T> {
     /// One that passes [`takes_head_size`].
     pub(crate) size: usize,
     pub(crate) scale: f32,
+    pub(crate) soft_cap: Option<f32>,
 }
 
 pub(crate) fn takes_head_size(size: usize) -> bool {
@@ -68,6 +72,22 @@ impl<T: Cached> Attention<'_, T> {
             Some(Isa::Avx2(s)) => single::attend(s, self, worker),
             _ => single::attend(Portable, self, worker),
         }
+    }
+
+    /// Applies the soft cap, if there is one, to whole vectors of scaled scores.
+    #[inline(always)]
+    fn cap<S: Lanes>(&self, s: S, scores: &mut [f32]) {
+        if let Some(cap) = self.soft_cap {
+            for scores in scores.chunks_exact_mut(S::LANES) {
+                s.store(s.mul(tanh(s, s.mul(s.load(scores), s.splat(cap.recip()))), s.splat(cap)), scores);
+            }
+        }
+    }
+
+    /// What a head's sink adds to the sum of weights that are relative to the score `top`.
+    #[inline(always)]
+    fn sink_weight(&self, head: usize, top: f32) -> f32 {
+        self.sinks.map_or(0.0, |sinks| (sinks[head] - top).exp())
     }
 
     /// A bit for each key of the tile at `first` that a query sees.

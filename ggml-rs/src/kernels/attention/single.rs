@@ -104,8 +104,8 @@ impl<T: Cached> Sweep<'_, T> {
                 head += heads;
             }
         }
-        for (out, (_, total)) in out.chunks_exact_mut(a.size).zip(softmaxes) {
-            let total = s.sum(total);
+        for ((out, (top, total)), head) in out.chunks_exact_mut(a.size).zip(softmaxes).zip(self.heads.clone()) {
+            let total = s.sum(total) + a.sink_weight(head, top);
             for value in out {
                 *value /= total;
             }
@@ -196,7 +196,11 @@ impl<T: Cached> Pass<'_, T> {
             }
         }
         for ((weights, softmax), out) in weights.iter_mut().zip(softmaxes).zip(out.chunks_exact_mut(size)) {
-            soften(s, weights, self.count, a.scale, softmax, out);
+            for weight in weights.iter_mut() {
+                *weight *= a.scale;
+            }
+            a.cap(s, weights);
+            soften(s, weights, self.count, softmax, out);
         }
 
         let (seen, mut at) = (&self.seen[..self.count], 0);
@@ -229,19 +233,9 @@ fn dots<S: Lanes, T: Cached, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys:
     dots
 }
 
-/// Turns `count` dot products into weights, and rescales the earlier sums if one of them is the highest so far.
+/// Turns `count` scores into weights, and rescales the earlier sums if one of them is the highest so far.
 #[inline(always)]
-fn soften<S: Lanes>(
-    s: S,
-    weights: &mut [f32; TILE],
-    count: usize,
-    scale: f32,
-    (top, total): &mut Softmax<S>,
-    out: &mut [f32],
-) {
-    for weight in weights.iter_mut() {
-        *weight *= scale;
-    }
+fn soften<S: Lanes>(s: S, weights: &mut [f32; TILE], count: usize, (top, total): &mut Softmax<S>, out: &mut [f32]) {
     weights[count..].fill(f32::NEG_INFINITY);
     let mut highest = s.splat(*top);
     for scores in weights.chunks_exact(S::LANES) {

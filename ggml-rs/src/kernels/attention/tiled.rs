@@ -97,6 +97,7 @@ impl<T: Cached> Block<'_, T> {
                 }
             }
             let weights = &mut weights[..count * width];
+            a.cap(s, weights);
             for (key, weights) in weights.chunks_exact_mut(width).enumerate() {
                 if all >> key & 1 == 0 {
                     for (weight, visible) in weights.iter_mut().zip(&visible) {
@@ -127,6 +128,15 @@ impl<T: Cached> Block<'_, T> {
                     );
                 }
             }
+        }
+        if a.sinks.is_some() {
+            let mut lanes = [0.0; 2 * MOST_LANES];
+            store_pair(s, tops, &mut lanes);
+            for (value, lane) in lanes.iter_mut().zip(self.lanes.clone()) {
+                *value = a.sink_weight(self.key_head * a.sharing + lane % a.sharing, *value);
+            }
+            let sinks = load_pair(s, &lanes);
+            totals = [s.add(totals[0], sinks[0]), s.add(totals[1], sinks[1])];
         }
         for out in out.chunks_exact_mut(width) {
             let sums = load_pair(s, out);

@@ -15,17 +15,18 @@ macro_rules! modules {
 
 const MODULES: &[(&str, &str)] = &modules!(
     "attention",
-    "by_channel",
     "conv",
     "elementwise",
-    "fuse",
+    "custom",
+    "lstm",
+    "pool",
     "leaves",
-    "limits",
     "mod",
     "products",
     "recording",
     "shape",
-    "view"
+    "reduce",
+    "rope"
 );
 
 /// Ops that take any tensor and have no settings. A new op must be drawn invalid too, unless it is listed here.
@@ -91,7 +92,7 @@ impl Tally {
             ops.into_iter().flat_map(move |op| dtypes.iter().map(move |&dtype| Feature(op, Some(dtype))))
         };
         let wanted = plain
-            .chain(typed(["weight", "linear", "look_up"], DType::ALL))
+            .chain(typed(["weight", "linear", "look_up"], DType::WRITABLE))
             .chain(typed(["state", "write_rows", "attend"], &[DType::F32, DType::F16]));
         let mut gaps: Vec<_> = wanted
             .filter(|feature| !self.valid.contains(feature))

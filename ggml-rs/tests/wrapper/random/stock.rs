@@ -46,7 +46,7 @@ impl Stock {
 
     /// In any type that such rows allow.
     pub fn draw(&mut self, rng: &mut Rng, shape: [usize; 2]) -> Arc<Stored> {
-        let (dtype, device) = (rng.pick(DType::ALL).fitting(shape[1]), &self.device);
+        let (dtype, device) = (rng.pick(DType::WRITABLE).fitting(shape[1]), &self.device);
         let dtype =
             if dtype == DType::F16 { rng.pick(&[DType::F32, DType::F16, DType::F32, DType::BF16]) } else { dtype };
         let make = || {

@@ -1,6 +1,6 @@
 //! Keeps a graph within the 256 free blocks that ggml's allocator tracks. It aborts at one more.
 //!
-//! Each hole lies beside a live tensor, so it is enough to bound those. Leaves do not count: they are placed first, side
+//! Each free block lies beside a live tensor, so it is enough to bound those. Leaves do not count: they are placed first, side
 //! by side, and are never freed. Any tensor can be treated in the same way, at the cost of its memory not being reused.
 
 use std::collections::{BTreeSet, HashMap};

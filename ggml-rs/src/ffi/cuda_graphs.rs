@@ -1,9 +1,9 @@
-//! Keeps CUDA from replaying a recording of one graph as another.
+//! Keeps one captured CUDA graph from being updated into another.
 //!
-//! ggml records a graph that runs twice, under the address of its first node. When a new graph has that address, it has
-//! the driver update the old recording. If the two differ only in which kernels they launch, the driver accepts, and
-//! the result is wrong where one of cuBLAS's Hopper kernels gives way to an older one. A recording of nothing cannot be
-//! updated into any other, so one is put in between.
+//! ggml captures a graph that runs twice as a CUDA graph, under the address of its first node. When a new graph has that
+//! address, it has the driver update the old capture. If the two differ only in which kernels they launch, the driver
+//! accepts, and the result is wrong where one of cuBLAS's Hopper kernels gives way to an older one. An empty capture
+//! cannot be updated into any other, so one is put in between.
 
 use ggml_sys as sys;
 
@@ -11,12 +11,12 @@ use super::computed;
 use super::context::Context;
 use crate::Result;
 
-/// Has `backend` record nothing under the address of `node`, which is not computed. A worker's address for it depends on
+/// Has `backend` capture an empty graph under the address of `node`, which is not computed. A worker's address for it depends on
 /// the number of nodes in its graph, which is `count`.
 ///
 /// # Safety
 /// Both are live, and no other thread uses them.
-pub(super) unsafe fn record_nothing(
+pub(super) unsafe fn capture_empty_graph(
     backend: sys::ggml_backend_t,
     node: *mut sys::ggml_tensor,
     count: usize,
@@ -50,7 +50,7 @@ mod tests {
             // SAFETY: two tensors, in a context and on a back end that are this test's own.
             unsafe {
                 let node = sys::ggml_sqr(context.raw, context.tensor(sys::GGML_TYPE_F32, &[1]));
-                let error = record_nothing(backend.0, node, 1).unwrap_err().to_string();
+                let error = capture_empty_graph(backend.0, node, 1).unwrap_err().to_string();
                 assert!(error.contains("injected") && (*node).op == sys::GGML_OP_SQR, "{error}");
             }
         }

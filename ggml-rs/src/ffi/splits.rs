@@ -1,7 +1,4 @@
-//! Which of a session's back ends runs each node.
-//!
-//! Work goes where its weights and states are, and what has none stays with its latest operand. ggml's own rules would
-//! move a CPU's share of the layers to a GPU, and their cache with it in every run.
+//! Which back end runs each of ggml's nodes, and how the scheduler will therefore split the graph.
 
 use std::collections::HashMap;
 use std::ptr::null_mut;
@@ -9,40 +6,16 @@ use std::ptr::null_mut;
 use ggml_sys as sys;
 
 use super::{Backends, string};
-use crate::graph::{Op, Recording};
 use crate::{Error, Result};
 
 type Raw = *mut sys::ggml_tensor;
-
-/// For each needed node of a recording, its device's place in `backends`.
-pub(super) fn homes(recording: &Recording, needed: &[bool], backends: &Backends) -> Vec<usize> {
-    let nodes = &recording.nodes;
-    let mut homes = vec![None; nodes.len()];
-    let first = backends.position(backends.device.raw).unwrap_or_default();
-    let mut latest = first;
-    for (index, node) in nodes.iter().enumerate().filter(|&(index, _)| needed[index]) {
-        let args = || node.args.iter().map(|arg| arg.node);
-        match &node.op {
-            Op::Leaf => {}
-            Op::Stored(storage) => homes[index] = backends.position(storage.device.raw),
-            _ => {
-                let stored = args().find(|&arg| matches!(nodes[arg].op, Op::Stored(_) | Op::WriteRows));
-                let computed = || args().filter(|&arg| !matches!(nodes[arg].op, Op::Leaf)).max();
-                latest = stored.or_else(computed).and_then(|arg| homes[arg]).unwrap_or(latest);
-                // A leaf is uploaded to its first reader.
-                args().chain([index]).for_each(|at| _ = homes[at].get_or_insert(latest));
-            }
-        }
-    }
-    homes.into_iter().map(|home| home.unwrap_or(first)).collect()
-}
 
 /// The back end for one of ggml's nodes: `home`, or the CPU for an op that `home` lacks. The scheduler would abort on a
 /// node that nothing can run, and on a write to a state that moved away from the state.
 ///
 /// # Safety
 /// `node` and its sources are live.
-pub(super) unsafe fn place(node: Raw, home: usize, backends: &Backends) -> Result<usize> {
+pub(super) unsafe fn backend_for(node: Raw, home: usize, backends: &Backends) -> Result<usize> {
     let (device, cpu) = (backends.devices[home], backends.devices.len() - 1);
     // SAFETY: the caller's promise; an op's description is a terminated string.
     unsafe {
@@ -76,7 +49,7 @@ pub(super) unsafe fn place(node: Raw, home: usize, backends: &Backends) -> Resul
 
 /// Consecutive nodes that the scheduler hands to one back end in one call.
 #[derive(Clone, Copy)]
-pub(super) struct Stretch {
+pub(super) struct Split {
     pub(super) first: Raw,
     pub(super) nodes: usize,
     pub(super) backend: usize,
@@ -86,7 +59,7 @@ pub(super) struct Stretch {
 ///
 /// # Safety
 /// `nodes` are a live graph's, in order, before it is scheduled. `placed` has its leaves and the nodes that compute.
-pub(super) unsafe fn stretches(nodes: &[Raw], placed: &[(Raw, usize)]) -> (Vec<Stretch>, usize) {
+pub(super) unsafe fn splits(nodes: &[Raw], placed: &[(Raw, usize)]) -> (Vec<Split>, usize) {
     // SAFETY: the caller's promise; a graph's sources live as long as its nodes, and so do their buffers.
     let (describe, usage) =
         (|tensor: Raw| unsafe { &*tensor }, |buffer| unsafe { sys::ggml_backend_buffer_get_usage(buffer) });
@@ -95,7 +68,7 @@ pub(super) unsafe fn stretches(nodes: &[Raw], placed: &[(Raw, usize)]) -> (Vec<S
         !buffer.is_null() && usage(buffer) == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS
     };
     let backend_of: HashMap<_, _> = placed.iter().copied().collect();
-    // Where each stretch starts, and from where to where each copy lives. A stretch's copies are made before it.
+    // Where each split starts, and from where to where each copy lives. A split's copies are made before it.
     let (mut starts, mut lives, mut has_copies) = (Vec::<(usize, usize)>::new(), HashMap::new(), false);
     for (at, node) in nodes.iter().enumerate() {
         let Some(&backend) = backend_of.get(node) else { continue };
@@ -119,8 +92,8 @@ pub(super) unsafe fn stretches(nodes: &[Raw], placed: &[(Raw, usize)]) -> (Vec<S
     }
 
     let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([nodes.len()]);
-    let stretch = |(&(start, backend), end): (_, usize)| Stretch { first: nodes[start], nodes: end - start, backend };
-    (starts.iter().zip(ends).map(stretch).collect(), most_at_once(lives.into_values(), nodes.len()))
+    let split = |(&(start, backend), end): (_, usize)| Split { first: nodes[start], nodes: end - start, backend };
+    (starts.iter().zip(ends).map(split).collect(), most_at_once(lives.into_values(), nodes.len()))
 }
 
 /// The most of these inclusive spans, all below `end`, that share a place.

@@ -1,0 +1,31 @@
+//! What a model may ask of a device, to size and order its work.
+
+use crate::{Device, DeviceKind};
+
+/// How a device spends its time. None of it changes what a graph computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Whether its ops, and the conversion of its weights, run on the host's [threads](Device::threads).
+    pub uses_host_threads: bool,
+    /// Whether two sessions, each on its own thread, finish sooner than one after the other.
+    pub overlaps_sessions: bool,
+    /// Whether a run's time lies more in its number of ops than in their sizes. Then large pieces of work are best, and a
+    /// graph that stays the same is worth some idle rows.
+    pub is_launch_bound: bool,
+    /// About how many more rows double the time of a large product with one.
+    pub cheap_rows: usize,
+}
+
+impl Device {
+    /// How this device, or a group's first member, spends its time.
+    pub fn capabilities(&self) -> Capabilities {
+        let is_host = self.kind() == DeviceKind::Cpu;
+        Capabilities {
+            uses_host_threads: is_host,
+            overlaps_sessions: !is_host && self.kind() != DeviceKind::Rpc,
+            is_launch_bound: !is_host,
+            cheap_rows: if is_host { 8 } else { 64 },
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Gives products with a packed matrix, and sums down columns, to our own kernels, with the cheap ops around them.
+//!
+//! An activation is then computed as the product reads its input, and a bias and a residual as it writes its result.
+
+use super::rewrite::{Replacement, Rewriter};
+use crate::error::Checked;
+use crate::ir::{Binary, Gate, Node, Op, Reduction, Slide, Unary, View};
+use crate::kernels::{Before, Fused, Kernel, Window};
+
+pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
+    let (kernel, args) = match (&node.op, &node.args[..]) {
+        (Op::Linear | Op::Conv(_), &[matrix, x]) => {
+            let Some(packing) = r.packing(matrix) else { return Ok(None) };
+            let window = own_window(r, node).unwrap_or(Window::ONE_ROW);
+            let (before, operands) = r.activation(x).unwrap_or((Before::Nothing, vec![x]));
+            let fused = Fused { packing, window, before, has_bias: false, has_residual: false };
+            (Kernel::Product(fused), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
+        }
+        (Op::Binary(Binary::Add), &[a, b]) => {
+            let sides = [(a, b), (b, a)].into_iter().filter(|(product, _)| product.shape == node.shape);
+            let Some((fused, args, other)) = sides.filter_map(|(product, other)| r.plus(product, other)).next() else {
+                return Ok(None);
+            };
+            (Kernel::Product(fused), [args, r.as_rows(&[other], fused.packing.outputs)?].concat())
+        }
+        (&Op::Reduce(Reduction::Sum, axis), &[x]) => {
+            let [outer, _, width] = x.shape.around(axis);
+            let is_down_columns = outer == 1 && axis + 1 < x.rank() && x.has_dense_rows();
+            let Some(isa) = r.member().isa.filter(|_| is_down_columns) else { return Ok(None) };
+            let operands = r.squared_distances(x, width).unwrap_or(vec![x]);
+            (Kernel::ColumnSums(isa), r.as_rows(&operands, width)?)
+        }
+        _ => return Ok(None),
+    };
+    r.push(Op::Kernel(kernel), args, &node.shape).map(Some)
+}
+
+/// The window of a convolution that our own kernels take whole.
+pub(super) fn own_window(r: &Rewriter, node: &Node) -> Option<Window> {
+    let (&Op::Conv([Slide::STILL, slide]), &[kernel, x]) = (&node.op, &node.args[..]) else { return None };
+    let window = Window { taps: slide.taps, dilation: slide.dilation, before: slide.before };
+    (x.shape[..2] == [1, 1] && slide.stride == 1 && window.suits(&r.packing(kernel)?)).then_some(window)
+}
+
+impl Rewriter<'_> {
+    fn as_rows(&mut self, operands: &[View], width: usize) -> Checked<Vec<View>> {
+        operands.iter().map(|&x| self.reshape(x, &[x.count() / width, width])).collect()
+    }
+
+    /// The op and arguments of the node that `view` is all of, if this node can do that work instead.
+    ///
+    /// It cannot if that reads a state, which may have been written since.
+    fn movable(&self, view: View) -> Option<(&Op, &[View])> {
+        let node = &self.nodes[view.node];
+        let reads_state = node.args.iter().any(|&arg| self.is_state(arg));
+        (self.is_whole(view) && node.device == self.device && !reads_state).then_some((&node.op, &node.args))
+    }
+
+    /// As [`Self::movable`], for a node whose own rows have `width` values.
+    fn movable_rows(&self, view: View, width: usize) -> Option<(&Op, &[View])> {
+        self.movable(view).filter(|_| self.nodes[view.node].shape.last() == Some(&width))
+    }
+
+    /// How the rows `x` were made, and from which operands.
+    fn activation(&self, x: View) -> Option<(Before, Vec<View>)> {
+        let step = |view| self.movable_rows(view, x.width());
+        let per_channel = |view| is_row(view, x.width()).then_some(view);
+        match self.movable(x)? {
+            (&Op::Unary(Unary::LeakyRelu { slope }), input) => Some((Before::LeakyRelu { slope }, input.to_vec())),
+            (Op::Gated(Gate::Silu), gate_and_up) => Some((Before::SwiGlu, gate_and_up.to_vec())),
+            (Op::Binary(Binary::Mul), &[normed, gain]) if normed.width() == x.width() => {
+                let (&Op::Unary(Unary::RmsNorm { eps }), &[input]) = step(normed)? else { return None };
+                Some((Before::RmsNorm { eps }, vec![input, per_channel(gain)?]))
+            }
+            (Op::Snake, &[input, alpha, inverse]) if input.width() == x.width() => {
+                let affine = || {
+                    let (Op::Binary(Binary::Add), &[scaled, shift]) = step(input)? else { return None };
+                    let (Op::Binary(Binary::Mul), &[plain, scale]) = step(scaled)? else { return None };
+                    Some((Before::AffineSnake, vec![plain, per_channel(scale)?, per_channel(shift)?]))
+                };
+                let (before, mut operands) = affine().unwrap_or((Before::Snake, vec![input]));
+                operands.extend([per_channel(alpha)?, per_channel(inverse)?]);
+                Some((before, operands))
+            }
+            _ => None,
+        }
+    }
+
+    /// The rows and the centres, if `x` is `(rows - centres)²`.
+    fn squared_distances(&self, x: View, width: usize) -> Option<Vec<View>> {
+        let (Op::Unary(Unary::Square), &[distances]) = self.movable_rows(x, width)? else { return None };
+        let (Op::Binary(Binary::Sub), &[rows, centres]) = self.movable_rows(distances, width)? else { return None };
+        is_row(centres, width).then(|| vec![rows, centres])
+    }
+
+    /// The product that gives `product + other`, its arguments so far, and `other`.
+    fn plus(&self, product: View, other: View) -> Option<(Fused, Vec<View>, View)> {
+        let (&Op::Kernel(Kernel::Product(fused)), args) = self.movable(product)? else { return None };
+        let outputs = fused.packing.outputs;
+        let is_bias = !fused.has_bias && product.width() == outputs && is_row(other, outputs);
+        let fits = !fused.has_residual && (is_bias || other.count() == product.count());
+        let fused = Fused { has_bias: fused.has_bias || is_bias, has_residual: !is_bias, ..fused };
+        (fits && self.nodes[product.node].readers == 1).then(|| (fused, args.to_vec(), other))
+    }
+}
+
+fn is_row(view: View, width: usize) -> bool {
+    view.width() == width && view.count() == width
+}

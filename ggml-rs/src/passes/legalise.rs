@@ -1,0 +1,110 @@
+//! Copies each argument that its op's kernels could not read as it lies.
+
+use super::rewrite::{Replacement, Rewriter};
+use crate::error::Checked;
+use crate::ir::{Binary, Node, Op, Scalar, Unary, View};
+use crate::kernels::Kernel;
+
+pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
+    if let (Op::Copy, &[x]) = (&node.op, &node.args[..]) {
+        return r.legal_copy(x, node.scalar).map(Some);
+    }
+    let args: Vec<_> = (0..node.args.len()).map(|at| r.legal_arg(node, at)).collect::<Checked<_>>()?;
+    (args != node.args).then(|| r.with_args(node, args)).transpose()
+}
+
+impl Rewriter<'_> {
+    fn legal_arg(&mut self, node: &Node, at: usize) -> Checked<View> {
+        let (x, quirks) = (node.args[at], *self.quirks());
+        let is_norm = |&x: &View| matches!(self.op(x), Op::Unary(Unary::RmsNorm { .. }));
+        match (&node.op, at) {
+            // Matrices, tables, states and masks, and what an earlier pass has prepared.
+            (Op::Linear | Op::Experts | Op::WriteRows | Op::Kernel(Kernel::Product(_) | Kernel::LookUp(_)), 0)
+            | (Op::FlashAttend(_) | Op::Kernel(Kernel::Attention { .. }) | Op::AddAll, _)
+            | (Op::FusedSnake | Op::AttentionSoftmax { .. }, 1..) => Ok(x),
+            (Op::Repeat, _) if node.scalar != Scalar::F32 => Ok(x),
+            (Op::Experts, 2) | (Op::Gather | Op::Kernel(Kernel::LookUp(_)) | Op::Rope(_), 1) | (Op::WriteRows, 2) => {
+                if x.offset == 0 && x.is_dense() {
+                    Ok(x)
+                } else {
+                    self.legal_copy(x, Scalar::Index)
+                }
+            }
+            // ggml reads F16 and quantised rows by itself, so a cache is not converted whole.
+            (Op::Gather, 0) if x.is_dense() => Ok(x),
+            (Op::MatMul, 0) if self.is_read_past(x) => self.legal_copy(x, Scalar::F32),
+            (Op::Rope(_), 0) if quirks.rope_takes_no_gap && has_gap_between_sequences(x) => {
+                self.legal_copy(x, Scalar::F32)
+            }
+            (Op::Binary(Binary::Mul), _) if quirks.fuses_unaligned_gain && node.args.iter().any(is_norm) => {
+                self.aligned(x)
+            }
+            (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_), _)
+            | (Op::Kernel(Kernel::Product(_) | Kernel::ColumnSums(_) | Kernel::TopK), _) => self.ordered(x),
+            (Op::Unary(op), _) if op.is_by_rows() => self.aligned(x),
+            (Op::Linear | Op::MatMul | Op::Experts | Op::Argmax | Op::Argsort | Op::MaxPool { .. }, _) => {
+                self.aligned(x)
+            }
+            _ => self.dense(x),
+        }
+    }
+
+    /// A dense copy in the type `to`, in as many steps as the device needs.
+    fn legal_copy(&mut self, x: View, to: Scalar) -> Checked<View> {
+        if self.quirks().converts_only_dense_rows && self.scalar(x) != to && !x.has_dense_rows() {
+            let shape = self.nodes[x.node].shape;
+            let converted = self.push_typed(Op::Copy, vec![View::whole(x.node, &shape)], &shape, to)?;
+            return self.legal_copy(x.on(converted.node), to);
+        }
+        if self.quirks().mistakes_transposes && resembles_a_transpose(x) {
+            let swapped = |x: View| x.transpose(x.rank() - 2, x.rank() - 1);
+            let upright = self.legal_copy(swapped(x), to)?;
+            return self.legal_copy(swapped(upright), to);
+        }
+        self.push_typed(Op::Copy, vec![x], &x.shape, to)
+    }
+
+    /// `x` as F32 with no gaps, copied if it is not.
+    pub(super) fn dense(&mut self, x: View) -> Checked<View> {
+        if self.is_loadable(x) && x.is_dense() { Ok(x) } else { self.legal_copy(x, Scalar::F32) }
+    }
+
+    /// As [`Self::dense`], and starting where any kernel can.
+    pub(super) fn aligned(&mut self, x: View) -> Checked<View> {
+        if self.is_aligned(x) { self.dense(x) } else { self.legal_copy(x, Scalar::F32) }
+    }
+
+    /// `x` as row-major F32 that may have gaps between rows, copied if it is not.
+    pub(super) fn ordered(&mut self, x: View) -> Checked<View> {
+        if self.is_loadable(x) && x.is_ordered() { Ok(x) } else { self.legal_copy(x, Scalar::F32) }
+    }
+
+    fn is_loadable(&self, x: View) -> bool {
+        let is_in_fours = self.quirks().loads_in_fours && x.width().is_multiple_of(4);
+        self.scalar(x) == Scalar::F32 && (!is_in_fours || x.rows_start_on(4))
+    }
+
+    pub(super) fn is_aligned(&self, x: View) -> bool {
+        let size = if self.scalar(x) == Scalar::F32 { 4 } else { 2 };
+        (x.offset * size).is_multiple_of(self.quirks().alignment)
+    }
+
+    /// Whether a product with the rows of `x` would read beyond a weight or a state, which may end its buffer. Rows of
+    /// F32 and F16 are read in pairs.
+    pub(super) fn is_read_past(&self, x: View) -> bool {
+        let rows = x.rank() - 2;
+        let in_pairs = x.shape.with(rows, x.shape[rows].next_multiple_of(2));
+        let span: usize = in_pairs.iter().rev().zip(x.ggml_strides()).map(|(size, stride)| (size - 1) * stride).sum();
+        self.quirks().reads_past_rows && self.is_stored(x) && x.offset + span >= self.nodes[x.node].shape.count()
+    }
+}
+
+fn resembles_a_transpose(x: View) -> bool {
+    let (&[.., height, width], [across, down, between, _]) = (&x.shape[..], x.ggml_strides()) else { return false };
+    width > 1 && down == 1 && between == width * height && across != height
+}
+
+fn has_gap_between_sequences(x: View) -> bool {
+    let ([batch, tokens, ..], [.., token, sequence]) = (x.dims4(), x.ggml_strides());
+    batch > 1 && sequence != token * tokens
+}

@@ -1,0 +1,232 @@
+//! What each pass does to a small program, for any kind of device and with no back end. `tests/wrapper` checks values.
+
+use super::{Member, PASSES, Target};
+use crate::DeviceKind::{self, Cpu, Cuda, Metal};
+use crate::error::Checked;
+use crate::ir::{Attend, Binary, Node, Op, Program, Reduction, Scalar, Slide, Stored, Unary, View};
+use crate::kernels::{Isa, Packing};
+use crate::quirks::Quirks;
+use crate::{DType, Result};
+
+const F16: Scalar = Scalar::Float(DType::F16);
+
+impl Program {
+    fn input(&mut self, shape: &[usize]) -> View {
+        self.push(Op::Input(0), vec![], shape).unwrap()
+    }
+
+    fn memory(&mut self, shape: &[usize], scalar: Scalar, edit: impl FnOnce(&mut Stored)) -> View {
+        let mut stored = Stored { slot: 0, name: "w".into(), device: 0, packing: None, is_state: false };
+        edit(&mut stored);
+        self.push_typed(Op::Stored(stored), vec![], shape, scalar).unwrap()
+    }
+
+    fn weight(&mut self, shape: &[usize]) -> View {
+        self.memory(shape, Scalar::F32, |_| {})
+    }
+
+    /// Three taps over all of `x`, with no padding.
+    fn conv(&mut self, x: View, outputs: usize) -> Checked<View> {
+        let slide = Slide { taps: 3, steps: x.shape[0] - 2, ..Slide::STILL };
+        let kernel = self.weight(&[outputs, 3 * x.width()]);
+        self.push(Op::Conv([Slide::STILL, slide]), vec![kernel, x.with_four_axes()], &[slide.steps, outputs])
+    }
+
+    /// One query over an F16 cache, which is written just before or not.
+    fn decode(&mut self, head_size: usize, soft_cap: Option<f32>, writes: bool) -> Checked<View> {
+        let q = self.input(&[1, 1, 2, head_size]);
+        let mut cache = self.memory(&[8, 2 * head_size], F16, |stored| stored.is_state = true);
+        if writes {
+            let row = self.push_typed(Op::Input(1), vec![], &[1], Scalar::Index)?;
+            cache = self.push_typed(Op::WriteRows, vec![cache, q.relabel(&[1, q.count()]), row], &cache.shape, F16)?;
+        }
+        let cache = cache.relabel(&[1, 8, 2, head_size]);
+        let attend = Attend { scale: 1.0, soft_cap, has_mask: false, has_bias: false, has_sinks: false };
+        self.push(Op::Attend(attend), vec![q, cache, cache], &q.shape)
+    }
+}
+
+fn stock(kind: DeviceKind) -> Member {
+    Member { quirks: Quirks::of(kind), is_cpu: kind == Cpu, isa: None }
+}
+
+/// The program that `build` makes, after the passes up to and including `last`.
+fn through(last: &str, devices: &[Member], build: impl FnOnce(&mut Program) -> Checked<View>) -> Result<Program> {
+    let mut program = Program::new(1000);
+    let result = build(&mut program).unwrap();
+    program.outputs.push(result.node);
+    let target = Target { devices: devices.to_vec(), first: 0, runs: &|_, _| Ok(true) };
+    let count = 1 + PASSES.iter().position(|&(name, _)| name == last).unwrap();
+    let mut program = PASSES[..count].iter().try_fold(program, |program, (_, pass)| pass(program, &target))?;
+    program.count_readers();
+    Ok(program)
+}
+
+fn computed(program: &Program) -> impl Iterator<Item = &Node> {
+    program.nodes.iter().filter(|node| node.is_live() && !node.args.is_empty())
+}
+
+/// The ops that compute, by their names without parameters.
+fn ops(last: &str, kind: DeviceKind, build: impl FnOnce(&mut Program) -> Checked<View>) -> String {
+    let name = |node: &Node| {
+        let full = match &node.op {
+            Op::Unary(op) => format!("{op:?}"),
+            Op::Binary(op) => format!("{op:?}"),
+            Op::Kernel(kernel) => format!("our_{kernel:?}"),
+            op => format!("{op:?}"),
+        };
+        full.split([' ', '(']).next().unwrap().to_owned()
+    };
+    computed(&through(last, &[stock(kind)], build).unwrap()).map(name).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn work_follows_its_weights_and_then_its_latest_operand() {
+    let program = through("place", &[stock(Cuda), stock(Cpu)], |p| {
+        let (x, on_cpu) = (p.input(&[4]), p.memory(&[4], Scalar::F32, |stored| stored.device = 1));
+        let x = p.unary(Unary::Exp, x)?;
+        let x = p.binary(Binary::Add, x, on_cpu)?;
+        p.unary(Unary::Exp, x)
+    });
+    assert_eq!(computed(&program.unwrap()).map(|node| node.device).collect::<Vec<_>>(), [0, 1, 1]);
+}
+
+#[test]
+fn only_a_long_signal_on_cuda_is_stored_by_channel() {
+    let unit = |steps| {
+        move |p: &mut Program| {
+            let (x, factor) = (p.input(&[steps + 2, 4]), p.weight(&[4]));
+            let x = p.conv(x, 4)?;
+            let x = p.binary(Binary::Add, x, factor)?;
+            p.push(Op::Snake, vec![x, factor, factor], &x.shape)
+        }
+    };
+    // The one copy is that of the output, back to rows of channels.
+    assert_eq!(ops("unroll", Cuda, unit(258)), "MatMul AddAll Add FusedSnake Copy");
+    assert_eq!(ops("unroll", Cuda, unit(255)), "Gather Linear Add Snake");
+    assert_eq!(ops("unroll", Metal, unit(258)), "Gather Linear Add Snake");
+}
+
+#[test]
+fn an_lstm_has_a_product_for_each_step_and_a_limit_that_names_its_line() {
+    let lstm = |steps| {
+        move |p: &mut Program| {
+            let (matrix, inputs, start) = (p.weight(&[8, 2]), p.input(&[steps, 1, 8]), p.input(&[1, 2]));
+            p.push(Op::Lstm { reverse: false }, vec![matrix, inputs, start, start], &[steps + 1, 1, 2])
+        }
+    };
+    assert_eq!(ops("unroll", Cpu, lstm(5)).matches("Linear").count(), 5);
+    let error = through("unroll", &[stock(Cpu)], lstm(1_000_000)).err().unwrap().to_string();
+    assert!(error.contains("more than 200000 nodes") && error.contains(".rs:"), "{error}");
+}
+
+#[test]
+fn a_product_takes_in_its_norm_bias_and_residual_unless_another_op_reads_it_first() {
+    let Some(&isa) = Isa::available().first() else { return eprintln!("not run: this CPU has none of our kernels") };
+    let fused = |is_read_twice: bool| {
+        let program = through("fuse", &[Member { isa: Some(isa), ..stock(Cpu) }], |p| {
+            let (x, row) = (p.input(&[2, 8]), p.weight(&[8]));
+            let matrix =
+                p.memory(&[8, 8], Scalar::F32, |stored| stored.packing = Packing::new(isa, DType::F32, [8, 8]));
+            let normed = p.unary(Unary::RmsNorm { eps: 0.5 }, x)?;
+            let normed = p.binary(Binary::Mul, normed, row)?;
+            let product = p.push(Op::Linear, vec![matrix, normed], &[2, 8])?;
+            let biased = p.binary(Binary::Add, product, row)?;
+            p.binary(Binary::Add, if is_read_twice { biased } else { x }, biased)
+        });
+        computed(&program.unwrap()).map(|node| format!("{:?}", node.op)).collect::<Vec<_>>()
+    };
+    assert_eq!(fused(false), ["Kernel(linear F32 of RmsNorm { eps: 0.5 } + bias + residual)"]);
+    assert_eq!(fused(true), ["Kernel(linear F32 of RmsNorm { eps: 0.5 } + bias)", "Binary(Add)"]);
+}
+
+#[test]
+fn ranking_is_our_kernel_on_the_cpu_and_ggml_s_on_a_gpu() {
+    let top = |k| {
+        move |p: &mut Program| {
+            let x = p.input(&[3, 100]);
+            p.push(Op::TopK, vec![x], &[3, k])
+        }
+    };
+    assert_eq!(ops("kernels", Cpu, top(4)), "our_top_k");
+    assert_eq!(ops("kernels", Metal, top(4)), "Clamp Argsort Copy");
+    assert_eq!(ops("kernels", Metal, top(1)), "Argmax Copy");
+}
+
+#[test]
+fn a_long_maximum_is_taken_in_stages() {
+    let max = |p: &mut Program| {
+        let x = p.input(&[2, 60_000]);
+        p.reduce(Reduction::Max, x, 1)
+    };
+    assert_eq!(ops("expand", Cuda, max), "Affine MaxPool MaxPool Affine");
+}
+
+#[test]
+fn a_few_dozen_rows_meet_an_f16_matrix_in_groups() {
+    let shape_of_product = |kind, rows| {
+        let program = through("expand", &[stock(kind)], |p| {
+            let (matrix, x) = (p.memory(&[32, 64], F16, |_| {}), p.input(&[rows, 64]));
+            p.push(Op::Linear, vec![matrix, x], &[rows, 32])
+        });
+        computed(&program.unwrap()).find(|node| matches!(node.op, Op::Linear)).unwrap().shape.to_vec()
+    };
+    assert_eq!(shape_of_product(Cuda, 32), [2, 16, 32]);
+    assert_eq!(shape_of_product(Cuda, 35), [3, 12, 32]);
+    assert_eq!(shape_of_product(Cuda, 16), [16, 32]);
+    assert_eq!(shape_of_product(Metal, 32), [32, 32]);
+}
+
+#[test]
+fn only_a_gpu_computes_by_halves() {
+    let softmax = |p: &mut Program| {
+        let x = p.input(&[140_000, 2]);
+        p.unary(Unary::Softmax, x)
+    };
+    assert_eq!(ops("split", Metal, softmax), "Softmax Softmax Concat Softmax Softmax Concat Concat");
+    assert_eq!(ops("split", Cpu, softmax), "Softmax");
+}
+
+#[test]
+fn attention_takes_the_best_kernel_that_is_right() {
+    let chosen = |kind, head_size, cap| ops("attention", kind, |p| p.decode(head_size, cap, true));
+    assert_eq!(chosen(Cpu, 64, Some(50.0)), "WriteRows our_attend");
+    assert_eq!(chosen(Metal, 64, Some(50.0)), "WriteRows FlashAttend");
+    assert_eq!(chosen(Cuda, 128, Some(50.0)), "WriteRows FlashAttend");
+    assert_eq!(chosen(Cuda, 64, Some(50.0)), "WriteRows Linear Affine Tanh AttentionSoftmax Copy Linear Copy");
+    assert_eq!(chosen(Metal, 320, None), "WriteRows Linear AttentionSoftmax Copy Linear Copy");
+}
+
+#[test]
+fn queries_are_copied_unless_a_write_comes_between() {
+    assert_eq!(ops("prevent fusion", Cuda, |p| p.decode(64, None, false)), "Copy FlashAttend");
+    assert_eq!(ops("prevent fusion", Cuda, |p| p.decode(64, None, true)), "WriteRows FlashAttend");
+    assert_eq!(ops("prevent fusion", Metal, |p| p.decode(64, None, false)), "FlashAttend");
+}
+
+#[test]
+fn a_view_is_copied_only_for_a_device_that_cannot_read_it() {
+    let sum_from = |start| {
+        move |p: &mut Program| {
+            let x = p.input(&[2, 12]).narrow(1, start..start + 4)?;
+            let y = p.input(&[2, 4]);
+            p.binary(Binary::Add, x, y)
+        }
+    };
+    assert_eq!(ops("legalise", Metal, sum_from(1)), "Copy Add");
+    assert_eq!(ops("legalise", Metal, sum_from(4)), "Add");
+    assert_eq!(ops("legalise", Cpu, sum_from(1)), "Add");
+}
+
+#[test]
+fn an_alias_ends_only_the_fusions_that_go_wrong() {
+    let after_norm = |shift| {
+        move |p: &mut Program| {
+            let x = p.input(&[2, 4]);
+            p.chain(x, &[Unary::RmsNorm { eps: 0.0 }, Unary::Affine { scale: 2.0, shift }])
+        }
+    };
+    assert_eq!(ops("prevent fusion", Metal, after_norm(1.0)), "RmsNorm Alias Affine");
+    assert_eq!(ops("prevent fusion", Metal, after_norm(0.0)), "RmsNorm Affine");
+    assert_eq!(ops("prevent fusion", Cpu, after_norm(1.0)), "RmsNorm Affine");
+}

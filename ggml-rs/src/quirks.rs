@@ -44,7 +44,7 @@ pub(crate) struct Quirks {
     /// Source: `ggml-cuda/mmid.cu`, `mm_ids_helper`. Test: `experts_of_many_rows`.
     pub(crate) most_expert_rows: usize,
     /// GELU with `tanh` is read from a table of F16.
-    /// Source: `ggml-cpu/vec.h`, `GGML_GELU_FP16`. Test: `unary_ops`.
+    /// Source: `ggml-cpu/vec.h`, `GGML_GELU_FP16`. Test: `reductions_and_functions`.
     pub(crate) gelu_table: bool,
 
     /// With under 64 queries, attention sums F16 values in F16, and with one in an order that follows the threads.

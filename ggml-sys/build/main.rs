@@ -41,6 +41,7 @@ fn build() -> Result<(), String> {
 
     tools::require(&plan)?;
     let source = source::locate(&package, &out)?;
+    println!("cargo::metadata=source={}", source.display());
     for path in source::inputs(&package) {
         println!("cargo::rerun-if-changed={}", path.display());
     }

@@ -4,6 +4,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRng};
 
+use super::attention::{Attention, Strided};
+use super::columns::ColumnSums;
+use super::join::Join;
+use super::product::Product;
 use super::*;
 use crate::{DType, HostTensor};
 

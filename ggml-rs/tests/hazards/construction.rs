@@ -126,7 +126,8 @@ fn convolution_of_a_batch() {
     on_each_device(|device, session| {
         let kernel = Matrix::new(device, host(DType::F32, &[2, 4], &counting(8))).unwrap();
         let (same, options) = (kernel.clone(), Conv1dOptions::default());
-        assert_fails(evaluate(session, move |g| ramp(g, [2, 3, 2]).conv1d(&same, options)), "[time, channels]");
+        let batch = evaluate(session, move |g| ramp(g, [2, 3, 2]).conv1d(&same, options));
+        assert_eq!(batch.unwrap(), [14.0, 38.0, 26.0, 82.0, 50.0, 170.0, 62.0, 214.0]);
         assert_eq!(
             evaluate(session, move |g| ramp(g, [3, 2]).conv1d(&kernel, options)).unwrap(),
             [14.0, 38.0, 26.0, 82.0]

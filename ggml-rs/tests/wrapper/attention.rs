@@ -1,6 +1,6 @@
 //! Attention and rotary positions.
 
-use ggml_rs::{DType, Pairing, Rope, Session};
+use ggml_rs::{AttendOptions, DType, Pairing, Rope, Session};
 
 use crate::array::{Array, Rotation};
 use crate::support::{
@@ -162,4 +162,54 @@ fn decoding_through_a_cache_equals_causal_attention() {
         assert_close(&actual, &expected.narrow(0, step..step + 1).unwrap(), 5e-3, step);
     }
     assert_eq!((plan.stats().builds, plan.stats().growths), (3, 0));
+}
+
+#[test]
+fn attention_with_a_bias_a_soft_cap_or_sinks() {
+    const BATCH: usize = 2;
+    const HEADS: usize = 4;
+    let mut session = session();
+    for ([queries, keys, size], choice) in [[1, 256, 128], [3, 9, 64], [70, 75, 32], [2, 5, 6]]
+        .into_iter()
+        .flat_map(|sizes| (1..16).map(move |choice| (sizes, choice)))
+    {
+        let [has_bias, has_cap, has_sinks, has_one_mask_row] = [1, 2, 4, 8].map(|bit| choice & bit != 0);
+        let mut rng = Rng(choice);
+        let (q, bias, sinks) =
+            (rng.array(&[BATCH, queries, HEADS, size]), rng.array(&[HEADS, 1, keys]), rng.array(&[HEADS]));
+        let [k, v] = [(); 2].map(|()| rng.array(&[BATCH, keys, 2, size]));
+        let mask_shape = [BATCH, if has_one_mask_row { 1 } else { queries }, keys];
+        let (mask, sinks) = (rng.mask(mask_shape), sinks.map(|sink| 4.0 * sink));
+
+        let weights = Array::from_fn(&[BATCH, queries, HEADS, keys], |at| {
+            let &[sequence, query, head, key] = at else { unreachable!() };
+            let score = (0..size)
+                .map(|at| q.at(&[sequence, query, head, at]) * k.at(&[sequence, key, head / 2, at]) / 2.0)
+                .sum::<f64>();
+            let score = if has_cap { 1.5 * (score / 1.5).tanh() } else { score };
+            (score + if has_bias { bias.at(&[head, 0, key]) } else { 0.0 }).exp()
+                * mask.at(&[sequence, query % mask_shape[1], key])
+        });
+        let totals = weights.sum(3).unwrap();
+        let expected = Array::from_fn(&q.shape, |at| {
+            let &[sequence, query, head, at] = at else { unreachable!() };
+            let sum: f64 = (0..keys)
+                .map(|key| weights.at(&[sequence, query, head, key]) * v.at(&[sequence, key, head / 2, at]))
+                .sum();
+            sum / (totals.at(&[sequence, query, head, 0]) + if has_sinks { sinks.at(&[head]).exp() } else { 0.0 })
+        });
+
+        let [k, v] = [k, v].map(|x| Layout::ALL[5].place(&mut session, &x));
+        let plan = session.plan((), move |g, ()| {
+            let (input, mask) = g.mask(mask_shape);
+            let options = AttendOptions::new(0.5).mask(mask).soft_cap(has_cap.then_some(1.5));
+            let options =
+                options.bias(has_bias.then(|| constant(g, &bias))).sinks(has_sinks.then(|| constant(g, &sinks)));
+            (input, constant(g, &q).attend_with(k.tensor(g), v.tensor(g), options).output())
+        });
+        let mut plan = plan.unwrap();
+        let out = plan.run(&mut session, (), |feed, io| feed.set(io.0, &visible(&mask))).unwrap();
+        let actual = Array::from_f32(&expected.shape, out.get(out.io.1).unwrap());
+        assert_close(&actual, &expected, product_tolerance(), (queries, keys, size, choice));
+    }
 }

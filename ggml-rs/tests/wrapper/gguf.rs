@@ -43,7 +43,7 @@ fn metadata_and_tensors() {
         assert!(checkpoint.is_gguf());
         metadata.iter().for_each(|(key, value)| assert_eq!(&checkpoint.metadata()[key], value));
         assert_eq!((values(&checkpoint.read(&long_name).unwrap()), checkpoint.data_bytes()), (x.clone(), 24));
-        assert_fails(checkpoint.read("ids"), "has type number 26");
+        assert_fails(checkpoint.read("ids"), "has type I32 (number 26)");
         assert_fails(checkpoint.read("absent"), "`absent` is missing from");
     }
 }
@@ -58,7 +58,7 @@ fn values_convert_only_when_they_fit() {
 #[test]
 fn type_numbers_are_those_of_ggml() {
     let folder = tempdir().unwrap();
-    for &dtype in DType::WRITABLE {
+    for &dtype in DType::ALL {
         let (count, size) = ggml_block(dtype);
         let data: Vec<u8> = (0..2 * size).map(|at| at as u8).collect();
         #[allow(clippy::unnecessary_cast, reason = "the enum is signed on Windows")]

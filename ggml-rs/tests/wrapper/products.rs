@@ -152,3 +152,18 @@ fn a_residual_unit_on_a_long_signal() {
         });
     }
 }
+
+/// Each operand fits in F16, and their sum does not.
+#[test]
+fn sums_pass_the_range_of_f16() {
+    let mut session = session();
+    for dtype in [DType::F16, DType::Q8_0, DType::Q4_0, DType::Q4_K] {
+        let tensor = HostTensor::from_f32("eights", [64, 1024], &[8.0; 64 * 1024]).unwrap().convert(dtype, 1).unwrap();
+        let matrix = Matrix::new(&device(), tensor).unwrap();
+        for rows in [1, 8, 33, 600] {
+            let matrix = matrix.clone();
+            let sums = evaluate(&mut session, move |g| g.constant([1], &[32.0]).expand([rows, 1024]).linear(&matrix));
+            assert_close(&sums.unwrap(), &Array::from_fn(&[rows, 64], |_| 262_144.0), 5e-3, (dtype, rows));
+        }
+    }
+}

@@ -19,4 +19,4 @@ macro_rules! modules {
     )+};
 }
 
-modules!(attention, errors, extremes, loading, ops, plans, products);
+modules!(attention, custom, errors, extremes, loading, ops, plans, products, pytorch, ranking);

@@ -13,6 +13,9 @@ namespace metal {
 
 using Tensor = const ggml_tensor *;
 
+// A threadgroup has up to 1,024 threads, and fewer if its kernel needs many registers.
+constexpr int64_t SURE_THREADS = 512;
+
 template <typename T> bool among(T value, std::initializer_list<T> choices) {
     return std::find(choices.begin(), choices.end(), value) != choices.end();
 }
@@ -35,6 +38,8 @@ inline bool is_unary(Tensor x) {
                          GGML_OP_COS, GGML_OP_LOG, GGML_OP_LEAKY_RELU});
 }
 
+inline bool is_product(Tensor x) { return among(x->op, {GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID}); }
+
 // The quantised types that kernels can write, and attend over.
 inline bool has_small_blocks(ggml_type type) {
     return among(type, {GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q8_0});
@@ -48,6 +53,15 @@ inline bool converts(ggml_type from, ggml_type to) {
         return among(to, {GGML_TYPE_F32, GGML_TYPE_F16});
     }
     return among(from, {GGML_TYPE_BF16, GGML_TYPE_I32}) && among(to, {from, GGML_TYPE_F32});
+}
+
+// Whether a product has rows enough for the matrix-matrix kernel.
+inline bool multiplies_in_tiles(Tensor op) {
+    const Tensor a = op->src[0], b = op->src[1];
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        return a->ne[0] >= 64 && op->src[2]->ne[1] >= 32;
+    }
+    return a->ne[0] >= 64 && b->ne[1] > 8 && !ggml_is_transposed(a) && !ggml_is_transposed(b);
 }
 
 // The answer that the scheduler gets. It is as trusting as Metal's: `check` has the rest.
@@ -65,9 +79,12 @@ inline bool accepts(Tensor op, bool bf16) {
         return is_float(a) && a->type == b->type && ggml_is_contiguous_rows(a) && ggml_is_contiguous_rows(b);
     }
     switch (op->op) {
+    case GGML_OP_ARGMAX:
+    case GGML_OP_ARGSORT:
     case GGML_OP_REPEAT:
     case GGML_OP_ROPE:
         return true;
+    case GGML_OP_CUMSUM:
     case GGML_OP_NORM:
     case GGML_OP_RMS_NORM:
     case GGML_OP_SOFT_MAX:
@@ -76,6 +93,7 @@ inline bool accepts(Tensor op, bool bf16) {
     case GGML_OP_GLU:
         return is_float(a) && ggml_is_contiguous_1(a);
     case GGML_OP_PAD:
+    case GGML_OP_POOL_2D:
         return a->type == GGML_TYPE_F32;
     case GGML_OP_CONCAT:
         return a->type == b->type && (!ggml_is_quantized(a->type) || has_small_blocks(a->type));
@@ -86,9 +104,9 @@ inline bool accepts(Tensor op, bool bf16) {
         return a->type == GGML_TYPE_F16 ? op->type == a->type
                                         : a->type == GGML_TYPE_F32 && op->type != GGML_TYPE_I32 && converts(a->type, op->type);
     case GGML_OP_MUL_MAT:
-        if (b->type == GGML_TYPE_F16 && a->type != GGML_TYPE_F16) {
-            const bool in_tiles = a->ne[0] >= 64 && b->ne[1] > 8 && !ggml_is_transposed(a) && !ggml_is_transposed(b);
-            if (!in_tiles || a->type == GGML_TYPE_BF16) {
+    case GGML_OP_MUL_MAT_ID:
+        if (b->type == GGML_TYPE_F16 && (a->type != GGML_TYPE_F16 || op->op == GGML_OP_MUL_MAT_ID)) {
+            if (!multiplies_in_tiles(op) || a->type == GGML_TYPE_BF16) {
                 return false;
             }
         }
@@ -104,8 +122,15 @@ inline bool accepts(Tensor op, bool bf16) {
     }
 }
 
-// Fused attention keeps its scratch memory behind its result, and always asks for the most that any kernel could use.
+// Ops keep their scratch memory behind their result, and always ask for the most that any kernel could use.
 inline size_t scratch_bytes(Tensor op) {
+    if (among(op->op, {GGML_OP_ARGSORT, GGML_OP_CUMSUM})) {
+        return ggml_nbytes(op);
+    }
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        const size_t counts_and_rows = sizeof(int32_t) * op->src[0]->ne[2] * (1 + op->src[2]->ne[1]);
+        return counts_and_rows + sizeof(float) * (2 + 256); // and the activations' scales
+    }
     if (op->op != GGML_OP_FLASH_ATTN_EXT) {
         return 0;
     }
@@ -115,9 +140,13 @@ inline size_t scratch_bytes(Tensor op) {
     return last_keys + partial_sums + 2 * (ggml_nelements(k) + ggml_nelements(v));
 }
 
+// Short rows have a kernel that takes one value at a time, but not among experts.
+inline bool has_short_rows(Tensor op) { return op->op == GGML_OP_MUL_MAT && op->src[0]->ne[0] < 32; }
+
 // Products take a matrix's rows in groups, and read a whole group even at the end. Only weights are held to this.
-inline size_t bytes_read(Tensor matrix) {
-    const int64_t group = ggml_is_quantized(matrix->type) ? 8 : matrix->ne[0] >= 32 ? 2 : 1;
+inline size_t bytes_read(Tensor product) {
+    const Tensor matrix = product->src[0];
+    const int64_t group = ggml_is_quantized(matrix->type) ? 8 : has_short_rows(product) ? 1 : 2;
     return ggml_nbytes(matrix) + (GGML_PAD(matrix->ne[1], group) - matrix->ne[1]) * matrix->nb[1];
 }
 
@@ -128,6 +157,22 @@ inline bool loads_in_fours(Tensor x) {
         bits |= x->ne[axis] > 1 ? x->nb[axis] : 0;
     }
     return ggml_is_quantized(x->type) || bits % (4 * ggml_type_size(x->type)) == 0;
+}
+
+inline void check_sinks(Tensor op, Tensor sinks) {
+    const bool fit = !sinks || (sinks->type == GGML_TYPE_F32 && ggml_is_contiguous(sinks) && sinks->ne[0] == op->src[0]->ne[2]);
+    demand(op, fit, "a dense list of F32 sinks, one for each head");
+}
+
+inline void check_experts(Tensor op) {
+    const Tensor experts = op->src[0], x = op->src[1], ids = op->src[2];
+    demand(op, is_float(x) && experts->ne[3] == 1 && x->ne[3] == 1, "one batch of F32 or F16 activations");
+    demand(op, !ggml_is_transposed(experts) && !ggml_is_transposed(x), "operands that are not transposed");
+    demand(op, ids->type == GGML_TYPE_I32 && ggml_is_contiguous_rows(ids), "dense rows of I32 indices");
+    if (multiplies_in_tiles(op)) {
+        demand(op, among<int64_t>(ids->ne[0], {1, 2, 4, 5, 6, 8, 10, 16, 22}), "a kernel for this many experts of a token");
+        demand(op, experts->ne[2] <= SURE_THREADS, "a thread of one threadgroup for each expert");
+    }
 }
 
 inline void check_attention(Tensor op) {
@@ -144,6 +189,7 @@ inline void check_attention(Tensor op) {
     }
     const bool covers = !mask || (mask->type == GGML_TYPE_F16 && mask->ne[0] == k->ne[1] && mask->ne[1] >= q->ne[1]);
     demand(op, covers, "an F16 mask for every query and key");
+    check_sinks(op, op->src[4]);
     const int64_t halves_in_tile = 8 * (size + 2 * GGML_PAD(v->ne[0], 64) + 256);
     demand(op, 2 * halves_in_tile <= 32768, "a tile that fits in threadgroup memory");
 }
@@ -172,22 +218,32 @@ inline void check(Tensor op) {
     check_overlap(op);
 
     const bool reduces = is_norm(op) || among(op->op, {GGML_OP_SOFT_MAX, GGML_OP_SUM_ROWS});
-    demand(op, !reduces || a->type == GGML_TYPE_F32, "F32");
-    if (reduces || is_unary(op) || is_binary(op) || op->op == GGML_OP_MUL_MAT) {
-        const bool in_fours = a->ne[0] % 4 == 0 && (!b || b->ne[0] % 4 == 0) && (op->op != GGML_OP_MUL_MAT || a->ne[0] >= 32);
+    const bool scans = among(op->op, {GGML_OP_ARGMAX, GGML_OP_ARGSORT, GGML_OP_CUMSUM, GGML_OP_POOL_2D});
+    demand(op, !(reduces || scans) || a->type == GGML_TYPE_F32, "F32");
+    demand(op, !scans || ggml_is_contiguous_rows(a), "dense rows");
+    if (reduces || is_unary(op) || is_binary(op) || is_product(op)) {
+        const bool in_fours = a->ne[0] % 4 == 0 && (!b || b->ne[0] % 4 == 0) && !has_short_rows(op);
         for (Tensor x : {a, b}) {
             demand(op, !x || ggml_is_contiguous_rows(x), "dense rows");
             demand(op, !x || !in_fours || loads_in_fours(x), "rows that start on a multiple of four values");
         }
     }
     switch (op->op) {
+    case GGML_OP_ARGMAX:
+        return demand(op, ggml_is_contiguous_1(a), "evenly spaced rows");
+    case GGML_OP_CUMSUM:
+        return demand(op, a->ne[0] <= SURE_THREADS * SURE_THREADS, "a row whose blocks' sums fit one threadgroup");
+    case GGML_OP_POOL_2D:
+        return demand(op, ggml_is_contiguous(a), "a dense source");
     case GGML_OP_SOFT_MAX:
+        check_sinks(op, c);
         return demand(op, !b || (is_float(b) && b->ne[1] >= a->ne[1]), "a row of the mask for each row");
     case GGML_OP_GLU:
         return demand(op, !b || (ggml_are_same_shape(a, b) && ggml_is_contiguous_1(b)), "evenly spaced rows");
     case GGML_OP_REPEAT:
         return demand(op, is_float(a) || among(a->type, {GGML_TYPE_BF16, GGML_TYPE_I16, GGML_TYPE_I32}), "a plain type");
     case GGML_OP_GET_ROWS:
+        demand(op, a->ne[2] == b->ne[1] && a->ne[3] == b->ne[2], "a list of indices for each matrix");
         return demand(op, ggml_is_contiguous_rows(a) && b->type == GGML_TYPE_I32, "dense rows, and I32 indices");
     case GGML_OP_SET_ROWS:
         return demand(op, ggml_is_contiguous_rows(a) && ggml_is_contiguous_rows(op), "dense rows");
@@ -198,6 +254,8 @@ inline void check(Tensor op) {
     case GGML_OP_MUL_MAT:
         demand(op, is_float(b), "F32 or F16 activations");
         return demand(op, b->ne[2] <= INT16_MAX && b->ne[3] <= INT16_MAX, "batches that 16 bits can count");
+    case GGML_OP_MUL_MAT_ID:
+        return check_experts(op);
     case GGML_OP_FLASH_ATTN_EXT:
         return check_attention(op);
     default:

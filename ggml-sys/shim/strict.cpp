@@ -5,6 +5,7 @@
 #endif
 
 #include <atomic>
+#include <cmath>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -149,6 +150,60 @@ void widen(ggml_backend_t backend, ggml_tensor &tensor, std::vector<float> &valu
     run_on_cpu(backend, &copy);
 }
 
+// Rows are counted through all outer axes.
+template <typename T> T *row_of(const ggml_tensor *x, int64_t row) {
+    const int64_t matrix = row / x->ne[1];
+    const size_t offset = row % x->ne[1] * x->nb[1] + matrix % x->ne[2] * x->nb[2] + matrix / x->ne[2] * x->nb[3];
+    return reinterpret_cast<T *>(static_cast<char *>(x->data) + offset);
+}
+
+// What Metal takes for granted of the values in `node`'s sources, which are on the host.
+void check_values(const ggml_tensor *node) {
+    const ggml_tensor *indices = node->op == GGML_OP_SET_ROWS ? node->src[1] : node->op == GGML_OP_MUL_MAT_ID ? node->src[2] : nullptr;
+    for (int64_t row = 0; indices && indices->type == GGML_TYPE_I32 && row < ggml_nrows(indices); row++) {
+        const int32_t *list = row_of<int32_t>(indices, row);
+        const std::set<int32_t> distinct(list, list + indices->ne[0]);
+        metal::demand(node, static_cast<int64_t>(distinct.size()) == indices->ne[0], "each row or expert to be named once");
+    }
+    // Without an order, the padding of a bitonic sort can end up among the positions.
+    for (int64_t row = 0; node->op == GGML_OP_ARGSORT && row < ggml_nrows(node); row++) {
+        const float *x = row_of<float>(node->src[0], row);
+        metal::demand(node, std::none_of(x, x + node->ne[0], [](float value) { return std::isnan(value); }), "no NaN in a sort");
+    }
+}
+
+// The CPU's kernel would read this from a table of F16.
+bool is_gelu_tanh(const ggml_tensor *op) {
+    const bool is_plain = op->op == GGML_OP_UNARY && ggml_get_unary_op(op) == GGML_UNARY_OP_GELU;
+    const bool is_gated = op->op == GGML_OP_GLU && ggml_get_glu_op(op) == GGML_GLU_OP_GEGLU && op->src[1];
+    return op->type == GGML_TYPE_F32 && (is_plain || is_gated);
+}
+
+void gelu_tanh(const ggml_tensor *node) {
+    for (int64_t row = 0; row < ggml_nrows(node); row++) {
+        const float *gate = row_of<float>(node->src[0], row);
+        const float *up = node->src[1] ? row_of<float>(node->src[1], row) : nullptr;
+        float *out = row_of<float>(node, row);
+        for (int64_t at = 0; at < node->ne[0]; at++) {
+            const float x = gate[at];
+            out[at] = 0.5f * x * (1.0f + std::tanh(0.7978845608f * x * (1.0f + 0.044715f * x * x))) * (up ? up[at] : 1.0f);
+        }
+    }
+}
+
+// Metal gives -1 for a row with nothing above minus infinity, and of equal values any. This takes the last.
+void argmax(const ggml_tensor *node) {
+    const ggml_tensor *source = node->src[0];
+    for (int64_t row = 0; row < ggml_nrows(source); row++) {
+        const float *x = row_of<float>(source, row);
+        int32_t best = -1;
+        for (int32_t at = 0; at < source->ne[0]; at++) {
+            best = (best < 0 ? x[at] > -INFINITY : x[at] >= x[best]) ? at : best;
+        }
+        static_cast<int32_t *>(node->data)[row] = best;
+    }
+}
+
 void run(ggml_backend_t backend, const ggml_tensor *op) {
     ggml_tensor node = on_host(backend, op), sources[GGML_MAX_SRC];
     for (int at = 0; at < GGML_MAX_SRC; at++) {
@@ -159,21 +214,23 @@ void run(ggml_backend_t backend, const ggml_tensor *op) {
     }
     metal::check(op);
     const ggml_tensor *first = op->src[0];
-    if (op->op == GGML_OP_MUL_MAT && !first->view_src && first->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
-        metal::demand(op, memory(first->buffer).find(first->data, metal::bytes_read(first)), "room after a matrix's last row");
+    if (metal::is_product(op) && !first->view_src && first->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
+        metal::demand(op, memory(first->buffer).find(first->data, metal::bytes_read(op)), "room after a matrix's last row");
     }
-    if (op->op == GGML_OP_SET_ROWS && sources[1].type == GGML_TYPE_I32) {
-        const auto *rows = static_cast<const int32_t *>(sources[1].data);
-        const std::set<int32_t> distinct(rows, rows + sources[1].ne[0]);
-        metal::demand(op, static_cast<int64_t>(distinct.size()) == sources[1].ne[0], "each row to be written once");
-    }
+    check_values(&node);
     // Metal sums attention in F32, where the CPU would use the values' type.
     std::vector<float> keys, values;
     if (op->op == GGML_OP_FLASH_ATTN_EXT && sources[2].type != GGML_TYPE_F32) {
         widen(backend, sources[1], keys);
         widen(backend, sources[2], values);
     }
-    run_on_cpu(backend, &node);
+    if (is_gelu_tanh(op)) {
+        gelu_tanh(&node);
+    } else if (op->op == GGML_OP_ARGMAX) {
+        argmax(&node);
+    } else {
+        run_on_cpu(backend, &node);
+    }
     std::memset(static_cast<char *>(node.data) + ggml_nbytes(op), POISON, metal::scratch_bytes(op));
 }
 

@@ -6,6 +6,9 @@ use crate::error::require;
 use crate::ir::{Binary, Op};
 use crate::{Matrix, Weight};
 
+/// Each becomes some ten nodes.
+const MAX_STEPS: usize = 16_384;
+
 /// One layer and direction of PyTorch's LSTM, whose gates are in the order input, forget, cell and output.
 #[derive(Clone, Debug)]
 pub struct Lstm {
@@ -43,6 +46,7 @@ impl<'g> Tensor<'g> {
             require!(agree, "both matrices and the bias must have four gates of {size} values");
             check_matrix(&lstm.hidden)?;
             let by_time = r.reshape(x, &x.shape.padded(3))?.transpose(0, 1);
+            require!(by_time.shape[0] <= MAX_STEPS, "there may be at most {MAX_STEPS} steps");
             let batch = by_time.shape[1];
             (time, state_shape) = (by_time.shape[0], [&x.shape[..x.rank() - 2], &[size]].concat());
 

@@ -5,7 +5,6 @@ use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRng};
 
 use super::attention::{Attention, Strided};
-use super::columns::ColumnSums;
 use super::join::Join;
 use super::product::Product;
 use super::*;
@@ -297,7 +296,7 @@ fn functions_are_the_library_s() {
         0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.take(400).map(|(term, _)| term).sum::<f64>()
     };
     for isa in Isa::available() {
-        for function in [Function::Elu, Function::Gelu, Function::Sigmoid, Function::Tanh] {
+        for function in [Function::Elu, Function::Gelu, Function::GeluTanh, Function::Sigmoid, Function::Tanh] {
             for (&x, actual) in x.iter().zip(run(x.len(), 2, |worker| function.run(isa, &x, worker))) {
                 let (x, actual) = (f64::from(x), f64::from(actual));
                 let (expected, slack) = match function {
@@ -305,6 +304,10 @@ fn functions_are_the_library_s() {
                     Function::Gelu => (x * normal(x.clamp(-12.0, 12.0)), 3e-7 * x.abs()),
                     Function::Sigmoid => (1.0 / (1.0 + (-x).exp()), 1e-37),
                     Function::Tanh => (x.tanh(), 0.0),
+                    Function::GeluTanh => {
+                        let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+                        (x * (1.0 + inner.tanh()) / 2.0, 3e-7 * x.abs())
+                    }
                 };
                 let is_close = (actual - expected).abs() <= 1e-6 * expected.abs() + slack;
                 assert!(is_close || (x.is_nan() && actual.is_nan()), "{function:?} of {x}: {actual}, not {expected}");

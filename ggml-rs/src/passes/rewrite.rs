@@ -8,8 +8,8 @@ use crate::ir::{Node, Op, Origin, Program, View};
 use crate::quirks::Quirks;
 use crate::{Error, Result};
 
-/// Four times what may be recorded, as passes add copies and spell ops out.
-const MAX_NODES: usize = 200_000;
+/// Ten times what may be recorded, as passes add copies and spell ops out.
+const MAX_NODES: usize = 500_000;
 
 /// What a rule gives: a view with the node's shape and values, in any layout, or `None` to keep the node.
 pub(super) type Replacement = Checked<Option<View>>;

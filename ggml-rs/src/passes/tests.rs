@@ -93,7 +93,7 @@ fn work_follows_its_weights_and_then_its_latest_operand() {
 
 #[test]
 fn only_a_long_signal_on_cuda_is_stored_by_channel() {
-    let unit = |steps| {
+    let unit = |steps: usize| {
         move |p: &mut Program| {
             let (x, factor) = (p.input(&[steps + 2, 4]), p.weight(&[4]));
             let x = p.conv(x, 4)?;
@@ -109,7 +109,7 @@ fn only_a_long_signal_on_cuda_is_stored_by_channel() {
 
 #[test]
 fn an_lstm_has_a_product_for_each_step_and_a_limit_that_names_its_line() {
-    let lstm = |steps| {
+    let lstm = |steps: usize| {
         move |p: &mut Program| {
             let (matrix, inputs, start) = (p.weight(&[8, 2]), p.input(&[steps, 1, 8]), p.input(&[1, 2]));
             p.push(Op::Lstm { reverse: false }, vec![matrix, inputs, start, start], &[steps + 1, 1, 2])
@@ -117,7 +117,7 @@ fn an_lstm_has_a_product_for_each_step_and_a_limit_that_names_its_line() {
     };
     assert_eq!(ops("unroll", Cpu, lstm(5)).matches("Linear").count(), 5);
     let error = through("unroll", &[stock(Cpu)], lstm(1_000_000)).err().unwrap().to_string();
-    assert!(error.contains("more than 200000 nodes") && error.contains(".rs:"), "{error}");
+    assert!(error.contains("more than 500000 nodes") && error.contains(".rs:"), "{error}");
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn queries_are_copied_unless_a_write_comes_between() {
 
 #[test]
 fn a_view_is_copied_only_for_a_device_that_cannot_read_it() {
-    let sum_from = |start| {
+    let sum_from = |start: usize| {
         move |p: &mut Program| {
             let x = p.input(&[2, 12]).narrow(1, start..start + 4)?;
             let y = p.input(&[2, 4]);

@@ -1,6 +1,8 @@
 //! The self-test's graphs.
 
-use crate::{Conv1dOptions, DType, Graph, HostTensor, Matrix, Pairing, Result, Rope, Session, Table, Tensor, Weight};
+use crate::{
+    Conv1dOptions, DType, Experts, Graph, HostTensor, Matrix, Pairing, Result, Rope, Session, Table, Tensor, Weight,
+};
 
 type Compute = Box<dyn Fn(&mut Session) -> Result<Vec<f32>>>;
 
@@ -34,7 +36,12 @@ const OPS: &[(&str, f32, Op)] = &[
     ("sin, cos", HALF, |x, y| (x * 3.0).sin() + (y * 3.0).cos()),
     ("sigmoid, tanh", HALF, |x, y| (x * 3.0).sigmoid() + (y * 3.0).tanh()),
     ("elu, gelu, silu", HALF, |x, y| x.elu() + y.gelu() + (x * 3.0).silu()),
-    ("swiglu", HALF, |x, y| x.swiglu(y)),
+    ("gelu_tanh, softplus", HALF, |x, y| x.gelu_tanh() + (y * 3.0).softplus()),
+    ("swiglu, geglu", HALF, |x, y| x.swiglu(y) + y.geglu(x)),
+    ("max, maximum", 0.0, |x, y| x.max(1).maximum(y)),
+    ("cumsum", ARITHMETIC, |x, _| x.cumsum(-1)),
+    ("top_k", 0.0, |x, _| x.top_k(5).0),
+    ("argmax", 0.0, |x, _| x.take_along_last(x.argmax(-1))),
     ("snake", HALF, |x, y| x.snake(y.narrow(0, 0..1), y)),
     ("softmax", HALF, |x, _| (x * 4.0).softmax()),
     ("rms_norm with a gain", HALF, |x, y| x.rms_norm(1e-5) * y),
@@ -100,6 +107,7 @@ pub(super) fn all() -> Vec<Check> {
         };
         add(name.into(), limit, None, Box::new(compute));
     }
+    add("experts in Q8_0".into(), COARSE, None, Box::new(experts));
     add("conv1d with a bias".into(), HALF, None, Box::new(convolve));
     for &dtype in DType::WRITABLE {
         let limit = if dtype == DType::F32 { HALF } else { COARSE };
@@ -184,6 +192,15 @@ fn linear(session: &mut Session, dtype: DType) -> Result<Vec<f32>> {
     evaluate(session, move |g| {
         let [one, few, many] = [1, 4, 40].map(|rows| noise(g, 1, &[rows, 256]).linear(&matrix));
         one.concat(few, 0).concat(many, 0)
+    })
+}
+
+fn experts(session: &mut Session) -> Result<Vec<f32>> {
+    let experts = Experts::new(session.device(), stored(DType::Q8_0, &[4, 64, 256])?)?;
+    evaluate(session, move |g| {
+        let chosen = |tokens| g.constant_indices((0..2 * tokens as u32).map(|choice| choice * 3 % 4));
+        let [one, many] = [1, 40].map(|tokens| noise(g, 1, &[tokens, 256]).linear_experts(&experts, chosen(tokens)));
+        one.concat(many, 0)
     })
 }
 

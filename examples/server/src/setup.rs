@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
-use ggml_models::{DEFAULT_VOICE, DType, DeviceKind, LoadOptions, TtsOptions, load_llm, load_tts};
+use ggml_models::{DEFAULT_VOICE, DType, LoadOptions, TtsOptions, load_llm, load_tts};
 use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
 
 use crate::args::Args;
@@ -69,7 +69,7 @@ impl<'a> Setup<'a> {
         let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
         let mut options =
             RunOptions::default().context(context).cache_tokens(cache_tokens).max_sequences(args.llm_slots);
-        if llm.device().kind() == DeviceKind::Cpu {
+        if !llm.device().capabilities().is_launch_bound {
             options.step_tokens = CPU_STEP_TOKENS.max(args.llm_slots.saturating_mul(2));
         }
         server.with_llm(name, llm, &options)

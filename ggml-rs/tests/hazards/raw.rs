@@ -168,7 +168,7 @@ fn what_goes_wrong_on_metal_aborts_with_the_reason() {
             ("a kernel for these head sizes", |p| attention(p, [320, 1, 1])),
             ("65535 queries", |p| attention(p, [32, 65536, 1])),
             ("heads and sequences", |p| attention(p, [32, 1, 32768])),
-            ("written once", |p| {
+            ("named once", |p| {
                 ggml_set_rows(p.c, floats(p, &[1, 2]), floats(p, &[1, 2]), p.input(GGML_TYPE_I32, &[2]))
             }),
             ("apart from its sources", |p| {

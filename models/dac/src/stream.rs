@@ -1,7 +1,7 @@
 //! Decoding streams of frames, a window at a time.
 
 use ggml_common::{Error, Result};
-use ggml_rs::{DeviceKind, Input, Output, Plan, PlanStats, Session};
+use ggml_rs::{Input, Output, Plan, PlanStats, Session};
 
 use crate::Dac;
 use crate::model::Window;
@@ -107,7 +107,7 @@ impl Decoder {
     pub fn decode_all(&mut self, codes: &[u32]) -> Result<Vec<f32>> {
         let (mut track, mut audio) = (self.dac.track(), Vec::new());
         track.push(codes).and_then(|()| track.end())?;
-        let body = if self.dac.device.kind() == DeviceKind::Cpu { BODY } else { GPU_BODY };
+        let body = if self.dac.device.capabilities().is_launch_bound { GPU_BODY } else { BODY };
         audio.reserve(codes.len() / track.codebooks * self.dac.hop());
         self.decode_in(Some(body), &mut track, &mut audio).map(|()| audio)
     }

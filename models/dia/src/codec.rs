@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ggml_common::Result;
 use ggml_dac::{Dac, Decoder, Track};
-use ggml_rs::{Device, DeviceKind, Profile};
+use ggml_rs::{Device, Profile};
 use ggml_speech::SpeechId;
 
 /// A track on its way back to its request.
@@ -36,7 +36,7 @@ impl Codec {
     pub(crate) fn new(dac: &Dac, device: &Device) -> Result<Self> {
         let decoder = dac.decoder()?;
         let (compute_bytes, decoder) = (decoder.stats().compute_bytes, Arc::new(Mutex::new(decoder)));
-        let overlaps = ![DeviceKind::Cpu, DeviceKind::Rpc].contains(&device.kind());
+        let overlaps = device.capabilities().overlaps_sessions;
         let worker = overlaps.then(|| Worker::start(decoder.clone())).flatten();
         Ok(Self { decoder, compute_bytes, queue: VecDeque::new(), worker })
     }

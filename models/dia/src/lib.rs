@@ -36,7 +36,7 @@ pub use config::{Release, Rules};
 pub use convert::convert;
 use ggml_common::{LoadOptions, Result};
 use ggml_dac::Dac;
-use ggml_rs::{Checkpoint, DeviceKind};
+use ggml_rs::Checkpoint;
 use ggml_speech::{Request, Speech, SpeechBatch, Tts, TtsInfo, Voice};
 
 use crate::config::Config;
@@ -70,7 +70,7 @@ impl Dia {
     /// Loads a GGUF that holds the codec too. With CPU threads to spare, the two load side by side.
     pub fn load_with_its_codec(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let (path, device) = (path.as_ref(), options.resolve_device()?);
-        if device.kind() != DeviceKind::Cpu || device.threads() == 1 {
+        if !device.capabilities().uses_host_threads || device.threads() == 1 {
             return Self::load(path, Dac::load(path, options)?, options);
         }
         let checkpoint = Checkpoint::open(path)?;

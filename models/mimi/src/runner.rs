@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ggml_common::Result;
-use ggml_rs::{DeviceKind, Input, Output, Plan, PlanStats, Session};
+use ggml_rs::{Input, Output, Plan, PlanStats, Session};
 
 use crate::model::Half;
 use crate::step::{Lane, Memory, Step, StepInputs};
@@ -79,7 +79,7 @@ impl<H: Half> Runner<H> {
             self.is_damaged = false;
         }
         // A GPU replays a graph that stays the same, and hardly notices idle lanes. A CPU pays for each.
-        let fills = self.session.device().kind() != DeviceKind::Cpu;
+        let fills = self.session.device().capabilities().is_launch_bound;
         let (mut lanes, mut values) = (Vec::new(), Vec::new());
         for (slot, &position) in self.positions.iter().enumerate() {
             let given = work.iter().find(|(own, _)| *own == slot).map(|&(_, values)| values);

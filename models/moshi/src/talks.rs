@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ggml_common::{Error, Result};
-use ggml_rs::{DeviceKind, PlanStats};
+use ggml_rs::PlanStats;
 
 use crate::model::Model;
 use crate::prompt::Prompt;
@@ -137,7 +137,7 @@ impl Talks {
     /// The slots to compute. A GPU replays a graph only while it stays the same, and an idle lane costs it little, so
     /// there they span all open calls, whichever of them have input.
     fn lanes(&self, heard: &[(usize, Codes)]) -> std::ops::Range<usize> {
-        let is_steady = self.model.device.kind() != DeviceKind::Cpu;
+        let is_steady = self.model.device.capabilities().is_launch_bound;
         let open = (0..self.slots.len()).filter(|&slot| is_steady && self.slots[slot].is_some());
         let slots = open.chain(heard.iter().map(|&(slot, _)| slot));
         slots.clone().min().unwrap_or(0)..slots.max().unwrap_or(0) + 1

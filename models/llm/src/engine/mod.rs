@@ -232,7 +232,7 @@ impl Engine {
         self.runner.pack(&mut sequences, &mut self.idle)?;
 
         let pending: Vec<_> = self.running.iter().map(Job::pending).collect();
-        let counts = share_step(&pending, self.runner.step_tokens, self.llm.device().kind());
+        let counts = share_step(&pending, self.runner.step_tokens, self.llm.device().capabilities().cheap_rows);
         let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
             let wanted = count - usize::from(count == job.pending())..count;
             Piece { ids: &job.ids[job.sequence.ids.len()..][..count], sequence: &mut job.sequence, wanted }

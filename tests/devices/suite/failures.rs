@@ -24,7 +24,7 @@ fn a_failed_load_frees_everything_and_the_next_works() {
         for nth in some_of(strict.counts().allocations) {
             strict.fail(Fault::Allocation, nth);
             let error = case.load(&strict.device()).err().expect("the load must fail").to_string();
-            assert!(error.contains("bytes on") && strict.counts().buffers == 0, "{}: {error}", case.name);
+            assert!(error.contains("B on Strict") && strict.counts().buffers == 0, "{}: {error}", case.name);
         }
         case.assert_right(&run(&case.load(&strict.device()).unwrap()).unwrap());
     }
@@ -96,7 +96,7 @@ fn a_model_keeps_within_a_working_set_that_metal_would_let_it_pass() {
         };
         for budget in [weights / 2, weights + 1, peak - 1] {
             let error = within(budget).expect_err("the budget was passed").to_string();
-            assert!(error.contains("needs") && error.contains("are available"), "{}: {error}", case.name);
+            assert!(error.contains("needs") && error.contains("B is available"), "{}: {error}", case.name);
         }
         case.assert_right(&within(peak + 4096).unwrap());
     }

@@ -2,6 +2,8 @@
 
 use ggml_rs::{Conv1dOptions, DType, Error, HostTensor, Loader, Matrix, Result, Tensor, Weight};
 
+use crate::linear::Linear;
+
 /// PyTorch's `Conv1d`.
 #[derive(Clone, Debug)]
 pub struct Conv1d {
@@ -34,6 +36,16 @@ impl Conv1d {
         Conv1dOptions::default().dilation(dilation).padding(padding, padding)
     }
 
+    /// How many steps to either side of its centre the kernel reads.
+    pub fn reach(&self) -> usize {
+        (self.options.taps.unwrap_or(1) / 2).saturating_mul(self.options.dilation)
+    }
+
+    /// The same weights, as a layer over windows of `taps * inputs` values.
+    pub(crate) fn into_product(self) -> Linear {
+        Linear::new(self.kernel, self.bias)
+    }
+
     /// `[time, inputs]` to `[time', outputs]`.
     #[track_caller]
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
@@ -51,9 +63,8 @@ impl Conv1d {
 /// `stride` times the outputs and a reshape, which is about three times as fast as ggml's own op.
 #[derive(Clone, Debug)]
 pub struct ConvTranspose1d {
-    kernel: Matrix,
-    /// Once for each phase.
-    bias: Weight,
+    /// From a window of input steps to `stride` output steps.
+    pub(crate) conv: Conv1d,
     taps: usize,
     stride: usize,
     padding: usize,
@@ -87,16 +98,16 @@ impl ConvTranspose1d {
         let kernel = HostTensor::new(name, DType::F32, [stride * outputs, reach * inputs], bytes)?;
         let bias = loader.read("bias", [outputs])?;
         let bias = HostTensor::from_f32(bias.name(), [stride * outputs], &bias.to_f32()?.repeat(stride))?;
-        let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, Weight::new(loader.device(), bias)?);
-        Ok(Self { kernel, bias, taps, stride, padding })
+        let (kernel, bias) = (Matrix::new(loader.device(), kernel)?, Some(Weight::new(loader.device(), bias)?));
+        let options = Conv1dOptions::default().taps(reach).padding(reach - 1, reach - 1);
+        Ok(Self { conv: Conv1d { kernel, bias, options }, taps, stride, padding })
     }
 
     /// `[time, inputs]` to `[(time - 1) * stride + taps - 2 * padding, outputs]`.
     #[track_caller]
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let (back, outputs) = (self.taps.div_ceil(self.stride) - 1, self.bias.shape()[0] / self.stride);
-        let groups = x.conv1d(&self.kernel, Conv1dOptions::default().taps(back + 1).padding(back, back)) + &self.bias;
+        let groups = self.conv.forward(x);
         let end = (x.dim(0) - 1) * self.stride + self.taps - self.padding;
-        groups.reshape([groups.dim(0) * self.stride, outputs]).narrow(0, self.padding..end)
+        groups.reshape([groups.dim(0) * self.stride, groups.dim(1) / self.stride]).narrow(0, self.padding..end)
     }
 }

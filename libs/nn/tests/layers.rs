@@ -1,6 +1,8 @@
 //! Each layer against its textbook definition. `GGML_TEST_DEVICE` names the device (default `cpu`).
 
-use ggml_nn::{Conv1d, ConvTranspose1d, GatedMlp, RmsNorm};
+use ggml_nn::{
+    Conv1d, ConvTranspose1d, GatedMlp, Linear, RmsNorm, StreamingConv1d, StreamingConvTranspose1d, Streams, Tails,
+};
 use ggml_rs::{Checkpoint, Conv1dOptions, DType, HostTensor, Result, Session, Tensor};
 use ggml_test_support::{device, rounds_operands};
 
@@ -136,4 +138,102 @@ fn gated_mlp() {
     };
     let expected: Vec<_> = noise(3, 8).chunks(4).map(apply).collect();
     assert_close(&forward([2, 4], move |x| layer.forward(x)).unwrap(), &expected, "gated_mlp");
+}
+
+#[test]
+fn fused_layers_of_different_types_lie_side_by_side() {
+    let layer = |seed, dtype, has_bias: bool| {
+        let weight = HostTensor::from_f32("weight", [2, 4], &eighths(seed, 8))?.convert(dtype, 1)?;
+        Ok((weight, has_bias.then(|| HostTensor::from_f32("bias", [2], &[1.0; 2])).transpose()?))
+    };
+    let parts = [(DType::F32, true), (DType::F32, true), (DType::F16, true), (DType::F16, false)];
+    let linear =
+        Linear::fused(&device(), parts.iter().enumerate().map(|(at, part)| layer(at, part.0, part.1))).unwrap();
+    assert_eq!(linear.matrices().map(|matrix| matrix.shape()[0]).collect::<Vec<_>>(), [4, 2, 2]);
+
+    let output = |x: &[f32], at: usize| {
+        let product: f32 = eighths(at / 2, 8)[at % 2 * 4..].iter().zip(x).map(|(w, x)| w * x).sum();
+        product + f32::from(parts[at / 2].1)
+    };
+    let expected: Vec<_> = eighths(9, 12).chunks(4).map(|x| (0..8).map(|at| output(x, at)).collect()).collect();
+    let same = linear.clone();
+    let actual = forward([3, 4], move |x| same.forward(x.graph().constant([3, 4], &eighths(9, 12)))).unwrap();
+    assert_close(&actual, &expected, "whole");
+    let error = forward([3, 4], move |x| linear.forward_split(x, [5, 3])[0]).unwrap_err().to_string();
+    assert!(error.contains("0..5") && error.contains(file!()), "{error}");
+    assert!(Linear::fused(&device(), []).is_err());
+}
+
+/// Noise that F16 holds exactly, as ggml's F16 product rounds its input.
+fn eighths(seed: usize, count: usize) -> Vec<f32> {
+    noise(seed, count).into_iter().map(|value| (value * 8.0).round() / 8.0).collect()
+}
+
+/// Feeds `noise(3, _)` to one stream in `runs` runs of `shape`, and gives the rows of all results.
+fn stream(
+    tails: &Tails,
+    runs: usize,
+    [time, inputs]: [usize; 2],
+    layer: impl for<'g> Fn(Tensor<'g>, Streams<'g, '_>) -> Tensor<'g> + Send + 'static,
+) -> Result<Vec<Vec<f32>>> {
+    let mut session = Session::new(&device())?;
+    let tails = tails.allocate(&mut session, 1)?;
+    let mut plan = session.plan((), move |g, ()| {
+        let (input, x) = g.input([1, time, inputs]);
+        let row = g.constant_indices([0]);
+        let is_first = g.constant([1, 1, 1], &[0.0]);
+        let y = layer(x, Streams { tails: &tails, read_rows: row, written_rows: row, is_first });
+        (input, y.dim(-1), y.output())
+    })?;
+    let mut rows = Vec::new();
+    for values in noise(3, runs * time * inputs).chunks(time * inputs) {
+        let out = plan.run(&mut session, (), |feed, io| feed.set(io.0, values))?;
+        rows.extend(out.get(out.io.2)?.chunks(out.io.1).map(<[f32]>::to_vec));
+    }
+    Ok(rows)
+}
+
+/// Mimi's parity tests cover only its own kernels, of one stride or two.
+#[test]
+fn streaming_convolutions_of_any_stride() {
+    let (runs, time, inputs, outputs) = (3, 6, 2, 3);
+    let x = noise(3, runs * time * inputs);
+    for case @ (taps, stride) in [(1, 1), (2, 2), (7, 3), (9, 1)] {
+        let mut plain = vec![noise(2, outputs); runs * time / stride];
+        let mut transposed = vec![noise(2, outputs); runs * time * stride + taps];
+        for (at, w) in noise(1, inputs * outputs * taps).into_iter().enumerate() {
+            let (pair, tap) = (at / taps, at % taps);
+            for (step, row) in plain.iter_mut().enumerate() {
+                let from = ((step + 1) * stride + tap).checked_sub(taps);
+                row[pair / inputs] += from.map_or(0.0, |from| w * x[from * inputs + pair % inputs]);
+            }
+            for step in 0..runs * time {
+                transposed[step * stride + tap][pair % outputs] += w * x[step * inputs + pair / outputs];
+            }
+        }
+
+        let (shape, mut tails) = ([outputs, inputs, taps], Tails::default());
+        let layer =
+            StreamingConv1d::load(&checkpoint(&shape, outputs).loader(&device()), &mut tails, shape, stride).unwrap();
+        let actual = stream(&tails, runs, [time, inputs], move |x, streams| layer.forward(x, streams)).unwrap();
+        assert_close(&actual, &plain, case);
+
+        let shape = [inputs, outputs, taps];
+        let stored = checkpoint(&shape, outputs);
+        let layer = StreamingConvTranspose1d::load(&stored.loader(&device()), &mut tails, shape, stride).unwrap();
+        let actual = stream(&tails, runs, [time, inputs], move |x, streams| layer.forward(x, streams)).unwrap();
+        assert_close(&actual, &transposed[..runs * time * stride], case);
+    }
+}
+
+#[test]
+fn wrong_streaming_convolutions_are_errors() {
+    let (shape, checkpoint) = ([4, 4, 2], checkpoint(&[4, 4, 2], 4));
+    let load = |stride| StreamingConv1d::load(&checkpoint.loader(&device()), &mut Tails::default(), shape, stride);
+    for stride in [0, 3] {
+        assert!(load(stride).unwrap_err().to_string().contains("2 taps"));
+    }
+    let layer = load(1).unwrap();
+    let without_its_tail = stream(&Tails::default(), 1, [6, 4], move |x, streams| layer.forward(x, streams));
+    assert!(without_its_tail.unwrap_err().to_string().contains(file!()));
 }

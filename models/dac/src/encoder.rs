@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ggml_nn::Conv1d;
+use ggml_nn::{Conv1d, Snake};
 use ggml_rs::{Conv1dOptions, Loader, Result, Session, Tensor};
 
-use crate::layers::{ResidualUnits, Snake, SnakeConv, TAPS};
+use crate::layers::{ResidualUnits, SnakeConv, TAPS, snake};
 use crate::layout::{Config, Layout, Pair};
 
 pub(crate) const FIRST_CONV: &str = "encoder.conv1";
@@ -27,7 +27,7 @@ impl Block {
         let options = Conv1dOptions::default().stride(stride).padding(stride / 2, stride / 2);
         Ok(Self {
             units: ResidualUnits::load(loader, width, |unit| Pair::of_unit(&format!("res_unit{}", unit + 1)))?,
-            snake: Snake::load(&loader.at("snake1"), width)?,
+            snake: snake(&loader.at("snake1"), width)?,
             downsample: Conv1d::load(&loader.at("conv1"), [2 * width, width, 2 * stride], options)?,
             stride,
         })

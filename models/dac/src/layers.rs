@@ -1,30 +1,14 @@
 //! What the encoder and the decoder are both made of. Signals are `[time, channels]`.
 
-use ggml_nn::Conv1d;
-use ggml_rs::{HostTensor, Loader, Result, Tensor, Weight};
+use ggml_nn::{Conv1d, Snake};
+use ggml_rs::{Loader, Result, Tensor};
 
-use crate::layout::Pair;
+use crate::layout::{DILATIONS, Pair};
 
 pub(crate) const TAPS: usize = 7;
-pub(crate) const DILATIONS: [usize; 3] = [1, 3, 9];
 
-#[derive(Debug)]
-pub(crate) struct Snake {
-    alpha: Weight,
-    inverse: Weight,
-}
-
-impl Snake {
-    pub(crate) fn load(loader: &Loader, channels: usize) -> Result<Self> {
-        let alpha = loader.read("alpha", [channels])?;
-        let inverse: Vec<f32> = alpha.to_f32()?.iter().map(|alpha| (alpha + 1e-9).recip()).collect();
-        let inverse = HostTensor::from_f32(alpha.name(), [channels], &inverse)?;
-        Ok(Self { alpha: Weight::new(loader.device(), alpha)?, inverse: Weight::new(loader.device(), inverse)? })
-    }
-
-    pub(crate) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.snake(&self.alpha, &self.inverse)
-    }
+pub(crate) fn snake(loader: &Loader, channels: usize) -> Result<Snake> {
+    Snake::load(loader, "alpha", channels, 1e-9)
 }
 
 /// A snake, then a convolution that keeps the length.
@@ -38,7 +22,7 @@ impl SnakeConv {
     pub(crate) fn load(loader: &Loader, names: Pair, shape: [usize; 3], dilation: usize) -> Result<Self> {
         let [_, inputs, taps] = shape;
         let conv = Conv1d::load(&loader.at(names.conv), shape, Conv1d::same(taps, dilation))?;
-        Ok(Self { snake: Snake::load(&loader.at(names.snake), inputs)?, conv })
+        Ok(Self { snake: snake(&loader.at(names.snake), inputs)?, conv })
     }
 
     pub(crate) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {

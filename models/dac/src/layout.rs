@@ -5,7 +5,8 @@ use ggml_files::read_json;
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 
-use crate::layers::DILATIONS;
+/// Those of a block's residual units.
+pub(crate) const DILATIONS: [usize; 3] = [1, 3, 9];
 
 pub(crate) const SAMPLE_RATE_KEY: &str = "dac.sample_rate";
 

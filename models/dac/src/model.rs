@@ -1,9 +1,9 @@
 //! The decoder. Signals are `[time, channels]`.
 
-use ggml_nn::{Conv1d, ConvTranspose1d};
+use ggml_nn::{Conv1d, ConvTranspose1d, Linear, Snake, concat_rows};
 use ggml_rs::{DType, Graph, HostTensor, Index, Loader, Matrix, Result, Table, Tensor, Weight};
 
-use crate::layers::{ResidualUnits, Snake, SnakeConv, TAPS};
+use crate::layers::{ResidualUnits, SnakeConv, TAPS, snake};
 use crate::layout::{Config, Layout};
 
 /// Sums each codebook's projected entry.
@@ -12,8 +12,7 @@ struct Quantizer {
     /// All codebooks, one after the other.
     entries: Table,
     /// All projections side by side, so that one product also sums them.
-    projection: Matrix,
-    bias: Weight,
+    projection: Linear,
 }
 
 impl Quantizer {
@@ -21,7 +20,7 @@ impl Quantizer {
         let &Config { codebook_size, code_width, latent_width, .. } = config;
         let stacked = |name: &str, shape: [usize; 2]| {
             let read = |index| loader.at(layout.quantizer(index)).read(name, shape)?.convert(DType::F32, 1);
-            HostTensor::concat((0..config.codebooks).map(read).collect::<Result<Vec<_>>>()?)
+            concat_rows((0..config.codebooks).map(read))
         };
         let projection = stacked("out_proj.weight", [latent_width, code_width])?
             .reshape([config.codebooks, latent_width, code_width])?
@@ -29,16 +28,16 @@ impl Quantizer {
             .reshape([latent_width, config.codebooks * code_width])?;
         let biases = stacked("out_proj.bias", [1, latent_width])?.to_f32()?;
         let bias: Vec<f32> = (0..latent_width).map(|at| biases[at..].iter().step_by(latent_width).sum()).collect();
+        let bias = Weight::new(loader.device(), HostTensor::from_f32("out_proj.bias", [latent_width], &bias)?)?;
         Ok(Self {
             entries: Table::new(loader.device(), stacked("codebook.weight", [codebook_size, code_width])?)?,
-            projection: Matrix::new(loader.device(), projection)?,
-            bias: Weight::new(loader.device(), HostTensor::from_f32("out_proj.bias", [latent_width], &bias)?)?,
+            projection: Linear::new(Matrix::new(loader.device(), projection)?, Some(bias)),
         })
     }
 
     fn forward<'g>(&self, g: Graph<'g>, entries: Index<'g>, frames: usize) -> Tensor<'g> {
-        let [_, joined] = self.projection.shape();
-        g.look_up(&self.entries, entries).reshape([frames, joined]).linear(&self.projection) + &self.bias
+        let joined = entries.count() / frames * self.entries.shape()[1];
+        self.projection.forward(g.look_up(&self.entries, entries).reshape([frames, joined]))
     }
 }
 
@@ -55,7 +54,7 @@ impl Block {
     fn load(loader: &Loader, layout: Layout, index: usize, inputs: usize, stride: usize) -> Result<Self> {
         let (names, width) = (layout.upsampler(index), inputs / 2);
         Ok(Self {
-            snake: Snake::load(&loader.at(names.snake), inputs)?,
+            snake: snake(&loader.at(names.snake), inputs)?,
             upsample: ConvTranspose1d::load(&loader.at(names.conv), [inputs, width, 2 * stride], stride, stride / 2)?,
             units: ResidualUnits::load(loader, width, |unit| layout.unit(index, unit))?,
             stride,

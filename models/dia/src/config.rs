@@ -4,12 +4,12 @@ use std::path::Path;
 
 use ggml_common::{Error, Result};
 use ggml_dac::Dac;
-use ggml_files::{config_path, read_json};
+use ggml_files::{Format, config_path, parse_json, read_json};
+use ggml_nn::Heads;
 use ggml_rs::{Checkpoint, Value};
 use ggml_sampling::ModelSampling;
 use serde_json::{Value as Json, json};
 
-use crate::convert::{FORMAT, stored_config};
 use crate::layout::Layout;
 
 /// One of Dia's two published checkpoints. Their tensors have the same shapes, but they run by different rules.
@@ -37,13 +37,6 @@ impl Rules {
     pub fn of(release: Release) -> Self {
         Self { cross_rope: release == Release::April, sampling: release }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Heads {
-    pub(crate) query: usize,
-    pub(crate) kv: usize,
-    pub(crate) size: usize,
 }
 
 /// The encoder's sizes or the decoder's.
@@ -75,6 +68,9 @@ pub(crate) struct Config {
     pub(crate) pad: u32,
     pub(crate) bos: u32,
 }
+
+pub(crate) const FORMAT: Format = Format::new("dia-dac", 1);
+pub(crate) const RELEASES: [(Release, &str); 2] = [(Release::April, "april"), (Release::June, "june")];
 
 const DELAYS: [usize; 9] = [0, 8, 9, 10, 11, 12, 13, 14, 15];
 const EPS: f32 = 1e-5;
@@ -282,6 +278,16 @@ impl Config {
     pub(crate) fn max_delay(&self) -> usize {
         self.delays.iter().copied().max().unwrap_or(0)
     }
+}
+
+fn stored_config(file: &Checkpoint) -> Result<Config> {
+    let json = parse_json(file.path(), FORMAT.text(file, "config")?.as_bytes())?;
+    let release = |value: &Value| RELEASES.into_iter().find(|&(_, name)| value.as_str() == Some(name));
+    let rules = Rules {
+        cross_rope: FORMAT.get(file, "cross_rope", Value::as_bool)?,
+        sampling: FORMAT.get(file, "sampling", release)?.0,
+    };
+    Ok(Config { rules, ..Config::from_june(&json).map_err(|problem| Error::model(file.path(), problem))? })
 }
 
 fn at<'j>(json: &'j Json, path: &str) -> &'j Json {

@@ -4,15 +4,11 @@ use std::path::Path;
 
 use ggml_common::{Error, LoadOptions, Result};
 use ggml_dac::Dac;
-use ggml_files::{Format, parse_json};
 use ggml_rs::{Checkpoint, HostTensor, Loader, Value};
 
-use crate::config::Config;
-use crate::layout::{Attention, Layout, Weights};
-use crate::{Release, Rules};
-
-pub(crate) const FORMAT: Format = Format::new("dia-dac", 1);
-const RELEASES: [(Release, &str); 2] = [(Release::April, "april"), (Release::June, "june")];
+use crate::config::{Config, FORMAT, RELEASES, Rules, Stack};
+use crate::layout::Layout;
+use crate::weights::{AttentionKind, Weights};
 
 /// Writes the model at `source` and the codec at `codec` to one GGUF, with the types that [`Dia::load`](crate::Dia::load)
 /// would give them under the same options. `change` is given the source's rules, and gives those to store.
@@ -56,16 +52,6 @@ pub fn convert(
     Ok(Vec::from_iter((!dac.has_encoder()).then(|| advice.into())))
 }
 
-pub(crate) fn stored_config(file: &Checkpoint) -> Result<Config> {
-    let json = parse_json(file.path(), FORMAT.text(file, "config")?.as_bytes())?;
-    let release = |value: &Value| RELEASES.into_iter().find(|&(_, name)| value.as_str() == Some(name));
-    let rules = Rules {
-        cross_rope: FORMAT.get(file, "cross_rope", Value::as_bool)?,
-        sampling: FORMAT.get(file, "sampling", release)?.0,
-    };
-    Ok(Config { rules, ..Config::from_june(&json).map_err(|problem| Error::model(file.path(), problem))? })
-}
-
 /// Every tensor in its final type, under transformers' name.
 fn weights(loader: &Loader, layout: Layout, config: &Config) -> ggml_rs::Result<Vec<HostTensor>> {
     let (encoder, decoder) = (config.encoder, config.decoder);
@@ -79,14 +65,14 @@ fn weights(loader: &Loader, layout: Layout, config: &Config) -> ggml_rs::Result<
     add("model.decoder.embeddings.embed", stacks[1].code_embeddings(channels))?;
     add("logits_dense", stacks[1].head(channels))?;
 
-    let cross = ("cross_attention", Attention::Cross, config.cross, [decoder.width, encoder.width]);
-    let own = |kind, sizes: crate::config::Stack| ("self_attention", kind, sizes.heads, [sizes.width; 2]);
+    let cross = ("cross_attention", AttentionKind::Cross, config.cross, [decoder.width, encoder.width]);
+    let own = |kind, sizes: Stack| ("self_attention", kind, sizes.heads, [sizes.width; 2]);
     let parts = [
-        ("model.encoder", &["pre_sa_norm", "post_sa_norm"][..], vec![own(Attention::Encoder, encoder)]),
+        ("model.encoder", &["pre_sa_norm", "post_sa_norm"][..], vec![own(AttentionKind::Encoder, encoder)]),
         (
             "model.decoder",
             &["pre_sa_norm", "pre_ca_norm", "pre_mlp_norm"],
-            vec![own(Attention::Decoder, decoder), cross],
+            vec![own(AttentionKind::Decoder, decoder), cross],
         ),
     ];
     for (stack, (prefix, norms, attentions)) in stacks.iter().zip(parts) {

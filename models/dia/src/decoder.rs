@@ -1,55 +1,37 @@
 //! The audio decoder. One step takes a row of codes for each stream, and gives the next row's logits twice, for guidance:
 //! with the text, and with a blank text. A step may also take many rows, to hear an audio prompt.
 
-use ggml_nn::{GatedMlp, RmsNorm};
-use ggml_rs::{Graph, Index, Mask, Matrix, Result, Rope, State, Table, Tensor, Weight};
+use ggml_nn::{Attention, CacheWindow, EmbeddingBag, GatedMlp, Heads, KvCache, RmsNorm};
+use ggml_rs::{Graph, Index, Matrix, Result, Rope, Table, Tensor, Weight};
 
-use crate::config::{Config, Heads};
-use crate::encoder::{SelfAttention, UNSCALED};
-use crate::layout::{Attention, Weights};
-use crate::runner::{Extent, Pass};
+use crate::config::Config;
+use crate::encoder::UNSCALED;
+use crate::weights::{AttentionKind, Weights};
 
 /// The rows of one stream: the conditional one and the blank one.
 pub(crate) const GUIDANCE: usize = 2;
 
-/// One layer's keys and values, each `[rows, heads, head_size]`.
+/// One layer's caches.
 #[derive(Clone, Debug)]
 pub(crate) struct Cache {
     /// For each stream, the conditional row's past and then the blank row's.
-    pub(crate) audio: [State; 2],
-    pub(crate) text: [State; 2],
+    pub(crate) audio: KvCache,
+    pub(crate) text: KvCache,
 }
 
 /// The inputs of one step.
-#[derive(Clone, Copy)]
 pub(crate) struct Step<'g> {
-    pub(crate) pass: Pass,
-    pub(crate) capacity: Extent,
+    /// The rows of codes that each stream feeds.
+    pub(crate) tokens: usize,
     /// `channel * vocabulary + code`, for each stream, token and channel.
     pub(crate) codes: Index<'g>,
-    /// For each stream, guidance row and token, as are the slots, where its key and value go in the cache.
+    /// For each stream, guidance row and token, as are the rows, where its key and value go in the cache.
     pub(crate) positions: Index<'g>,
-    pub(crate) slots: Index<'g>,
+    pub(crate) rows: Index<'g>,
     /// For each stream and token, if cross-attention has RoPE.
     pub(crate) cross_positions: Option<Index<'g>>,
-    pub(crate) audio_mask: Mask<'g>,
-    pub(crate) text_mask: Mask<'g>,
-}
-
-impl<'g> Step<'g> {
-    /// What it reads of a cache in which each stream has `each` sequences, with room for `capacity` rows:
-    /// `[sequences, window, heads, head_size]`.
-    fn window(self, cache: Tensor<'g>, each: usize, window: usize, capacity: usize) -> Tensor<'g> {
-        let ([rows, heads, size], Pass { first, used, .. }) = (cache.dims(), self.pass);
-        let sequences = cache.reshape([rows / capacity, capacity, heads, size]);
-        sequences.narrow(0, first * each..(first + used.streams) * each).narrow(1, 0..window)
-    }
-
-    /// `[sequences * tokens, heads, head_size]`, by sequence.
-    fn queries(self, q: Tensor<'g>) -> Tensor<'g> {
-        let [count, heads, size] = q.dims();
-        q.reshape([count / self.pass.tokens, self.pass.tokens, heads, size])
-    }
+    pub(crate) audio: CacheWindow<'g>,
+    pub(crate) text: CacheWindow<'g>,
 }
 
 #[derive(Debug)]
@@ -63,11 +45,11 @@ pub(crate) struct CrossAttention {
 
 impl CrossAttention {
     fn load(weights: &Weights, config: &Config) -> Result<Self> {
-        let input = |part, width| weights.input(Attention::Cross, part, config.cross, width);
+        let input = |part, width| weights.input(AttentionKind::Cross, part, config.cross, width);
         Ok(Self {
             query: weights.matrix([input('q', config.decoder.width)])?,
             key_value: weights.matrix(['k', 'v'].map(|part| input(part, config.encoder.width)))?,
-            output: weights.matrix([weights.output(Attention::Cross, config.cross)])?,
+            output: weights.matrix([weights.output(AttentionKind::Cross, config.cross)])?,
             heads: config.cross,
             rope: Rope::new(config.decoder.rope_base),
         })
@@ -85,21 +67,19 @@ impl CrossAttention {
         v.reshape([kv, 1, size]).expand([kv, query / kv, size]).reshape([1, 1, query * size]).linear(&self.output)
     }
 
-    /// `[streams * tokens, width]` to `[streams, tokens, width]`.
-    fn forward<'g>(&self, x: Tensor<'g>, text: &[State; 2], step: Step<'g>) -> Tensor<'g> {
+    /// `[streams * tokens, width]` to the same.
+    fn forward<'g>(&self, x: Tensor<'g>, text: &KvCache, step: &Step<'g>) -> Tensor<'g> {
         let q = x.linear(&self.query).split_last(self.heads.size);
         let q = step.cross_positions.map_or(q, |positions| q.rope(positions, &self.rope));
-        let [k, v] = text
-            .each_ref()
-            .map(|state| step.window(x.graph().state(state), 1, step.pass.used.text, step.capacity.text));
-        step.queries(q).attend(k, v, Some(step.text_mask), UNSCALED).merge_last().linear(&self.output)
+        step.text.attend(q, text.read(x.graph()), UNSCALED).merge_last().linear(&self.output)
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Layer {
     attention_norm: RmsNorm,
-    attention: SelfAttention,
+    attention: Attention,
+    rope: Rope,
     cross_norm: RmsNorm,
     pub(crate) cross: CrossAttention,
     mlp_norm: RmsNorm,
@@ -110,7 +90,8 @@ impl Layer {
     fn load(weights: &Weights, config: &Config) -> Result<Self> {
         Ok(Self {
             attention_norm: weights.norm("pre_sa_norm")?,
-            attention: SelfAttention::load(weights, Attention::Decoder, config.decoder)?,
+            attention: weights.self_attention(AttentionKind::Decoder)?,
+            rope: Rope::new(config.decoder.rope_base),
             cross_norm: weights.norm("pre_ca_norm")?,
             cross: CrossAttention::load(weights, config)?,
             mlp_norm: weights.norm("pre_mlp_norm")?,
@@ -119,19 +100,17 @@ impl Layer {
     }
 
     /// `x` is `[streams, GUIDANCE * tokens, width]`. `blank` is what cross-attention gives for the blank text.
-    fn forward<'g>(&self, x: Tensor<'g>, cache: &Cache, blank: &Weight, step: Step<'g>) -> Tensor<'g> {
-        let (g, shape @ [streams, rows, width], tokens) = (x.graph(), x.dims(), step.pass.tokens);
+    fn forward<'g>(&self, x: Tensor<'g>, cache: &Cache, blank: &Weight, step: &Step<'g>) -> Tensor<'g> {
+        let shape @ [streams, rows, width] = x.dims();
         let normed = self.attention_norm.forward(x).reshape([streams * rows, width]);
-        let [q, k, v] = self.attention.project(normed, step.positions);
-        let remember = |past, new| {
-            step.window(g.write_rows(past, step.slots, new), GUIDANCE, step.pass.used.audio, step.capacity.audio)
-        };
-        let (k, v) = (remember(&cache.audio[0], k), remember(&cache.audio[1], v));
-        let x = x + self.attention.merge(step.queries(q).attend(k, v, Some(step.audio_mask), UNSCALED)).reshape(shape);
+        let [q, k, v] = self.attention.project_rotated(normed, step.positions, &self.rope);
+        let attended = step.audio.attend(q, cache.audio.write(step.rows, [k, v]), UNSCALED);
+        let x = x + self.attention.merge(attended).reshape(shape);
 
-        let conditional = self.cross_norm.forward(x.narrow(1, 0..tokens).reshape([streams * tokens, width]));
-        let blank = g.weight(blank).expand([streams, tokens, width]);
-        let x = x + self.cross.forward(conditional, &cache.text, step).concat(blank, 1);
+        let half = [streams, step.tokens, width];
+        let conditional = self.cross_norm.forward(x.narrow(1, 0..step.tokens).reshape([streams * step.tokens, width]));
+        let blank = x.graph().weight(blank).expand(half);
+        let x = x + self.cross.forward(conditional, &cache.text, step).reshape(half).concat(blank, 1);
 
         x + self.mlp.forward(self.mlp_norm.forward(x))
     }
@@ -139,7 +118,7 @@ impl Layer {
 
 #[derive(Debug)]
 pub(crate) struct Decoder {
-    embeddings: Table,
+    embeddings: EmbeddingBag,
     pub(crate) layers: Vec<Layer>,
     norm: RmsNorm,
     head: Matrix,
@@ -147,8 +126,9 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn load(weights: &Weights, config: &Config) -> Result<Self> {
+        let table = Table::new(weights.device(), weights.code_embeddings(config.delays.len())?)?;
         Ok(Self {
-            embeddings: Table::new(weights.device(), weights.code_embeddings(config.delays.len())?)?,
+            embeddings: EmbeddingBag { table, size: config.delays.len() },
             layers: weights.layers().map(|layer| Layer::load(&layer, config)).collect::<Result<_>>()?,
             norm: weights.norm("norm")?,
             head: weights.matrix([weights.head(config.delays.len())])?,
@@ -161,11 +141,10 @@ impl Decoder {
     }
 
     /// `[streams, GUIDANCE * tokens, channels * vocabulary]`.
-    pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[Cache], blanks: &[Weight], step: Step<'g>) -> Tensor<'g> {
-        let ([_, width], streams, tokens) = (self.embeddings.shape(), step.pass.used.streams, step.pass.tokens);
-        let by_channel = [streams * tokens, step.codes.count() / (streams * tokens), width];
-        let summed =
-            g.look_up(&self.embeddings, step.codes).reshape(by_channel).sum(1).reshape([streams, 1, tokens, width]);
+    pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[Cache], blanks: &[Weight], step: &Step<'g>) -> Tensor<'g> {
+        let summed = self.embeddings.forward(g, step.codes);
+        let [streams, tokens, width] = [step.text.slots.len(), step.tokens, summed.dim(-1)];
+        let summed = summed.reshape([streams, 1, tokens, width]);
         let mut x = summed.expand([streams, GUIDANCE, tokens, width]).reshape([streams, GUIDANCE * tokens, width]);
         for ((layer, cache), blank) in self.layers.iter().zip(caches).zip(blanks) {
             x = layer.forward(x, cache, blank, step);

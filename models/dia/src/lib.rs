@@ -24,6 +24,7 @@ mod tests;
 mod text;
 mod utterance;
 mod voice;
+mod weights;
 
 use std::panic::resume_unwind;
 use std::path::Path;

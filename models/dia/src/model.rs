@@ -7,7 +7,8 @@ use ggml_rs::{Device, HostTensor, Loader, Result, Session, Weight};
 use crate::config::Config;
 use crate::decoder::Decoder;
 use crate::encoder::Encoder;
-use crate::layout::{Layout, Weights};
+use crate::layout::Layout;
+use crate::weights::Weights;
 
 #[derive(Debug)]
 pub(crate) struct Model {

@@ -4,17 +4,18 @@
 
 use std::sync::Arc;
 
-use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Session, State, Tensor};
+use ggml_nn::{CacheWindow, KvCache};
+use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Session, Tensor};
 
-use crate::config::{Config, Heads};
+use crate::config::Config;
 use crate::decoder::{Cache, GUIDANCE, Step};
 use crate::model::Model;
 
 /// Attention windows are multiples of this, so the decoder's graph is rebuilt only this often.
 const WINDOW: usize = 256;
 
-/// The rows of an audio prompt that are heard at a time.
-const HEARD_AT_ONCE: usize = 128;
+/// The rows of an audio prompt that one run prefills.
+const PREFILL_ROWS: usize = 128;
 
 /// A number of streams, and the rows of each one's audio and text. The caches have one, and so has each step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +61,7 @@ struct Io {
     codes: Input<u32>,
     positions: Input<u32>,
     cross_positions: Option<Input<u32>>,
-    slots: Input<u32>,
+    rows: Input<u32>,
     audio_mask: Input<bool>,
     text_mask: Input<bool>,
 }
@@ -77,7 +78,7 @@ pub(crate) struct Runner {
     encoding: Plan<usize, [Input<u32>; 3]>,
     step: Plan<Pass, (Io, Output)>,
     /// `None` if there will be no audio prompts.
-    hearing: Option<Plan<Pass, Io>>,
+    prefill: Option<Plan<Pass, Io>>,
     /// `None` with only one slot.
     moving: Option<Plan<Extent, MoveIo>>,
 }
@@ -85,19 +86,17 @@ pub(crate) struct Runner {
 impl Runner {
     /// Reserves all memory.
     pub(crate) fn new(model: &Arc<Model>, capacity: Extent, cross_rope: bool, has_prompts: bool) -> Result<Self> {
-        let (text_bytes, capacity, mut session) = (capacity.text, capacity.in_windows(), Session::new(&model.device)?);
-        let (dtype, value_bytes) = if model.decoder.is_f32() { (DType::F32, 4) } else { (DType::F16, 2) };
-        let shape = |rows: usize, Heads { kv, size, .. }: Heads| [capacity.streams * rows, kv, size];
-        let audio = shape(GUIDANCE * capacity.audio, model.config.decoder.heads);
-        let text = shape(capacity.text, model.config.cross);
-        let bytes = |shape: [usize; 3]| {
-            shape.iter().fold(2 * value_bytes, |bytes: u64, &size| bytes.saturating_mul(size as u64))
-        };
-        let total = bytes(audio).saturating_add(bytes(text)).saturating_mul(model.decoder.layers.len() as u64);
+        let (text_bytes, capacity) = (capacity.text, capacity.in_windows());
+        let mut session = Session::new(&model.device)?;
+        let dtype = if model.decoder.is_f32() { DType::F32 } else { DType::F16 };
+        let audio = (capacity.streams * GUIDANCE * capacity.audio, model.config.decoder.heads);
+        let text = (capacity.streams * capacity.text, model.config.cross);
+        let bytes = |(rows, heads)| KvCache::bytes(dtype, rows, heads, model.decoder.layers.len());
+        let total = bytes(audio).saturating_add(bytes(text));
         model.device.check_room(&format!("Dia's caches for {} streams", capacity.streams), total)?;
 
-        let mut pair = |shape| Result::Ok([session.state(dtype, shape)?, session.state(dtype, shape)?]);
-        let caches = model.decoder.layers.iter().map(|_| Ok(Cache { audio: pair(audio)?, text: pair(text)? }));
+        let mut cache = |(rows, heads)| KvCache::new(&mut session, dtype, rows, heads);
+        let caches = model.decoder.layers.iter().map(|_| Ok(Cache { audio: cache(audio)?, text: cache(text)? }));
         let caches = caches.collect::<Result<Vec<_>>>()?;
         let (owned, shared) = (model.clone(), caches.clone());
         let encoding =
@@ -108,23 +107,17 @@ impl Runner {
             (io, logits.output())
         })?;
         let (owned, shared) = (model.clone(), caches.clone());
-        let most = Pass { first: 0, used: Extent { streams: 1, ..capacity }, tokens: HEARD_AT_ONCE };
-        let hearing = has_prompts
+        let most = Pass { first: 0, used: Extent { streams: 1, ..capacity }, tokens: PREFILL_ROWS };
+        let prefill = has_prompts
             .then(|| session.plan(most, move |g, pass| build_step(g, &owned, &shared, (pass, capacity), cross_rope).0));
-        let hearing = hearing.transpose()?;
+        let prefill = prefill.transpose()?;
         let shared = caches.clone();
-        let moving =
-            (capacity.streams > 1).then(|| session.plan(capacity, move |g, used| build_move(g, &shared, used)));
-        Ok(Self {
-            model: model.clone(),
-            capacity,
-            encoding,
-            moving: moving.transpose()?,
-            session,
-            caches,
-            step,
-            hearing,
-        })
+        let copy = move |g: Graph<'_>, used: Extent| {
+            let audio = KvCache::copy_rows(g, shared.iter().map(|cache| &cache.audio), GUIDANCE * used.audio);
+            [audio, KvCache::copy_rows(g, shared.iter().map(|cache| &cache.text), used.text)]
+        };
+        let moving = (capacity.streams > 1).then(|| session.plan(capacity, copy)).transpose()?;
+        Ok(Self { model: model.clone(), capacity, encoding, moving, session, caches, step, prefill })
     }
 
     /// Fills a slot's caches with a text, and with the rows of codes that come before the first step.
@@ -135,11 +128,11 @@ impl Runner {
             feed.set(positions, &rows(0));
             feed.set(places, &rows(slot * self.capacity.text));
         })?;
-        let (config, Some(hearing)) = (&self.model.config, &mut self.hearing) else { return Ok(()) };
-        for (position, rows) in (0..).step_by(HEARD_AT_ONCE).zip(prompt.chunks(HEARD_AT_ONCE * config.delays.len())) {
+        let (config, Some(prefill)) = (&self.model.config, &mut self.prefill) else { return Ok(()) };
+        for (position, rows) in (0..).step_by(PREFILL_ROWS).zip(prompt.chunks(PREFILL_ROWS * config.delays.len())) {
             let lanes = [Lane { rows, position, text_bytes: text.len() }];
             let pass = Pass::of(slot, &lanes, config);
-            hearing.run(&mut self.session, pass, |feed, io| io.feed(feed, &lanes, (pass, self.capacity), config))?;
+            prefill.run(&mut self.session, pass, |feed, io| io.feed(feed, &lanes, (pass, self.capacity), config))?;
         }
         Ok(())
     }
@@ -172,15 +165,15 @@ impl Runner {
 
     /// Wipes the caches, as is needed after a failure.
     pub(crate) fn clear(&mut self) -> Result<()> {
-        let mut states = self.caches.iter().flat_map(|cache| cache.audio.iter().chain(&cache.text));
-        states.try_for_each(|state| self.session.clear(state))
+        let mut caches = self.caches.iter().flat_map(|cache| [&cache.audio, &cache.text]);
+        caches.try_for_each(|cache| cache.clear(&mut self.session))
     }
 
     /// The step's, with the buffers of all plans.
     pub(crate) fn stats(&self) -> PlanStats {
         let others = [
             Some(self.encoding.stats()),
-            self.hearing.as_ref().map(Plan::stats),
+            self.prefill.as_ref().map(Plan::stats),
             self.moving.as_ref().map(Plan::stats),
         ];
         let mut stats = self.step.stats();
@@ -207,7 +200,7 @@ impl Io {
         let sequences = lanes.iter().flat_map(|lane| [lane; GUIDANCE]).map(own);
         let positions: Vec<u32> = sequences.clone().flatten().collect();
         let starts = (pass.first * GUIDANCE..).map(|sequence| (sequence * capacity.audio) as u32);
-        let slots = sequences.zip(starts).flat_map(|(own, start)| own.map(move |position| start + position));
+        let rows = sequences.zip(starts).flat_map(|(own, start)| own.map(move |position| start + position));
         let texts = lanes.iter().flat_map(|lane| own(lane).map(|_| lane.text_bytes));
 
         feed.set(self.codes, &codes.collect::<Vec<_>>());
@@ -215,14 +208,17 @@ impl Io {
         if let Some(input) = self.cross_positions {
             feed.set(input, &lanes.iter().flat_map(own).collect::<Vec<_>>());
         }
-        feed.set(self.slots, &slots.collect::<Vec<_>>());
-        feed.set(self.audio_mask, &showing(positions.iter().map(|&position| position as usize + 1), pass.used.audio));
-        feed.set(self.text_mask, &showing(texts, pass.used.text));
+        feed.set(self.rows, &rows.collect::<Vec<_>>());
+        feed.set(
+            self.audio_mask,
+            &prefix_mask(positions.iter().map(|&position| position as usize + 1), pass.used.audio),
+        );
+        feed.set(self.text_mask, &prefix_mask(texts, pass.used.text));
     }
 }
 
 /// A mask with a row of `keys` for each length, which shows that many.
-fn showing(lengths: impl Iterator<Item = usize>, keys: usize) -> Vec<bool> {
+fn prefix_mask(lengths: impl Iterator<Item = usize>, keys: usize) -> Vec<bool> {
     let mut mask = Vec::new();
     for (row, length) in lengths.enumerate() {
         mask.resize(row * keys + length, true);
@@ -232,13 +228,11 @@ fn showing(lengths: impl Iterator<Item = usize>, keys: usize) -> Vec<bool> {
 }
 
 fn build_encoding(g: Graph<'_>, model: &Model, caches: &[Cache], bytes: usize, cross_rope: bool) -> [Input<u32>; 3] {
-    let bounds = [model.config.encoder.vocabulary, bytes, caches[0].text[0].shape()[0]];
+    let bounds = [model.config.encoder.vocabulary, bytes, caches[0].text.rows()];
     let inputs @ [(_, ids), (_, positions), (_, rows)] = bounds.map(|bound| g.indices(bytes, bound));
     let encoded = model.encoder.forward(g, ids, positions);
     for (layer, cache) in model.decoder.layers.iter().zip(caches) {
-        for (state, read) in cache.text.iter().zip(layer.cross.read(encoded, cross_rope.then_some(positions))) {
-            let _ = g.write_rows(state, rows, read);
-        }
+        let _ = cache.text.write(rows, layer.cross.read(encoded, cross_rope.then_some(positions)));
     }
     inputs.map(|(input, _)| input)
 }
@@ -250,41 +244,28 @@ fn build_step<'g>(
     (pass, capacity): (Pass, Extent),
     cross_rope: bool,
 ) -> (Io, Tensor<'g>) {
-    let (Pass { used, tokens, .. }, channels) = (pass, model.config.delays.len());
-    let (sequences, fed) = (used.streams * GUIDANCE, used.streams * tokens);
-    let codes = g.indices(fed * channels, channels * model.config.decoder.vocabulary);
-    let (positions, cross_positions) =
-        (g.indices(fed * GUIDANCE, used.audio), cross_rope.then(|| g.indices(fed, used.audio)));
-    let slots = g.indices(fed * GUIDANCE, capacity.streams * GUIDANCE * capacity.audio);
-    let (audio_mask, text_mask) = (g.mask([sequences, tokens, used.audio]), g.mask([used.streams, tokens, used.text]));
-    let step = Step {
-        pass,
-        capacity,
-        codes: codes.1,
-        positions: positions.1,
-        cross_positions: cross_positions.map(|(_, positions)| positions),
-        slots: slots.1,
-        audio_mask: audio_mask.1,
-        text_mask: text_mask.1,
+    let Pass { first, used, tokens } = pass;
+    let channels = model.config.delays.len();
+    let fed = used.streams * tokens;
+    let (codes_input, codes) = g.indices(fed * channels, channels * model.config.decoder.vocabulary);
+    let (positions_input, positions) = g.indices(fed * GUIDANCE, used.audio);
+    let (cross_input, cross_positions) = cross_rope.then(|| g.indices(fed, used.audio)).unzip();
+    let (rows_input, rows) = g.indices(fed * GUIDANCE, caches[0].audio.rows());
+    // Each stream has `each` slots of the cache.
+    let window = |each: usize, capacity, length| {
+        let (input, mask) = g.mask([used.streams * each, tokens, length]);
+        (input, CacheWindow { slots: first * each..(first + used.streams) * each, capacity, length, mask: Some(mask) })
     };
+    let (audio_mask, audio) = window(GUIDANCE, capacity.audio, used.audio);
+    let (text_mask, text) = window(1, capacity.text, used.text);
+    let step = Step { tokens, codes, positions, rows, cross_positions, audio, text };
     let io = Io {
-        codes: codes.0,
-        positions: positions.0,
-        cross_positions: cross_positions.map(|(input, _)| input),
-        slots: slots.0,
-        audio_mask: audio_mask.0,
-        text_mask: text_mask.0,
+        codes: codes_input,
+        positions: positions_input,
+        cross_positions: cross_input,
+        rows: rows_input,
+        audio_mask,
+        text_mask,
     };
-    (io, model.decoder.forward(g, caches, &model.blanks, step))
-}
-
-fn build_move(g: Graph<'_>, caches: &[Cache], used: Extent) -> MoveIo {
-    let copy = |count, part: fn(&Cache) -> &[State; 2]| {
-        let [(from_input, from), (to_input, to)] = [(); 2].map(|()| g.indices(count, part(&caches[0])[0].shape()[0]));
-        for state in caches.iter().flat_map(part) {
-            let _ = g.write_rows(state, to, g.state(state).gather(from));
-        }
-        [from_input, to_input]
-    };
-    [copy(GUIDANCE * used.audio, |cache| &cache.audio), copy(used.text, |cache| &cache.text)]
+    (io, model.decoder.forward(g, caches, &model.blanks, &step))
 }

@@ -9,7 +9,9 @@ use ggml_files::check_target;
 use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
 use crate::config::Config;
-use crate::layout::{self, EMBEDDING, HEAD, gguf_name, stored_name};
+use crate::decoder::{EMBEDDING, HEAD};
+use crate::layout;
+use crate::weights::Listed;
 
 /// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
 /// it under the same options.
@@ -38,21 +40,19 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
     let mut tensors: Vec<_> =
         divisors.iter().map(|(name, all)| TensorInfo::new(*name, DType::F32, [all.len()])).collect();
     let mut sources = BTreeMap::new();
-    for (name, shape) in layout::tensors(&config) {
-        let stored = stored_name(&checkpoint, &name);
-        let name = if name == config.embedding { EMBEDDING } else { &name };
+    for Listed { name: stored, gguf_name, shape } in layout::tensors(&checkpoint, &config)? {
         // A type that cannot be read is reported when its tensor is.
         let found = checkpoint.tensor(&stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
-        let wanted =
-            options.quantize.map(|dtype| if name == EMBEDDING || name == HEAD { dtype.finer() } else { dtype });
+        let is_finer = gguf_name.strip_suffix(".weight").is_some_and(|name| name == EMBEDDING[1] || name == HEAD[1]);
+        let wanted = options.quantize.map(|dtype| if is_finer { dtype.finer() } else { dtype });
         if found.is_quantized() && wanted.is_some_and(DType::is_quantized) {
             let problem = format!("tensor `{stored}` is already {found}; quantise from the float weights instead");
             return Err(Error::model(checkpoint.path(), problem));
         }
         let dtype =
             if let [_, row] = shape[..] { wanted.map_or(found, |dtype| dtype.fitting(row)) } else { DType::F32 };
-        tensors.push(TensorInfo::new(gguf_name(name), dtype, shape));
-        sources.insert(gguf_name(name), (stored, wanted));
+        tensors.push(TensorInfo::new(&gguf_name, dtype, shape));
+        sources.insert(gguf_name, (stored, wanted));
     }
 
     options.with_loader(&checkpoint, |loader| {
@@ -88,7 +88,8 @@ fn read(loader: &Loader, stored: &str, info: &TensorInfo, config: &Config) -> gg
         return Ok(tensor);
     }
     // Within each head, rows `i` and `i + head_dim / 2` become neighbours.
-    let by_half = [info.shape[0] / config.head_dim, 2, config.head_dim / 2, info.shape.get(1).copied().unwrap_or(1)];
+    let head_dim = config.heads.size;
+    let by_half = [info.shape[0] / head_dim, 2, head_dim / 2, info.shape.get(1).copied().unwrap_or(1)];
     tensor.reshape(by_half)?.permute([0, 2, 1, 3])?.reshape(&info.shape)
 }
 

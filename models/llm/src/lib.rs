@@ -20,23 +20,23 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod block;
 mod cache;
 mod chat;
 mod config;
 mod convert;
+mod decoder;
 mod engine;
 mod evaluator;
-mod layers;
 mod layout;
 mod llm;
 mod options;
-mod projection;
 mod reply;
-mod rope;
 mod runner;
 mod spread;
 mod stream;
 mod tying;
+mod weights;
 
 pub use ggml_chat::{
     Logprobs, Message, ModelSampling, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset,

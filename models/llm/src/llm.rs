@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use ggml_chat::{ModelSampling, Tokenizer};
 use ggml_common::{LoadOptions, Result};
+use ggml_nn::KvCache;
 use ggml_rs::{Checkpoint, DType, Device};
 
-use crate::cache::Cache;
 use crate::config::{Config, folder_of};
-use crate::layers::Decoder;
+use crate::decoder::Decoder;
 use crate::options::DEFAULT_CONTEXT;
-use crate::{Chat, Engine, Evaluator, ReplyOptions, RunOptions, layout, tying};
+use crate::weights::Weights;
+use crate::{Chat, Engine, Evaluator, ReplyOptions, RunOptions, arch, layout, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -30,7 +31,7 @@ struct Shared {
 /// Opens a model's files, and checks them against each other. Of the weights, only a tied pair is read.
 pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
     let checkpoint = Checkpoint::open(path)?;
-    let mut config = Config::read(&checkpoint)?;
+    let mut config = Config::read(&checkpoint, arch::named)?;
     tying::settle(&checkpoint, &mut config)?;
     layout::check(&checkpoint, &config)?;
     let tokenizer = if checkpoint.is_gguf() {
@@ -56,7 +57,7 @@ impl Llm {
         }
         let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
         options.with_loader(&checkpoint, |loader| {
-            let decoder = Decoder::load(loader, config)?;
+            let decoder = Decoder::load(&Weights::new(loader, None), config)?;
             Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))
         })
     }
@@ -123,7 +124,7 @@ impl Llm {
 
     /// The bytes that `tokens` take in the KV cache.
     pub fn cache_bytes(&self, tokens: usize) -> u64 {
-        Cache::bytes(self.config(), self.cache_dtype(), tokens, self.config().layers)
+        KvCache::bytes(self.cache_dtype(), tokens, self.config().heads, self.config().layers)
     }
 
     pub(crate) fn cache_dtype(&self) -> DType {

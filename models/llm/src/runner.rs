@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use ggml_common::{Error, Result};
+use ggml_nn::{CacheWindow, KvCache};
 use ggml_rs::{Graph, Input, Output, Plan, PlanStats, Session};
 
-use crate::cache::{Blocks, Cache, LayerCache, Sequence, WINDOW_STEP};
-use crate::layers::{Batch, Decoder};
-use crate::rope::Positions;
+use crate::block::Batch;
+use crate::cache::{Blocks, Cache, Sequence, WINDOW_STEP};
+use crate::decoder::Decoder;
 use crate::{Llm, RunOptions};
 
 /// The next tokens of a sequence that already has the blocks for them.
@@ -31,7 +32,7 @@ struct Io {
     ids: Input<u32>,
     positions: [Option<Input<u32>>; 2],
     slots: Input<u32>,
-    mask: Input<bool>,
+    masks: Vec<Input<bool>>,
     wanted: Option<Input<u32>>,
     logits: Option<Output>,
 }
@@ -47,8 +48,7 @@ pub(crate) struct Runner {
     pub window: usize,
     pub vocab: usize,
     switch: Option<usize>,
-    /// How many tokens each one sees, itself included.
-    reach: usize,
+    sliding_windows: Vec<Option<usize>>,
     session: Session,
     cache: Cache,
     plan: Plan<Key, Io>,
@@ -57,7 +57,7 @@ pub(crate) struct Runner {
 impl Runner {
     /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens.
     pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
-        let config = &llm.decoder().config;
+        let Decoder { config, spread, sliding_windows, .. } = llm.decoder();
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let asked = options.cache_tokens.unwrap_or(context);
         let sizes = [("context", context), ("step_tokens", options.step_tokens), ("max_sequences", most_wanted)];
@@ -68,8 +68,8 @@ impl Runner {
             return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
         }
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
-        for (device, layers) in llm.decoder().spread.shares() {
-            let bytes = Cache::bytes(config, llm.cache_dtype(), cache_tokens, layers.len());
+        for (device, layers) in spread.shares() {
+            let bytes = KvCache::bytes(llm.cache_dtype(), cache_tokens, config.heads, layers.len());
             device.check_room(&format!("a KV cache of {asked} tokens"), bytes)?;
         }
         if context > config.trained_context {
@@ -77,9 +77,9 @@ impl Runner {
         }
 
         let mut session = Session::new(llm.device())?;
-        let cache = Cache::new(&mut session, llm.decoder(), llm.cache_dtype(), cache_tokens)?;
+        let cache = Cache::new(&mut session, spread, config.heads, llm.cache_dtype(), cache_tokens)?;
         // Attention's scores must be countable in 32 bits.
-        let countable = i32::MAX as usize / config.heads / cache_tokens;
+        let countable = i32::MAX as usize / config.heads.query / cache_tokens;
         let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));
         let switch = config.rope.switch().filter(|&switch| switch < context);
         let long = switch.map_or(0, |_| step_tokens / 2);
@@ -87,9 +87,19 @@ impl Runner {
             Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted: most_wanted.min(step_tokens) };
         let (llm, layers) = (llm.clone(), cache.layers.clone());
         let plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
-        let (blocks, vocab) = (Blocks::new(cache_tokens), config.vocab);
-        let reach = config.sliding_window.unwrap_or(usize::MAX);
-        Ok(Self { blocks, context, cache_tokens, step_tokens, window: 0, vocab, switch, reach, session, cache, plan })
+        Ok(Self {
+            blocks: Blocks::new(cache_tokens),
+            context,
+            cache_tokens,
+            step_tokens,
+            window: 0,
+            vocab: config.vocab,
+            switch,
+            sliding_windows: sliding_windows.clone(),
+            session,
+            cache,
+            plan,
+        })
     }
 
     /// Whether a text of `length` tokens is past LongRoPE's switch.
@@ -117,14 +127,14 @@ impl Runner {
 
     /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
     pub(crate) fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
-        let inputs = Inputs::new(pieces, self.reach);
+        let inputs = Inputs::new(pieces, &self.sliding_windows);
         let tokens = inputs.positions.each_ref().map(Vec::len);
         self.window = inputs.window;
         let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len() };
         let outputs = self.plan.run(&mut self.session, key, |feed, io| {
             feed.set(io.ids, &inputs.ids);
             feed.set(io.slots, &inputs.slots);
-            feed.set(io.mask, &inputs.mask);
+            io.masks.iter().zip(&inputs.masks).for_each(|(&input, mask)| feed.set(input, mask));
             let [short, long] = &inputs.positions;
             for (input, values) in [(io.positions[0], short), (io.positions[1], long), (io.wanted, &inputs.wanted)] {
                 if let Some(input) = input {
@@ -148,21 +158,25 @@ impl Runner {
     }
 }
 
-fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[LayerCache], cache_tokens: usize) -> Io {
+fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[KvCache], cache_tokens: usize) -> Io {
     let tokens = key.tokens[0] + key.tokens[1];
     let optional = |count, bound| (count > 0).then(|| g.indices(count, bound));
     let (ids_input, ids) = g.indices(tokens, decoder.config.vocab);
     let (slots_input, slots) = g.indices(tokens, key.window);
-    let (mask_input, mask) = g.mask([1, tokens, key.window]);
+    let window = |_| {
+        let (input, mask) = g.mask([1, tokens, key.window]);
+        (input, CacheWindow { slots: 0..1, capacity: cache_tokens, length: key.window, mask: Some(mask) })
+    };
+    let (masks, windows) = decoder.sliding_windows.iter().map(window).unzip();
     let (wanted_input, wanted) = optional(key.wanted, tokens).unzip();
     let sides = key.tokens.map(|count| optional(count, cache_tokens));
-    let positions = Positions(sides.map(|side| side.map(|(_, positions)| positions)));
-    let batch = Batch { ids, positions, slots, window: key.window, mask, wanted };
+    let positions = sides.map(|side| side.map(|(_, positions)| positions));
+    let batch = Batch { ids, positions, rows: slots, windows, wanted };
     Io {
         ids: ids_input,
         positions: sides.map(|side| side.map(|(input, _)| input)),
         slots: slots_input,
-        mask: mask_input,
+        masks,
         wanted: wanted_input,
         logits: decoder.forward(g, cache, &batch).map(|logits| logits.output()),
     }
@@ -175,16 +189,18 @@ struct Inputs {
     positions: [Vec<u32>; 2],
     slots: Vec<u32>,
     window: usize,
-    mask: Vec<bool>,
+    /// One for each sliding window.
+    masks: Vec<Vec<bool>>,
     wanted: Vec<u32>,
 }
 
 impl Inputs {
-    fn new(pieces: &[Piece], reach: usize) -> Self {
+    fn new(pieces: &[Piece], sliding_windows: &[Option<usize>]) -> Self {
         let seen = pieces.iter().flat_map(|piece| piece.sequence.slots(0..piece.sequence.ids.len() + piece.ids.len()));
         let window = seen.map(|slots| slots.end).max().unwrap_or(1).next_multiple_of(WINDOW_STEP);
         let mut inputs = Self { window, ..Self::default() };
-        inputs.mask = vec![false; window * pieces.iter().map(|piece| piece.ids.len()).sum::<usize>()];
+        let tokens: usize = pieces.iter().map(|piece| piece.ids.len()).sum();
+        inputs.masks = sliding_windows.iter().map(|_| vec![false; tokens * window]).collect();
 
         let mut order: Vec<usize> = (0..pieces.len()).collect();
         order.sort_by_key(|&index| pieces[index].sequence.long);
@@ -193,9 +209,12 @@ impl Inputs {
             first_rows[index] = inputs.ids.len();
             let Piece { sequence, ids, .. } = &pieces[index];
             for (position, &id) in (sequence.ids.len()..).zip(*ids) {
-                let row = &mut inputs.mask[inputs.ids.len() * window..][..window];
                 let end = position + 1;
-                sequence.slots(end.saturating_sub(reach)..end).for_each(|slots| row[slots].fill(true));
+                for (mask, seen) in inputs.masks.iter_mut().zip(sliding_windows) {
+                    let row = &mut mask[inputs.ids.len() * window..][..window];
+                    let start = seen.map_or(0, |seen| end.saturating_sub(seen));
+                    sequence.slots(start..end).for_each(|slots| row[slots].fill(true));
+                }
                 inputs.ids.push(id);
                 inputs.positions[usize::from(sequence.long)].push(position as u32);
                 inputs.slots.push(sequence.slot(position) as u32);
@@ -205,5 +224,22 @@ impl Inputs {
             inputs.wanted.extend(piece.wanted.clone().map(|row| (first + row) as u32));
         }
         inputs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sliding_window_gets_its_own_mask() {
+        let mut sequence = Sequence::default();
+        assert!(Blocks::new(WINDOW_STEP).grow(&mut sequence, 5));
+        sequence.ids = vec![7; 3];
+        let inputs = Inputs::new(&[Piece { sequence: &mut sequence, ids: &[7, 7], wanted: 0..0 }], &[None, Some(2)]);
+        let shown = |row: &[bool]| (0..row.len()).filter(|&key| row[key]).collect::<Vec<_>>();
+        let rows = |mask: usize| inputs.masks[mask].chunks(inputs.window).map(shown).collect::<Vec<_>>();
+        assert_eq!(rows(0), [vec![0, 1, 2, 3], vec![0, 1, 2, 3, 4]]);
+        assert_eq!(rows(1), [[2, 3], [3, 4]]);
     }
 }

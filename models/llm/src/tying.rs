@@ -3,17 +3,20 @@
 use ggml_rs::{Checkpoint, HostTensor, Result};
 
 use crate::config::Config;
-use crate::layout::{EMBEDDING, HEAD};
+use crate::decoder::{EMBEDDING, HEAD};
 
 /// Unties a stored head that differs from the embedding, and lets one that is stored alone serve as both.
 pub(crate) fn settle(checkpoint: &Checkpoint, config: &mut Config) -> Result<()> {
-    let Some(head) = checkpoint.tensor(HEAD).filter(|_| config.tied && !checkpoint.is_gguf()) else { return Ok(()) };
-    match checkpoint.tensor(EMBEDDING) {
-        None => config.embedding = HEAD,
+    let [embedding_name, head_name] = [EMBEDDING, HEAD].map(|[name, _]| format!("{name}.weight"));
+    let Some(head) = checkpoint.tensor(&head_name).filter(|_| config.tied && !checkpoint.is_gguf()) else {
+        return Ok(());
+    };
+    match checkpoint.tensor(&embedding_name) {
+        None => config.stores_head_alone = true,
         Some(embedding) => {
             let shape = [config.vocab, config.width];
             let fits = embedding.shape == shape && head.shape == shape;
-            config.tied = fits && same_values(&checkpoint.read(EMBEDDING)?, &checkpoint.read(HEAD)?)?;
+            config.tied = fits && same_values(&checkpoint.read(&embedding_name)?, &checkpoint.read(&head_name)?)?;
         }
     }
     Ok(())

@@ -110,7 +110,7 @@ impl Config {
         let hop = strides.iter().fold(positions, |hop, &stride| hop.saturating_mul(stride));
         within("number of samples in a frame", hop, 1..=8192)?;
 
-        let up = |layer| format!("{}.{}", layout.layer("encoder", layer), layout.layer_names().up);
+        let up = |layer| format!("{}.{}", layout.layer("encoder", layer), layout.mlp_up());
         let [hidden, _] = shape(checkpoint, &up(0))?;
         let heads = settings.num_attention_heads.unwrap_or(width / HEAD_SIZE);
         if heads == 0 || !width.is_multiple_of(heads.saturating_mul(2)) {

@@ -8,21 +8,13 @@ pub(crate) enum Layout {
     Transformers,
 }
 
-/// The names within a transformer layer: those of attention, then those of the feed-forward branch.
-pub(crate) struct LayerNames {
-    pub(crate) norms: [&'static str; 2],
-    pub(crate) scales: [&'static str; 2],
-    pub(crate) up: &'static str,
-    pub(crate) down: &'static str,
-}
-
 impl Layout {
     pub(crate) fn of(checkpoint: &Checkpoint) -> Option<Self> {
         let fits = |layout: &Self| checkpoint.tensor(&layout.codebook(0, 0)[0]).is_some();
         [Self::Kyutai, Self::Transformers].into_iter().find(fits)
     }
 
-    fn pick<T>(self, kyutai: T, transformers: T) -> T {
+    pub(crate) fn pick<T>(self, kyutai: T, transformers: T) -> T {
         if self == Self::Kyutai { kyutai } else { transformers }
     }
 
@@ -52,13 +44,9 @@ impl Layout {
         format!("{half}_transformer.{}.{index}", self.pick("transformer.layers", "layers"))
     }
 
-    pub(crate) fn layer_names(self) -> LayerNames {
-        LayerNames {
-            norms: self.pick(["norm1", "norm2"], ["input_layernorm", "post_attention_layernorm"]),
-            scales: self.pick(["layer_scale_1", "layer_scale_2"], ["self_attn_layer_scale", "mlp_layer_scale"]),
-            up: self.pick("linear1.weight", "mlp.fc1.weight"),
-            down: self.pick("linear2.weight", "mlp.fc2.weight"),
-        }
+    /// The first matrix of a transformer layer's feed-forward branch.
+    pub(crate) fn mlp_up(self) -> &'static str {
+        self.pick("linear1.weight", "mlp.fc1.weight")
     }
 
     /// The rows of queries and keys are stored in the order that suits this.

@@ -17,7 +17,6 @@
 
 mod batch;
 mod config;
-mod conv;
 mod layout;
 mod model;
 mod quantizer;

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use ggml_rs::{Element, Graph, Input, Loader, Result, Tensor};
+use ggml_nn::{StreamingConv1d, StreamingUpsample, Tails};
+use ggml_rs::{Element, Input, Loader, Result, Tensor};
 
 use crate::config::Config;
-use crate::conv::{Conv, Upsample};
 use crate::quantizer::Quantizer;
-use crate::seanet::{SeanetDecoder, SeanetEncoder};
-use crate::step::{Step, Tails};
+use crate::seanet::Seanet;
+use crate::step::Step;
 use crate::transformer::Transformer;
+
+/// A graph's inputs, and its result.
+type Recorded<'g, T> = (Vec<Input<T>>, Tensor<'g>);
 
 /// What a runner needs of either half.
 pub(crate) trait Half: Send + Sync + 'static {
@@ -22,32 +25,28 @@ pub(crate) trait Half: Send + Sync + 'static {
     fn frame(config: &Config, codebooks: usize) -> usize;
 
     /// Declares the inputs, to which `length` values of each lane are dealt in turn, and computes `[lanes, .., ..]`.
-    fn forward<'g>(
-        &self,
-        g: Graph<'g>,
-        step: &Step<'g, '_>,
-        length: usize,
-        codebooks: usize,
-    ) -> (Vec<Input<Self::Value>>, Tensor<'g>);
+    fn forward<'g>(&self, step: &Step<'g, '_>, length: usize, codebooks: usize) -> Recorded<'g, Self::Value>;
 }
 
 /// Audio to codes.
 #[derive(Debug)]
 pub(crate) struct Analysis {
-    seanet: SeanetEncoder,
+    seanet: Seanet,
     transformer: Transformer,
-    downsample: Conv,
+    downsample: StreamingConv1d,
     quantizer: Arc<Quantizer>,
     tails: Tails,
 }
 
 impl Analysis {
     pub(crate) fn load(loader: &Loader, config: &Config, quantizer: Arc<Quantizer>) -> Result<Self> {
-        let (mut tails, downsample) = (Tails::default(), loader.at(config.layout.downsample()));
+        let mut tails = Tails::default();
+        let downsample = loader.at(config.layout.downsample());
+        let shape = [config.width, config.width, 2 * config.positions];
         Ok(Self {
-            seanet: SeanetEncoder::load(loader, config, &mut tails)?,
+            seanet: Seanet::encoder(loader, config, &mut tails)?,
             transformer: Transformer::load(loader, config, "encoder")?,
-            downsample: Conv::load_downsample(&downsample, &mut tails, config.width, config.positions)?,
+            downsample: StreamingConv1d::load_replicating(&downsample, &mut tails, shape, config.positions)?,
             quantizer,
             tails,
         })
@@ -65,16 +64,10 @@ impl Half for Analysis {
         config.hop()
     }
 
-    fn forward<'g>(
-        &self,
-        g: Graph<'g>,
-        step: &Step<'g, '_>,
-        length: usize,
-        codebooks: usize,
-    ) -> (Vec<Input<f32>>, Tensor<'g>) {
-        let (input, audio) = g.input([step.lanes, length, 1]);
-        let x = self.transformer.forward(step, self.seanet.forward(step, audio));
-        (vec![input], self.quantizer.encode(self.downsample.forward(step, x), codebooks))
+    fn forward<'g>(&self, step: &Step<'g, '_>, length: usize, codebooks: usize) -> Recorded<'g, f32> {
+        let (input, audio) = step.graph.input([step.lanes, length, 1]);
+        let x = self.transformer.forward(step, self.seanet.forward(audio, step.streams));
+        (vec![input], self.quantizer.encode(self.downsample.forward(x, step.streams), codebooks))
     }
 }
 
@@ -82,20 +75,21 @@ impl Half for Analysis {
 #[derive(Debug)]
 pub(crate) struct Synthesis {
     quantizer: Arc<Quantizer>,
-    upsample: Upsample,
+    upsample: StreamingUpsample,
     transformer: Transformer,
-    seanet: SeanetDecoder,
+    seanet: Seanet,
     tails: Tails,
 }
 
 impl Synthesis {
     pub(crate) fn load(loader: &Loader, config: &Config, quantizer: Arc<Quantizer>) -> Result<Self> {
         let mut tails = Tails::default();
+        let upsample = loader.at(config.layout.upsample());
         Ok(Self {
             quantizer,
-            upsample: Upsample::load(&loader.at(config.layout.upsample()), &mut tails, config.width, config.positions)?,
+            upsample: StreamingUpsample::load(&upsample, &mut tails, config.width, config.positions)?,
             transformer: Transformer::load(loader, config, "decoder")?,
-            seanet: SeanetDecoder::load(loader, config, &mut tails)?,
+            seanet: Seanet::decoder(loader, config, &mut tails)?,
             tails,
         })
     }
@@ -112,17 +106,11 @@ impl Half for Synthesis {
         codebooks
     }
 
-    fn forward<'g>(
-        &self,
-        g: Graph<'g>,
-        step: &Step<'g, '_>,
-        length: usize,
-        codebooks: usize,
-    ) -> (Vec<Input<u32>>, Tensor<'g>) {
+    fn forward<'g>(&self, step: &Step<'g, '_>, length: usize, codebooks: usize) -> Recorded<'g, u32> {
         let (frames, size) = (length / codebooks, self.quantizer.codebook_size());
-        let (inputs, codes) = (0..codebooks).map(|_| g.indices(step.lanes * frames, size)).unzip();
-        let latent = self.quantizer.decode(g, codes);
-        let x = self.upsample.forward(step, latent.reshape([step.lanes, frames, latent.dim(-1)]));
-        (inputs, self.seanet.forward(step, self.transformer.forward(step, x)))
+        let (inputs, codes) = (0..codebooks).map(|_| step.graph.indices(step.lanes * frames, size)).unzip();
+        let latent = self.quantizer.decode(step.graph, codes);
+        let x = self.upsample.forward(latent.reshape([step.lanes, frames, latent.dim(-1)]), step.streams);
+        (inputs, self.seanet.forward(self.transformer.forward(step, x), step.streams))
     }
 }

@@ -53,7 +53,7 @@ impl<H: Half> Runner<H> {
         let (half, shared) = (half.clone(), memory.clone());
         let plan = session.plan(Key { lanes: slots, length: frames * frame }, move |g, Key { lanes, length }| {
             let (inputs, step) = Step::new(g, &shared, lanes, (length * frame_positions).div_ceil(frame));
-            let (values, result) = half.forward(g, &step, length, codebooks);
+            let (values, result) = half.forward(&step, length, codebooks);
             Io { step: inputs, values, result: result.output() }
         })?;
         Ok(Self { session, plan, memory, frame, frame_positions, positions: vec![0; slots], is_damaged: false })

@@ -1,91 +1,73 @@
 //! SEANet: the convolutions between audio and the transformers. Signals are `[lanes, time, channels]`.
 
+use ggml_nn::{StreamingConv1d, StreamingConvTranspose1d, Streams, Tails};
 use ggml_rs::{Loader, Result, Tensor};
 
 use crate::config::Config;
-use crate::conv::{Conv, TransposedConv};
-use crate::step::{Step, Tails};
 
 #[derive(Debug)]
-struct ResidualBlock {
-    narrow: Conv,
-    widen: Conv,
+enum Layer {
+    Elu,
+    Conv(StreamingConv1d),
+    Upsample(StreamingConvTranspose1d),
+    /// Into fewer channels and back, added to the input.
+    Residual([StreamingConv1d; 2]),
 }
 
-impl ResidualBlock {
-    fn load(loader: &Loader, config: &Config, tails: &mut Tails, names: [String; 2], width: usize) -> Result<Self> {
-        let inner = width / config.compression;
-        Ok(Self {
-            narrow: Conv::load(&loader.at(&names[0]), tails, [inner, width, config.residual_taps], 1)?,
-            widen: Conv::load(&loader.at(&names[1]), tails, [width, inner, 1], 1)?,
+/// The checkpoint's `nn.Sequential`, where a layer's name is its index.
+#[derive(Debug)]
+pub(crate) struct Seanet(Vec<Layer>);
+
+impl Seanet {
+    /// Each stage downsamples into twice the channels.
+    pub(crate) fn encoder(loader: &Loader, config: &Config, tails: &mut Tails) -> Result<Self> {
+        let conv = |index, tails: &mut Tails, shape, stride| {
+            let scope = loader.at(config.layout.conv("encoder", index));
+            StreamingConv1d::load(&scope, tails, shape, stride).map(Layer::Conv)
+        };
+        let mut width = config.filters;
+        let mut layers = vec![conv(0, tails, [width, 1, config.first_taps], 1)?];
+        for &stride in &config.strides {
+            layers.extend([residual(loader, config, tails, ("encoder", layers.len()), width)?, Layer::Elu]);
+            layers.push(conv(layers.len(), tails, [2 * width, width, 2 * stride], stride)?);
+            width *= 2;
+        }
+        layers.push(Layer::Elu);
+        layers.push(conv(layers.len(), tails, [config.width, width, config.last_taps], 1)?);
+        Ok(Self(layers))
+    }
+
+    /// Each stage upsamples into half the channels.
+    pub(crate) fn decoder(loader: &Loader, config: &Config, tails: &mut Tails) -> Result<Self> {
+        let conv = |index, tails: &mut Tails, shape| {
+            StreamingConv1d::load(&loader.at(config.layout.conv("decoder", index)), tails, shape, 1).map(Layer::Conv)
+        };
+        let mut width = config.filters << config.strides.len();
+        let mut layers = vec![conv(0, tails, [width, config.width, config.first_taps])?, Layer::Elu];
+        for &stride in config.strides.iter().rev() {
+            let scope = loader.at(config.layout.transposed_conv(layers.len()));
+            let upsample = StreamingConvTranspose1d::load(&scope, tails, [width, width / 2, 2 * stride], stride)?;
+            width /= 2;
+            layers.push(Layer::Upsample(upsample));
+            layers.extend([residual(loader, config, tails, ("decoder", layers.len()), width)?, Layer::Elu]);
+        }
+        layers.push(conv(layers.len(), tails, [1, width, config.last_taps])?);
+        Ok(Self(layers))
+    }
+
+    pub(crate) fn forward<'g>(&self, x: Tensor<'g>, streams: Streams<'g, '_>) -> Tensor<'g> {
+        self.0.iter().fold(x, |x, layer| match layer {
+            Layer::Elu => x.elu(),
+            Layer::Conv(conv) => conv.forward(x, streams),
+            Layer::Upsample(conv) => conv.forward(x, streams),
+            Layer::Residual([narrow, widen]) => x + widen.forward(narrow.forward(x.elu(), streams).elu(), streams),
         })
     }
-
-    fn forward<'g>(&self, step: &Step<'g, '_>, x: Tensor<'g>) -> Tensor<'g> {
-        x + self.widen.forward(step, self.narrow.forward(step, x.elu()).elu())
-    }
 }
 
-#[derive(Debug)]
-pub(crate) struct SeanetEncoder {
-    first: Conv,
-    /// Each downsamples into twice the channels.
-    stages: Vec<(ResidualBlock, Conv)>,
-    last: Conv,
-}
-
-impl SeanetEncoder {
-    pub(crate) fn load(loader: &Loader, config: &Config, tails: &mut Tails) -> Result<Self> {
-        let (conv, count) = (|index| loader.at(config.layout.conv("encoder", index)), config.strides.len());
-        let first = Conv::load(&conv(0), tails, [config.filters, 1, config.first_taps], 1)?;
-        let stage = |(at, &stride): (usize, &usize)| {
-            let (width, names) = (config.filters << at, config.layout.residual_convs("encoder", 3 * at + 1));
-            let block = ResidualBlock::load(loader, config, tails, names, width)?;
-            Ok((block, Conv::load(&conv(3 * at + 3), tails, [2 * width, width, 2 * stride], stride)?))
-        };
-        let stages = config.strides.iter().enumerate().map(stage).collect::<Result<_>>()?;
-        let last_shape = [config.width, config.filters << count, config.last_taps];
-        Ok(Self { first, stages, last: Conv::load(&conv(3 * count + 2), tails, last_shape, 1)? })
-    }
-
-    pub(crate) fn forward<'g>(&self, step: &Step<'g, '_>, audio: Tensor<'g>) -> Tensor<'g> {
-        let mut x = self.first.forward(step, audio);
-        for (block, downsample) in &self.stages {
-            x = downsample.forward(step, block.forward(step, x).elu());
-        }
-        self.last.forward(step, x.elu())
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct SeanetDecoder {
-    first: Conv,
-    /// Each upsamples into half the channels.
-    stages: Vec<(TransposedConv, ResidualBlock)>,
-    last: Conv,
-}
-
-impl SeanetDecoder {
-    pub(crate) fn load(loader: &Loader, config: &Config, tails: &mut Tails) -> Result<Self> {
-        let (layout, count) = (config.layout, config.strides.len());
-        let (conv, widest) = (|index| loader.at(layout.conv("decoder", index)), config.filters << count);
-        let first = Conv::load(&conv(0), tails, [widest, config.width, config.first_taps], 1)?;
-        let stage = |(at, &stride): (usize, &usize)| {
-            let (width, names) = (widest >> (at + 1), layout.residual_convs("decoder", 3 * at + 3));
-            let upsample = loader.at(layout.transposed_conv(3 * at + 2));
-            let upsample = TransposedConv::load(&upsample, tails, [2 * width, width], stride)?;
-            Ok((upsample, ResidualBlock::load(loader, config, tails, names, width)?))
-        };
-        let stages = config.strides.iter().rev().enumerate().map(stage).collect::<Result<_>>()?;
-        let last = Conv::load(&conv(3 * count + 2), tails, [1, config.filters, config.last_taps], 1)?;
-        Ok(Self { first, stages, last })
-    }
-
-    pub(crate) fn forward<'g>(&self, step: &Step<'g, '_>, latent: Tensor<'g>) -> Tensor<'g> {
-        let mut x = self.first.forward(step, latent);
-        for (upsample, block) in &self.stages {
-            x = block.forward(step, upsample.forward(step, x.elu()));
-        }
-        self.last.forward(step, x.elu())
-    }
+fn residual(loader: &Loader, config: &Config, tails: &mut Tails, at: (&str, usize), width: usize) -> Result<Layer> {
+    let [narrow, widen] = config.layout.residual_convs(at.0, at.1).map(|name| loader.at(name));
+    let inner = width / config.compression;
+    let narrow = StreamingConv1d::load(&narrow, tails, [inner, width, config.residual_taps], 1)?;
+    Ok(Layer::Residual([narrow, StreamingConv1d::load(&widen, tails, [width, inner, 1], 1)?]))
 }

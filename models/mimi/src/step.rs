@@ -3,7 +3,8 @@
 //! Each stream has a slot. A run computes some slots side by side, as its lanes. Which slots, and how far each has come,
 //! are inputs, so the graph stays the same from frame to frame.
 
-use ggml_rs::{DType, Feed, Graph, Index, Input, Mask, Result, Session, State, Tensor};
+use ggml_nn::{CacheWindow, Heads, KvCache, Streams, Tails};
+use ggml_rs::{DType, Feed, Graph, Index, Input, Result, Session, State, Tensor};
 
 use crate::config::Config;
 
@@ -13,27 +14,12 @@ pub(crate) const MOST_FRAMES: usize = 8;
 /// Rotary positions start again here, after a week, as F32 cannot count further.
 const POSITIONS: usize = 1 << 24;
 
-/// The `[steps, channels]` that each convolution keeps of its input.
-#[derive(Debug, Default)]
-pub(crate) struct Tails(Vec<[usize; 2]>);
-
-/// Names one of the [`Tails`].
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Tail(usize);
-
-impl Tails {
-    pub(crate) fn add(&mut self, steps: usize, channels: usize) -> Tail {
-        self.0.push([steps, channels]);
-        Tail(self.0.len() - 1)
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Memory {
     /// A row for each slot, a second for each that idle lanes write to, and one of zeros for new streams to read.
     tails: Vec<State>,
-    /// Each layer's keys and values, as `[slots * ring, heads, head_size]`.
-    rings: Vec<[State; 2]>,
+    /// Each layer's cache, in which a slot is a ring buffer.
+    rings: Vec<KvCache>,
     slots: usize,
     /// Longer than the window, so that a run overwrites no key that its first query sees.
     ring: usize,
@@ -43,15 +29,15 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn new(session: &mut Session, config: &Config, tails: &Tails, slots: usize) -> Result<Self> {
         let ring = (config.window + MOST_FRAMES * config.positions).next_multiple_of(16);
-        let mut state = |shape: [usize; 3]| session.state(DType::F32, shape);
-        let tails = tails.0.iter().map(|&[steps, channels]| state([2 * slots + 1, steps, channels]));
-        let (tails, shape) = (tails.collect::<Result<_>>()?, [slots * ring, config.heads, config.width / config.heads]);
-        let rings = (0..config.layers).map(|_| Ok([state(shape)?, state(shape)?])).collect::<Result<_>>()?;
+        let tails = tails.allocate(session, 2 * slots + 1)?;
+        let heads = Heads::dividing(config.width, config.heads);
+        let rings = (0..config.layers).map(|_| KvCache::new(session, DType::F32, slots * ring, heads));
+        let rings = rings.collect::<Result<_>>()?;
         Ok(Self { tails, rings, slots, ring, window: config.window })
     }
 
     pub(crate) fn states(&self) -> impl Iterator<Item = &State> {
-        self.tails.iter().chain(self.rings.iter().flatten())
+        self.tails.iter().chain(self.rings.iter().flat_map(KvCache::states))
     }
 }
 
@@ -67,17 +53,14 @@ pub(crate) struct Lane {
 
 /// A run's view of the memory.
 pub(crate) struct Step<'g, 'm> {
+    pub(crate) graph: Graph<'g>,
     pub(crate) lanes: usize,
     /// `[lanes * time]`.
     pub(crate) positions: Index<'g>,
-    /// `[lanes, 1, 1]`: one where a stream begins, and zero elsewhere.
-    pub(crate) is_first: Tensor<'g>,
-    g: Graph<'g>,
-    memory: &'m Memory,
-    read_rows: Index<'g>,
-    written_rows: Index<'g>,
+    pub(crate) streams: Streams<'g, 'm>,
+    rings: &'m [KvCache],
     ring_rows: Index<'g>,
-    mask: Mask<'g>,
+    window: CacheWindow<'g>,
     lane_of_slot: Index<'g>,
     slot_of_lane: Index<'g>,
 }
@@ -99,41 +82,44 @@ impl<'g, 'm> Step<'g, 'm> {
     /// Each lane has `time` of the transformer's positions.
     pub(crate) fn new(g: Graph<'g>, memory: &'m Memory, lanes: usize, time: usize) -> (StepInputs, Self) {
         let Memory { slots, ring, .. } = *memory;
-        let (positions, is_first) = (g.indices(lanes * time, POSITIONS), g.input([lanes, 1, 1]));
-        let (read_rows, written_rows) = (g.indices(lanes, 2 * slots + 1), g.indices(lanes, 2 * slots));
-        let (ring_rows, mask) = (g.indices(lanes * time, slots * ring), g.mask([slots, time, ring]));
-        let (lane_of_slot, slot_of_lane) = (g.indices(slots, lanes), g.indices(lanes, slots));
-        macro_rules! halves {
-            ($($field:ident),+) => {
-                (StepInputs { time, $($field: $field.0),+ }, Self { lanes, g, memory, $($field: $field.1),+ })
-            };
-        }
-        halves!(positions, is_first, read_rows, written_rows, ring_rows, mask, lane_of_slot, slot_of_lane)
-    }
-
-    /// What the last run kept, or zeros: `[lanes, steps, channels]`.
-    pub(crate) fn recall(&self, tail: Tail) -> Tensor<'g> {
-        self.g.state(&self.memory.tails[tail.0]).gather(self.read_rows)
-    }
-
-    /// Keeps each lane's `values` for the next run.
-    pub(crate) fn keep(&self, tail: Tail, values: Tensor<'g>) {
-        let state = &self.memory.tails[tail.0];
-        let _ =
-            self.g.write_rows(state, self.written_rows, values.reshape([&[self.lanes], &state.shape()[1..]].concat()));
+        let (positions_input, positions) = g.indices(lanes * time, POSITIONS);
+        let (is_first_input, is_first) = g.input([lanes, 1, 1]);
+        let (read_input, read_rows) = g.indices(lanes, 2 * slots + 1);
+        let (written_input, written_rows) = g.indices(lanes, 2 * slots);
+        let (ring_input, ring_rows) = g.indices(lanes * time, slots * ring);
+        let (mask_input, mask) = g.mask([slots, time, ring]);
+        let (lane_input, lane_of_slot) = g.indices(slots, lanes);
+        let (slot_input, slot_of_lane) = g.indices(lanes, slots);
+        let inputs = StepInputs {
+            time,
+            positions: positions_input,
+            is_first: is_first_input,
+            read_rows: read_input,
+            written_rows: written_input,
+            ring_rows: ring_input,
+            mask: mask_input,
+            lane_of_slot: lane_input,
+            slot_of_lane: slot_input,
+        };
+        let streams = Streams { tails: &memory.tails, read_rows, written_rows, is_first };
+        let window = CacheWindow { slots: 0..slots, capacity: ring, length: ring, mask: Some(mask) };
+        let rings = &memory.rings;
+        (inputs, Self { graph: g, lanes, positions, streams, rings, ring_rows, window, lane_of_slot, slot_of_lane })
     }
 
     /// Adds keys and values to a layer's rings, and attends to those. All are `[lanes * time, heads, head_size]`.
-    pub(crate) fn attend(&self, layer: usize, [q, k, v]: [Tensor<'g>; 3]) -> Tensor<'g> {
-        let (&Memory { slots, ring, .. }, [rows, heads, size]) = (self.memory, q.dims());
-        let [keys, values] = &self.memory.rings[layer];
-        let [keys, values] = [(keys, k), (values, v)]
-            .map(|(state, new)| self.g.write_rows(state, self.ring_rows, new).reshape([slots, ring, heads, size]));
+    pub(crate) fn attend(&self, layer: usize, [q, k, v]: [Tensor<'g>; 3], scale: f32) -> Tensor<'g> {
+        let past = self.rings[layer].write(self.ring_rows, [k, v]);
+        if self.lanes == self.window.slots.len() {
+            return self.window.attend(q, past, scale);
+        }
         // Rings are read in place, so it is the queries that move to their slots and back.
-        let moved = |x: Tensor<'g>, order| if self.lanes < slots { x.gather(order) } else { x };
-        let q = moved(q.reshape([self.lanes, rows / self.lanes, heads, size]), self.lane_of_slot);
-        let mixed = q.attend(keys, values, Some(self.mask), (size as f32).sqrt().recip());
-        moved(mixed, self.slot_of_lane).reshape([rows, heads, size])
+        let [rows, heads, size] = q.dims();
+        let time = rows / self.lanes;
+        let reorder = |x: Tensor<'g>, order: Index<'g>| {
+            x.reshape([x.dim(0) / time, time, heads, size]).gather(order).reshape([order.count() * time, heads, size])
+        };
+        reorder(self.window.attend(reorder(q, self.lane_of_slot), past, scale), self.slot_of_lane)
     }
 }
 

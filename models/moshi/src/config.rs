@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ggml_common::{Error, Result};
 use ggml_files::read_json;
+use ggml_nn::Heads;
 use ggml_rs::Checkpoint;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -53,14 +54,8 @@ impl Settings {
 pub(crate) struct Stack {
     pub(crate) layers: usize,
     pub(crate) width: usize,
-    pub(crate) heads: usize,
+    pub(crate) heads: Heads,
     pub(crate) hidden: usize,
-}
-
-impl Stack {
-    pub(crate) fn head_size(self) -> usize {
-        self.width / self.heads
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +91,7 @@ impl Config {
             let [width, hidden] = shape(&down(0))?;
             match heads.unwrap_or(width / usual_size) {
                 heads @ 1.. if heads <= width && width.is_multiple_of(2 * heads) => {
-                    Ok(Stack { layers: count(down), width, heads, hidden })
+                    Ok(Stack { layers: count(down), width, heads: Heads::dividing(width, heads), hidden })
                 }
                 heads => Err(format!("a width of {width} cannot have {heads} heads: set `{key}` in config.json")),
             }

@@ -66,13 +66,13 @@ impl Layout {
     /// which real ones replace, so they are left out.
     pub(crate) fn by_step(self, root: &Loader, layer: usize, part: Projection, width: usize) -> Result<Vec<Matrix>> {
         let (steps, scope) = (0..CODEBOOKS, |step| root.at(self.layer(step, layer)).at("self_attn"));
-        let (first, shape @ [rows, _]) = (scope(0), part.shape(width));
-        match (self, first.shape(part.whole_name())) {
+        let (first, shape @ [rows, _]) = (scope(0), [part.factor * width, width]);
+        match (self, first.shape(part.published_name)) {
             (Self::Candle, _) => steps.map(|step| part.load(&scope(step), 0, width)).collect(),
             (Self::PyTorch, None) => steps.map(|step| part.load(&first, step, width)).collect(),
             (Self::PyTorch, Some(stored)) => {
                 let stacked = if stored.first() == Some(&(2 * CODEBOOKS * rows)) { 2 * CODEBOOKS } else { CODEBOOKS };
-                let all = first.read(part.whole_name(), [stacked * rows, width])?;
+                let all = first.read(part.published_name, [stacked * rows, width])?;
                 let parts = all.bytes().chunks(all.bytes().len() / stacked).take(CODEBOOKS);
                 let upload =
                     |bytes: &[u8]| root.upload_matrix(HostTensor::new(all.name(), all.dtype(), shape, bytes.into())?);
@@ -82,34 +82,23 @@ impl Layout {
     }
 }
 
+/// One of attention's two matrices.
 #[derive(Clone, Copy)]
-pub(crate) enum Projection {
-    /// The rows of the queries, the keys and the values.
-    In,
-    Out,
+pub(crate) struct Projection {
+    published_name: &'static str,
+    /// The list in which the `moshi` package now saves one for each step.
+    list: &'static str,
+    /// The outputs for each input.
+    factor: usize,
 }
 
 impl Projection {
-    /// Loads it under the published name, or under the one that the `moshi` package now saves for `step`.
+    pub(crate) const QKV: Self = Self { published_name: "in_proj_weight", list: "in_projs", factor: 3 };
+    pub(crate) const OUTPUT: Self = Self { published_name: "out_proj.weight", list: "out_projs", factor: 1 };
+
     pub(crate) fn load(self, attention: &Loader, step: usize, width: usize) -> Result<Matrix> {
-        let split = match self {
-            Self::In => format!("in_projs.{step}.weight"),
-            Self::Out => format!("out_projs.{step}.weight"),
-        };
-        attention.matrix(if attention.shape(&split).is_some() { &split } else { self.whole_name() }, self.shape(width))
-    }
-
-    fn whole_name(self) -> &'static str {
-        match self {
-            Self::In => "in_proj_weight",
-            Self::Out => "out_proj.weight",
-        }
-    }
-
-    fn shape(self, width: usize) -> [usize; 2] {
-        match self {
-            Self::In => [3 * width, width],
-            Self::Out => [width, width],
-        }
+        let listed = format!("{}.{step}.weight", self.list);
+        let name = if attention.shape(&listed).is_some() { &listed } else { self.published_name };
+        attention.matrix(name, [self.factor * width, width])
     }
 }

@@ -1,10 +1,8 @@
 //! The network. Once a frame, the temporal transformer hears 17 tokens and predicts the next text token. The depformer
 //! then predicts the frame's codes one after another, with other weights for each.
 
-use ggml_nn::{GatedMlp, RmsNorm};
-use ggml_rs::{
-    DType, Device, Graph, HostTensor, Index, Loader, Mask, Matrix, Pairing, Result, Rope, State, Table, Tensor,
-};
+use ggml_nn::{Attention, CacheWindow, EmbeddingBag, GatedMlp, KvCache, RmsNorm, concat_rows};
+use ggml_rs::{DType, Device, HostTensor, Index, Loader, Matrix, Pairing, Result, Rope, State, Table, Tensor};
 
 use crate::config::{Config, Stack};
 use crate::layout::{Layout, Projection};
@@ -15,48 +13,38 @@ const NORM_EPS: f32 = 1e-8;
 #[derive(Debug)]
 struct Layer {
     attention_norm: RmsNorm,
-    query_key_value: Matrix,
-    output: Matrix,
+    attention: Attention,
     mlp_norm: RmsNorm,
     mlp: GatedMlp,
-    sizes: Stack,
 }
 
 impl Layer {
-    fn load(layer: &Loader, gating: &Loader, [query_key_value, output]: [Matrix; 2], sizes: Stack) -> Result<Self> {
+    fn load(layer: &Loader, gating: &Loader, [qkv, output]: [Matrix; 2], sizes: Stack) -> Result<Self> {
         let Stack { width, hidden, .. } = sizes;
         Ok(Self {
             attention_norm: norm(&layer.at("norm1"), width)?,
-            query_key_value,
-            output,
+            attention: Attention::new(qkv, output, sizes.heads),
             mlp_norm: norm(&layer.at("norm2"), width)?,
             mlp: GatedMlp::new(
                 gating.matrix("linear_in.weight", [2 * hidden, width])?,
                 gating.matrix("linear_out.weight", [width, hidden])?,
             ),
-            sizes,
         })
     }
 
-    /// `x` is `[rows, width]`. `attend` gets the heads of the queries, keys and values as `[rows, 3 * heads, size]`.
-    fn forward<'g>(&self, x: Tensor<'g>, attend: impl FnOnce(Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
-        let heads = self.attention_norm.forward(x).linear(&self.query_key_value).split_last(self.sizes.head_size());
-        let x = attend(heads).reshape(x.dims::<2>()).linear(&self.output) + x;
+    /// `x` is `[rows, width]`. `attend` takes it normalised, and gives `[rows, heads, head_size]`.
+    fn forward<'g>(&self, x: Tensor<'g>, attend: impl FnOnce(&Attention, Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
+        let x = self.attention.merge(attend(&self.attention, self.attention_norm.forward(x))) + x;
         self.mlp.forward(self.mlp_norm.forward(x)) + x
     }
 
-    fn matrices(&self) -> [&Matrix; 4] {
-        let [gate_up, down] = self.mlp.matrices();
-        [&self.query_key_value, &self.output, gate_up, down]
+    fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.attention.matrices().chain(self.mlp.matrices())
     }
 }
 
 fn norm(loader: &Loader, width: usize) -> Result<RmsNorm> {
     Ok(RmsNorm::new(loader.weight("alpha", [width])?, NORM_EPS))
-}
-
-fn attention_scale(head_size: usize) -> f32 {
-    (head_size as f32).sqrt().recip()
 }
 
 /// The calls that a graph computes: neighbouring slots of the caches, which attention reads in place as one batch.
@@ -70,30 +58,19 @@ impl Lanes {
     pub(crate) fn slots(self) -> std::ops::Range<usize> {
         self.first..self.first + self.count
     }
-
-    /// The first `used` rows of these slots, in a cache where each has `rows`: `[lanes, used, heads, size]`.
-    fn window(self, cache: Tensor<'_>, rows: usize, used: usize) -> Tensor<'_> {
-        let [all, heads, size] = cache.dims();
-        cache.reshape([all / rows, rows, heads, size]).narrow(0, self.slots()).narrow(1, 0..used)
-    }
 }
 
-/// Where the rows of a temporal step stand in time and in the ring.
-#[derive(Clone, Copy)]
-pub(crate) struct Places<'g> {
-    pub(crate) lanes: Lanes,
-    /// The rows of each slot's ring, and how many of them are read.
-    pub(crate) ring: usize,
-    pub(crate) window: usize,
+/// The inputs of a temporal step: each token's position and its row in the caches, and what it attends to.
+pub(crate) struct Step<'g> {
     pub(crate) positions: Index<'g>,
     pub(crate) rows: Index<'g>,
-    pub(crate) mask: Mask<'g>,
+    pub(crate) window: CacheWindow<'g>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Temporal {
-    /// The tables of all streams, end to end.
-    pub(crate) embeddings: Table,
+    /// Sums the embeddings of a frame's 17 tokens.
+    pub(crate) embeddings: EmbeddingBag,
     layers: Vec<Layer>,
     rope: Rope,
     norm: RmsNorm,
@@ -111,40 +88,29 @@ impl Temporal {
         };
         let layer = |index| {
             let layer = root.at("transformer.layers").at(index);
-            let projection = |part: Projection| part.load(&layer.at("self_attn"), 0, width);
-            Layer::load(&layer, &layer.at("gating"), [projection(Projection::In)?, projection(Projection::Out)?], sizes)
+            let load = |part: Projection| part.load(&layer.at("self_attn"), 0, width);
+            Layer::load(&layer, &layer.at("gating"), [load(Projection::QKV)?, load(Projection::OUTPUT)?], sizes)
         };
         let to_depth = |step| root.convert(root.read(&layout.input(step), [config.depth.width, width])?);
+        let table = Table::new(root.device(), concat_rows((0..STREAMS).map(table))?)?;
         let mut rope = Rope::new(config.rope_base);
         rope.pairing = Pairing::Neighbours;
         Ok(Self {
-            embeddings: Table::new(root.device(), joined((0..STREAMS).map(table))?)?,
+            embeddings: EmbeddingBag { table, size: STREAMS },
             layers: (0..sizes.layers).map(layer).collect::<Result<_>>()?,
             rope,
             norm: norm(&root.at("out_norm"), width)?,
             text_head: finer.matrix("text_linear.weight", [config.text_tokens, width])?,
-            to_depth: Matrix::new(root.device(), joined((0..CODEBOOKS).map(to_depth))?)?,
+            to_depth: Matrix::new(root.device(), concat_rows((0..CODEBOOKS).map(to_depth))?)?,
         })
     }
 
-    /// Sums the embeddings of each row's 17 tokens: `[rows, width]`.
-    pub(crate) fn embed<'g>(&self, g: Graph<'g>, ids: Index<'g>) -> Tensor<'g> {
-        let ([_, width], rows) = (self.embeddings.shape(), ids.count() / STREAMS);
-        g.look_up(&self.embeddings, ids).reshape([rows, STREAMS, width]).sum(1).reshape([rows, width])
-    }
-
-    /// `[lanes * frames, width]` to the same. `caches` has each layer's keys and values.
-    pub(crate) fn forward<'g>(&self, x: Tensor<'g>, caches: &[[State; 2]], places: Places<'g>) -> Tensor<'g> {
-        let (g, Places { lanes, ring, window, .. }) = (x.graph(), places);
-        self.layers.iter().zip(caches).fold(x, |x, (layer, [keys, values])| {
-            layer.forward(x, |all| {
-                let (heads, [rows, _, size]) = (layer.sizes.heads, all.dims());
-                let [query_key, v] = all.split(1, [2 * heads, heads]);
-                let [q, k] = query_key.rope(places.positions, &self.rope).split(1, [heads, heads]);
-                let remember = |cache, new| lanes.window(g.write_rows(cache, places.rows, new), ring, window);
-                let (k, v) = (remember(keys, k), remember(values, v));
-                let q = q.reshape([lanes.count, rows / lanes.count, heads, size]);
-                q.attend(k, v, Some(places.mask), attention_scale(size))
+    /// `[lanes * frames, width]` to the same.
+    pub(crate) fn forward<'g>(&self, x: Tensor<'g>, caches: &[KvCache], step: &Step<'g>) -> Tensor<'g> {
+        self.layers.iter().zip(caches).fold(x, |x, (layer, cache)| {
+            layer.forward(x, |attention, x| {
+                let [q, k, v] = attention.project_rotated(x, step.positions, &self.rope);
+                step.window.attend(q, cache.write(step.rows, [k, v]), attention.heads.scale())
             })
         })
     }
@@ -176,7 +142,7 @@ impl DepthStep {
         let mut steps = (0..CODEBOOKS).map(without_layers).collect::<Result<Vec<_>>>()?;
         for layer in 0..sizes.layers {
             let by_step = |part| layout.by_step(root, layer, part, width);
-            let projections = by_step(Projection::In)?.into_iter().zip(by_step(Projection::Out)?);
+            let projections = by_step(Projection::QKV)?.into_iter().zip(by_step(Projection::OUTPUT)?);
             for (Self { step, layers, .. }, projections) in steps.iter_mut().zip(projections) {
                 let (scope, gating) = (root.at(layout.layer(*step, layer)), root.at(layout.gating(*step, layer)));
                 layers.push(Layer::load(&scope, &gating, projections.into(), sizes)?);
@@ -186,7 +152,7 @@ impl DepthStep {
     }
 
     /// The logits of this codebook, `[lanes, codes]`, given the token that each lane drew last. `starts` is from
-    /// [`Temporal::heads`]. A cache holds the heads of the keys and then those of the values, for this frame's steps.
+    /// [`Temporal::heads`]. A cache holds this frame's keys and values side by side, so that one op writes both.
     pub(crate) fn forward<'g>(
         &self,
         starts: Tensor<'g>,
@@ -197,13 +163,11 @@ impl DepthStep {
         let (g, step) = (starts.graph(), self.step);
         let rows = g.constant_indices(lanes.slots().map(|slot| (slot * CODEBOOKS + step) as u32));
         let x = g.look_up(&self.embedding, drawn) + starts.narrow(1, step..step + 1).merge_last();
+        let window = CacheWindow { slots: lanes.slots(), capacity: CODEBOOKS, length: step + 1, mask: None };
         let x = self.layers.iter().zip(caches).fold(x, |x, (layer, cache)| {
-            layer.forward(x, |all| {
-                let (heads, size) = (layer.sizes.heads, layer.sizes.head_size());
-                let [q, key_value] = all.split(1, [heads, 2 * heads]);
-                let past = lanes.window(g.write_rows(cache, rows, key_value), CODEBOOKS, step + 1);
-                let [k, v] = past.split(2, [heads, heads]);
-                q.reshape([lanes.count, 1, heads, size]).attend(k, v, None, attention_scale(size))
+            layer.forward(x, |Attention { qkv, heads, .. }, x| {
+                let [q, key_value] = qkv.forward(x).split_last(heads.size).split(1, [heads.query, 2 * heads.kv]);
+                window.attend(q, g.write_rows(cache, rows, key_value).split(1, [heads.kv; 2]), heads.scale())
             })
         });
         x.linear(&self.head)
@@ -226,7 +190,7 @@ impl Model {
 
     /// The type of most matrices.
     pub(crate) fn dtype(&self) -> DType {
-        self.temporal.layers[0].query_key_value.dtype()
+        self.temporal.layers[0].matrices().next().map_or(DType::F32, Matrix::dtype)
     }
 
     /// The bytes of the matrices that a frame reads, as they are or as they would be if loaded as `dtype`.
@@ -242,8 +206,4 @@ impl Model {
         };
         body.chain(heads.map(|matrix| (matrix, dtype.map(DType::finer)))).map(bytes).sum()
     }
-}
-
-fn joined(parts: impl Iterator<Item = Result<HostTensor>>) -> Result<HostTensor> {
-    HostTensor::concat(parts.collect::<Result<Vec<_>>>()?)
 }

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use ggml_nn::{CacheWindow, KvCache};
 use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Session, State, Tensor};
 
-use crate::config::Config;
-use crate::model::{Lanes, Model, Places};
+use crate::config::{Config, Stack};
+use crate::model::{Lanes, Model, Step};
 use crate::streams::{CODEBOOKS, STREAMS, Tokens};
 
 /// Attention windows are multiples of this, so the temporal graph is rebuilt only this often.
@@ -49,7 +50,7 @@ struct Io {
 
 #[derive(Clone)]
 struct Caches {
-    temporal: Vec<[State; 2]>,
+    temporal: Vec<KvCache>,
     /// What the temporal transformer leaves for the depformer.
     starts: State,
     depth: Vec<State>,
@@ -74,10 +75,8 @@ impl Runner {
     /// The bytes of one slot's caches.
     pub(crate) fn slot_bytes(model: &Model) -> u64 {
         let Config { temporal, depth, .. } = model.config;
-        let values = |layers: usize, rows: usize, width: usize| 2 * layers as u64 * rows as u64 * width as u64;
-        let cached = values(temporal.layers, ring_rows(&model.config), temporal.width)
-            + values(depth.layers, CODEBOOKS, depth.width);
-        cached * if cache_type(model) == DType::F32 { 4 } else { 2 } + 4 * (CODEBOOKS * depth.width) as u64
+        let cache = |stack: Stack, rows| KvCache::bytes(cache_type(model), rows, stack.heads, stack.layers);
+        cache(temporal, ring_rows(&model.config)) + cache(depth, CODEBOOKS) + 4 * (CODEBOOKS * depth.width) as u64
     }
 
     /// Reserves all memory.
@@ -87,9 +86,9 @@ impl Runner {
         let (Config { temporal, depth, .. }, ring, dtype) = (model.config, ring_rows(&model.config), cache_type(model));
         let mut session = Session::new(&model.device)?;
         let starts = session.state(DType::F32, [slots, CODEBOOKS, depth.width])?;
-        let mut rings = || session.state(dtype, [slots * ring, temporal.heads, temporal.head_size()]);
-        let rings = (0..temporal.layers).map(|_| Ok([rings()?, rings()?])).collect::<Result<_>>()?;
-        let steps = |_| session.state(dtype, [slots * CODEBOOKS, 2 * depth.heads, depth.head_size()]);
+        let rings = |_| KvCache::new(&mut session, dtype, slots * ring, temporal.heads);
+        let rings = (0..temporal.layers).map(rings).collect::<Result<_>>()?;
+        let steps = |_| session.state(dtype, [slots * CODEBOOKS, 2 * depth.heads.kv, depth.heads.size]);
         let caches = Caches { temporal: rings, starts, depth: (0..depth.layers).map(steps).collect::<Result<_>>()? };
 
         let (lanes, shared) = (Lanes { first: 0, count: slots }, || (model.clone(), caches.clone()));
@@ -172,7 +171,7 @@ impl Runner {
     /// Clears what a failed run may have damaged.
     pub(crate) fn recover(&mut self) -> Result<()> {
         let Caches { temporal, starts, depth } = &self.caches;
-        let rings = temporal.iter().flatten().filter(|_| self.rings_are_lost);
+        let rings = temporal.iter().flat_map(KvCache::states).filter(|_| self.rings_are_lost);
         rings.chain(depth).chain([starts]).try_for_each(|state| self.session.clear(state))?;
         self.rings_are_lost = false;
         Ok(())
@@ -246,22 +245,24 @@ fn build_temporal<'g>(g: Graph<'g>, model: &Model, caches: &Caches, pass: Pass) 
         let (input, x) = g.input([count, model.config.temporal.width]);
         (None, Some(input), x)
     } else {
-        let (input, ids) = g.indices(count * STREAMS, model.temporal.embeddings.shape()[0]);
-        (Some(input), None, model.temporal.embed(g, ids))
+        let (input, ids) = g.indices(count * STREAMS, model.temporal.embeddings.table.shape()[0]);
+        (Some(input), None, model.temporal.embeddings.forward(g, ids))
     };
-    let (positions, rows) = (g.indices(count, POSITIONS), g.indices(count, caches.temporal[0][0].shape()[0]));
-    let (mask, ring) = (g.mask([lanes.count, frames, window]), ring_rows(&model.config));
-    let places = Places { lanes, ring, window, positions: positions.1, rows: rows.1, mask: mask.1 };
-    let io = Io { ids, embedded, positions: positions.0, rows: rows.0, mask: mask.0 };
-    (io, model.temporal.forward(x, &caches.temporal, places))
+    let (positions_input, positions) = g.indices(count, POSITIONS);
+    let (rows_input, rows) = g.indices(count, caches.temporal[0].rows());
+    let (mask_input, mask) = g.mask([lanes.count, frames, window]);
+    let capacity = ring_rows(&model.config);
+    let window = CacheWindow { slots: lanes.slots(), capacity, length: window, mask: Some(mask) };
+    let io = Io { ids, embedded, positions: positions_input, rows: rows_input, mask: mask_input };
+    (io, model.temporal.forward(x, &caches.temporal, &Step { positions, rows, window }))
 }
 
 fn build_wiping(g: Graph<'_>, caches: &Caches) -> Input<u32> {
-    let shape = caches.temporal[0][0].shape();
+    let shape = caches.temporal[0].states()[0].shape();
     let (input, rows) = g.indices(WINDOW, shape[0]);
     let zeros = g.constant([1], &[0.0]).expand([WINDOW, shape[1], shape[2]]);
-    for ring in caches.temporal.iter().flatten() {
-        let _ = g.write_rows(ring, rows, zeros);
+    for ring in &caches.temporal {
+        let _ = ring.write(rows, [zeros; 2]);
     }
     input
 }

@@ -1,12 +1,13 @@
 //! ALBERT (Lan and others, 2019) over phonemes: what the predictors know of the text.
 
 use ggml_common::Result;
+use ggml_nn::{Attention, Heads, LayerNorm, Linear};
 use ggml_rs::{Graph, Index, Loader, Table, Tensor, Weight};
 
-use super::layers::{LayerNorm, Linear};
 use super::width;
 use crate::symbols::{MAX_PHONEMES, SYMBOLS};
 
+const EPS: f32 = 1e-12;
 const HEADS: usize = 12;
 /// How often the one layer is applied.
 const PASSES: usize = 12;
@@ -38,10 +39,10 @@ impl Albert {
             symbols: tables.table("word_embeddings.weight", [SYMBOLS, embedding])?,
             positions: tables.weight("position_embeddings.weight", [POSITIONS, embedding])?,
             types: tables.weight(types, [type_count, embedding])?,
-            norm: norm(&tables.at("LayerNorm"), embedding)?,
-            widen: Linear::load(&loader.at("bert.encoder.embedding_hidden_mapping_in"), embedding, hidden)?,
+            norm: LayerNorm::load(&tables.at("LayerNorm"), embedding, EPS)?,
+            widen: Linear::load(&loader.at("bert.encoder.embedding_hidden_mapping_in"), [hidden, embedding])?,
             layer: Layer::load(&loader.at(layer), hidden, inner)?,
-            project: Linear::load(&loader.at("bert_encoder"), hidden, outputs)?,
+            project: Linear::load(&loader.at("bert_encoder"), [outputs, hidden])?,
         })
     }
 
@@ -55,10 +56,7 @@ impl Albert {
 
 #[derive(Debug)]
 struct Layer {
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    output: Linear,
+    attention: Attention,
     attention_norm: LayerNorm,
     up: Linear,
     down: Linear,
@@ -67,30 +65,27 @@ struct Layer {
 
 impl Layer {
     fn load(loader: &Loader, hidden: usize, inner: usize) -> Result<Self> {
-        let attention = |name| Linear::load(&loader.at("attention").at(name), hidden, hidden);
+        let part = |name| loader.at("attention").at(name);
+        let read = |part: Loader| {
+            Ok((part.convert(part.read("weight", [hidden, hidden])?)?, Some(part.read("bias", [hidden])?)))
+        };
+        let qkv = Linear::fused(loader.device(), ["query", "key", "value"].map(part).map(read))?;
+        let output = Linear::load(&part("dense"), [hidden, hidden])?;
         Ok(Self {
-            query: attention("query")?,
-            key: attention("key")?,
-            value: attention("value")?,
-            output: attention("dense")?,
-            attention_norm: norm(&loader.at("attention.LayerNorm"), hidden)?,
-            up: Linear::load(&loader.at("ffn"), hidden, inner)?,
-            down: Linear::load(&loader.at("ffn_output"), inner, hidden)?,
-            final_norm: norm(&loader.at("full_layer_layer_norm"), hidden)?,
+            attention: Attention::new(qkv, output, Heads::dividing(hidden, HEADS)),
+            attention_norm: LayerNorm::load(&loader.at("attention.LayerNorm"), hidden, EPS)?,
+            up: Linear::load(&loader.at("ffn"), [inner, hidden])?,
+            down: Linear::load(&loader.at("ffn_output"), [hidden, inner])?,
+            final_norm: LayerNorm::load(&loader.at("full_layer_layer_norm"), hidden, EPS)?,
         })
     }
 
     fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let head = x.dim(-1) / HEADS;
-        let [q, k, v] = [&self.query, &self.key, &self.value].map(|linear| linear.forward(x).split_last(head));
-        let attended = q.attend(k, v, None, (head as f32).sqrt().recip()).merge_last();
-        let x = self.attention_norm.forward(self.output.forward(attended) + x);
+        let [q, k, v] = self.attention.project(x);
+        let attended = q.attend(k, v, None, self.attention.heads.scale());
+        let x = self.attention_norm.forward(self.attention.merge(attended) + x);
         self.final_norm.forward(self.down.forward(tanh_gelu(self.up.forward(x))) + x)
     }
-}
-
-fn norm(loader: &Loader, width: usize) -> Result<LayerNorm> {
-    LayerNorm::load(loader, ["weight", "bias"], width, 1e-12)
 }
 
 /// GELU's approximation by `tanh`, written with `1 + tanh(y) = 2 sigmoid(2y)`.

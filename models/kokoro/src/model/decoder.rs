@@ -1,10 +1,10 @@
 //! The decoder: from the text, pitch and energy of each frame to the generator's latents.
 
 use ggml_common::Result;
-use ggml_nn::Conv1d;
+use ggml_nn::{Conv1d, Linear};
 use ggml_rs::{Loader, Tensor};
 
-use super::layers::{Block, Linear};
+use super::layers::Block;
 use super::{Sizes, width};
 
 const BLOCKS: usize = 4;
@@ -34,7 +34,7 @@ impl Decoder {
         Ok(Self {
             pitch: halve("F0_conv")?,
             energy: halve("N_conv")?,
-            summarize: Linear::load(&loader.at("asr_res.0"), hidden, summary)?,
+            summarize: Linear::load(&loader.at("asr_res.0"), [summary, hidden])?,
             encode: Block::load(&loader.at("encode"), style, [hidden + 2, wide], false)?,
             decode: (0..BLOCKS).map(decode).collect::<Result<_>>()?,
         })

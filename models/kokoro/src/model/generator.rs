@@ -1,8 +1,8 @@
 //! iSTFTNet (Kaneko and others, 2022): from latents and the source's spectrum to a spectrum, and so to samples.
 
 use ggml_common::Result;
-use ggml_nn::{Conv1d, ConvTranspose1d};
-use ggml_rs::{Conv1dOptions, HostTensor, Loader, Matrix, Tensor, Weight};
+use ggml_nn::{Conv1d, ConvTranspose1d, Snake};
+use ggml_rs::{Conv1dOptions, HostTensor, Loader, Matrix, Tensor};
 
 use super::Sizes;
 use super::layers::AdaptiveNorm;
@@ -104,13 +104,10 @@ struct SnakeBlock(Vec<[SnakeConv; 2]>);
 impl SnakeBlock {
     fn load(loader: &Loader, style: usize, width: usize, taps: usize) -> Result<Self> {
         let conv = |which: usize, step: usize, dilation| -> Result<_> {
-            let alpha = loader.read(&format!("alpha{which}.{step}"), [width])?;
-            let inverse: Vec<_> = alpha.to_f32()?.into_iter().map(f32::recip).collect();
             let part = |name| loader.at(format!("{name}{which}.{step}"));
             Ok(SnakeConv {
                 norm: AdaptiveNorm::load(&part("adain"), style, width)?,
-                inverse: Weight::new(loader.device(), HostTensor::from_f32(alpha.name(), [width], &inverse)?)?,
-                alpha: Weight::new(loader.device(), alpha)?,
+                snake: Snake::load(loader, &format!("alpha{which}.{step}"), width, 0.0)?,
                 conv: Conv1d::load(&part("convs"), [width, width, taps], Conv1d::same(taps, dilation))?,
             })
         };
@@ -127,13 +124,12 @@ impl SnakeBlock {
 #[derive(Debug)]
 struct SnakeConv {
     norm: AdaptiveNorm,
-    alpha: Weight,
-    inverse: Weight,
+    snake: Snake,
     conv: Conv1d,
 }
 
 impl SnakeConv {
     fn forward<'g>(&self, x: Tensor<'g>, style: Tensor<'g>) -> Tensor<'g> {
-        self.conv.forward(self.norm.over_time(x, style).snake(&self.alpha, &self.inverse))
+        self.conv.forward(self.snake.forward(self.norm.over_time(x, style)))
     }
 }

@@ -3,45 +3,11 @@
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use ggml_common::Result;
-use ggml_nn::Conv1d;
-use ggml_rs::{Loader, Matrix, Tensor, Weight};
+use ggml_nn::{Conv1d, Linear};
+use ggml_rs::{Loader, Tensor, Weight};
 
 pub(super) const EPS: f32 = 1e-5;
 pub(super) const SLOPE: f32 = 0.2;
-
-#[derive(Debug)]
-pub(super) struct Linear {
-    weight: Matrix,
-    bias: Weight,
-}
-
-impl Linear {
-    pub(super) fn load(loader: &Loader, inputs: usize, outputs: usize) -> Result<Self> {
-        Ok(Self { weight: loader.matrix("weight", [outputs, inputs])?, bias: loader.weight("bias", [outputs])? })
-    }
-
-    #[track_caller]
-    pub(super) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.linear(&self.weight) + &self.bias
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct LayerNorm {
-    gain: Weight,
-    bias: Weight,
-    eps: f32,
-}
-
-impl LayerNorm {
-    pub(super) fn load(loader: &Loader, [gain, bias]: [&str; 2], width: usize, eps: f32) -> Result<Self> {
-        Ok(Self { gain: loader.weight(gain, [width])?, bias: loader.weight(bias, [width])?, eps })
-    }
-
-    pub(super) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.layer_norm(self.eps) * &self.gain + &self.bias
-    }
-}
 
 /// A norm whose gain and bias come from the style.
 #[derive(Debug)]
@@ -49,7 +15,7 @@ pub(super) struct AdaptiveNorm(Linear);
 
 impl AdaptiveNorm {
     pub(super) fn load(loader: &Loader, style: usize, width: usize) -> Result<Self> {
-        Linear::load(&loader.at("fc"), style, 2 * width).map(Self)
+        Ok(Self(Linear::load(&loader.at("fc"), [2 * width, style])?))
     }
 
     /// AdaLayerNorm: normalises each step.

@@ -1,10 +1,11 @@
 //! The predictors: how long each phoneme lasts, and then the pitch and the energy of each half frame.
 
 use ggml_common::Result;
+use ggml_nn::Linear;
 use ggml_rs::{Loader, Tensor};
 
 use super::Sizes;
-use super::layers::{AdaptiveNorm, Block, Linear};
+use super::layers::{AdaptiveNorm, Block};
 use super::lstm::Lstm;
 
 /// A duration is the sum of the chances that the phoneme lasts for 1, 2, 3… frames.
@@ -26,7 +27,7 @@ impl Durations {
         Ok(Self {
             encoder: (0..3).map(layer).collect::<Result<_>>()?,
             lstm: Lstm::load(&loader.at("lstm"), hidden + style, hidden)?,
-            project: Linear::load(&loader.at("duration_proj.linear_layer"), hidden, LONGEST)?,
+            project: Linear::load(&loader.at("duration_proj.linear_layer"), [LONGEST, hidden])?,
         })
     }
 
@@ -53,7 +54,7 @@ impl Prosody {
         let curve = |name: &str| -> Result<_> {
             let block = |index: usize, widths| Block::load(&loader.at(name).at(index), style, widths, index == 1);
             let blocks = [block(0, [hidden, hidden])?, block(1, [hidden, half])?, block(2, [half, half])?];
-            Ok((blocks, Linear::load(&loader.at(format!("{name}_proj")), half, 1)?))
+            Ok((blocks, Linear::load(&loader.at(format!("{name}_proj")), [1, half])?))
         };
         Ok(Self {
             shared: Lstm::load(&loader.at("shared"), hidden + style, hidden)?,

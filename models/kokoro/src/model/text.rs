@@ -1,10 +1,10 @@
 //! The text encoder: what the decoder knows of each phoneme.
 
 use ggml_common::Result;
-use ggml_nn::Conv1d;
+use ggml_nn::{Conv1d, LayerNorm};
 use ggml_rs::{Graph, Index, Loader, Table, Tensor};
 
-use super::layers::{EPS, LayerNorm, SLOPE};
+use super::layers::{EPS, SLOPE};
 use super::lstm::Lstm;
 use crate::symbols::SYMBOLS;
 
@@ -20,7 +20,7 @@ impl TextEncoder {
         let layer = |index| {
             let loader = loader.at("cnn").at(index);
             let conv = Conv1d::load(&loader.at(0), [hidden, hidden, 5], Conv1d::same(5, 1))?;
-            Ok((conv, LayerNorm::load(&loader.at(1), ["gamma", "beta"], hidden, EPS)?))
+            Ok((conv, LayerNorm::load_gamma_beta(&loader.at(1), hidden, EPS)?))
         };
         Ok(Self {
             symbols: loader.table("embedding.weight", [SYMBOLS, hidden])?,

@@ -6,53 +6,35 @@
 
 mod blocks;
 
-use ggml_rs::{DType, Input, Plan, Result, Session, State};
+use ggml_nn::{Heads, KvCache};
+use ggml_rs::{DType, Input, Plan, Result, Session};
 
 pub(crate) use blocks::{BLOCK, Blocks, Sequence, WINDOW_STEP};
 
-use crate::config::Config;
-use crate::layers::Decoder;
-
-/// One layer's share of the pool, as `[tokens, kv_heads, head_dim]`.
-#[derive(Clone, Debug)]
-pub(crate) struct LayerCache {
-    pub keys: State,
-    pub values: State,
-}
+use crate::spread::Spread;
 
 /// The pool's memory.
 #[derive(Debug)]
 pub(crate) struct Cache {
-    pub layers: Vec<LayerCache>,
+    pub layers: Vec<KvCache>,
     /// Copies the first rows to the second.
     copy: Plan<(), [Input<u32>; 2]>,
 }
 
 impl Cache {
-    /// The size of a pool of `tokens` for some of the layers, or `u64::MAX` if that is less.
-    pub(crate) fn bytes(config: &Config, dtype: DType, tokens: usize, layers: usize) -> u64 {
-        let sizes = [2, layers, config.kv_heads, config.head_dim, if dtype == DType::F32 { 4 } else { 2 }];
-        sizes.iter().fold(tokens as u64, |bytes, &size| bytes.saturating_mul(size as u64))
-    }
-
     /// Puts each layer's share beside its weights.
-    pub(crate) fn new(session: &mut Session, decoder: &Decoder, dtype: DType, tokens: usize) -> Result<Self> {
-        let shape = [tokens, decoder.config.kv_heads, decoder.config.head_dim];
-        let mut layers = Vec::new();
-        for (device, share) in decoder.spread.shares() {
-            let mut state = || session.state_on(device, dtype, shape);
-            for _ in share.clone() {
-                layers.push(LayerCache { keys: state()?, values: state()? });
-            }
-        }
-        let states: Vec<State> = states(&layers).cloned().collect();
-        let copy = session.plan((), move |g, ()| {
-            let [(from_input, from), (to_input, to)] = [(); 2].map(|()| g.indices(2 * BLOCK, tokens));
-            for state in &states {
-                let _ = g.write_rows(state, to, g.state(state).gather(from));
-            }
-            [from_input, to_input]
-        })?;
+    pub(crate) fn new(
+        session: &mut Session,
+        spread: &Spread,
+        heads: Heads,
+        dtype: DType,
+        tokens: usize,
+    ) -> Result<Self> {
+        let devices = spread.shares().iter().flat_map(|(device, layers)| layers.clone().map(move |_| device));
+        let layers = devices.map(|device| KvCache::new_on(session, device, dtype, tokens, heads));
+        let layers = layers.collect::<Result<Vec<_>>>()?;
+        let shared = layers.clone();
+        let copy = session.plan((), move |g, ()| KvCache::copy_rows(g, &shared, 2 * BLOCK))?;
         Ok(Self { layers, copy })
     }
 
@@ -69,10 +51,6 @@ impl Cache {
     }
 
     pub(crate) fn clear(&self, session: &mut Session) -> Result<()> {
-        states(&self.layers).try_for_each(|state| session.clear(state))
+        self.layers.iter().try_for_each(|layer| layer.clear(session))
     }
-}
-
-fn states(layers: &[LayerCache]) -> impl Iterator<Item = &State> {
-    layers.iter().flat_map(|layer| [&layer.keys, &layer.values])
 }

@@ -2,79 +2,73 @@
 
 use std::collections::BTreeMap;
 
+use ggml_nn::Heads;
 use ggml_rs::{Checkpoint, Value};
 
-use super::{Checked, Config, require};
-use crate::arch;
-use crate::layout::EMBEDDING;
-use crate::rope::{FIXED_DIVISORS, LONG_DIVISORS, RopeConfig, SHORT_DIVISORS, Scaling};
-
-/// Settings that change the computation unless they are zero, and that are not implemented.
-const UNSUPPORTED: [&str; 7] = [
-    "expert_count",
-    "pooling_type",
-    "attention.max_alibi_bias",
-    "attention.clamp_kqv",
-    "attention.scale",
-    "attn_logit_softcapping",
-    "final_logit_softcapping",
-];
+use super::rope::{FIXED_DIVISORS, LONG_DIVISORS, RopeConfig, SHORT_DIVISORS, Scaling};
+use super::{Checked, Config, Named, require};
 
 /// The keys under one architecture's name.
-struct Keys<'c> {
+pub(crate) struct Keys<'c> {
     checkpoint: &'c Checkpoint,
     prefix: &'static str,
 }
 
 impl<'c> Keys<'c> {
-    fn optional<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<Option<T>> {
+    pub(crate) fn optional<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<Option<T>> {
         let key = format!("{}.{key}", self.prefix);
         let value = self.checkpoint.metadata().get(&key);
         value.map(|value| read(value).ok_or_else(|| format!("`{key}` has a value of the wrong type"))).transpose()
     }
 
-    fn required<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<T> {
+    pub(crate) fn required<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<T> {
         self.optional(key, read)?.ok_or_else(|| format!("`{}.{key}` is missing", self.prefix))
+    }
+
+    /// Refuses a setting that is not implemented, unless it is zero or absent.
+    pub(crate) fn require_zero(&self, key: &str) -> Checked<()> {
+        require!(self.optional(key, Value::as_f64)?.unwrap_or(0.0) == 0.0, "`{}.{key}` is not supported", self.prefix);
+        Ok(())
+    }
+
+    pub(crate) fn has_tensor(&self, name: &str) -> bool {
+        self.checkpoint.tensor(name).is_some()
     }
 }
 
-pub(super) fn read(checkpoint: &Checkpoint) -> Checked<Config> {
+pub(super) fn read(checkpoint: &Checkpoint, named: Named) -> Checked<Config> {
     let name = checkpoint.metadata().get("general.architecture").and_then(Value::as_str);
-    let architecture = arch::named(name.ok_or("`general.architecture` is missing")?)?;
+    let architecture = named(name.ok_or("`general.architecture` is missing")?)?;
     let (prefix, size) = (architecture.name, Value::as_usize);
     let keys = Keys { checkpoint, prefix };
-    for key in UNSUPPORTED {
-        require!(keys.optional(key, Value::as_f64)?.unwrap_or(0.0) == 0.0, "`{prefix}.{key}` is not supported");
-    }
+    keys.require_zero("pooling_type")?;
+    keys.require_zero("final_logit_softcapping")?;
     let causal = keys.optional("attention.causal", Value::as_bool)?.unwrap_or(true);
     require!(causal, "`{prefix}.attention.causal` is false; only causal attention is supported");
-    let pattern = format!("{prefix}.attention.sliding_window_pattern");
-    require!(!checkpoint.metadata().contains_key(&pattern), "`{pattern}` is not supported");
 
     let (width, heads) = (keys.required("embedding_length", size)?, keys.required("attention.head_count", size)?);
     let head_dim = keys.optional("attention.key_length", size)?.unwrap_or(width / heads.max(1));
     let value_dim = keys.optional("attention.value_length", size)?.unwrap_or(head_dim);
     require!(value_dim == head_dim, "`{prefix}.attention.value_length` must equal the keys' length, {head_dim}");
     let embedding = checkpoint.tensor("token_embd.weight").ok_or("tensor `token_embd.weight` is missing")?;
-    let has = |name| checkpoint.tensor(name).is_some();
+    let kv = keys.optional("attention.head_count_kv", size)?.unwrap_or(heads);
     let mut config = Config {
         architecture,
         layers: keys.required("block_count", size)?,
         width,
         hidden: keys.required("feed_forward_length", size)?,
-        heads,
-        kv_heads: keys.optional("attention.head_count_kv", size)?.unwrap_or(heads),
-        head_dim,
+        heads: Heads { query: heads, kv, size: head_dim },
         vocab: embedding.shape.first().copied().unwrap_or(0),
         trained_context: keys.required("context_length", size)?,
         eps: keys.required("attention.layer_norm_rms_epsilon", Value::as_f64)? as f32,
-        tied: !has("output.weight"),
-        embedding: EMBEDDING,
-        attention_bias: has("blk.0.attn_output.bias"),
-        mlp_bias: has("blk.0.ffn_down.bias"),
-        sliding_window: keys.optional("attention.sliding_window", size)?.filter(|&window| window > 0),
+        tied: !keys.has_tensor("output.weight"),
+        stores_head_alone: false,
+        attention_bias: false,
+        mlp_bias: false,
+        sliding_window: None,
         rope: RopeConfig::default(),
     };
+    (architecture.read_gguf)(&keys, &mut config)?;
     config.check_sizes()?;
     config.rope = rope(&keys, &config)?;
     config.rope.check(head_dim)?;
@@ -91,7 +85,11 @@ fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
 
     let divisors = |name: &str| {
         let Some(info) = keys.checkpoint.tensor(name) else { return Ok(None) };
-        require!(matches!(info.shape[..], [pairs] if pairs <= config.head_dim), "`{name}` has shape {:?}", info.shape);
+        require!(
+            matches!(info.shape[..], [pairs] if pairs <= config.heads.size),
+            "`{name}` has shape {:?}",
+            info.shape
+        );
         keys.checkpoint.read(name).and_then(|tensor| tensor.to_f32()).map(Some).map_err(|error| error.to_string())
     };
     let scaling = match (divisors(FIXED_DIVISORS)?, divisors(SHORT_DIVISORS)?, divisors(LONG_DIVISORS)?) {
@@ -105,7 +103,7 @@ fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
     };
     Ok(RopeConfig {
         base: keys.optional("rope.freq_base", Value::as_f64)?.unwrap_or(1e4) as f32,
-        dims: keys.optional("rope.dimension_count", Value::as_usize)?.unwrap_or(config.head_dim),
+        dims: keys.optional("rope.dimension_count", Value::as_usize)?.unwrap_or(config.heads.size),
         pairing: config.architecture.gguf_pairing,
         gain: keys.optional("rope.scaling.attn_factor", Value::as_f64)?.unwrap_or(1.0) as f32,
         scaling,
@@ -122,10 +120,10 @@ impl Config {
             ("embedding_length", size(self.width)),
             ("feed_forward_length", size(self.hidden)),
             ("vocab_size", size(self.vocab)),
-            ("attention.head_count", size(self.heads)),
-            ("attention.head_count_kv", size(self.kv_heads)),
-            ("attention.key_length", size(self.head_dim)),
-            ("attention.value_length", size(self.head_dim)),
+            ("attention.head_count", size(self.heads.query)),
+            ("attention.head_count_kv", size(self.heads.kv)),
+            ("attention.key_length", size(self.heads.size)),
+            ("attention.value_length", size(self.heads.size)),
             ("attention.layer_norm_rms_epsilon", Value::F32(self.eps)),
             ("rope.freq_base", Value::F32(self.rope.base)),
             ("rope.dimension_count", size(self.rope.dims)),

@@ -1,37 +1,38 @@
 //! `config.json`, as transformers 4 and 5 write it.
 
+use ggml_nn::Heads;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Checked, Config, require};
-use crate::arch::{self, Window};
-use crate::layout::EMBEDDING;
-use crate::rope::{Llama3, RopeConfig, Scaling};
+use super::rope::{Llama3, RopeConfig, Scaling};
+use super::{Checked, Config, Named, require};
 
 /// A JSON object whose errors name the key.
 #[derive(Clone, Copy)]
-struct Object<'j>(&'j Value);
+pub(crate) struct Object<'j>(&'j Value);
 
 impl Object<'_> {
-    fn optional<T: DeserializeOwned>(self, key: &str) -> Checked<Option<T>> {
+    /// Whether the key is there, even as null.
+    pub(crate) fn has(self, key: &str) -> bool {
+        self.0.get(key).is_some()
+    }
+
+    pub(crate) fn optional<T: DeserializeOwned>(self, key: &str) -> Checked<Option<T>> {
         serde::Deserialize::deserialize(&self.0[key]).map_err(|error| format!("`{key}`: {error}"))
     }
 
-    fn required<T: DeserializeOwned>(self, key: &str) -> Checked<T> {
+    pub(crate) fn required<T: DeserializeOwned>(self, key: &str) -> Checked<T> {
         self.optional(key)?.ok_or_else(|| format!("`{key}` is missing"))
     }
 
-    fn flag(self, key: &str) -> Checked<bool> {
+    pub(crate) fn flag(self, key: &str) -> Checked<bool> {
         Ok(self.optional(key)?.unwrap_or(false))
     }
 }
 
-pub(super) fn read(json: Value) -> Checked<Config> {
+pub(super) fn read(json: Value, named: Named) -> Checked<Config> {
     let json = Object(&json);
-    let architecture = arch::named(&json.required::<String>("model_type")?)?;
-    if let Some(activation) = json.optional::<String>("hidden_act")? {
-        require!(["silu", "swish"].contains(&&*activation), "`hidden_act` is {activation}; only silu is supported");
-    }
+    let architecture = named(&json.required::<String>("model_type")?)?;
     require!(
         json.0["quantization_config"].is_null() && json.0["quantization"].is_null(),
         "weights with a `quantization_config` are not supported; use the float weights or a GGUF"
@@ -39,54 +40,31 @@ pub(super) fn read(json: Value) -> Checked<Config> {
     require!(json.optional("is_causal")? != Some(false), "`is_causal` is false; only causal attention is supported");
 
     let (width, heads): (usize, usize) = (json.required("hidden_size")?, json.required("num_attention_heads")?);
-    let layers = json.required("num_hidden_layers")?;
     let mut config = Config {
         architecture,
-        layers,
+        layers: json.required("num_hidden_layers")?,
         width,
         hidden: json.required("intermediate_size")?,
-        heads,
-        kv_heads: json.optional("num_key_value_heads")?.unwrap_or(heads),
-        head_dim: json.optional("head_dim")?.unwrap_or(width / heads.max(1)),
+        heads: Heads {
+            query: heads,
+            kv: json.optional("num_key_value_heads")?.unwrap_or(heads),
+            size: json.optional("head_dim")?.unwrap_or(width / heads.max(1)),
+        },
         vocab: json.required("vocab_size")?,
         trained_context: json.required("max_position_embeddings")?,
         eps: json.required("rms_norm_eps")?,
         tied: json.flag("tie_word_embeddings")?,
-        embedding: EMBEDDING,
-        attention_bias: json.flag("attention_bias")?,
-        mlp_bias: json.flag("mlp_bias")?,
-        sliding_window: sliding_window(json, architecture.window, layers)?,
+        stores_head_alone: false,
+        attention_bias: false,
+        mlp_bias: false,
+        sliding_window: None,
         rope: RopeConfig::default(),
     };
+    (architecture.read_json)(json, &mut config)?;
     config.check_sizes()?;
     config.rope = rope(json, &config)?;
-    config.rope.check(config.head_dim)?;
+    config.rope.check(config.heads.size)?;
     Ok(config)
-}
-
-fn sliding_window(json: Object, rule: Window, layers: usize) -> Checked<Option<usize>> {
-    let kinds = json.optional::<Vec<String>>("layer_types")?;
-    if let Some(kind) = kinds.iter().flatten().find(|kind| !["full_attention", "sliding_attention"].contains(&&***kind))
-    {
-        return Err(format!("`layer_types` has {kind}, which is not supported"));
-    }
-    let window = match rule {
-        Window::Never => return Ok(None),
-        Window::EveryLayer => return json.optional("sliding_window"),
-        Window::ByLayer if !json.flag("use_sliding_window")? => return Ok(None),
-        Window::ByLayer if json.0.get("sliding_window").is_none() => Some(4096),
-        Window::ByLayer => json.optional("sliding_window")?,
-    };
-    let (key, sliding) = match kinds {
-        Some(kinds) => ("layer_types", kinds.iter().filter(|kind| *kind == "sliding_attention").count()),
-        None => ("max_window_layers", layers.saturating_sub(json.optional("max_window_layers")?.unwrap_or(28))),
-    };
-    let window = window.filter(|_| sliding > 0);
-    require!(
-        window.is_none() || sliding == layers,
-        "`{key}` gives {sliding} of {layers} layers a sliding window; only one on every layer is supported"
-    );
-    Ok(window)
 }
 
 fn rope(json: Object, config: &Config) -> Checked<RopeConfig> {
@@ -97,8 +75,9 @@ fn rope(json: Object, config: &Config) -> Checked<RopeConfig> {
     let (base, share) = (either("rope_theta")?.unwrap_or(1e4), either("partial_rotary_factor")?.unwrap_or(1.0));
     let (name, long_rope) = (config.architecture.name, config.architecture.long_rope);
     require!(share == 1.0 || long_rope, "`partial_rotary_factor` is not supported for {name}");
-    let plain = RopeConfig { base: base as f32, dims: (config.head_dim as f64 * share) as usize, ..Default::default() };
-    plain.check(config.head_dim)?;
+    let plain =
+        RopeConfig { base: base as f32, dims: (config.heads.size as f64 * share) as usize, ..Default::default() };
+    plain.check(config.heads.size)?;
 
     const ORIGINAL: &str = "original_max_position_embeddings";
     let original = || json.optional::<usize>(ORIGINAL)?.map_or_else(|| rope.required(ORIGINAL), Ok);

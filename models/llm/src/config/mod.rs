@@ -2,14 +2,17 @@
 
 mod gguf;
 mod json;
+mod rope;
 
 use std::path::Path;
 
 use ggml_common::{Error, Result};
-use ggml_rs::Checkpoint;
+use ggml_nn::Heads;
+use ggml_rs::{Checkpoint, Pairing};
 
-use crate::arch::Architecture;
-use crate::rope::RopeConfig;
+pub(crate) use gguf::Keys;
+pub(crate) use json::Object;
+use rope::RopeConfig;
 
 /// The outcome of a check that does not know which file it is about.
 pub(crate) type Checked<T> = std::result::Result<T, String>;
@@ -25,6 +28,23 @@ macro_rules! require {
 }
 pub(crate) use require;
 
+/// How one family's settings are stored.
+#[derive(Debug)]
+pub(crate) struct Architecture {
+    /// `model_type` in `config.json`, and `general.architecture` in a GGUF.
+    pub name: &'static str,
+    /// How RoPE pairs the rows of Q and K in a GGUF. In safetensors it is always by halves.
+    pub gguf_pairing: Pairing,
+    /// Whether `partial_rotary_factor` and LongRoPE are part of it.
+    pub long_rope: bool,
+    /// These two add the family's own settings to the common ones, and refuse any that its block does not implement.
+    pub read_json: fn(Object, &mut Config) -> Checked<()>,
+    pub read_gguf: fn(&Keys, &mut Config) -> Checked<()>,
+}
+
+/// Finds an architecture by its name.
+type Named = fn(&str) -> Checked<&'static Architecture>;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub architecture: &'static Architecture,
@@ -32,48 +52,42 @@ pub(crate) struct Config {
     pub width: usize,
     /// The width inside the feed-forward layer.
     pub hidden: usize,
-    pub heads: usize,
-    pub kv_heads: usize,
-    pub head_dim: usize,
+    pub heads: Heads,
     /// Rows of the embedding, which may outnumber the tokeniser's tokens.
     pub vocab: usize,
     pub trained_context: usize,
     pub eps: f32,
     /// Whether the embedding is also the output head.
     pub tied: bool,
-    /// transformers' name for the tensor that holds the embedding. A tied model may store it as the head.
-    pub embedding: &'static str,
+    /// Whether a tied model stores it only as the head.
+    pub stores_head_alone: bool,
     pub attention_bias: bool,
     pub mlp_bias: bool,
-    /// How many tokens each one sees in every layer, itself included.
+    /// How many tokens each one sees in a layer with a sliding window, itself included.
     pub sliding_window: Option<usize>,
     pub rope: RopeConfig,
 }
 
 impl Config {
     /// From a GGUF's own metadata, or the `config.json` beside safetensors.
-    pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self> {
+    pub(crate) fn read(checkpoint: &Checkpoint, named: Named) -> Result<Self> {
         if checkpoint.is_gguf() {
-            return gguf::read(checkpoint).map_err(|problem| Error::model(checkpoint.path(), problem));
+            return gguf::read(checkpoint, named).map_err(|problem| Error::model(checkpoint.path(), problem));
         }
         let path = folder_of(checkpoint).join("config.json");
-        json::read(ggml_files::read_json(&path)?).map_err(|problem| Error::model(&path, problem))
-    }
-
-    /// The widths of all heads of Q, K and V.
-    pub(crate) fn qkv_widths(&self) -> [usize; 3] {
-        [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * self.head_dim)
+        json::read(ggml_files::read_json(&path)?, named).map_err(|problem| Error::model(&path, problem))
     }
 
     /// The limits are far above any real model, and keep all arithmetic on sizes from overflowing.
     fn check_sizes(&self) -> Checked<()> {
+        let Self { heads: Heads { query: heads, kv: kv_heads, size: head_dim }, eps, .. } = *self;
         let sizes = [
             ("number of layers", self.layers, 1 << 9),
             ("hidden size", self.width, 1 << 17),
             ("feed-forward size", self.hidden, 1 << 20),
-            ("number of attention heads", self.heads, 1 << 10),
-            ("number of key-value heads", self.kv_heads, self.heads),
-            ("head size", self.head_dim, 1 << 10),
+            ("number of attention heads", heads, 1 << 10),
+            ("number of key-value heads", kv_heads, heads),
+            ("head size", head_dim, 1 << 10),
             ("vocabulary size", self.vocab, 1 << 22),
             ("context length", self.trained_context, 1 << 30),
             ("sliding window", self.sliding_window.unwrap_or(1), usize::MAX),
@@ -81,7 +95,6 @@ impl Config {
         for (what, size, most) in sizes {
             require!((1..=most).contains(&size), "the {what} is {size}, which is not between 1 and {most}");
         }
-        let Self { heads, kv_heads, head_dim, eps, .. } = *self;
         require!(heads.is_multiple_of(kv_heads), "{heads} attention heads cannot share {kv_heads} key-value heads");
         require!(head_dim.is_multiple_of(2), "the head size is {head_dim}, but RoPE needs an even one");
         require!(eps.is_finite() && eps >= 0.0, "the RMSNorm epsilon is {eps}");

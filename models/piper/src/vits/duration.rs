@@ -1,9 +1,10 @@
 //! The stochastic duration predictor, run backwards: from two channels of noise to the duration of each id.
 
 use ggml_common::Result;
+use ggml_nn::{Conv1d, LayerNorm};
 use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, LayerNorm, SpeakerBias, sizes};
+use super::layers::{SpeakerBias, conv, norm, sizes};
 use super::spline;
 
 #[derive(Debug)]
@@ -64,19 +65,19 @@ impl DurationPredictor {
 /// Dilated depth-separable convolutions between two projections.
 #[derive(Debug)]
 struct Network {
-    pre: Conv,
+    pre: Conv1d,
     layers: Vec<SeparableConv>,
-    project: Conv,
+    project: Conv1d,
 }
 
 impl Network {
     fn load(loader: &Loader, [inputs, width, outputs]: [usize; 3]) -> Result<Self> {
         Ok(Self {
-            pre: Conv::load(&loader.at("pre"), inputs, width)?,
+            pre: conv(&loader.at("pre"), inputs, width)?,
             layers: (0..3)
                 .map(|layer| SeparableConv::load(&loader.at("convs"), layer, width))
                 .collect::<Result<_>>()?,
-            project: Conv::load(&loader.at("proj"), width, outputs)?,
+            project: conv(&loader.at("proj"), width, outputs)?,
         })
     }
 
@@ -94,7 +95,7 @@ struct SeparableConv {
     bias: Weight,
     dilation: usize,
     depthwise_norm: LayerNorm,
-    pointwise: Conv,
+    pointwise: Conv1d,
     pointwise_norm: LayerNorm,
 }
 
@@ -108,9 +109,9 @@ impl SeparableConv {
             depthwise: Weight::new(loader.device(), depthwise)?,
             bias: part("convs_sep").weight("bias", [width])?,
             dilation: Self::TAPS.pow(index),
-            depthwise_norm: LayerNorm::load(&part("norms_1"), width)?,
-            pointwise: Conv::load(&part("convs_1x1"), width, width)?,
-            pointwise_norm: LayerNorm::load(&part("norms_2"), width)?,
+            depthwise_norm: norm(&part("norms_1"), width)?,
+            pointwise: conv(&part("convs_1x1"), width, width)?,
+            pointwise_norm: norm(&part("norms_2"), width)?,
         })
     }
 

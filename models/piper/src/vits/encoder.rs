@@ -1,9 +1,10 @@
 //! The text encoder: a transformer with relative positions, from phoneme ids to a normal distribution for each.
 
 use ggml_common::Result;
+use ggml_nn::{Conv1d, LayerNorm};
 use ggml_rs::{Graph, Index, Loader, Table, Tensor, Weight};
 
-use super::layers::{Conv, LayerNorm, count, refuse_tensor, sizes};
+use super::layers::{conv, count, norm, refuse_tensor, sizes};
 
 const MAX_HEADS: usize = 4;
 const MAX_OFFSETS: usize = 65;
@@ -12,7 +13,7 @@ const MAX_OFFSETS: usize = 65;
 pub(crate) struct TextEncoder {
     embedding: Table,
     layers: Vec<Layer>,
-    project: Conv,
+    project: Conv1d,
     /// The number of latent channels.
     pub(crate) latents: usize,
 }
@@ -25,7 +26,7 @@ impl TextEncoder {
         Ok(Self {
             embedding: loader.table("emb.weight", [symbols, width])?,
             layers: (0..depth).map(|layer| Layer::load(&loader.at("encoder"), layer, width)).collect::<Result<_>>()?,
-            project: Conv::load(&loader.at("proj"), width, 2 * latents)?,
+            project: conv(&loader.at("proj"), width, 2 * latents)?,
             latents,
         })
     }
@@ -51,8 +52,8 @@ impl TextEncoder {
 struct Layer {
     attention: Attention,
     attention_norm: LayerNorm,
-    up: Conv,
-    down: Conv,
+    up: Conv1d,
+    down: Conv1d,
     output_norm: LayerNorm,
 }
 
@@ -62,10 +63,10 @@ impl Layer {
         let [inner, _, _] = sizes(&part("ffn_layers"), "conv_1.weight")?;
         Ok(Self {
             attention: Attention::load(&part("attn_layers"), width)?,
-            attention_norm: LayerNorm::load(&part("norm_layers_1"), width)?,
-            up: Conv::load(&part("ffn_layers").at("conv_1"), width, inner)?,
-            down: Conv::load(&part("ffn_layers").at("conv_2"), inner, width)?,
-            output_norm: LayerNorm::load(&part("norm_layers_2"), width)?,
+            attention_norm: norm(&part("norm_layers_1"), width)?,
+            up: conv(&part("ffn_layers").at("conv_1"), width, inner)?,
+            down: conv(&part("ffn_layers").at("conv_2"), inner, width)?,
+            output_norm: norm(&part("norm_layers_2"), width)?,
         })
     }
 
@@ -78,10 +79,10 @@ impl Layer {
 /// Self-attention with a learned key and value for each nearby offset (Shaw et al., 2018).
 #[derive(Debug)]
 struct Attention {
-    query: Conv,
-    key: Conv,
-    value: Conv,
-    output: Conv,
+    query: Conv1d,
+    key: Conv1d,
+    value: Conv1d,
+    output: Conv1d,
     /// `[offsets, head_dim]`, as is the next. The heads share them.
     offset_keys: Weight,
     offset_values: Weight,
@@ -94,12 +95,12 @@ impl Attention {
         if !heads_fit || offsets.is_multiple_of(2) || offsets > MAX_OFFSETS {
             return Err(refuse_tensor(loader, "emb_rel_k", &format!("does not suit attention of width {width}")));
         }
-        let conv = |name| Conv::load(&loader.at(name), width, width);
+        let projection = |name| conv(&loader.at(name), width, width);
         Ok(Self {
-            query: conv("conv_q")?,
-            key: conv("conv_k")?,
-            value: conv("conv_v")?,
-            output: conv("conv_o")?,
+            query: projection("conv_q")?,
+            key: projection("conv_k")?,
+            value: projection("conv_v")?,
+            output: projection("conv_o")?,
             offset_keys: loader.weight("emb_rel_k", [offsets, head_dim])?,
             offset_values: loader.weight("emb_rel_v", [offsets, head_dim])?,
         })
@@ -108,7 +109,7 @@ impl Attention {
     fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
         let offset_keys = x.graph().weight(&self.offset_keys);
         let [offsets, head_dim] = offset_keys.dims();
-        let by_head = |conv: &Conv| conv.forward(x).split_last(head_dim).transpose(0, 1); // [heads, ids, head_dim]
+        let by_head = |conv: &Conv1d| conv.forward(x).split_last(head_dim).transpose(0, 1); // [heads, ids, head_dim]
         let (q, k, v) = (by_head(&self.query) / (head_dim as f32).sqrt(), by_head(&self.key), by_head(&self.value));
 
         let scores = q.matmul(k.transpose(1, 2)) + onto_band(q.matmul(offset_keys.transpose(0, 1)));

@@ -1,9 +1,10 @@
 //! The normalising flow, run backwards: from a sample of the prior to the vocoder's latents.
 
 use ggml_common::Result;
+use ggml_nn::Conv1d;
 use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, MAX_REACH, SpeakerBias, count, refuse, sizes};
+use super::layers::{MAX_REACH, SpeakerBias, conv, count, refuse, sizes};
 use crate::windows::{Geometry, Local};
 
 #[derive(Debug)]
@@ -41,11 +42,11 @@ impl Local for Flow {
 /// Shifts the second half of the channels by a WaveNet of the first.
 #[derive(Debug)]
 struct Coupling {
-    pre: Conv,
+    pre: Conv1d,
     layers: Vec<GatedLayer>,
     /// For the gates of all layers, side by side.
     speaker: SpeakerBias,
-    post: Conv,
+    post: Conv1d,
 }
 
 impl Coupling {
@@ -54,16 +55,16 @@ impl Coupling {
         let depth = count(loader, |layer| format!("enc.in_layers.{layer}.weight"))?;
         let layers = (0..depth).map(|layer| GatedLayer::load(&loader.at("enc"), layer, width, layer + 1 == depth));
         Ok(Self {
-            pre: Conv::load(&loader.at("pre"), half, width)?,
+            pre: conv(&loader.at("pre"), half, width)?,
             layers: layers.collect::<Result<_>>()?,
             speaker: SpeakerBias::load(&loader.at("enc.cond_layer"), speaker, 2 * width * depth)?,
-            post: Conv::load(&loader.at("post"), width, half)?,
+            post: conv(&loader.at("post"), width, half)?,
         })
     }
 
     fn reach(&self) -> usize {
-        let layers: usize = self.layers.iter().map(|layer| layer.gates.reach + layer.output.reach).sum();
-        self.pre.reach + layers + self.post.reach
+        let layers: usize = self.layers.iter().map(|layer| layer.gates.reach() + layer.output.reach()).sum();
+        self.pre.reach() + layers + self.post.reach()
     }
 
     fn forward<'g>(&self, z: Tensor<'g>, speaker: Option<&Weight>) -> Tensor<'g> {
@@ -82,20 +83,16 @@ impl Coupling {
 
 #[derive(Debug)]
 struct GatedLayer {
-    gates: Conv,
-    output: Conv,
+    gates: Conv1d,
+    output: Conv1d,
     is_last: bool,
 }
 
 impl GatedLayer {
     fn load(loader: &Loader, index: usize, width: usize, is_last: bool) -> Result<Self> {
         Ok(Self {
-            gates: Conv::load(&loader.at("in_layers").at(index), width, 2 * width)?,
-            output: Conv::load(
-                &loader.at("res_skip_layers").at(index),
-                width,
-                if is_last { width } else { 2 * width },
-            )?,
+            gates: conv(&loader.at("in_layers").at(index), width, 2 * width)?,
+            output: conv(&loader.at("res_skip_layers").at(index), width, if is_last { width } else { 2 * width })?,
             is_last,
         })
     }

@@ -1,7 +1,7 @@
 //! Small layers, and the limits on sizes that keep a damaged file from asking for huge buffers.
 
 use ggml_common::{Error, Result};
-use ggml_nn::Conv1d;
+use ggml_nn::{Conv1d, LayerNorm};
 use ggml_rs::{Graph, Loader, Tensor, Weight};
 
 const MAX_AXIS: usize = 4096;
@@ -38,32 +38,18 @@ pub(super) fn count(loader: &Loader, name: impl Fn(usize) -> String) -> Result<u
 }
 
 /// A convolution that keeps the length, with as many taps as its weight has.
-#[derive(Debug)]
-pub(super) struct Conv {
-    conv: Conv1d,
-    /// How many steps it looks to either side.
-    pub(super) reach: usize,
+pub(super) fn conv(loader: &Loader, inputs: usize, outputs: usize) -> Result<Conv1d> {
+    dilated_conv(loader, [inputs, outputs], 1, true)
 }
 
-impl Conv {
-    pub(super) fn load(loader: &Loader, inputs: usize, outputs: usize) -> Result<Self> {
-        Self::load_with(loader, [inputs, outputs], 1, true)
+pub(super) fn dilated_conv(loader: &Loader, channels: [usize; 2], dilation: usize, biased: bool) -> Result<Conv1d> {
+    let ([inputs, outputs], [_, _, taps]) = (channels, sizes(loader, "weight")?);
+    let reach = (taps / 2).saturating_mul(dilation);
+    if taps.is_multiple_of(2) || taps * inputs > MAX_FAN_IN || dilation == 0 || reach > MAX_REACH {
+        return Err(refuse_tensor(loader, "weight", &format!("with dilation {dilation} is not a kernel of VITS")));
     }
-
-    pub(super) fn load_with(loader: &Loader, channels: [usize; 2], dilation: usize, biased: bool) -> Result<Self> {
-        let ([inputs, outputs], [_, _, taps]) = (channels, sizes(loader, "weight")?);
-        let reach = (taps / 2).saturating_mul(dilation);
-        if taps.is_multiple_of(2) || taps * inputs > MAX_FAN_IN || dilation == 0 || reach > MAX_REACH {
-            return Err(refuse_tensor(loader, "weight", &format!("with dilation {dilation} is not a kernel of VITS")));
-        }
-        let load = if biased { Conv1d::load } else { Conv1d::load_unbiased };
-        Ok(Self { conv: load(loader, [outputs, inputs, taps], Conv1d::same(taps, dilation))?, reach })
-    }
-
-    #[track_caller]
-    pub(super) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        self.conv.forward(x)
-    }
+    let load = if biased { Conv1d::load } else { Conv1d::load_unbiased };
+    Ok(load(loader, [outputs, inputs, taps], Conv1d::same(taps, dilation))?)
 }
 
 /// What the speaker adds to a layer's output. It is nothing in a voice that has only one.
@@ -82,18 +68,6 @@ impl SpeakerBias {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct LayerNorm {
-    gamma: Weight,
-    beta: Weight,
-}
-
-impl LayerNorm {
-    pub(super) fn load(loader: &Loader, width: usize) -> Result<Self> {
-        Ok(Self { gamma: loader.weight("gamma", [width])?, beta: loader.weight("beta", [width])? })
-    }
-
-    pub(super) fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.layer_norm(1e-5) * &self.gamma + &self.beta
-    }
+pub(super) fn norm(loader: &Loader, width: usize) -> Result<LayerNorm> {
+    Ok(LayerNorm::load_gamma_beta(loader, width, 1e-5)?)
 }

@@ -1,11 +1,11 @@
 //! The HiFi-GAN generator (Kong, Kim and Bae, 2020): from latents to samples.
 
 use ggml_common::Result;
-use ggml_nn::ConvTranspose1d;
+use ggml_nn::{Conv1d, ConvTranspose1d};
 use ggml_onnx::Spacing;
 use ggml_rs::{Loader, Tensor, Weight};
 
-use super::layers::{Conv, MAX_REACH, SpeakerBias, count, refuse, refuse_tensor, sizes};
+use super::layers::{MAX_REACH, SpeakerBias, count, dilated_conv, refuse, refuse_tensor, sizes};
 use crate::onnx::Spacings;
 use crate::windows::{Geometry, Local};
 
@@ -53,11 +53,11 @@ impl Vocoder {
 /// One upsampling and the residual blocks after it. The first and last stages also hold the outer convolutions.
 #[derive(Debug)]
 pub(crate) struct Stage {
-    pre: Option<Conv>,
+    pre: Option<Conv1d>,
     speaker: SpeakerBias,
     upsample: ConvTranspose1d,
     blocks: Vec<Block>,
-    post: Option<Conv>,
+    post: Option<Conv1d>,
     geometry: Geometry,
 }
 
@@ -79,7 +79,7 @@ impl Stage {
         let blocks: Vec<_> = blocks.collect::<Result<_>>()?;
         let post = is_last.then(|| source.conv("dec.conv_post", [width, 1], false)).transpose()?;
 
-        let reach_of = |conv: &Option<Conv>| conv.as_ref().map_or(0, |conv| conv.reach);
+        let reach_of = |conv: &Option<Conv1d>| conv.as_ref().map_or(0, Conv1d::reach);
         let upsampled_reach = blocks.iter().map(Block::reach).max().unwrap_or(0) + reach_of(&post) + padding.0;
         let reach = reach_of(&pre) + upsampled_reach.div_ceil(stride);
         if reach * stride > MAX_REACH {
@@ -109,7 +109,7 @@ impl Local for Stage {
 /// Residual steps, of two convolutions each in high-quality voices and of one in the others.
 #[derive(Debug)]
 struct Block {
-    steps: Vec<(Conv, Option<Conv>)>,
+    steps: Vec<(Conv1d, Option<Conv1d>)>,
 }
 
 impl Block {
@@ -129,7 +129,7 @@ impl Block {
     }
 
     fn reach(&self) -> usize {
-        self.steps.iter().map(|(first, second)| first.reach + second.as_ref().map_or(0, |conv| conv.reach)).sum()
+        self.steps.iter().map(|(first, second)| first.reach() + second.as_ref().map_or(0, Conv1d::reach)).sum()
     }
 
     /// `activated` is the leaky ReLU of `x`, which a stage's blocks share.
@@ -158,10 +158,10 @@ impl Source<'_, '_> {
         self.spacings.get(&name).copied().ok_or_else(|| refuse_tensor(self.loader, &name, "belongs to no convolution"))
     }
 
-    fn conv(self, layer: &str, channels: [usize; 2], biased: bool) -> Result<Conv> {
+    fn conv(self, layer: &str, channels: [usize; 2], biased: bool) -> Result<Conv1d> {
         let (loader, Spacing { stride, dilation, padding, .. }) = (self.loader.at(layer), self.spacing(layer)?);
-        let conv = Conv::load_with(&loader, channels, dilation, biased)?;
-        if stride != 1 || padding != (conv.reach, conv.reach) {
+        let conv = dilated_conv(&loader, channels, dilation, biased)?;
+        if stride != 1 || padding != (conv.reach(), conv.reach()) {
             let problem = format!("must keep the length, but has stride {stride} and padding {padding:?}");
             return Err(refuse_tensor(&loader, "weight", &problem));
         }

@@ -2,9 +2,9 @@
 
 use std::f64::consts::TAU;
 
-use ggml_rs::{Device, HostTensor, Index, Pairing, Result, Rope, Tensor, Weight};
+use ggml_rs::{Device, HostTensor, Pairing, Result, Rope, Weight};
 
-use crate::config::{Checked, require};
+use super::{Checked, require};
 
 /// The names of the divisors in a GGUF.
 pub(crate) const FIXED_DIVISORS: &str = "rope_freqs.weight";
@@ -102,23 +102,5 @@ impl Llama3 {
             ((1.0 - kept) / self.factor + kept).recip() as f32
         };
         (0..dims / 2).map(divisor).collect()
-    }
-}
-
-/// The positions of a batch, in runs of consecutive tokens that share a rotation: those of short sequences,
-/// and then those of long ones.
-pub(crate) struct Positions<'g>(pub [Option<Index<'g>>; 2]);
-
-impl<'g> Positions<'g> {
-    /// Rotates `[tokens, heads, head_dim]`.
-    pub(crate) fn rotate(&self, x: Tensor<'g>, ropes: &[Rope; 2]) -> Tensor<'g> {
-        let mut end = 0;
-        let runs = self.0.iter().zip(ropes).filter_map(|(&positions, rope)| {
-            let positions = positions?;
-            let start = end;
-            end += positions.count();
-            Some(x.narrow(0, start..end).rope(positions, rope))
-        });
-        runs.reduce(|earlier, later| earlier.concat(later, 0)).unwrap_or(x)
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct Quirks {
     /// The longest row whose running sum is certain not to abort.
     /// Source: `ggml-metal/ggml-metal-ops.cpp`, `ggml_metal_op_cumsum`. Test: `running_sums_and_rankings_along_long_axes`.
     pub(crate) longest_cumsum: usize,
-    /// The rows that a product with experts can list in threadgroup memory.
+    /// The rows that a product with experts can list in shared memory.
     /// Source: `ggml-cuda/mmid.cu`, `mm_ids_helper`. Test: `experts_of_many_rows`.
     pub(crate) most_expert_rows: usize,
     /// GELU with `tanh` is read from a table of F16.

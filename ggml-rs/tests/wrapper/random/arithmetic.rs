@@ -1,5 +1,6 @@
 //! Element-wise steps and norms, alone and in the chains that back ends fuse.
 
+use std::f64::consts::PI;
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -7,9 +8,8 @@ use ggml_rs::Tensor;
 
 use super::bounds::Value;
 use super::leaves::{Fixed, upload};
-use super::moves::resolve;
 use super::writer::{Extend, Writer};
-use crate::array::{gelu, sigmoid};
+use crate::array::{Array, gelu, sigmoid};
 
 pub const OPS: &[Extend] = &[
     any_function,
@@ -21,13 +21,15 @@ pub const OPS: &[Extend] = &[
     softmax,
     any_norm,
     any_norm,
-    sum,
+    powf,
+    maximum,
+    number_first,
     any_binary,
     any_binary,
     any_binary,
     with_weight,
     with_number,
-    any_swiglu,
+    any_gate,
     snake,
     chain,
     chain,
@@ -52,16 +54,22 @@ const FUNCTIONS: &[Function] = &[
     Function("elu", |x| x.elu(), |x| if x > 0.0 { x } else { x.exp_m1() }),
     Function("exp", |x| x.exp(), f64::exp),
     Function("gelu", |x| x.gelu(), gelu),
+    Function("gelu_tanh", |x| x.gelu_tanh(), gelu_tanh),
     Function("log", |x| x.log(), f64::ln),
     Function("sigmoid", |x| x.sigmoid(), sigmoid),
     Function("silu", |x| x.silu(), silu),
     Function("sin", |x| x.sin(), f64::sin),
+    Function("softplus", |x| x.softplus(), |x| x.exp().ln_1p()),
     Function("sqrt", |x| x.sqrt(), f64::sqrt),
     Function("tanh", |x| x.tanh(), f64::tanh),
 ];
 
 fn silu(x: f64) -> f64 {
     x * sigmoid(x)
+}
+
+fn gelu_tanh(x: f64) -> f64 {
+    x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
 }
 
 fn function(w: &mut Writer, name: &str, x: usize) -> Option<usize> {
@@ -113,16 +121,43 @@ fn clamp(w: &mut Writer, x: usize) -> Option<usize> {
     )
 }
 
+fn powf(w: &mut Writer, x: usize) -> Option<usize> {
+    let exponent: f32 = if w.slip() {
+        w.rng.pick(&[f32::NAN, f32::NEG_INFINITY, 3e7])
+    } else {
+        w.rng.pick(&[0.0, 1.0, 2.0, 3.0, 6.0, -1.0, -2.0, -5.0, 0.5, -0.5, 1.5, 2.25])
+    };
+    let x = if exponent < 0.0 || exponent.fract() != 0.0 { positive(w, x)? } else { x };
+    w.step(
+        "powf",
+        [x],
+        exponent,
+        |w, [x], &exponent| (exponent.abs() <= 16_777_216.0).then(|| x.powf(exponent.into(), w.precision)),
+        |_, [x], &exponent| x.powf(exponent),
+    )
+}
+
+fn maximum(w: &mut Writer, x: usize) -> Option<usize> {
+    let y = partner(w, x)?;
+    w.step(
+        "maximum",
+        [x, y],
+        (),
+        |_, [x, y], ()| Some(Value::new(x.array.zip(&y.array, f64::max)?, x.slack.max(y.slack))),
+        |_, [x, y], ()| x.maximum(y),
+    )
+}
+
 fn softmax(w: &mut Writer, x: usize) -> Option<usize> {
     w.step("softmax", [x], (), |w, [x], ()| Some(x.softmax(w.precision)), |_, [x], ()| x.softmax())
 }
 
+pub fn epsilon(w: &mut Writer) -> f32 {
+    if w.slip() { w.rng.pick(&[-1.0, f32::NAN, f32::INFINITY]) } else { w.rng.pick(&[0.25, 0.25, 1e-2, 1e-5, 0.0]) }
+}
+
 pub fn norm(w: &mut Writer, x: usize, centred: bool) -> Option<usize> {
-    let eps = if w.slip() {
-        w.rng.pick(&[-1.0, f32::NAN, f32::INFINITY])
-    } else {
-        w.rng.pick(&[0.25, 0.25, 1e-2, 1e-5, 0.0])
-    };
+    let eps = epsilon(w);
     w.step(
         if centred { "layer_norm" } else { "rms_norm" },
         [x],
@@ -137,11 +172,6 @@ fn any_norm(w: &mut Writer, x: usize) -> Option<usize> {
     norm(w, x, centred)
 }
 
-fn sum(w: &mut Writer, x: usize) -> Option<usize> {
-    let axis = w.axis(x);
-    w.step("sum", [x], axis, |_, [x], &axis| x.sum(resolve(x, axis)), |_, [x], &axis| x.sum(axis))
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {
     Add,
@@ -153,19 +183,19 @@ pub enum Operator {
 impl Operator {
     const ALL: [Self; 4] = [Self::Add, Self::Sub, Self::Mul, Self::Div];
 
-    /// The op, and the features of taking a weight and a number.
-    fn names(self) -> [&'static str; 3] {
+    /// The op, and the features of taking a weight, a number, and a number first.
+    fn names(self) -> [&'static str; 4] {
         match self {
-            Self::Add => ["add", "add by a weight", "add by a number"],
-            Self::Sub => ["sub", "sub by a weight", "sub by a number"],
-            Self::Mul => ["mul", "mul by a weight", "mul by a number"],
-            Self::Div => ["div", "div by a weight", "div by a number"],
+            Self::Add => ["add", "add by a weight", "add by a number", "add with a number first"],
+            Self::Sub => ["sub", "sub by a weight", "sub by a number", "sub with a number first"],
+            Self::Mul => ["mul", "mul by a weight", "mul by a number", "mul with a number first"],
+            Self::Div => ["div", "div by a weight", "div by a number", "div with a number first"],
         }
     }
 
-    fn apply<A, B>(self, a: A, b: B) -> A
+    fn apply<A, B, C>(self, a: A, b: B) -> C
     where
-        A: Add<B, Output = A> + Sub<B, Output = A> + Mul<B, Output = A> + Div<B, Output = A>,
+        A: Add<B, Output = C> + Sub<B, Output = C> + Mul<B, Output = C> + Div<B, Output = C>,
     {
         match self {
             Self::Add => a + b,
@@ -234,21 +264,37 @@ fn with_number(w: &mut Writer, x: usize) -> Option<usize> {
     number(w, operator, x, value)
 }
 
-pub fn swiglu(w: &mut Writer, gate: usize, up: usize) -> Option<usize> {
+fn number_first(w: &mut Writer, x: usize) -> Option<usize> {
+    let (operator, number) = (w.rng.pick(&Operator::ALL), w.rng.pick(&[1.0f32, -1.5, 0.3, 3.0]));
+    let x = if operator == Operator::Div { positive(w, x)? } else { x };
+    w.note(operator.names()[3], None);
     w.step(
-        "swiglu",
-        [gate, up],
-        (),
-        |w, [gate, up], ()| {
-            gate.map(w.precision.function(), silu).zip(up, f64::mul).filter(|_| gate.array.shape == up.array.shape)
-        },
-        |_, [gate, up], ()| gate.swiglu(up),
+        operator.names()[0],
+        [x],
+        (number, operator),
+        |_, [x], &(number, op)| op.evaluate(&Value::exact(Array::from_f32(&[1], &[number])), x),
+        |_, [x], &(number, op)| op.apply(number, x),
     )
 }
 
-fn any_swiglu(w: &mut Writer, x: usize) -> Option<usize> {
+/// SwiGLU or GeGLU.
+pub fn gate(w: &mut Writer, gate: usize, up: usize) -> Option<usize> {
+    let is_gelu = w.rng.one_in(3);
+    w.step(
+        if is_gelu { "geglu" } else { "swiglu" },
+        [gate, up],
+        is_gelu,
+        |w, [gate, up], &is_gelu| {
+            let opened = gate.map(w.precision.function(), if is_gelu { gelu_tanh } else { silu });
+            opened.zip(up, f64::mul).filter(|_| gate.array.shape == up.array.shape)
+        },
+        |_, [gate, up], &is_gelu| if is_gelu { gate.geglu(up) } else { gate.swiglu(up) },
+    )
+}
+
+fn any_gate(w: &mut Writer, x: usize) -> Option<usize> {
     let up = w.operand(&w.shape(x))?;
-    swiglu(w, x, up)
+    gate(w, x, up)
 }
 
 fn snake(w: &mut Writer, x: usize) -> Option<usize> {
@@ -277,6 +323,7 @@ fn chain(w: &mut Writer, x: usize) -> Option<usize> {
         &["mul", "mul"],
         &["silu", "mul"],
         &["sigmoid", "mul"],
+        &["softplus", "mul"],
         &["relu", "square"],
         &["number", "tanh", "number"],
         &["mul", "sin", "square", "mul", "add"],

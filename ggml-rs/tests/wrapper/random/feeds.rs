@@ -15,6 +15,11 @@ pub enum Source {
         written: bool,
     },
     FixedRows(Vec<u32>),
+    /// Indices that a step computes.
+    Computed {
+        shape: Vec<usize>,
+        bound: usize,
+    },
     Mask([usize; 3]),
 }
 
@@ -23,6 +28,8 @@ pub enum Source {
 pub enum Data {
     Values(Array),
     Rows(Vec<u32>),
+    /// Computed indices that the device may have chosen otherwise, at a near tie.
+    Guess(Vec<u32>),
     /// The input is not set.
     Nothing,
 }
@@ -32,7 +39,18 @@ pub enum Data {
 pub enum Handle<'g> {
     Tensor(Tensor<'g>),
     Index(Index<'g>),
+    /// The largest values, and their positions.
+    Ranked(Tensor<'g>, Index<'g>),
     Mask(Mask<'g>),
+    /// Its step is yet to be built.
+    Pending,
+}
+
+impl<'g> Handle<'g> {
+    pub fn index(self) -> Index<'g> {
+        let (Self::Index(index) | Self::Ranked(_, index)) = self else { panic!("the source is no index") };
+        index
+    }
 }
 
 /// Where a source's data goes.
@@ -44,12 +62,13 @@ pub enum Socket {
 }
 
 impl Source {
-    /// The op that declares it.
+    /// The op that declares it, or that reads it as it is computed.
     pub fn op(&self) -> &'static str {
         match self {
             Self::Values(_) => "input",
             Self::Rows { .. } => "indices",
             Self::FixedRows(_) => "constant_indices",
+            Self::Computed { .. } => "float",
             Self::Mask(_) => "mask",
         }
     }
@@ -59,7 +78,15 @@ impl Source {
         match self {
             Self::Rows { count, bound, .. } => Some((*count, *bound)),
             Self::FixedRows(rows) => Some((rows.len(), *rows.iter().max()? as usize + 1)),
+            Self::Computed { shape, bound } => Some((shape.iter().product(), *bound)),
             _ => None,
+        }
+    }
+
+    pub fn index_shape(&self) -> Vec<usize> {
+        match self {
+            Self::Computed { shape, .. } => shape.clone(),
+            _ => vec![self.count_and_bound().expect("the source is no index").0],
         }
     }
 
@@ -74,6 +101,7 @@ impl Source {
                 (Socket::Rows(input), Handle::Index(index))
             }
             Self::FixedRows(rows) => (Socket::Fixed, Handle::Index(g.constant_indices(rows.iter().copied()))),
+            Self::Computed { .. } => (Socket::Fixed, Handle::Pending),
             Self::Mask(shape) => {
                 let (input, mask) = g.mask(*shape);
                 (Socket::Mask(input), Handle::Mask(mask))
@@ -86,6 +114,7 @@ impl Source {
             Self::Values(ref shape) => Data::Values(rng.array(shape)),
             Self::Rows { count, bound, written } => Data::Rows(rows(rng, count, bound, written)),
             Self::FixedRows(ref rows) => Data::Rows(rows.clone()),
+            Self::Computed { .. } => Data::Nothing,
             Self::Mask(shape) => Data::Values(rng.mask(shape)),
         }
     }
@@ -93,7 +122,7 @@ impl Source {
     /// Makes `data` wrong, if this source can be fed wrongly. Gives the fault, and words that its error must have.
     pub fn spoil(&self, data: &mut Data, rng: &mut Rng) -> Option<(&'static str, &'static str)> {
         match (self, &mut *data, rng.below(5)) {
-            (Self::FixedRows(_), ..) => None,
+            (Self::FixedRows(_) | Self::Computed { .. }, ..) => None,
             (.., 0) => {
                 *data = Data::Nothing;
                 Some(("an unset input", "was not set"))

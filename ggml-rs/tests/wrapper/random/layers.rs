@@ -1,14 +1,15 @@
-//! Products, rotary positions and attention.
+//! Products and rotary positions.
 
+use std::f64::consts::TAU;
 use std::sync::Arc;
 
-use ggml_rs::{Conv1dOptions, Pairing, Rope};
+use ggml_rs::{Pairing, Rope, Yarn};
 
-use super::arithmetic::{Operator, binary, norm, swiglu};
+use super::arithmetic::{self, Operator, binary, norm};
+use super::attention::{any_attention, cached_attention};
 use super::bounds::Value;
-use super::feeds::Source;
-use super::leaves::{self, Fixed, stored_width, upload};
-use super::moves::{narrow, reshape};
+use super::leaves::{Fixed, stored_width, upload};
+use super::lstm::lstm;
 use super::stock::Stored;
 use super::writer::{Extend, Writer};
 use crate::array::{Array, Rotation};
@@ -20,7 +21,8 @@ pub const OPS: &[Extend] = &[
     gated,
     matmul,
     matmul,
-    conv1d,
+    linear_experts,
+    lstm,
     any_rope,
     any_rope,
     any_attention,
@@ -33,7 +35,7 @@ fn row_count(w: &mut Writer) -> usize {
 }
 
 /// A matrix, and which of its forms to use.
-fn matrix(w: &mut Writer, inputs: usize) -> (Arc<Stored>, usize) {
+pub fn matrix(w: &mut Writer, inputs: usize) -> (Arc<Stored>, usize) {
     let shape = [w.rng.pick(&[1, 3, 3, 8, 8, 13, 32]), inputs + usize::from(w.slip())];
     (w.stock.draw(w.rng, shape), w.rng.below(4))
 }
@@ -72,7 +74,47 @@ fn gated(w: &mut Writer, x: usize) -> Option<usize> {
     let gate = matrix(w, w.shape(x).pop()?);
     let up = if w.rng.one_in(2) { gate.0.clone() } else { w.stock.draw(w.rng, gate.0.table.shape()) };
     let (gate, up) = (linear(w, x, gate.clone())?, linear(w, x, (up, gate.1))?);
-    swiglu(w, gate, up)
+    arithmetic::gate(w, gate, up)
+}
+
+fn linear_experts(w: &mut Writer, x: usize) -> Option<usize> {
+    let (given, k) = (w.shape(x), w.rng.range(1..4));
+    let mut shape = vec![row_count(w), w.rng.pick(&[1, k]), stored_width(w)];
+    if w.rng.one_in(2) {
+        shape.remove(1);
+    }
+    let x = if (2..=3).contains(&given.len()) && w.rng.one_in(3) || w.slip() { x } else { w.operand(&shape)? };
+    let shape = w.shape(x);
+    let k = if shape.len() == 3 && shape[1] > 1 && !w.slip() { shape[1] } else { k };
+    let stack = [w.rng.pick(&[1, 4]), w.rng.pick(&[3, 8]), shape[shape.len() - 1] + usize::from(w.slip())];
+    let experts = w.stock.draw_experts(w.rng, stack);
+    let count = shape[0] * k + usize::from(w.slip());
+    let (source, bound) = w.indices(count, stack[0], false);
+    let dtype = experts.0.dtype;
+    let step = w.step(
+        "linear_experts",
+        [x],
+        (experts, source, bound, w.program.sources[source].index_shape()),
+        |w, [x], ((stored, experts), source, bound, chosen)| {
+            let ([count, outputs, inputs], tokens) = (experts.shape(), x.array.shape[0]);
+            let (k, rows) = (chosen.iter().product::<usize>() / tokens, x.array.data.len() / x.array.width() / tokens);
+            let is_by_token = *chosen == [tokens * k] || *chosen == [tokens, k];
+            let fits = (2..=3).contains(&x.array.rank()) && x.array.width() == inputs && [1, k].contains(&rows);
+            (is_by_token && fits && *bound <= count).then_some(())?;
+            w.with_rows(*source, |chosen| {
+                let product = Array::from_fn(&[tokens, k, outputs], |i| {
+                    let row = &x.array.data[(i[0] * rows + i[1] % rows) * inputs..][..inputs];
+                    let weights = &stored.values.data[(chosen[i[0] * k + i[1]] as usize * outputs + i[2]) * inputs..];
+                    row.iter().zip(weights).map(|(x, weight)| x * weight).sum()
+                });
+                Some(x.multiplied(product, &stored.values, stored.dtype, w.precision))
+            })
+        },
+        |s, [x], ((_, experts), source, ..)| x.linear_experts(experts, s.index(*source)),
+    )?;
+    w.note("linear_experts", Some(dtype));
+    w.note_indices(source, "linear_experts by computed indices");
+    Some(step)
 }
 
 fn matmul(w: &mut Writer, x: usize) -> Option<usize> {
@@ -99,36 +141,38 @@ fn matmul(w: &mut Writer, x: usize) -> Option<usize> {
     w.step("matmul", [x, y], (), |w, [x, y], ()| x.matmul(y, w.precision), |_, [x, y], ()| x.matmul(y))
 }
 
-fn conv1d(w: &mut Writer, x: usize) -> Option<usize> {
-    let shape = [w.rng.range(1..8), w.rng.pick(&[1, 3, 16, 32])];
-    let x = if w.shape(x).len() == 2 && w.shape(x)[1] <= 32 || w.slip() { x } else { w.operand(&shape)? };
-    let [taps, stride, dilation] = [(); 3].map(|()| w.rng.range(1..4));
-    let options = Conv1dOptions::default().stride(stride).dilation(dilation).padding(w.rng.below(4), w.rng.below(4));
-    let options = match (w.slip(), w.rng.below(3)) {
-        (true, 0) => options.stride(0),
-        (true, 1) => options.dilation(0),
-        (true, _) => options.taps(taps + 1),
-        (false, 0) => options.taps(taps),
-        (false, _) => options,
-    };
-    let kernel = matrix(w, taps * w.shape(x).pop()?);
-    w.step(
-        "conv1d",
-        [x],
-        (kernel, options),
-        |w, [x], ((kernel, _), options)| {
-            options.taps.is_none_or(|taps| taps * x.array.width() == kernel.values.width()).then_some(())?;
-            let product = x.array.conv1d(&kernel.values, options.stride, options.dilation, options.padding)?;
-            Some(x.multiplied(product, &kernel.values, kernel.dtype, w.precision))
-        },
-        |_, [x], ((stored, form), options)| x.conv1d(&stored.matrices[*form], *options),
-    )
-}
-
 /// `x` if it has axes for tokens and heads, or else something that has.
-fn with_heads(w: &mut Writer, x: usize) -> Option<usize> {
+pub fn with_heads(w: &mut Writer, x: usize) -> Option<usize> {
     let shape = [w.rng.range(1..4), w.rng.range(1..4), w.rng.pick(&[2, 6, 8, 16])];
     if w.shape(x).len() >= 3 || w.slip() { Some(x) } else { w.operand(&shape) }
+}
+
+fn yarn(w: &mut Writer) -> Yarn {
+    let mut yarn = Yarn::new(w.rng.pick(&[1.0, 4.0, 32.0]), w.rng.pick(&[16, 64, 4096]));
+    (yarn.beta_fast, yarn.beta_slow) = w.rng.pick(&[(32.0, 1.0), (8.0, 2.0)]);
+    yarn.truncate = w.rng.one_in(2);
+    if w.slip() {
+        let numbers = [&mut yarn.factor, &mut yarn.beta_fast, &mut yarn.beta_slow, &mut yarn.attention_factor];
+        *numbers[w.rng.below(4)] = w.rng.pick(&[0.0, f32::NAN]);
+    }
+    yarn
+}
+
+/// Each frequency becomes a blend of itself and of itself over the factor, along a ramp between two pairs.
+fn with_yarn(rotation: &Rotation, yarn: Yarn) -> Option<Rotation> {
+    let numbers = [yarn.factor, yarn.beta_fast, yarn.beta_slow, yarn.attention_factor].map(f64::from);
+    let [factor, fast, slow, gain] = numbers.iter().all(|&number| number > 0.0).then_some(numbers)?;
+    let dims = rotation.dims as f64;
+    let [low, high] =
+        [fast, slow].map(|turns| dims / 2.0 * (yarn.original_context as f64 / turns / TAU).log(rotation.base));
+    let [low, high] = if yarn.truncate { [low.floor(), high.ceil()] } else { [low, high] };
+    let (low, high) = (low.max(0.0), high.min(dims - 1.0));
+    let divisor = |pair: usize| {
+        let ramp = ((pair as f64 - low) / if low == high { 0.001 } else { high - low }).clamp(0.0, 1.0);
+        rotation.divisors.as_ref().map_or(1.0, |given| given[pair]) / (ramp / factor + (1.0 - ramp))
+    };
+    let divisors = Some((0..rotation.dims / 2).map(divisor).collect());
+    Some(Rotation { divisors, gain: rotation.gain * gain, ..rotation.clone() })
 }
 
 fn any_rope(w: &mut Writer, x: usize) -> Option<usize> {
@@ -153,6 +197,7 @@ fn any_rope(w: &mut Writer, x: usize) -> Option<usize> {
     let pairs = (dims / 2).max(1) + usize::from(w.slip());
     let divisors = w.rng.one_in(2).then(|| Array::from_fn(&[pairs], |i| 1.0 + i[0] as f64 / 2.0));
     rope.divisors = divisors.as_ref().map(|divisors| upload(w, divisors));
+    rope.yarn = w.rng.one_in(3).then(|| yarn(w));
     let rotation = Rotation {
         base: rope.base.into(),
         halves: rope.pairing == Pairing::Halves,
@@ -168,76 +213,23 @@ fn any_rope(w: &mut Writer, x: usize) -> Option<usize> {
         ("rope with divisors", rope.divisors.is_some()),
         ("rope with a position scale", rope.position_scale != 1.0),
         ("rope with a gain", rope.gain != 1.0),
+        ("rope with YaRN", rope.yarn.is_some()),
     ];
     let (positions, _) = w.indices(tokens, 50, false);
     let step = w.step(
         "rope",
         [x],
         (positions, rotation, rope),
-        |w, [x], (positions, rotation, _)| {
+        |w, [x], (positions, rotation, rope)| {
             let positive = [rotation.base, rotation.position_scale, rotation.gain].iter().all(|&number| number > 0.0);
             let paired = rotation.divisors.as_ref().is_none_or(|divisors| divisors.len() == rotation.dims / 2);
-            (positive && paired).then(|| x.rope(w.rows(*positions), rotation, w.precision))?
+            (positive && paired).then_some(())?;
+            let rotation = rope.yarn.map_or(Some(rotation.clone()), |yarn| with_yarn(rotation, yarn))?;
+            w.with_rows(*positions, |positions| x.rope(positions, &rotation, w.precision))
         },
         |s, [x], (positions, _, rope)| x.rope(s.index(*positions), rope),
     )?;
-    options.into_iter().filter(|option| option.1).for_each(|(name, _)| w.note(name, None));
-    Some(step)
-}
-
-fn attend(w: &mut Writer, k: usize, v: usize) -> Option<usize> {
-    let mut shape = w.shape(k);
-    let tokens = shape.len().saturating_sub(3);
-    let (batch, keys) = (if tokens == 1 { shape[0] } else { 1 }, shape[tokens]);
-    let queries = w.rng.pick(&[1, 1, 1, 2, 3, if keys > 16 { 1 } else { 9 }]);
-    let (sharing, mask_batch) = (w.rng.pick(&[1, 1, 2, 3]), w.rng.pick(&[1, batch]));
-    shape[tokens] = queries;
-    shape.get_mut(tokens + 1).into_iter().for_each(|heads| *heads *= sharing);
-    let q = w.operand(&shape)?;
-
-    let mask_shape = [mask_batch, queries, keys].map(|size| size + usize::from(w.slip() && w.slip()));
-    let mask = w.rng.one_in(2).then(|| w.source(Source::Mask(mask_shape)));
-    let usual = (shape[shape.len() - 1] as f32).sqrt().recip();
-    let scale = if w.slip() { f32::NAN } else { w.rng.pick(&[usual, usual, usual, -0.125, 0.0]) };
-    let step = w.step(
-        "attend",
-        [q, k, v],
-        (mask, scale),
-        |w, [q, k, v], &(mask, scale)| {
-            scale.is_finite().then(|| q.attend([k, v], mask.map(|mask| w.values(mask)), scale.into(), w.precision))?
-        },
-        |s, [q, k, v], &(mask, scale)| q.attend(k, v, mask.map(|mask| s.mask(mask)), scale),
-    )?;
-    let masking = match mask {
-        None => "attend with no mask",
-        Some(_) if mask_batch < batch => "attend with a shared mask",
-        Some(_) if batch > 1 => "attend with a mask for each sequence",
-        Some(_) => "attend with one mask",
-    };
-    w.note(masking, None);
-    w.note(if sharing > 1 { "attend with shared key heads" } else { "attend" }, None);
-    Some(step)
-}
-
-fn any_attention(w: &mut Writer, x: usize) -> Option<usize> {
-    let k = with_heads(w, x)?;
-    let v = w.operand(&w.shape(k))?;
-    attend(w, k, v)
-}
-
-/// Over a window of the last state, which has the shape of a cache, for one sequence or two.
-fn cached_attention(w: &mut Writer, _: usize) -> Option<usize> {
-    let mut cache = if w.rng.one_in(3) { leaves::state(w, 1) } else { leaves::write_rows(w, 1) }?;
-    let mut shape = w.shape(cache);
-    if shape[0].is_multiple_of(2) && w.rng.one_in(2) {
-        shape.splice(..1, [2, shape[0] / 2]);
-        cache = reshape(w, cache, shape.clone())?;
-    }
-    let capacity = shape[shape.len() - 3];
-    let keys = if w.rng.one_in(2) { capacity } else { w.rng.range(1..capacity + 1) };
-    let [k, v] = [(); 2].map(|()| if w.rng.one_in(2) { 0 } else { w.rng.below(capacity - keys + 1) });
-    let (k, v) = (narrow(w, cache, -3, k..k + keys)?, narrow(w, cache, -3, v..v + keys)?);
-    let step = attend(w, k, v)?;
-    w.note("attend", Some(w.world.states[1].0));
+    w.note_all(options);
+    w.note_indices(positions, "rope by computed indices");
     Some(step)
 }

@@ -32,7 +32,13 @@ pub fn leaf(w: &mut Writer, shape: Vec<usize>) -> Option<usize> {
     match w.rng.below(5) {
         0 | 1 => {
             let source = w.source(Source::Values(shape));
-            w.step("input", [], source, |w, [], &at| Some(Value::exact(w.values(at).clone())), |s, [], &at| s.input(at))
+            w.step(
+                "input",
+                [],
+                source,
+                |w, [], &at| Some(Value::exact(w.values(at).clone())),
+                |s, [], &at| s.tensor(at),
+            )
         }
         2 | 3 => {
             let values = Fixed(w.rng.array(&shape));
@@ -67,13 +73,16 @@ fn look_up(w: &mut Writer, _: usize) -> Option<usize> {
     let (shape, count) = ([w.rng.pick(&[1, 8, 13]), stored_width(w)], w.rng.range(1..3));
     let (stored, ids) = (w.stock.draw(w.rng, shape), w.indices(count, shape[0], false));
     w.note("look_up", Some(stored.dtype));
+    w.note_indices(ids.0, "look_up by computed indices");
     w.step(
         "look_up",
         [],
         (stored, ids),
         |w, [], (table, (ids, bound))| {
-            let rows = table.values.gather(w.rows(*ids)).filter(|_| *bound <= table.values.shape[0])?;
-            Some(Value::looked_up(rows, &table.values, table.dtype, w.precision))
+            w.with_rows(*ids, |ids| {
+                let rows = table.values.gather(ids).filter(|_| *bound <= table.values.shape[0])?;
+                Some(Value::looked_up(rows, &table.values, table.dtype, w.precision))
+            })
         },
         |s, [], (stored, (ids, _))| s.g.look_up(&stored.table, s.index(*ids)),
     )
@@ -105,6 +114,16 @@ pub fn write_rows(w: &mut Writer, at: usize) -> Option<usize> {
     if matches!(w.program.sources[rows], Source::Rows { .. }) && bound < count {
         // No run could feed such indices.
         return None;
+    }
+    if matches!(w.program.sources[rows], Source::Computed { .. }) {
+        // Nothing shows that they are distinct.
+        return w.step(
+            "write_rows",
+            [values],
+            (at, rows),
+            |_, _, _| None,
+            |s, [values], &(at, rows)| s.g.write_rows(&s.states[at], s.index(rows), values),
+        );
     }
     let step = w.step(
         "write_rows",

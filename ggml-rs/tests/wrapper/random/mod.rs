@@ -9,22 +9,28 @@
 //! | `GGML_RANDOM_ROLE` | `run` tries the graphs with no child process, for a debugger; `show` only prints them |
 
 mod arithmetic;
+mod attention;
 mod bounds;
 mod coverage;
 mod feeds;
 mod layers;
 mod leaves;
+mod lstm;
 mod moves;
 mod program;
+mod rankings;
+mod reductions;
 mod stock;
 mod supervisor;
 mod trial;
+mod windows;
 mod writer;
 
 use std::env;
 use std::ops::Range;
 
-use ggml_rs::Session;
+use ggml_rs::testing::cpu_with_cuda_s_layout;
+use ggml_rs::{Device, Session};
 
 use crate::support::device;
 use coverage::Tally;
@@ -44,9 +50,8 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Tries the seeds in this process.
-fn run(seeds: Range<u64>, threads: usize) {
-    let device = device().with_threads(threads);
-    let (mut stock, mut session) = (Stock::new(&device), Session::new(&device).unwrap());
+fn run(seeds: Range<u64>, device: &Device) {
+    let (mut stock, mut session) = (Stock::new(device), Session::new(device).unwrap());
     let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in seeds.clone() {
         println!("{STARTED}{seed}");
@@ -61,38 +66,51 @@ fn run(seeds: Range<u64>, threads: usize) {
     println!("seeds {seeds:?} on {device}: {tally}");
     println!("{}", supervisor::FINISHED);
     assert_eq!(failures, 0, "seeds failed");
+    if env::var("GGML_TEST_DEVICE").is_ok_and(|name| name == "strict") {
+        assert_eq!(device.fallbacks(), [""; 0], "the strict device lacks rules for some ops");
+    }
     let gaps = tally.gaps(stock.foreign_weight.is_some());
     assert!(seeds.end - seeds.start < SEEDS_FOR_COVERAGE || gaps.is_empty(), "the graphs never had: {gaps:#?}");
 }
 
-/// `test` is the caller's name, and `device` overrides `GGML_TEST_DEVICE`.
-fn try_graphs(test: &str, device: Option<&str>, threads: usize) {
+/// `test` is the caller's name, and `named` overrides `GGML_TEST_DEVICE`. It tries one in `share` of the graphs.
+fn try_graphs(test: &str, named: Option<&str>, device: fn() -> Device, share: u64) {
     let (role, first) = (env::var("GGML_RANDOM_ROLE"), setting("GGML_RANDOM_SEED", 0));
-    // Threads that spin are very slow on a busy machine, so they get few of the seeds.
-    let per_seed = KEYS as u64 * if threads > 1 && role.is_err() { 2000 } else { 1 };
+    let per_seed = KEYS as u64 * if role.is_err() { share } else { 1 };
     let seeds = first..first + setting("GGML_RANDOM_GRAPHS", SEEDS_FOR_COVERAGE * KEYS as u64).div_ceil(per_seed);
     match role.as_deref() {
-        Ok("run") => run(seeds, threads),
+        Ok("run") => run(seeds, &device()),
         Ok("show") => {
-            let mut stock = Stock::new(&crate::support::device());
+            let mut stock = Stock::new(&device());
             seeds.for_each(|seed| println!("seed {seed}: {}", Trial::draw(seed, &mut stock)));
         }
         Ok(other) => panic!("GGML_RANDOM_ROLE is `{other}`, not `run` or `show`"),
-        Err(_) => Supervisor { test: format!("random::{test}"), device, keep_going: keep_going() }.watch(seeds),
+        Err(_) => Supervisor { test: format!("random::{test}"), device: named, keep_going: keep_going() }.watch(seeds),
     }
 }
 
 #[test]
 fn graphs() {
-    try_graphs("graphs", None, 1);
+    try_graphs("graphs", None, device, 1);
 }
 
 #[test]
 fn on_the_strict_device() {
-    try_graphs("on_the_strict_device", Some("strict"), 1);
+    try_graphs("on_the_strict_device", Some("strict"), device, 1);
 }
 
 #[test]
+fn with_stock_kernels() {
+    try_graphs("with_stock_kernels", Some("cpu"), || device().with_stock_kernels(), 8);
+}
+
+#[test]
+fn in_cuda_s_layout() {
+    try_graphs("in_cuda_s_layout", Some("cpu"), || cpu_with_cuda_s_layout().unwrap(), 8);
+}
+
+/// Threads that spin are very slow on a busy machine, so they get few of the seeds.
+#[test]
 fn on_two_threads() {
-    try_graphs("on_two_threads", None, 2);
+    try_graphs("on_two_threads", None, || device().with_threads(2), 2000);
 }

@@ -8,7 +8,7 @@ use super::writer::{Extend, Writer};
 
 pub const OPS: &[Extend] = &[
     any_part, any_part, split, permute, permute, transpose, any_shape, split_last, merge_last, dim, dims, copy, expand,
-    pad, concat, gather,
+    pad, concat, gather, unsqueeze,
 ];
 
 /// An axis that may count from the end, or else one that no array has.
@@ -22,7 +22,7 @@ fn size(shape: &[usize], axis: isize) -> usize {
     axis.and_then(|axis| shape.get(axis).copied()).unwrap_or(1)
 }
 
-fn divisor(w: &mut Writer, number: usize) -> usize {
+pub fn divisor(w: &mut Writer, number: usize) -> usize {
     w.rng.pick(&(1..=number).filter(|&size| number.is_multiple_of(size)).collect::<Vec<_>>())
 }
 
@@ -83,6 +83,28 @@ fn transpose(w: &mut Writer, x: usize) -> Option<usize> {
 
 pub fn reshape(w: &mut Writer, x: usize, shape: Vec<usize>) -> Option<usize> {
     w.step("reshape", [x], shape, |_, [x], shape| x.moved(x.array.reshape(shape)), |_, [x], shape| x.reshape(shape))
+}
+
+/// Now and then as one long row, which reductions take in stages.
+pub fn perhaps_flat(w: &mut Writer, x: usize) -> Option<usize> {
+    if w.rng.one_in(6) { reshape(w, x, vec![w.shape(x).iter().product()]) } else { Some(x) }
+}
+
+fn unsqueeze(w: &mut Writer, x: usize) -> Option<usize> {
+    let rank = w.shape(x).len() + 1;
+    let axes = [rank as isize, -1 - rank as isize, isize::MIN];
+    let axis = if w.slip() { w.rng.pick(&axes) } else { w.rng.below(2 * rank) as isize - rank as isize };
+    w.step(
+        "unsqueeze",
+        [x],
+        axis,
+        |_, [x], &axis| {
+            let place = usize::try_from(if axis < 0 { axis + x.array.rank() as isize + 1 } else { axis }).ok()?;
+            let (before, after) = x.array.shape.split_at_checked(place)?;
+            x.moved(x.array.reshape(&[before, &[1], after].concat()))
+        },
+        |_, [x], &axis| x.unsqueeze(axis),
+    )
 }
 
 fn any_shape(w: &mut Writer, x: usize) -> Option<usize> {
@@ -210,11 +232,15 @@ fn concat(w: &mut Writer, x: usize) -> Option<usize> {
 fn gather(w: &mut Writer, x: usize) -> Option<usize> {
     let count = w.rng.range(1..4);
     let rows = w.indices(count, w.shape(x)[0], false);
-    w.step(
+    let step = w.step(
         "gather",
         [x],
         rows,
-        |w, [x], &(rows, bound)| x.moved(x.array.gather(w.rows(rows)).filter(|_| bound <= x.array.shape[0])),
+        |w, [x], &(rows, bound)| {
+            w.with_rows(rows, |rows| x.moved(x.array.gather(rows).filter(|_| bound <= x.array.shape[0])))
+        },
         |s, [x], &(rows, _)| x.gather(s.index(rows)),
-    )
+    )?;
+    w.note_indices(rows.0, "gather by computed indices");
+    Some(step)
 }

@@ -1,5 +1,6 @@
 //! A list of steps, each written twice: for the reference and for a graph.
 
+use std::cell::Cell;
 use std::fmt::{self, Debug};
 
 use ggml_rs::{DType, Graph, Index, Mask, Output, State, Tensor};
@@ -29,28 +30,48 @@ impl World {
         let Data::Rows(rows) = &self.data[source] else { panic!("source {source} has no rows") };
         rows
     }
+
+    /// What `op` makes of any indices. Nothing is known of that if they are only a guess.
+    pub fn with_rows(&self, source: usize, op: impl FnOnce(&[u32]) -> Option<Value>) -> Option<Value> {
+        match &self.data[source] {
+            Data::Guess(rows) => Some(Value::new(op(rows)?.array, f64::INFINITY)),
+            _ => op(self.rows(source)),
+        }
+    }
+
+    /// Gives a computed source its indices.
+    pub fn hold(&mut self, source: usize, positions: &Value) {
+        let rows = positions.array.data.iter().map(|&position| position as u32).collect();
+        self.data[source] = if positions.slack == 0.0 { Data::Rows(rows) } else { Data::Guess(rows) };
+    }
 }
 
 /// What a graph's steps see, beside their operands.
 pub struct Scope<'g> {
     pub g: Graph<'g>,
     pub states: [State; STATES],
-    handles: Vec<Handle<'g>>,
+    handles: Vec<Cell<Handle<'g>>>,
 }
 
 impl<'g> Scope<'g> {
-    pub fn input(&self, source: usize) -> Tensor<'g> {
-        let Handle::Tensor(tensor) = self.handles[source] else { panic!("source {source} is no tensor") };
+    pub fn tensor(&self, source: usize) -> Tensor<'g> {
+        let (Handle::Tensor(tensor) | Handle::Ranked(tensor, _)) = self.handles[source].get() else {
+            panic!("source {source} is no tensor")
+        };
         tensor
     }
 
     pub fn index(&self, source: usize) -> Index<'g> {
-        let Handle::Index(index) = self.handles[source] else { panic!("source {source} is no index") };
-        index
+        self.handles[source].get().index()
+    }
+
+    /// Gives a computed source its handle. A step that is refused has no source.
+    pub fn hold(&self, source: usize, handle: Handle<'g>) {
+        self.handles.get(source).into_iter().for_each(|held| held.set(handle));
     }
 
     pub fn mask(&self, source: usize) -> Mask<'g> {
-        let Handle::Mask(mask) = self.handles[source] else { panic!("source {source} is no mask") };
+        let Handle::Mask(mask) = self.handles[source].get() else { panic!("source {source} is no mask") };
         mask
     }
 }
@@ -101,6 +122,8 @@ pub struct Step {
     pub is_output: bool,
     /// The state that this step's result is the whole of.
     pub state: Option<usize>,
+    /// The source whose indices this step's result is.
+    pub source: Option<usize>,
 }
 
 #[derive(Default)]
@@ -122,7 +145,12 @@ pub struct Built {
 
 impl Program {
     pub fn build(&self, g: Graph<'_>, states: &[State; STATES]) -> Built {
-        let (sockets, handles) = self.sources.iter().map(|source| source.declare(g)).unzip();
+        let (sockets, handles) = self
+            .sources
+            .iter()
+            .map(|source| source.declare(g))
+            .map(|(socket, handle)| (socket, Cell::new(handle)))
+            .unzip();
         let (scope, mut tensors) = (Scope { g, states: states.clone(), handles }, Vec::new());
         let results = self.steps.iter().map(|step| {
             let tensor = step.action.build(&scope, &tensors);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use ggml_rs::{DType, Device, DeviceKind, Matrix, Session, State, Table, Weight};
+use ggml_rs::{DType, Device, DeviceKind, Experts, HostTensor, Matrix, Session, State, Table, Weight};
 
 use crate::array::Array;
 use crate::support::{Rng, host};
@@ -19,6 +19,7 @@ pub struct Stored {
     pub table: Table,
     /// One that the device may repack, a table's, a tied head, and one for ggml's own kernels.
     pub matrices: [Matrix; 4],
+    tensor: HostTensor,
 }
 
 impl fmt::Debug for Stored {
@@ -56,9 +57,23 @@ impl Stock {
             let (table, head) = Table::tied(device, tensor.clone()).unwrap();
             let stock = Matrix::new(&device.clone().with_stock_kernels(), tensor.clone()).unwrap();
             let matrices = [Matrix::new(device, tensor.clone()).unwrap(), table.as_matrix(), head, stock];
-            Arc::new(Stored { dtype, values, weight: Weight::new(device, tensor).unwrap(), table, matrices })
+            Arc::new(Stored {
+                dtype,
+                values,
+                weight: Weight::new(device, tensor.clone()).unwrap(),
+                table,
+                matrices,
+                tensor,
+            })
         };
         self.stored.entry((dtype, shape)).or_insert_with(make).clone()
+    }
+
+    /// A stack, and its matrices as the rows of one.
+    pub fn draw_experts(&mut self, rng: &mut Rng, shape: [usize; 3]) -> (Arc<Stored>, Experts) {
+        let stored = self.draw(rng, [shape[0] * shape[1], shape[2]]);
+        let experts = Experts::new(&self.device, stored.tensor.clone().reshape(shape).unwrap()).unwrap();
+        (stored, experts)
     }
 
     /// Frees everything once it has grown large, which also keeps a GPU's number of buffers down.

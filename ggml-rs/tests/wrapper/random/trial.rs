@@ -112,11 +112,13 @@ fn compare(program: &Program, outputs: &Outputs<Built>, world: &mut World, tally
                 let op = step.op;
                 return Err(format!("value {place} of step {at} ({op}) is {actual:e}, not {expected:e} ± {slack:.1e}"));
             }
-            *if value.is_sharp() { &mut tally.sharp } else { &mut tally.vague } += 1;
+            let agreed = tally.outputs.entry(step.op).or_default();
+            *if value.is_sharp() { &mut agreed.sharp } else { &mut agreed.vague } += 1;
             value = Value::exact(actual);
             step.state.into_iter().for_each(|state| world.states[state].1 = value.clone());
             tally.valid.extend([Feature("output", None), Feature("shape", None)]);
         }
+        step.source.into_iter().for_each(|source| world.hold(source, &value));
         values.push(value);
     }
     tally.runs += 1;

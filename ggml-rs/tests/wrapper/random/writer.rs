@@ -9,7 +9,7 @@ use super::coverage::Feature;
 use super::feeds::{Source, rows};
 use super::program::{Action, Build, Call, Program, Reference, STATES, Step, World};
 use super::stock::Stock;
-use super::{arithmetic, layers, leaves, moves};
+use super::{arithmetic, layers, leaves, moves, rankings, reductions, windows};
 use crate::support::Rng;
 
 /// Larger results are used only in part, which keeps the reference quick.
@@ -72,8 +72,15 @@ impl Writer<'_> {
     fn extend(&mut self) {
         let usable: Vec<_> = self.fresh().filter(|&step| self.values[step].array.data.len() <= MOST_VALUES).collect();
         let x = usable[self.rng.below(usable.len()).max(self.rng.below(usable.len()))];
-        let family =
-            self.rng.pick(&[moves::OPS, moves::OPS, arithmetic::OPS, arithmetic::OPS, layers::OPS, leaves::OPS]);
+        let family = match self.rng.below(24) {
+            0..6 => moves::OPS,
+            6..12 => arithmetic::OPS,
+            12..16 => layers::OPS,
+            16..19 => leaves::OPS,
+            19..21 => reductions::OPS,
+            21..23 => windows::OPS,
+            _ => rankings::OPS,
+        };
         self.rng.pick(family)(self, x);
     }
 
@@ -95,7 +102,7 @@ impl Writer<'_> {
             return None;
         }
         let shape = value.as_ref().map_or(Vec::new(), |value| value.array.shape.clone());
-        self.program.steps.push(Step { op, action, shape, is_output: false, state: None });
+        self.program.steps.push(Step { op, action, shape, is_output: false, state: None, source: None });
         self.program.refused_by = value.is_none().then_some(op);
         self.values.push(value?);
         self.note(op, None);
@@ -104,7 +111,7 @@ impl Writer<'_> {
         let viewed = operands.first().and_then(|&operand| self.facts[operand].views);
         let views = match op {
             "narrow" | "split" | "permute" | "transpose" => viewed,
-            "reshape" | "split_last" | "merge_last" | "expand" | "pad" | "dim" | "dims" => {
+            "reshape" | "split_last" | "merge_last" | "unsqueeze" | "expand" | "pad" | "dim" | "dims" => {
                 viewed.map(|(state, _)| (state, false))
             }
             _ => None,
@@ -116,6 +123,16 @@ impl Writer<'_> {
     /// Records that the program has a feature, for the check that every one is drawn.
     pub fn note(&mut self, name: &'static str, dtype: Option<DType>) {
         self.program.features.push(Feature(name, dtype));
+    }
+
+    /// Records each feature that holds.
+    pub fn note_all(&mut self, features: impl IntoIterator<Item = (&'static str, bool)>) {
+        features.into_iter().filter(|feature| feature.1).for_each(|(name, _)| self.note(name, None));
+    }
+
+    /// Records a feature if `source` is computed.
+    pub fn note_indices(&mut self, source: usize, name: &'static str) {
+        self.note_all([(name, matches!(self.program.sources[source], Source::Computed { .. }))]);
     }
 
     /// Whether to get this detail wrong.
@@ -143,6 +160,15 @@ impl Writer<'_> {
             facts.stale |= written;
         }
         (self.facts[step].views, self.program.steps[step].state) = (Some((state, true)), Some(state));
+    }
+
+    /// Makes the positions that `step` gives, which lie below `bound`, the next source.
+    pub fn is_source(&mut self, step: usize, bound: usize) {
+        let source = self.source(Source::Computed { shape: self.shape(step), bound });
+        self.world.hold(source, &self.values[step]);
+        self.program.steps[step].source = Some(source);
+        // Most stay outputs, as only then is it known how a near tie fell.
+        self.facts[step].used = self.rng.one_in(3);
     }
 
     fn fresh(&self) -> impl Iterator<Item = usize> {
@@ -190,8 +216,10 @@ impl Writer<'_> {
     pub fn indices(&mut self, count: usize, bound: usize, distinct: bool) -> (usize, usize) {
         let bound = bound + usize::from(self.slip());
         let fits = |source: &Source| source.count_and_bound().is_some_and(|have| have.0 == count && have.1 <= bound);
-        let source = match self.program.sources.iter().position(fits) {
-            Some(source) if self.rng.one_in(2) => source,
+        let earlier = self.program.sources.iter().position(fits).filter(|_| self.rng.one_in(2));
+        let computes = earlier.is_none() && self.rng.one_in(3) && (!distinct || self.slip());
+        let source = match if computes { rankings::computed(self, count, bound) } else { earlier } {
+            Some(source) => source,
             _ if self.rng.one_in(3) => {
                 let distinct = distinct && !self.slip();
                 let fixed = Source::FixedRows(rows(self.rng, count, bound, distinct));

@@ -57,9 +57,9 @@ fn line_after(start: &[u8]) -> usize {
     start.split(|&byte| byte == b'\n').count()
 }
 
-/// Straightens quotes, writes speaker tags as `[S1]`, and joins wrapped lines.
+/// Straightens quotes and joins wrapped lines.
 ///
-/// Only two kinds of line break stay: a blank line that no speaker tag follows, and the break before a list's item.
+/// Only two kinds of line break stay: a blank line, and the break before a list's item.
 pub fn tidy(text: &str) -> String {
     let plain = |c| match c {
         '‘' | '’' | '‚' | '‛' => Some('\''),
@@ -68,7 +68,7 @@ pub fn tidy(text: &str) -> String {
         '\u{feff}' | '\u{ad}' | '\u{200b}' | '\u{2060}' | '\u{1a}' => None,
         _ => Some(c),
     };
-    let spelled = [("\r\n", "\n"), ("\u{2029}", "\n\n"), ("…", "..."), ("[s1]", "[S1]"), ("[s2]", "[S2]")];
+    let spelled = [("\r\n", "\n"), ("\u{2029}", "\n\n"), ("…", "...")];
     let text = spelled.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
     let text: String = text.chars().filter_map(plain).collect();
 
@@ -87,10 +87,9 @@ pub fn tidy(text: &str) -> String {
 fn joint(before: &str, line: &str, follows_blank: bool) -> &'static str {
     let breaks_word = before.strip_suffix('-').is_some_and(|word| word.ends_with(char::is_alphanumeric));
     match line {
-        _ if line.starts_with("[S1]") || line.starts_with("[S2]") => " ",
         _ if follows_blank => "\n\n",
         _ if line.starts_with("- ") || line.starts_with("* ") => "\n",
-        _ if breaks_word => "",
+        _ if breaks_word && line.starts_with(char::is_alphanumeric) => "",
         _ => " ",
     }
 }
@@ -99,13 +98,15 @@ fn joint(before: &str, line: &str, follows_blank: bool) -> &'static str {
 mod tests {
     use super::*;
 
-    const CLEAN: &str = "[S1] \"It's a well-known café,\" she said... [S2] Costs 5 € — or less.\n\nGo on.";
-    const SAVED: &str = "[s1]  “It’s a well-\r\nknown\u{a0}café,”\r\n  she said…\r\n\r\n[s2] Costs 5 €\r\n— or less.\r\n \r\n\r\nGo on.\r\n";
+    const CLEAN: &str = "\"It's a well-known café,\" she said...\n\nCosts 5 € — or less.\n\nGo on.";
+    const SAVED: &str =
+        " “It’s a well-\r\nknown\u{a0}café,”\r\n  she said…\r\n\r\nCosts 5 €\r\n— or less.\r\n \r\n\r\nGo on.\r\n";
 
     #[test]
     fn every_encoding_reads_as_the_clean_text() {
         let marked = format!("\u{feff}{SAVED}");
-        let windows = b"[s1] \x93It\x92s a well-\r\nknown\xa0caf\xe9,\x94 she said\x85\r[s2] Costs 5 \x80 \x97 or less.\n\nGo on.\x1a";
+        let windows =
+            b"\x93It\x92s a well-\r\nknown\xa0caf\xe9,\x94 she said\x85\r\rCosts 5 \x80 \x97 or less.\n\nGo on.\x1a";
         let mut files = vec![CLEAN.into(), SAVED.into(), marked.clone().into_bytes(), windows.to_vec()];
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
             files.push(marked.encode_utf16().flat_map(order).collect());

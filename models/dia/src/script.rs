@@ -1,9 +1,8 @@
 //! Cutting a text into the pieces that Dia speaks one at a time.
 
-use ggml_text::tidy;
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::text::{TAGS, first_tag, last_tag};
+use crate::text::{TAGS, first_tag, last_tag, tidy};
 
 /// Abbreviations that rarely end a sentence.
 const TITLES: [&str; 12] = ["Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Mt", "Jr", "Sr", "vs", "e.g", "i.e"];

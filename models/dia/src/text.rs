@@ -6,6 +6,13 @@ pub(crate) fn ids(text: &str) -> Vec<u32> {
     text.replace(TAGS[0], "\u{1}").replace(TAGS[1], "\u{2}").bytes().map(u32::from).collect()
 }
 
+/// [`ggml_text::tidy`], with the tags in capitals. A change of speaker needs no paragraph break.
+pub(crate) fn tidy(text: &str) -> String {
+    TAGS.iter().fold(ggml_text::tidy(text), |text, tag| {
+        text.replace(&tag.to_lowercase(), tag).replace(&format!("\n\n{tag}"), &format!(" {tag}"))
+    })
+}
+
 pub(crate) fn first_tag(text: &str) -> Option<&'static str> {
     TAGS.into_iter().filter_map(|tag| Some((text.find(tag)?, tag))).min().map(|(_, tag)| tag)
 }
@@ -29,6 +36,11 @@ mod tests {
     #[test]
     fn a_tag_is_one_byte_and_the_rest_is_kept() {
         assert_eq!(ids(" a?[S2]é "), [32, 97, 63, 2, 0xc3, 0xa9, 32]);
+    }
+
+    #[test]
+    fn tidying_capitalises_tags_and_keeps_turns_on_one_line() {
+        assert_eq!(tidy("[s1] Wait-\n[s2] No.\r\n\r\n[s1] Fine.\n\nGo."), "[S1] Wait- [S2] No. [S1] Fine.\n\nGo.");
     }
 
     #[test]

@@ -4,10 +4,9 @@ use ggml_common::{Error, Result};
 use ggml_dac::Dac;
 use ggml_signal::Resampler;
 use ggml_speech::Voice;
-use ggml_text::tidy;
 
 use crate::config::Config;
-use crate::text::{TAGS, first_tag};
+use crate::text::{TAGS, first_tag, tidy};
 
 /// The rest of Dia's 35 seconds is left for the speech.
 pub(crate) const MOST_SECONDS: usize = 20;

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+/// The tags around an assistant's reasoning.
+pub(crate) const THINK: &str = "<think>";
+pub(crate) const END_THINK: &str = "</think>";
+
 /// Who wrote a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -5,10 +5,8 @@ use std::mem;
 use ggml_common::{Error, Result};
 
 use crate::matcher::Matcher;
+use crate::message::{END_THINK, THINK};
 use crate::{Prompt, Tokenizer};
-
-pub(crate) const THINK: &str = "<think>";
-pub(crate) const END_THINK: &str = "</think>";
 
 /// The text that has become certain since the last one. Either part may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! misaki's notation to the IPA that espeak-ng writes, which is what Piper's voices were trained on.
 
 use crate::Accent;
-use crate::normalize::Word;
 use crate::pronounce::{Stress, is_vowel, stress};
+use crate::word::Word;
 
 /// The IPA of each word of a sentence, given its phonemes.
 pub(crate) fn transcribe(words: &[Word], phonemes: &[String], accent: Accent) -> Vec<String> {

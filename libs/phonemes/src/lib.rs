@@ -20,6 +20,7 @@ mod misaki;
 mod normalize;
 mod pronounce;
 mod sentences;
+mod word;
 
 use std::fmt;
 

@@ -1,8 +1,8 @@
 //! Phonemes in a sentence as misaki writes them, which is what Kokoro was trained on.
 
 use crate::Accent;
-use crate::normalize::Word;
 use crate::pronounce::{is_vowel, lexicon};
+use crate::word::Word;
 
 /// The phonemes of `words[i]` and its punctuation, given each word's own phonemes.
 pub(crate) fn transcribe(words: &[Word], phonemes: &[String], i: usize, accent: Accent) -> String {

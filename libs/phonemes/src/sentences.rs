@@ -1,6 +1,7 @@
 //! Groups words into sentences that are short enough to synthesise in one pass.
 
-use crate::normalize::{self, Word};
+use crate::normalize;
+use crate::word::Word;
 use crate::{Accent, Sentence, espeak, misaki, pronounce};
 
 /// The most IPA characters in a sentence, counting stress marks, spaces and punctuation.

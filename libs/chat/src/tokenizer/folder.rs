@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::Source;
 use super::limits::{MAX_CONFIG_BYTES, MAX_FILE_BYTES, MAX_TOKENS, read_text};
 use super::outline::{OfConfig, OfFile, Outline, SUPPORTED};
-use super::pipeline::{self, Flags, Pipeline};
-use super::vocabulary::{self, Alphabet, Kind, SPACE, TURN_ENDS, Token, Vocabulary, quoted};
+use super::pipeline::{self, Flags, Pipeline, SPACE};
+use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary, quoted};
 use crate::template::Template;
 
 /// A template has a lower limit of its own, but a model whose template passes that one still takes raw text.

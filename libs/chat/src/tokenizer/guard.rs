@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use ggml_common::{Error, Result};
 
 use super::vocabulary::{Kind, Vocabulary};
-use crate::reply::{END_THINK, THINK};
+use crate::message::{END_THINK, THINK};
 use crate::{Message, Role};
 
 pub(crate) struct Guard {

@@ -20,7 +20,7 @@ use ggml_rs::{Checkpoint, Value};
 use self::encoder::Encoder;
 use self::guard::{Guard, Masked};
 use self::vocabulary::{Kind, Vocabulary};
-use crate::reply::THINK;
+use crate::message::THINK;
 use crate::template::Template;
 use crate::{Message, Prompt, TemplateOptions};
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::vocabulary::SPACE;
+/// SentencePiece's stand-in for a space.
+pub(crate) const SPACE: char = '\u{2581}';
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

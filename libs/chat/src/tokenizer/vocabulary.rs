@@ -3,10 +3,7 @@
 use std::collections::HashMap;
 
 use super::limits::{MAX_ADDED_BYTES, MAX_ADDED_TOKENS, at_most, check_pipeline};
-use super::pipeline::Pipeline;
-
-/// SentencePiece's stand-in for a space.
-pub(crate) const SPACE: char = '\u{2581}';
+use super::pipeline::{Pipeline, SPACE};
 
 /// Tokens that end a turn in the model families that have them.
 pub(crate) const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"];

@@ -61,7 +61,7 @@ pub(crate) fn date_without_year(c: &mut Cursor, accent: Accent) -> Option<String
     let follows = |cues: &[&str]| cues.iter().any(|cue| cue.eq_ignore_ascii_case(previous));
     let is_announced = follows(&["on", "due", "dated", "until", "till", "since"]) || follows(&WEEKDAYS);
     let next = c.next_word();
-    let is_date = if super::quantities::is_common_fraction(first.0, first.1) {
+    let is_date = if numbers::is_common_fraction(first.0, first.1) {
         is_announced && (next.is_empty() || (is_function_word(next) && !["of", "a", "an", "the"].contains(&next)))
     } else {
         is_announced || follows(&["by", "from", "before", "after", "through", "starting", "ending"])

@@ -17,24 +17,8 @@ mod units;
 mod words;
 
 use self::cursor::{Cursor, is_alphanumeric, is_capital, is_digit};
-pub(crate) use self::words::split_plural;
+use crate::word::Word;
 use crate::{Accent, Warning};
-
-/// A word to say, and the pause after it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Word {
-    /// ASCII letters, apostrophes and hyphens. A word in capitals is spelled.
-    pub text: String,
-    /// One of `, ; : . ! ?`.
-    pub mark: Option<char>,
-    pub ends_sentence: bool,
-}
-
-impl Word {
-    pub(crate) fn is_spelled(&self) -> bool {
-        split_plural(&self.text).0.chars().all(is_capital)
-    }
-}
 
 /// Returns words separated by spaces, with a lone comma for a pause.
 type Reader = fn(&mut Cursor, Accent) -> Option<String>;

@@ -108,3 +108,7 @@ pub(crate) fn roman(numeral: &str) -> Option<u64> {
     let units = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"].iter().position(|u| *u == units)?;
     Some((tens * 10 + units) as u64).filter(|n| (1..40).contains(n))
 }
+
+pub(crate) fn is_common_fraction(numerator: u64, denominator: u64) -> bool {
+    (1..denominator).contains(&numerator) && matches!(denominator, 2..=10 | 12 | 16 | 32 | 64 | 100)
+}

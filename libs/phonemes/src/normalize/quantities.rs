@@ -56,10 +56,6 @@ pub(crate) fn is_counted(word: &str) -> bool {
     word == "people" || (word.ends_with('s') && !is_function_word(word))
 }
 
-pub(crate) fn is_common_fraction(numerator: u64, denominator: u64) -> bool {
-    (1..denominator).contains(&numerator) && matches!(denominator, 2..=10 | 12 | 16 | 32 | 64 | 100)
-}
-
 pub(crate) fn ordinal(c: &mut Cursor, accent: Accent) -> Option<String> {
     let number = Number::read(c).filter(|n| n.decimals.is_empty() && n.whole.len() < 16)?;
     c.one_word_of(&["st", "nd", "rd", "th", "ST", "ND", "RD", "TH"])?;
@@ -88,7 +84,7 @@ pub(crate) fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
         return None;
     }
     let cardinal = |n| numbers::cardinal(n, accent);
-    let is_common = is_common_fraction(numerator, denominator);
+    let is_common = numbers::is_common_fraction(numerator, denominator);
     let mut words = match (whole, numerator, denominator) {
         (None, 24, 7) | (None, 50, 50) | (None, 9, 11) => format!("{} {}", cardinal(numerator), cardinal(denominator)),
         (None, ..) if !is_common => format!("{} over {}", cardinal(numerator), cardinal(denominator)),

@@ -4,6 +4,7 @@ use super::cursor::{Cursor, is_alphanumeric, is_capital, is_digit, is_letter};
 use super::numbers;
 use crate::Accent;
 use crate::pronounce::{is_function_word, is_known, lexicon};
+use crate::word::split_plural;
 
 /// Abbreviations that come before a name, so their dot never ends a sentence.
 #[rustfmt::skip]
@@ -224,15 +225,6 @@ fn spelled_or_spoken(word: &str, accent: Accent) -> String {
         _ => is_known(&lower, accent) || lexicon::find(stem, accent).is_some() || is_pronounceable(&lower),
     };
     if is_word { lower + suffix } else { spelled() }
-}
-
-/// "PDFs" and "FBI's", as a stem and its ending.
-pub(crate) fn split_plural(word: &str) -> (&str, &str) {
-    let stem = word.strip_suffix("'s").or_else(|| word.strip_suffix('s').filter(|stem| stem.len() > 1));
-    match stem.filter(|stem| !stem.is_empty() && stem.chars().all(is_capital)) {
-        Some(stem) => word.split_at(stem.len()),
-        None => (word, ""),
-    }
 }
 
 /// Whether an unknown word in capitals alternates vowels and consonants enough to be said as a word.

@@ -10,7 +10,7 @@ mod supplement;
 pub(crate) use self::grammar::{Stress, is_function_word, stress};
 pub(crate) use self::spelling::is_vowel;
 use crate::Accent;
-use crate::normalize::{Word, split_plural};
+use crate::word::{Word, split_plural};
 
 /// Whether the lexicon has a word or its stem.
 pub(crate) fn is_known(word: &str, accent: Accent) -> bool {

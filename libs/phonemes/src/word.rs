@@ -1,0 +1,26 @@
+//! What normalising gives, and pronouncing takes.
+
+/// A word to say, and the pause after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Word {
+    /// ASCII letters, apostrophes and hyphens. A word in capitals is spelled.
+    pub text: String,
+    /// One of `, ; : . ! ?`.
+    pub mark: Option<char>,
+    pub ends_sentence: bool,
+}
+
+impl Word {
+    pub(crate) fn is_spelled(&self) -> bool {
+        split_plural(&self.text).0.chars().all(|c| c.is_ascii_uppercase())
+    }
+}
+
+/// "PDFs" and "FBI's", as a stem and its ending.
+pub(crate) fn split_plural(word: &str) -> (&str, &str) {
+    let stem = word.strip_suffix("'s").or_else(|| word.strip_suffix('s').filter(|stem| stem.len() > 1));
+    match stem.filter(|stem| !stem.is_empty() && stem.chars().all(|c| c.is_ascii_uppercase())) {
+        Some(stem) => word.split_at(stem.len()),
+        None => (word, ""),
+    }
+}

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use ggml_common::{Error, Result};
+use ggml_files::check_folder_of;
 use ggml_speech::{Tts, Voice};
-
-use crate::check_folder_of;
 
 const ENDING: &str = "voice";
 

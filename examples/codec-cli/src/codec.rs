@@ -6,7 +6,8 @@ use anyhow::{Result, bail, ensure};
 use ggml_models::dac::Dac;
 use ggml_models::ggml_rs::Checkpoint;
 use ggml_models::mimi::Mimi;
-use ggml_models::{LoadOptions, Stage, locate};
+use ggml_models::{Stage, locate};
+use ggml_terminal::DeviceArgs;
 
 use crate::codes::Codes;
 
@@ -18,19 +19,14 @@ pub struct ModelArgs {
     /// DAC or Mimi: a safetensors file or its folder, a GGUF of Dia, or a Hugging Face id such as kyutai/mimi
     #[arg(short, long, alias = "model-id")]
     pub model: PathBuf,
-    /// A name from `codec-cli devices`, cuda, metal, vulkan, cpu or rpc:HOST:PORT
-    #[arg(long, default_value = "auto")]
-    device: String,
-    /// CPU threads [default: one for each free core]
-    #[arg(long)]
-    threads: Option<usize>,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 impl ModelArgs {
     /// The codec with its first `codebooks`, or with all.
     pub fn load(&self, codebooks: Option<usize>) -> Result<Codec> {
-        let mut options = LoadOptions::default().on(ggml_terminal::open_device(&self.device, self.threads)?);
-        options.progress = ggml_terminal::progress_bars();
+        let options = self.device.load_options(None)?;
         let path = locate(&self.model, &options.progress)?;
         let checkpoint = Checkpoint::open(&path)?;
         if Dac::recognizes(&checkpoint) {

@@ -4,6 +4,7 @@
 
 mod codec;
 mod codes;
+mod file;
 mod json;
 mod npy;
 
@@ -15,10 +16,10 @@ use clap::Parser;
 use ggml_audio::{AudioFile, Format, read_clip};
 use ggml_models::Cancel;
 use ggml_signal::Resampler;
-use ggml_terminal::{interruptible, note};
+use ggml_terminal::{OutputArgs, interruptible, note};
 
 use crate::codec::ModelArgs;
-use crate::codes::{Codes, CodesFile};
+use crate::file::{CodesFile, read_codes};
 
 /// A clip is held in memory.
 const MOST_SECONDS: f64 = 7200.0;
@@ -27,7 +28,7 @@ const MOST_SECONDS: f64 = 7200.0;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Save the codes of a clip
+    /// Save the codes of a clip in a .json or .npy file
     Encode {
         #[command(flatten)]
         model: ModelArgs,
@@ -36,27 +37,26 @@ enum Command {
         codebooks: Option<usize>,
         /// A WAV, FLAC, MP3 or Ogg Vorbis file, at any rate
         audio: PathBuf,
-        /// A .json or .npy file
-        codes: PathBuf,
+        #[command(flatten)]
+        codes: OutputArgs,
     },
-    /// Save the audio of some codes
+    /// Save the audio of some codes, in the format of the file's extension
     Decode {
         #[command(flatten)]
         model: ModelArgs,
         /// A JSON list of frames, each a list of codes, or a .npy array of frames by codebooks
         codes: PathBuf,
-        /// The audio file, whose extension gives its format
-        audio: PathBuf,
+        #[command(flatten)]
+        audio: OutputArgs,
     },
     /// List the devices, best first
     Devices,
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    ggml_terminal::run(|| match command {
-        Command::Encode { model, codebooks, audio, codes } => encode(&model, codebooks, &audio, &codes),
-        Command::Decode { model, codes, audio } => decode(&model, &codes, &audio),
+    ggml_terminal::run_with(std::env::args_os(), |command| match command {
+        Command::Encode { model, codebooks, audio, codes } => encode(&model, codebooks, &audio, codes.path()),
+        Command::Decode { model, codes, audio } => decode(&model, &codes, audio.path()),
         Command::Devices => ggml_terminal::list_devices(),
     })
 }
@@ -73,7 +73,7 @@ fn encode(model: &ModelArgs, codebooks: Option<usize>, source: &Path, target: &P
 }
 
 fn decode(model: &ModelArgs, source: &Path, target: &Path) -> Result<()> {
-    let (format, codes) = (Format::from_path(target)?, Codes::read(source)?);
+    let (format, codes) = (Format::from_path(target)?, read_codes(source)?);
     let failure = || format!("cannot decode {}", source.display());
     let codec = model.load(Some(codes.codebooks)).with_context(failure)?;
     codes.check_below(codec.codebook_size()).with_context(failure)?;

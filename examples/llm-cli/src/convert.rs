@@ -1,10 +1,10 @@
 //! `convert`: a model as one GGUF.
 
 use std::fs;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ggml_models::locate;
+use ggml_terminal::OutputArgs;
 
 use crate::model::ModelArgs;
 
@@ -12,16 +12,12 @@ use crate::model::ModelArgs;
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// The GGUF to write. It appears only once it is whole
-    #[arg(value_name = "FILE", required_unless_present = "output")]
-    target: Option<PathBuf>,
-    /// The same, as a flag
-    #[arg(short, long, value_name = "FILE", conflicts_with = "target")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let target = args.target.as_ref().or(args.output.as_ref()).context("name the file to write")?;
+    let target = args.output.path();
     let options = args.model.options()?;
     let source = locate(&args.model.model, &options.progress)?;
     ggml_terminal::interruptible(|| Ok(ggml_models::llm::convert(&source, target, &options)?))?;

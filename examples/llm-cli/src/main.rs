@@ -30,8 +30,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    ggml_terminal::run(|| match command {
+    ggml_terminal::run_with(std::env::args_os(), |command| match command {
         Command::Run(args) => ggml_terminal::profiled(args.profile, "time by op", || run::run(&args)),
         Command::Bench(args) => bench::run(&args),
         Command::Perplexity(args) => perplexity::run(&args),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ggml_models::llm::Llm;
 use ggml_models::{DType, LoadOptions, load_llm};
+use ggml_terminal::DeviceArgs;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -14,20 +15,13 @@ pub struct ModelArgs {
     /// Quantise while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
     #[arg(long, value_name = "TYPE")]
     isq: Option<DType>,
-    /// A name from `llm-cli devices`, cuda, metal, vulkan, cpu or rpc:HOST:PORT; a list such as a,b spreads the layers
-    #[arg(long, default_value = "auto")]
-    device: String,
-    /// CPU threads [default: one for each free core]
-    #[arg(long)]
-    threads: Option<usize>,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 impl ModelArgs {
     pub fn options(&self) -> Result<LoadOptions> {
-        let device = ggml_terminal::open_device(&self.device, self.threads)?;
-        let mut options = LoadOptions::default().on(device).quantized(self.isq);
-        options.progress = ggml_terminal::progress_bars();
-        Ok(options)
+        self.device.load_options(self.isq)
     }
 
     pub fn load(&self) -> Result<Llm> {

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use ggml_models::DType;
 use ggml_models::moshi::{CallOptions, MoshiOptions};
-use ggml_models::{DType, LoadOptions};
+use ggml_terminal::{DeviceArgs, OutputArgs};
 
-/// Plays a recording to Moshi or PersonaPlex, writes what it says meanwhile, and prints its words
+/// Plays a recording to Moshi or PersonaPlex, writes what it says meanwhile at 24 kHz, and prints its words
 #[derive(Parser)]
 #[command(version, allow_negative_numbers = true)]
 pub struct Args {
     /// The user's side: a WAV file at any rate
     pub input: PathBuf,
-    /// The model's side: a WAV file at 24 kHz, in step with the input
-    pub output: PathBuf,
+    #[command(flatten)]
+    pub output: OutputArgs,
     /// A safetensors file, a GGUF, their folder, or a Hugging Face id such as kyutai/moshiko-candle-q8
     #[arg(short, long)]
     pub model: PathBuf,
@@ -68,12 +69,8 @@ pub struct Args {
     /// Quantise while loading: Q4K, Q8_0, F16 and others [default: the stored types]
     #[arg(long, value_name = "TYPE")]
     isq: Option<DType>,
-    /// cuda, metal, vulkan, cpu, or one device's name
-    #[arg(long, default_value = "auto")]
-    device: String,
-    /// CPU threads [default: one for each free core]
-    #[arg(long)]
-    threads: Option<usize>,
+    #[command(flatten)]
+    device: DeviceArgs,
     /// Print the time by op
     #[arg(long)]
     pub profile: bool,
@@ -98,9 +95,7 @@ impl Args {
     }
 
     pub fn model_options(&self) -> Result<MoshiOptions> {
-        let device = ggml_terminal::open_device(&self.device, self.threads)?;
-        let mut options = MoshiOptions::from(LoadOptions::default().on(device).quantized(self.isq));
-        options.load.progress = ggml_terminal::progress_bars();
+        let mut options = MoshiOptions::from(self.device.load_options(self.isq)?);
         (options.mimi, options.tokenizer) = (self.mimi.clone(), self.tokenizer.clone());
         options.acoustic_delay = self.acoustic_delay;
         Ok(options)

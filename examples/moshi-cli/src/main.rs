@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use ggml_audio::{AudioFile, Format, read_clip};
 use ggml_models::moshi::{Call, FRAME_SAMPLES, Moshi, SAMPLE_RATE, Voice};
 use ggml_models::{Cancel, Stage};
@@ -22,8 +21,9 @@ use crate::args::Args;
 const MAX_INPUT_SECONDS: f64 = 2.0 * 3600.0;
 
 fn main() -> ExitCode {
-    let args = Args::parse();
-    ggml_terminal::run(|| ggml_terminal::profiled(args.profile, "time by op", || talk(&args)))
+    ggml_terminal::run_with(std::env::args_os(), |args: Args| {
+        ggml_terminal::profiled(args.profile, "time by op", || talk(&args))
+    })
 }
 
 fn talk(args: &Args) -> Result<()> {
@@ -40,14 +40,15 @@ fn talk(args: &Args) -> Result<()> {
     }
     let inputs: Vec<&Path> =
         [&args.input, &args.model].into_iter().chain(&args.voice_prompt).map(AsRef::as_ref).collect();
-    let output = AudioFile::create_sparing(&args.output, Format::from_path(&args.output)?, SAMPLE_RATE, &inputs)?;
+    let path = args.output.path();
+    let output = AudioFile::create_sparing(path, Format::from_path(path)?, SAMPLE_RATE, &inputs)?;
 
     let model = Moshi::load(&args.model, &args.model_options()?)?;
     if let Some(clip) = recording {
         options.voice_prompt = Some(model.clone_voice(&clip.samples, clip.sample_rate)?);
     }
     let call = model.call(&options)?;
-    interruptible(|| converse(call, &heard, output, &args.output))
+    interruptible(|| converse(call, &heard, output, path))
 }
 
 /// After a signal what was said is kept as a fragment, and after a failure nothing.

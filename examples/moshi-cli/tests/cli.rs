@@ -135,3 +135,12 @@ fn a_signal_leaves_the_old_audio_and_the_fragment_beside_it() {
     let samples = read_wav(&out.join("a.interrupted.wav")).1.len();
     assert!(samples > 0 && samples.is_multiple_of(1920));
 }
+
+#[test]
+fn the_output_may_be_a_flag_and_listing_devices_needs_no_model() {
+    let folder = folder(Model::Moshi, 24_000);
+    assert!(run(folder.path(), "--output flag.wav --model model --greedy --tail 0 in.wav").status.success());
+    assert_eq!(read_wav(&folder.path().join("flag.wav")).1, say(&folder, "-m model --greedy --tail 0").0);
+    assert_eq!(run(folder.path(), "-m model in.wav").status.code(), Some(2));
+    assert!(String::from_utf8(run(folder.path(), "--list-devices").stdout).unwrap().contains("CPU\t"));
+}

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use ggml_models::ggml_rs::RpcWorker;
-use ggml_terminal::{note, warn};
+use ggml_terminal::{DeviceArgs, note, warn};
 
 /// Lends this machine's device to one program at a time, which names it `--device rpc:HOST:PORT`.
 ///
@@ -22,26 +22,16 @@ struct Args {
     /// The port; 0 picks a free one
     #[arg(short, long, default_value_t = 50052)]
     port: u16,
-    /// A name from --list-devices, or cuda, metal, vulkan or cpu; a list such as a,b lends several
-    #[arg(long, default_value = "auto")]
-    device: String,
-    /// CPU threads [default: one for each core]
-    #[arg(long)]
-    threads: Option<usize>,
-    /// Print the devices and exit
-    #[arg(long)]
-    list_devices: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 fn main() -> ExitCode {
-    ggml_terminal::run(|| serve(Args::parse()))
+    ggml_terminal::run_with(std::env::args_os(), serve)
 }
 
 fn serve(args: Args) -> Result<()> {
-    if args.list_devices {
-        return ggml_terminal::list_devices();
-    }
-    let device = ggml_terminal::open_device(&args.device, args.threads)?;
+    let device = args.device.open()?;
     warn(exposure(args.host));
     let worker = RpcWorker::start(&device, SocketAddrV4::new(args.host, args.port))?;
     note(format_args!("serving {device} as rpc:{}", worker.address()));

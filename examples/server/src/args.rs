@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use ggml_models::DType;
 use ggml_models::llm::RunOptions;
 use ggml_serve::{ServerOptions, SpeechOptions};
+use ggml_terminal::DeviceArgs;
 
 /// Serves chat and speech through OpenAI's API, and calls through Moshi's, with a page to try them at /.
 #[derive(clap::Parser)]
@@ -46,15 +47,11 @@ pub struct Args {
     /// How long requests get to finish after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", value_parser = seconds(0), default_value_t = ServerOptions::default().drain_timeout.as_secs())]
     pub drain_timeout: u64,
-    /// cuda, metal, vulkan, cpu, rpc:HOST:PORT or a name from `llm-cli devices`
-    #[arg(long, default_value = "auto")]
-    pub device: String,
-    /// CPU threads for each model [default: the free cores, shared between them]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<usize>,
+    #[command(flatten)]
+    pub device: DeviceArgs,
 
     /// A GGUF, a safetensors folder, or a Hugging Face id (owner/repo or owner/repo/file.gguf)
-    #[arg(long, value_name = "MODEL", help_heading = "Chat")]
+    #[arg(long, short = 'm', visible_alias = "model", value_name = "MODEL", help_heading = "Chat")]
     pub llm: Option<PathBuf>,
     /// Quantise it, and Moshi, while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
     #[arg(long, value_name = "TYPE", requires = "language", help_heading = "Chat")]

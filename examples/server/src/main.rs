@@ -11,7 +11,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use clap::Parser;
 use ggml_serve::Server;
 use tokio_util::sync::CancellationToken;
 
@@ -26,9 +25,8 @@ const HELPER_THREADS: usize = 16;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let args = Args::parse();
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-    ggml_terminal::run(|| {
+    ggml_terminal::run_with(std::env::args_os(), |args: Args| {
         let setup = Setup::new(&args)?;
         // First, so that a port in use does not wait for a download.
         let (host, port) = setup.address();

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
-use ggml_models::{DEFAULT_VOICE, DType, LoadOptions, TtsOptions, load_llm, load_tts};
+use ggml_models::{DEFAULT_VOICE, TtsOptions, load_llm, load_tts, tts_hub_id};
 use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
 
 use crate::args::Args;
@@ -64,7 +64,9 @@ impl<'a> Setup<'a> {
 
     fn add_llm(&self, server: Server) -> Result<Server> {
         let (args, Some(name)) = (self.args, &self.args.llm) else { return Ok(server) };
-        let llm = load_llm(name, &self.load_options(None, args.isq)?)?;
+        let is_speech = !name.exists() && name.to_str().and_then(tts_hub_id).is_some();
+        ensure!(!is_speech, "{0} is a speech model: serve it with --tts {0}", name.display());
+        let llm = load_llm(name, &args.device.load_options(args.isq)?)?;
         let context = args.context.unwrap_or_else(|| llm.default_context());
         let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
         let mut options =
@@ -88,7 +90,7 @@ impl<'a> Setup<'a> {
             return Ok(server);
         }
         let (name, mut loading) = (args.tts.clone().unwrap_or(DEFAULT_VOICE.into()), TtsOptions::default());
-        loading.load = self.load_options(args.tts_device.as_deref(), args.tts_isq)?;
+        loading.load = args.device.on(args.tts_device.as_deref()).load_options(args.tts_isq)?;
         loading.dac.clone_from(&args.dac_path);
         let mut options = SpeechOptions::default();
         options.slots = args.tts_slots;
@@ -101,7 +103,7 @@ impl<'a> Setup<'a> {
         let (args, config, Some(name)) = (self.args, self.config.as_ref(), &self.args.moshi) else { return Ok(server) };
         let name = config.map_or(name.clone(), |config| PathBuf::from(&config.lm_model_file));
         let mut loading =
-            MoshiOptions::from(self.load_options(args.moshi_device.as_deref(), args.moshi_isq.or(args.isq))?);
+            MoshiOptions::from(args.device.on(args.moshi_device.as_deref()).load_options(args.moshi_isq.or(args.isq))?);
         loading.mimi = args.mimi.clone().or(config.map(|config| config.mimi_model_file.clone().into()));
         loading.tokenizer =
             args.moshi_tokenizer.clone().or(config.map(|config| config.text_tokenizer_file.clone().into()));
@@ -111,12 +113,5 @@ impl<'a> Setup<'a> {
         options.max_lag = args.max_lag.unwrap_or(options.max_lag);
         options.voice_prompts.clone_from(&args.voice_prompts);
         server.with_moshi(&name, Moshi::load(&name, &loading)?, &options)
-    }
-
-    fn load_options(&self, device: Option<&str>, dtype: Option<DType>) -> Result<LoadOptions> {
-        let device = ggml_terminal::open_device(device.unwrap_or(&self.args.device), self.args.threads)?;
-        let mut options = LoadOptions::default().on(device).quantized(dtype);
-        options.progress = ggml_terminal::progress_bars();
-        Ok(options)
     }
 }

@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use ggml_models::dia::Release;
-use ggml_models::{DEFAULT_VOICE, DType, Device, TtsOptions, is_piper_voice};
+use ggml_models::{DEFAULT_VOICE, DType, TtsOptions, is_piper_voice};
+use ggml_terminal::{DEVICE_HEADING, DeviceArgs};
 
 const VOICES: &str = "Voices";
 const DIA: &str = "Dia";
-const DEVICE: &str = "Device";
 const IGNORED: &str = "Accepted from TTS.cpp, and ignored with a warning";
 
 /// Speaks text into an audio file, a pipe or the sound card.
@@ -21,19 +22,19 @@ pub struct Args {
     pub command: Option<Command>,
     /// What to say. For Dia, [S1] and [S2] mark the speakers
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    #[arg(required_unless_present_any = ["prompt_file", "save_voice", "list_voices", "list_devices", "self_test"])]
+    #[arg(required_unless_present_any = ["prompt_file", "save_voice", "list_voices", "self_test"])]
     pub prompt: Option<String>,
     /// Read a text of any length from a file, or from stdin for `-`
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
     /// A file, a folder, a Hugging Face id (owner/repo or owner/repo/file), `dia`, `kokoro`, or a Piper voice
     /// [default: en_US-ljspeech-medium] [short: -mp]
-    #[arg(long, value_name = "MODEL", global = true)]
-    pub model_path: Option<PathBuf>,
+    #[arg(long, visible_alias = "model-path", global = true)]
+    pub model: Option<PathBuf>,
     /// The .wav, .flac, .opus, .mp3 or raw .pcm file to write, or `-` for a WAV stream on stdout [default: TTS.cpp.wav] [short: -sp]
-    #[arg(long, value_name = "FILE", global = true)]
-    pub save_path: Option<PathBuf>,
-    /// Play the audio, and save it only if --save-path is given. Needs a build with the `play` feature
+    #[arg(short, long, visible_alias = "save-path", value_name = "FILE", global = true)]
+    pub output: Option<PathBuf>,
+    /// Play the audio, and save it only if --output is given. Needs a build with the `play` feature
     #[arg(long)]
     pub play: bool,
     /// Samples a second in the output [default: the model's]
@@ -102,20 +103,13 @@ pub struct Args {
     #[arg(long, value_name = "RELEASE", global = true, help_heading = DIA)]
     pub sampling_rule: Option<Rule>,
 
-    /// A name from --list-devices, or cuda, metal, vulkan or cpu
-    #[arg(long, default_value = "auto", global = true, help_heading = DEVICE)]
-    pub device: String,
+    #[command(flatten)]
+    device: DeviceArgs,
     /// The same as --device metal
-    #[arg(short = 'm', long, conflicts_with = "device", help_heading = DEVICE)]
+    #[arg(short = 'm', long, conflicts_with = "device", help_heading = DEVICE_HEADING)]
     pub use_metal: bool,
-    /// CPU threads [default: one for each free core] [short: -nt]
-    #[arg(long, visible_alias = "threads", global = true, help_heading = DEVICE)]
-    pub n_threads: Option<usize>,
-    /// List the devices, best first, and exit
-    #[arg(long, help_heading = DEVICE)]
-    pub list_devices: bool,
     /// Check the device against the CPU with small graphs, print a report, and exit. Needs no model
-    #[arg(long, conflicts_with = "list_devices", help_heading = DEVICE)]
+    #[arg(long, help_heading = DEVICE_HEADING)]
     pub self_test: bool,
 
     /// We have a phonemiser of our own [short: -eid]
@@ -136,8 +130,8 @@ pub struct Args {
 pub enum Command {
     /// Write the model, quantised and with its codec, to one GGUF that starts quickly
     Convert {
-        /// The file to write [default: --save-path, or a name made of the model's and the type]
-        output: Option<PathBuf>,
+        /// The file to write [default: --output, or a name made of the model's and the type]
+        target: Option<PathBuf>,
     },
 }
 
@@ -158,12 +152,12 @@ impl From<Rule> for Release {
 
 /// Short forms of several letters, which clap would read as several flags.
 const LONG_SHORTS: [(&str, &str); 11] = [
-    ("-mp", "--model-path"),
-    ("-sp", "--save-path"),
+    ("-mp", "--model"),
+    ("-sp", "--output"),
     ("-tk", "--topk"),
     ("-tp", "--top-p"),
     ("-mt", "--max-tokens"),
-    ("-nt", "--n-threads"),
+    ("-nt", "--threads"),
     ("-va", "--vad"),
     ("-eid", "--espeak-voice-id"),
     ("-ca", "--no-cross-attn"),
@@ -172,15 +166,10 @@ const LONG_SHORTS: [(&str, &str); 11] = [
 ];
 
 impl Args {
-    /// Parses the process's arguments, or exits with a usage message.
-    pub fn from_env() -> Self {
-        Self::parse_from(spell_out(std::env::args_os()))
-    }
-
     /// A Piper voice is a model, so `--voice` may name it.
     pub fn model(&self) -> &Path {
         let voice = self.voice.as_deref().filter(|name| is_piper_voice(name));
-        self.model_path.as_deref().unwrap_or(Path::new(voice.unwrap_or(DEFAULT_VOICE)))
+        self.model.as_deref().unwrap_or(Path::new(voice.unwrap_or(DEFAULT_VOICE)))
     }
 
     /// `--voice`, unless it named the model.
@@ -191,7 +180,7 @@ impl Args {
     /// `None` if the audio is only played.
     pub fn audio_path(&self) -> Option<&Path> {
         let is_played = self.play && cfg!(feature = "play");
-        self.save_path.as_deref().or((!is_played).then_some(Path::new("TTS.cpp.wav")))
+        self.output.as_deref().or((!is_played).then_some(Path::new("TTS.cpp.wav")))
     }
 
     pub fn writes_to_stdout(&self) -> bool {
@@ -200,23 +189,22 @@ impl Args {
 
     /// The files that the audio must not replace.
     pub fn inputs(&self) -> Vec<&Path> {
-        let paths = [&self.model_path, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice];
+        let paths = [&self.model, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice];
         paths.into_iter().flatten().map(PathBuf::as_path).chain(self.voice.iter().map(Path::new)).collect()
     }
 
-    pub fn device(&self) -> Result<Device> {
-        ggml_terminal::open_device(if self.use_metal { "Metal" } else { &self.device }, self.n_threads)
+    pub fn device(&self) -> DeviceArgs {
+        self.device.on(self.use_metal.then_some("Metal"))
     }
 
     pub fn options(&self) -> Result<TtsOptions> {
         let mut options = TtsOptions::default();
-        let members = self.device()?.members();
+        options.load = self.device().load_options(self.isq)?;
+        let members = options.load.resolve_device()?.members();
         if members.len() > 1 {
             ggml_terminal::warn(format_args!("speech runs on one device, so only {} is used", members[0].name()));
         }
         options.load.device = members.into_iter().next();
-        options.load.quantize = self.isq;
-        options.load.progress = ggml_terminal::progress_bars();
         options.dac.clone_from(&self.dac_path);
         options.dia_cross_rope = self.cross_rope;
         options.dia_sampling = self.sampling_rule.map(Into::into);
@@ -246,18 +234,26 @@ impl Args {
     }
 }
 
-/// Replaces [`LONG_SHORTS`], except where one is another flag's value.
-fn spell_out(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+/// Replaces [`LONG_SHORTS`], except where one is another flag's value. Exits if `-m` is given a model.
+pub fn spell_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments = arguments.peekable();
     let command = Args::command();
+    let is_value = |word: &str| !word.starts_with('-') && !["convert", "help"].contains(&word);
     let takes_value = |flag: &str| {
         command.get_arguments().filter(|option| option.get_action().takes_values()).any(|option| {
-            option.get_long().is_some_and(|long| flag == format!("--{long}"))
+            option.get_long_and_visible_aliases().into_iter().flatten().any(|long| flag == format!("--{long}"))
                 || option.get_short().is_some_and(|short| flag == format!("-{short}"))
         })
     };
     let mut spelled = Vec::new();
     while let Some(argument) = arguments.next() {
         let text = argument.to_str().unwrap_or_default();
+        let next = arguments.peek().map(|next| next.to_string_lossy());
+        if let Some(model) = text.strip_prefix("-m=").or(next.as_deref().filter(|next| text == "-m" && is_value(next)))
+        {
+            let hint = format!("-m is TTS.cpp's flag for Metal, and takes no value: did you mean --model {model}?");
+            Args::command().error(ErrorKind::UnknownArgument, hint).exit();
+        }
         let name = text.split('=').next().unwrap_or_default();
         let long =
             LONG_SHORTS.iter().find(|(short, _)| *short == name).map(|(short, long)| text.replacen(short, long, 1));
@@ -285,7 +281,7 @@ mod tests {
         );
         assert_eq!((args.model(), args.audio_path()), (Path::new("m"), Some(Path::new("s"))));
         assert_eq!((args.temperature, args.top_p, args.repetition_penalty), (Some(0.5), Some(0.9), Some(1.1)));
-        assert_eq!((args.topk, args.max_tokens, args.n_threads), (Some(3), Some(20), Some(1)));
+        assert_eq!((args.topk, args.max_tokens, args.device.threads), (Some(3), Some(20), Some(1)));
         assert!(args.use_metal && args.vad && args.prompt.as_deref() == Some("hi"));
         assert_eq!(args.ignored().count(), 4);
     }

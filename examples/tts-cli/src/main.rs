@@ -17,10 +17,8 @@ use ggml_terminal::{interruptible, note, warn};
 use crate::args::{Args, Command};
 
 fn main() -> ExitCode {
-    let args = Args::from_env();
-    ggml_terminal::run(|| match &args {
-        Args { command: Some(Command::Convert { output }), .. } => convert(&args, output.clone()),
-        Args { list_devices: true, .. } => ggml_terminal::list_devices(),
+    ggml_terminal::run_with(args::spell_out(std::env::args_os()), |args: Args| match &args {
+        Args { command: Some(Command::Convert { target }), .. } => convert(&args, target.clone()),
         Args { list_voices: true, .. } => voices::list(&args),
         Args { self_test: true, .. } => self_test(&args),
         _ => ggml_terminal::profiled(args.profile, "time by op", || speak::speak(&args)),
@@ -28,7 +26,7 @@ fn main() -> ExitCode {
 }
 
 fn self_test(args: &Args) -> Result<()> {
-    let device = args.device()?;
+    let device = args.device().open()?;
     let failed = writeln!(io::stdout(), "tts-cli {}", env!("CARGO_PKG_VERSION"))
         .and_then(|()| ggml_models::ggml_rs::self_test(&device, io::stdout()))
         .context("cannot print the report")?;
@@ -43,7 +41,7 @@ fn convert(args: &Args, output: Option<PathBuf>) -> Result<()> {
             [".gguf", ".onnx", ".safetensors"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
         PathBuf::from(format!("{stem}-{}.gguf", args.isq.map_or("converted".into(), |dtype| dtype.to_string())))
     };
-    let target = output.or(args.save_path.clone()).unwrap_or_else(named_after_model);
+    let target = output.or(args.output.clone()).unwrap_or_else(named_after_model);
     let options = args.options()?;
     interruptible(|| Ok(ggml_models::convert_tts(args.model(), &target, &options)?))?.iter().for_each(warn);
     note(format_args!("wrote {}", target.display()));

@@ -14,17 +14,17 @@ use crate::args::Args;
 /// Refuses what needs no model to be refused, and reads the audio prompt.
 pub fn prepare(args: &Args) -> Result<Option<Clip>> {
     args.save_voice.as_ref().map(voice_target).transpose()?;
-    if let (None, Some(name)) = (&args.model_path, args.voice_of_model()) {
+    if let (None, Some(name)) = (&args.model, args.voice_of_model()) {
         let is_saved = saved_voices().iter().any(|(saved, _)| saved == name) || Path::new(name).is_file();
         let known = PIPER_VOICES.join(", ");
-        ensure!(is_saved, "there is no voice called {name:?}: name its model with --model-path, or try {known}");
+        ensure!(is_saved, "there is no voice called {name:?}: name its model with --model, or try {known}");
     }
     let Some(path) = &args.audio_prompt else { return Ok(None) };
     if args.audio_prompt_text.as_ref().is_none_or(|text| text.trim().is_empty()) {
         bail!("--audio-prompt needs its transcript in --audio-prompt-text");
     }
     let clip = read_clip(path, Dia::MAX_CLIP_SECONDS as f64)?;
-    ensure!(args.model_path.is_some(), "the default Piper voice cannot take --audio-prompt: add --model-path dia");
+    ensure!(args.model.is_some(), "the default Piper voice cannot take --audio-prompt: add --model dia");
     Ok(Some(clip))
 }
 
@@ -48,7 +48,7 @@ pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Option
 
 /// One name a line. With no model, the saved voices have their model after a tab.
 pub fn list(args: &Args) -> Result<()> {
-    let lines: Vec<_> = match &args.model_path {
+    let lines: Vec<_> = match &args.model {
         Some(name) => list_voices(&*load_tts(name, &args.options()?)?),
         None => {
             let saved = saved_voices().into_iter().map(|(name, voice)| format!("{name}\t{}", voice.model()));

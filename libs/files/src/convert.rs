@@ -115,3 +115,8 @@ pub fn write_tensors(target: &Path, metadata: &BTreeMap<String, Value>, tensors:
     let next = |_: &_| Cancel::check().and(tensors.next().ok_or(ggml_rs::Error::Cancelled));
     Ok(write_gguf(target, metadata, &infos, next)?)
 }
+
+/// Fails if the folder that `target` would be written in is missing.
+pub fn check_folder_of(target: &Path) -> Result<()> {
+    Path::new(".").join(target.with_file_name("")).metadata().map(drop).map_err(Error::io(target))
+}

@@ -3,12 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod convert;
-#[cfg(feature = "hub")]
-mod hub;
 mod json;
 mod locate;
 
-pub use convert::{Format, check_target, write_tensors};
+pub use convert::{Format, check_folder_of, check_target, write_tensors};
 pub use ggml_hub::Name as HubName;
 pub use json::{config_path, parse_json, read_json};
 pub use locate::locate;

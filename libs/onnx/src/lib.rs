@@ -22,7 +22,21 @@ const MAX_AXES: usize = 8;
 /// Whether a file that starts with these bytes looks like an ONNX model. Sixteen bytes are enough.
 pub fn is_onnx(start_of_file: &[u8]) -> bool {
     // ONNX has no magic number. A model starts with its format's version, then another of its fields.
+    // A safetensors file starts with its header's length, which can look the same.
     matches!(start_of_file, [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
+        && start_of_file.get(4..9) != Some(b"\0\0\0\0{")
+}
+
+/// `path` if it is an ONNX file, or the `.onnx` files in it if it is a folder.
+pub fn models_at(path: &Path) -> Vec<PathBuf> {
+    if path.is_file() {
+        let mut start = [0; 16];
+        let is_model = File::open(path).and_then(|mut file| file.read(&mut start)).is_ok() && is_onnx(&start);
+        return Vec::from_iter(is_model.then(|| path.to_owned()));
+    }
+    let is_model = |name: &str| name.ends_with(".onnx") && !name.starts_with('.');
+    let files = path.read_dir().into_iter().flatten().flatten();
+    files.filter(|file| is_model(&file.file_name().to_string_lossy())).map(|file| file.path()).collect()
 }
 
 /// An ordinary file that starts as ONNX does, and its length.

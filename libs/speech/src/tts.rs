@@ -5,7 +5,7 @@ use std::path::Path;
 use ggml_common::{Error, Result};
 
 use crate::batch::Turns;
-use crate::{Request, Speech, SpeechBatch, Voice};
+use crate::{Request, Speech, SpeechBatch, TtsInfo, Voice};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
 pub trait Tts: Send + Sync {
@@ -44,33 +44,5 @@ pub trait Tts: Send + Sync {
     /// The voice that says `transcript` in a mono clip, whose samples lie in `[-1, 1]`.
     fn clone_voice(&self, _clip: &[f32], _sample_rate: u32, _transcript: &str) -> Result<Voice> {
         Err(Error::Request(format!("{} cannot clone a voice from an audio prompt", self.info().name)))
-    }
-}
-
-/// Facts about a speech model.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TtsInfo {
-    /// The architecture's name.
-    pub name: String,
-    /// Samples a second. Audio is mono.
-    pub sample_rate: u32,
-    /// Whether the model draws tokens one at a time, and so takes the token options of a [`Request`].
-    pub draws_tokens: bool,
-    /// Whether the model takes [`Request::speed`].
-    pub takes_speed: bool,
-}
-
-impl TtsInfo {
-    /// A model that takes no token options and no speed.
-    pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
-        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
-    }
-
-    /// The error for a `name` that is none of the model's `known` voices.
-    pub fn unknown_voice(&self, name: &str, known: &[String]) -> Error {
-        let known =
-            if known.is_empty() { "it has no named voices".into() } else { format!("try {}", known.join(", ")) };
-        Error::Request(format!("{} has no voice called {name:?}: {known}", self.name))
     }
 }

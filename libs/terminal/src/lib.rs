@@ -1,27 +1,39 @@
-//! What the command-line programs share: progress bars, warnings, signals and the device list. Only results go to
-//! stdout.
+//! What the command-line programs share: flags, progress bars, warnings and signals. Only results go to stdout.
 
 #![forbid(unsafe_code)]
 
+mod flags;
 mod signals;
+mod stderr;
 
-use std::fmt::{Debug, Display};
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::fmt::Debug;
 use std::process::ExitCode;
-use std::sync::Mutex;
 
-use ggml_models::ggml_rs::Profile;
-use ggml_models::{Device, Progress, Reporter, Stage};
-use indicatif::{ProgressBar, ProgressStyle};
+use clap::{Arg, ArgAction, Parser};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+pub use crate::flags::{DEVICE_HEADING, DeviceArgs, OutputArgs, list_devices};
 pub use crate::signals::{catching_ctrl_c, interruptible};
+pub use crate::stderr::{clear_progress, note, profiled, progress_bars, warn};
 
-/// The one bar on screen. It draws nothing unless stderr is a terminal.
-static BAR: Mutex<Option<(Stage, ProgressBar)>> = Mutex::new(None);
+/// Parses a command line, and [`run`]s `program` with it. It adds `--list-devices`, which like `--help` needs no other flag.
+pub fn run_with<A: Parser>(
+    line: impl IntoIterator<Item = OsString>,
+    program: impl FnOnce(A) -> anyhow::Result<()>,
+) -> ExitCode {
+    let line = Vec::from_iter(line);
+    let list = Arg::new("list").long("list-devices").action(ArgAction::SetTrue).global(true);
+    let command = A::command().arg(list.help("List the devices, best first, and exit").help_heading(DEVICE_HEADING));
+    let unchecked = command.clone().ignore_errors(true).try_get_matches_from(&line);
+    if unchecked.is_ok_and(|flags| flags.get_one("list") == Some(&true)) {
+        return run(list_devices);
+    }
+    run(|| program(A::from_arg_matches(&command.get_matches_from(line))?))
+}
 
 /// Runs a program with the libraries' warnings on stderr, and turns its error into a message and a status.
 ///
@@ -43,81 +55,6 @@ pub fn run(program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Prints a line on stderr, above the bar.
-pub fn note(line: impl Display) {
-    // In one write, so that whoever reads a log as it grows never sees half a line.
-    let print = || drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
-    match BAR.lock().as_deref() {
-        Ok(Some((_, bar))) => bar.suspend(print),
-        _ => print(),
-    }
-}
-
-/// Prints a warning on stderr.
-pub fn warn(message: impl Display) {
-    note(format_args!("warning: {message}"));
-}
-
-/// Calls `work`, and if that is `wanted` prints its time by op on stderr.
-pub fn profiled<T>(wanted: bool, title: &str, work: impl FnOnce() -> T) -> T {
-    if !wanted {
-        return work();
-    }
-    let (result, profile) = Profile::record(work);
-    note(format_args!("{title}\n{profile}"));
-    result
-}
-
-/// Shows each stage as a bar.
-pub fn progress_bars() -> Reporter {
-    Reporter::new(|Progress { stage, done, total, .. }| {
-        let Ok(mut shown) = BAR.lock() else { return };
-        if let Some((_, bar)) = shown.take_if(|(shown, _)| *shown != stage) {
-            bar.finish_and_clear();
-        }
-        let (_, bar) = shown.get_or_insert_with(|| (stage, new_bar(stage)));
-        bar.set_length(total);
-        bar.set_position(done);
-    })
-}
-
-/// Takes the bar off the screen.
-pub fn clear_progress() {
-    if let Some((_, bar)) = BAR.lock().ok().and_then(|mut shown| shown.take()) {
-        bar.finish_and_clear();
-    }
-}
-
-fn new_bar(stage: Stage) -> ProgressBar {
-    let template = match stage {
-        Stage::Download => "downloading {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
-        Stage::Load => "loading     {wide_bar} {bytes}/{total_bytes}",
-        _ => "generating  {wide_bar} {pos}/{len} {per_sec:1}",
-    };
-    ProgressBar::no_length().with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
-}
-
-/// Prints every device, the one that is picked automatically first.
-pub fn list_devices() -> anyhow::Result<()> {
-    for device in Device::all()? {
-        let memory = device.memory()?;
-        let [available, total] = [memory.available, memory.total].map(|bytes| bytes >> 20);
-        writeln!(io::stdout(), "{}\t{}\t{available} of {total} MiB available", device.name(), device.description())?;
-    }
-    Ok(())
-}
-
-/// The device called `name`, with `threads` threads, or its default for none or zero.
-pub fn open_device(name: &str, threads: Option<usize>) -> anyhow::Result<Device> {
-    let device = Device::named(name)?;
-    let Some(asked) = threads.filter(|&threads| threads > 0) else { return Ok(device) };
-    let device = device.with_threads(asked);
-    if device.threads() < asked {
-        warn(format_args!("using {} threads instead of {asked}, as there are no more cores", device.threads()));
-    }
-    Ok(device)
 }
 
 struct Log;

@@ -12,6 +12,7 @@ mod convert;
 mod decoder;
 mod delay;
 mod encoder;
+mod family;
 mod generate;
 mod layout;
 mod model;
@@ -35,6 +36,7 @@ use std::time::Instant;
 pub use batch::{Batch, BatchOptions};
 pub use config::{Release, Rules};
 pub use convert::convert;
+pub use family::Family;
 use ggml_common::{LoadOptions, Result};
 use ggml_dac::Dac;
 use ggml_rs::Checkpoint;
@@ -91,11 +93,6 @@ impl Dia {
         let mut info = TtsInfo::new("Dia", dac.sample_rate());
         info.draws_tokens = true;
         Self { rules: model.config.rules, model: Arc::new(model), dac, info }
-    }
-
-    /// Whether `checkpoint` has Dia's tensors, in a layout that [`Dia::load`] reads.
-    pub fn recognizes(checkpoint: &Checkpoint) -> bool {
-        Layout::of(checkpoint).is_ok()
     }
 
     /// The rules in use. At first they are those of the release that the files seem to come from.

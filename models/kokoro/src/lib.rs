@@ -31,14 +31,12 @@ use std::time::Instant;
 use ggml_common::{Error, LoadOptions, Reporter, Result};
 use ggml_phonemes::Phonemizer;
 use ggml_rs::{Checkpoint, Device, HostTensor};
-use ggml_speech::{Request, Speech, Tts, TtsInfo, Voice};
+use ggml_speech::{Request, Speech, SpeechFamily, Tts, TtsInfo, Voice};
 
 use layout::Contents;
 use model::{Model, SAMPLE_RATE};
 use speaker::Speaker;
-use voices::Voices;
-
-const NAME: &str = "Kokoro";
+use voices::{NAME, REPOSITORY, Voices};
 
 /// A loaded Kokoro. Clones share its weights.
 #[derive(Clone, Debug)]
@@ -50,14 +48,6 @@ pub struct Kokoro {
 }
 
 impl Kokoro {
-    /// The repository on the Hugging Face Hub that has the export, as `onnx/model.onnx`, and the voices.
-    pub const REPOSITORY: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
-
-    /// Whether `path` is meant to be a Kokoro that [`Kokoro::load`] takes. No weight is read.
-    pub fn recognizes(path: impl AsRef<Path>) -> bool {
-        layout::recognizes(path.as_ref())
-    }
-
     /// Loads the ONNX export, TTS.cpp's GGUF or our own, or a folder with one of them. No voice need be there.
     ///
     /// The weights keep their types, whatever [`LoadOptions::quantize`] is.
@@ -75,31 +65,11 @@ impl Kokoro {
         Ok(Self { info, model: Arc::new(model), voices, device })
     }
 
-    /// Adds the published voices, each of which is downloaded from [`Kokoro::REPOSITORY`] when it is first used.
+    /// Adds the published voices, each of which is downloaded from the Hub when it is first used.
     #[must_use]
     pub fn with_hub_voices(mut self, progress: Reporter) -> Self {
         self.voices.downloads = Some(progress);
         self
-    }
-
-    /// Checks the model at `source`, and writes it and all its voices to one GGUF, which appears only once it is whole.
-    /// With `hub_voices` those include the [published ones](Self::with_hub_voices). The result has what the user should
-    /// know.
-    pub fn convert(source: &Path, target: &Path, hub_voices: bool, options: &LoadOptions) -> Result<Vec<String>> {
-        let Contents { weights, voices } = layout::read(source)?;
-        let mut from = Self::new(&weights, voices, options)?.voices;
-        from.downloads = hub_voices.then(|| options.progress.clone());
-        let (mut voices, mut warnings) = (Vec::new(), Vec::new());
-        for name in from.names() {
-            match from.named(&name) {
-                Err(error @ Error::Download { .. }) => {
-                    warnings.push(format!("the file lacks the voices that are not here yet: {error}"));
-                    from.downloads = None;
-                }
-                voice => voices.extend(voice?.map(|voice| (name, voice))),
-            }
-        }
-        layout::own::write(&weights, &voices, target).map(|()| warnings)
     }
 
     /// As [`Tts::speak`], for a request whose text is phonemes in misaki's notation. They may be of any language.
@@ -132,7 +102,12 @@ impl Kokoro {
         if sentences.is_empty() {
             return Err(Error::NoWords { problem: format!("the prompt has nothing that {NAME} can say"), warnings });
         }
-        Ok(Speech::new(Speaker::new(self, &sentences, voice, request)?, &self.info, started, warnings))
+        Ok(Speech::new(
+            Speaker::new(&self.model, &self.device, &sentences, voice, request)?,
+            &self.info,
+            started,
+            warnings,
+        ))
     }
 }
 
@@ -162,5 +137,47 @@ impl Tts for Kokoro {
 
     fn mix_voices(&self, voices: &[(Voice, f32)]) -> Result<Voice> {
         self.voices.mix(voices)
+    }
+}
+
+/// Kokoro as a [`SpeechFamily`]. A model from the Hub has the published voices too, and so has its GGUF.
+#[derive(Debug)]
+pub struct Family;
+
+impl SpeechFamily for Family {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn hub_id(&self, short_name: &str) -> Option<String> {
+        short_name.eq_ignore_ascii_case(NAME).then(|| format!("{REPOSITORY}/onnx/model.onnx"))
+    }
+
+    fn recognizes(&self, path: &Path) -> bool {
+        layout::recognizes(path)
+    }
+
+    fn load(&self, path: &Path, is_from_hub: bool, options: &LoadOptions) -> Result<Box<dyn Tts>> {
+        let kokoro = Kokoro::load(path, options)?;
+        Ok(Box::new(if is_from_hub { kokoro.with_hub_voices(options.progress.clone()) } else { kokoro }))
+    }
+
+    fn convert(&self, path: &Path, is_from_hub: bool, target: &Path, options: &LoadOptions) -> Result<Vec<String>> {
+        let Contents { weights, voices } = layout::read(path)?;
+        let mut from = Kokoro::new(&weights, voices, options)?.voices;
+        from.downloads = is_from_hub.then(|| options.progress.clone());
+        let mut voices = Vec::new();
+        let mut warnings =
+            Vec::from_iter(options.quantize.map(|to| format!("{NAME} is never quantised, so {to} has no effect")));
+        for name in from.names() {
+            match from.named(&name) {
+                Err(error @ Error::Download { .. }) => {
+                    warnings.push(format!("the file lacks the voices that are not here yet: {error}"));
+                    from.downloads = None;
+                }
+                voice => voices.extend(voice?.map(|voice| (name, voice))),
+            }
+        }
+        layout::own::write(&weights, &voices, target).map(|()| warnings)
     }
 }

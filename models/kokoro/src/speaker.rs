@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ggml_common::{Error, Reporter, Result, Stage};
+use ggml_rs::Device;
 use ggml_sampling::Random;
 use ggml_speech::{Request, SpeechSource, SpeechStats, Voice};
 
 use crate::model::Model;
 use crate::runner::Runner;
 use crate::symbols::{self, MAX_PHONEMES};
-use crate::{Kokoro, voices};
+use crate::voices;
 
 /// The most frames in one pass: 25 s. The norms span a whole pass, so it cannot run in windows, and this bounds its
 /// memory. One phoneme and its pads have at most 600 frames at the lowest speed.
@@ -37,10 +38,16 @@ struct Timed {
 
 impl Speaker {
     /// `request` and `voice` have been checked.
-    pub(crate) fn new(kokoro: &Kokoro, sentences: &[Vec<u32>], voice: Voice, request: &Request) -> Result<Self> {
+    pub(crate) fn new(
+        model: &Arc<Model>,
+        device: &Device,
+        sentences: &[Vec<u32>],
+        voice: Voice,
+        request: &Request,
+    ) -> Result<Self> {
         Ok(Self {
-            model: kokoro.model.clone(),
-            runner: Runner::new(&kokoro.model, &kokoro.device)?,
+            model: model.clone(),
+            runner: Runner::new(model, device)?,
             pieces: sentences.iter().flat_map(|ids| symbols::cut(ids, MAX_PHONEMES)).rev().collect(),
             voice,
             speed: request.speed.unwrap_or(1.0),

@@ -12,7 +12,10 @@ use ggml_rs::HostTensor;
 use ggml_speech::Voice;
 
 use crate::symbols::MAX_PHONEMES;
-use crate::{Kokoro, NAME};
+
+pub(crate) const NAME: &str = "Kokoro";
+/// The repository on the Hugging Face Hub that has the export and the voices.
+pub(crate) const REPOSITORY: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
 
 const DEFAULT: &str = "af_heart";
 /// The first letter is the language, and the second the speaker's sex.
@@ -69,8 +72,8 @@ impl Voices {
         names.iter().find(|&name| name == DEFAULT).or(names.first()).cloned().ok_or_else(|| {
             let file =
                 self.folders.first().map_or(Path::new("voices"), PathBuf::as_path).join(format!("{DEFAULT}.bin"));
-            let (file, repository) = (file.display(), Kokoro::REPOSITORY);
-            Error::Request(format!("{NAME} has no voice: give it one, or copy one from {repository} to {file}"))
+            let file = file.display();
+            Error::Request(format!("{NAME} has no voice: give it one, or copy one from {REPOSITORY} to {file}"))
         })
     }
 
@@ -84,7 +87,7 @@ impl Voices {
             // A file in the Hub's cache is checked against its hash.
             (Some((_, path)), Some(progress)) => locate(&path, progress)?,
             (None, Some(progress)) if PUBLISHED.contains(&name) => {
-                locate(format!("{}/voices/{name}.bin", Kokoro::REPOSITORY).as_ref(), progress)?
+                locate(format!("{REPOSITORY}/voices/{name}.bin").as_ref(), progress)?
             }
             _ => return Ok(None),
         };

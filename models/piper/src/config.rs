@@ -1,7 +1,6 @@
 //! A voice's `.onnx.json`, and the way from text to its phoneme ids.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
 use ggml_phonemes::{Accent, Phonemizer};
@@ -63,12 +62,6 @@ impl Default for Inference {
     fn default() -> Self {
         Self { noise_scale: 0.667, noise_w: 0.8, length_scale: 1.0 }
     }
-}
-
-pub(crate) fn path_beside(onnx: &Path) -> PathBuf {
-    let mut path = onnx.as_os_str().to_owned();
-    path.push(".json");
-    path.into()
 }
 
 impl Config {

@@ -1,17 +1,16 @@
 //! Our own GGUF, which holds a voice's export and its settings. docs/formats.md describes it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
 use ggml_files::{Format, parse_json, read_json, write_tensors};
 use ggml_onnx::Spacing;
 use ggml_rs::{Checkpoint, Value};
 
-use crate::config::path_beside;
 use crate::onnx::{Export, Spacings};
 
-const FORMAT: Format = Format::new("piper-vits", 1);
+pub(crate) const FORMAT: Format = Format::new("piper-vits", 1);
 
 /// A voice's files, of either kind.
 pub(crate) struct Files {
@@ -19,13 +18,14 @@ pub(crate) struct Files {
     pub(crate) spacings: Spacings,
 }
 
-pub(crate) fn recognizes(file: &Checkpoint) -> bool {
-    FORMAT.is_of(file)
-}
-
 impl Files {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let Some(weights) = Checkpoint::open(path).ok().filter(recognizes) else {
+        let exports = ggml_onnx::models_at(path);
+        if exports.len() > 1 {
+            return Err(Error::model(path, format!("the folder has {} voices; name one .onnx file", exports.len())));
+        }
+        let path = exports.first().map_or(path, PathBuf::as_path);
+        let Some(weights) = Checkpoint::open(path).ok().filter(|file| FORMAT.is_of(file)) else {
             let Export { tensors, spacings } = Export::read(path)?;
             return Ok(Self { weights: Checkpoint::from_tensors(path, tensors)?, spacings });
         };
@@ -37,12 +37,14 @@ impl Files {
     }
 
     /// The settings, and the file to blame for them.
-    pub(crate) fn settings<T: serde::de::DeserializeOwned>(&self) -> Result<(T, std::path::PathBuf)> {
+    pub(crate) fn settings<T: serde::de::DeserializeOwned>(&self) -> Result<(T, PathBuf)> {
         let path = self.weights.path();
         if self.weights.is_gguf() {
             return Ok((parse_json(path, FORMAT.text(&self.weights, "config")?.as_bytes())?, path.to_owned()));
         }
-        Ok((read_json(&path_beside(path))?, path_beside(path)))
+        let mut beside = path.to_owned();
+        beside.as_mut_os_string().push(".json");
+        Ok((read_json(&beside)?, beside))
     }
 
     pub(crate) fn write(&self, target: &Path) -> Result<()> {

@@ -27,11 +27,10 @@ use std::time::Instant;
 
 use ggml_common::{Error, LoadOptions, Reporter, Result};
 use ggml_rs::{Checkpoint, Device};
-use ggml_speech::{Request, Speech, Tts, TtsInfo, Voice};
+use ggml_speech::{Request, Speech, SpeechFamily, Tts, TtsInfo, Voice};
 
 use config::Config;
 pub use controls::{Controls, Noise};
-pub use ggml_onnx::is_onnx;
 use gguf::Files;
 pub use names::{VOICES, hub_id};
 use speaker::Speaker;
@@ -50,23 +49,12 @@ impl Piper {
     /// The most phoneme ids in one sentence. Attention's memory grows with the square of their number.
     pub const MAX_IDS: usize = 2048;
 
-    /// Loads an ONNX export, with the settings in the file of the same name with `.json` added, or a GGUF from
-    /// [`Piper::convert`].
+    /// Loads an ONNX export, with the settings in the file of the same name with `.json` added, or our own GGUF, or a
+    /// folder with one of them.
     ///
     /// The weights stay F32, whatever [`LoadOptions::quantize`] is.
     pub fn load(path: &Path, options: &LoadOptions) -> Result<Self> {
         Self::from_files(&Files::open(path)?, options)
-    }
-
-    /// Checks the voice at `source`, and writes it to one GGUF, which appears only once it is whole.
-    pub fn convert(source: &Path, target: &Path, options: &LoadOptions) -> Result<()> {
-        let files = Files::open(source)?;
-        Self::from_files(&files, options).and_then(|_| files.write(target))
-    }
-
-    /// Whether `file` comes from [`Piper::convert`].
-    pub fn recognizes(file: &Checkpoint) -> bool {
-        gguf::recognizes(file)
     }
 
     fn from_files(files: &Files, options: &LoadOptions) -> Result<Self> {
@@ -151,5 +139,33 @@ impl Tts for Piper {
 
     fn voice(&self, name: &str) -> Result<Voice> {
         Voice::new(&self.info.name, name, 1, &[self.speaker_named(name)? as f32])
+    }
+}
+
+/// Piper as a [`SpeechFamily`]. It takes any ONNX file for a voice.
+#[derive(Debug)]
+pub struct Family;
+
+impl SpeechFamily for Family {
+    fn name(&self) -> &str {
+        "Piper"
+    }
+
+    fn hub_id(&self, short_name: &str) -> Option<String> {
+        hub_id(short_name).filter(|_| !Path::new(short_name).exists())
+    }
+
+    fn recognizes(&self, path: &Path) -> bool {
+        !ggml_onnx::models_at(path).is_empty() || Checkpoint::open(path).is_ok_and(|file| gguf::FORMAT.is_of(&file))
+    }
+
+    fn load(&self, path: &Path, _: bool, options: &LoadOptions) -> Result<Box<dyn Tts>> {
+        Ok(Box::new(Piper::load(path, options)?))
+    }
+
+    fn convert(&self, path: &Path, _: bool, target: &Path, options: &LoadOptions) -> Result<Vec<String>> {
+        let files = Files::open(path)?;
+        Piper::from_files(&files, options).and_then(|_| files.write(target))?;
+        Ok(Vec::from_iter(options.quantize.map(|to| format!("Piper is never quantised, so {to} has no effect"))))
     }
 }

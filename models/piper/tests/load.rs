@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use ggml_common::{LoadOptions, Result};
-use ggml_piper::{Piper, is_onnx};
+use ggml_onnx::is_onnx;
+use ggml_piper::Piper;
 use ggml_speech::{Request, Tts};
 use ggml_test_support::device;
 use ggml_test_support::piper::{Voice, field, write_voice};

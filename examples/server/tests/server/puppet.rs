@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use ggml_models::{Error, Request, Result, Speech, SpeechStats, Tts, TtsInfo};
+use ggml_models::{Error, Request, Result, Speech, SpeechSource, SpeechStats, Tts, TtsInfo};
 use ggml_serve::{Server, ServerOptions, SpeechOptions};
-use ggml_speech::SpeechSource;
 use serde_json::{Value, json};
 
 use crate::Running;

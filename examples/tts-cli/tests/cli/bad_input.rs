@@ -61,7 +61,7 @@ fn missing_and_foreign_models_are_named() {
         ("-mp models/absent.gguf", &["models/absent.gguf", "os error"]),
         ("-mp empty.gguf", &["empty.gguf", "it is empty"]),
         ("-mp page.gguf", &["page.gguf", "web page"]),
-        ("-mp llama.gguf", &["llama.gguf", "`llama` model", "Dia, Piper"]),
+        ("-mp llama.gguf", &["llama.gguf", "`llama` model", "Kokoro, Piper, Dia"]),
         ("-mp dia-files/dac", &["`dac` model"]),
         ("-mp out", &["the folder has no"]),
         ("-mp dia-files/dia --dac-path dia-files/dia", &["not a DAC codec"]),
@@ -122,4 +122,16 @@ fn weights_that_are_not_numbers_give_no_audio() {
         fs::write(&path, bytes).unwrap();
         desk.refuses(&mut desk.command(&format!("{DIA} -p Hi -mt 20")), &["damaged"]);
     }
+}
+
+#[test]
+fn a_model_after_the_flag_for_metal_gets_a_hint() {
+    let desk = Desk::new("june");
+    for line in ["-m kokoro -p Hi", "-p Hi -m=kokoro", "convert -m kokoro"] {
+        desk.refuses(&mut desk.command(line), &["Metal", "did you mean --model kokoro?"]);
+    }
+    desk.refuses(
+        &mut desk.command("--model kokoro --output out/a.wav -p -m --use-metal --device cpu"),
+        &["cannot be used with"],
+    );
 }

@@ -4,8 +4,6 @@ mod gguf;
 mod onnx;
 pub(crate) mod own;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
@@ -41,15 +39,7 @@ pub(crate) fn read(path: &Path) -> Result<Contents> {
 
 /// `path` if it is an ONNX file. In a folder, the file that the Hub's layout names, or else the only `.onnx`.
 fn find_export(path: &Path) -> Option<PathBuf> {
-    if path.is_file() {
-        let mut start = Vec::new();
-        File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).ok()?;
-        return ggml_onnx::is_onnx(&start).then(|| path.to_owned());
-    }
     let usual = ["onnx/model.onnx", "model.onnx"].map(|name| path.join(name));
-    usual.into_iter().find(|file| file.is_file()).or_else(|| {
-        let is_export = |name: &str| name.ends_with(".onnx") && !name.starts_with('.');
-        let mut exports = path.read_dir().ok()?.flatten().filter(|file| is_export(&file.file_name().to_string_lossy()));
-        exports.next().filter(|_| exports.next().is_none()).map(|file| file.path())
-    })
+    let mut exports = ggml_onnx::models_at(path);
+    usual.into_iter().find(|file| file.is_file()).or(exports.pop().filter(|_| exports.is_empty()))
 }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use ggml_kokoro::Kokoro;
+use ggml_kokoro::Family;
 use ggml_rs::{HostTensor, Value};
-use ggml_speech::{Request, Tts};
+use ggml_speech::{Request, SpeechFamily, Tts};
 use ggml_test_support::kokoro::Tiny;
 use ggml_test_support::piper::{self, field};
 
@@ -15,13 +15,13 @@ fn files_and_their_folders_are_recognised() {
     let ([hub, single, other], tiny) = ([(); 3].map(|()| tempfile::tempdir().unwrap()), Tiny::default());
     let (export, gguf) = (tiny.write_export(hub.path()), tiny.write_gguf(single.path()));
     for path in [&export, hub.path(), &hub.path().join("onnx"), &gguf, single.path()] {
-        assert!(Kokoro::recognizes(path), "{}", path.display());
+        assert!(Family.recognizes(path), "{}", path.display());
         assert_eq!(load(path).unwrap().voice_names().len(), 3, "{}", path.display());
     }
 
     let voice = piper::write_voice(other.path());
     let (absent, bin) = (hub.path().join("absent.onnx"), hub.path().join("voices/af_heart.bin"));
-    assert!(![&voice, other.path(), &absent, &bin].iter().any(Kokoro::recognizes));
+    assert!(![&voice, other.path(), &absent, &bin].iter().any(|path| Family.recognizes(path)));
     assert_fails(load(&voice), &["tiny.onnx", "not Kokoro"]);
     assert_fails(load(&absent), &["absent.onnx", "os error 2"]);
     assert_fails(changed(|tiny| tiny.metadata.clear()), &["tiny.gguf", "neither"]);

@@ -22,7 +22,7 @@ mod capi;
 mod tts;
 mod voices;
 
-pub use ggml_common::{Error, LoadOptions, Progress, Reporter, Result, Stage};
+pub use ggml_common::{Batch, Error, LoadOptions, Progress, Reporter, RequestId, Result, Stage};
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
@@ -44,7 +44,7 @@ pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 pub use ggml_sampling as sampling;
 pub use ggml_speech::{
-    Request, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechId, SpeechSource, SpeechStats, SpeechSummary, Tts,
+    Request, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechSource, SpeechStats, SpeechSummary, Tts,
     TtsInfo, Voice,
 };
 pub use ggml_text as text;

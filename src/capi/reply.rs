@@ -116,16 +116,12 @@ pub(super) unsafe fn read_reply_options(options: *const gm_reply_options) -> Out
     let sampling = &mut reply.sampling;
     sampling.seed = options.seed.get();
     sampling.top_k = options.top_k.count().unwrap_or(sampling.top_k);
-    for (value, given) in [
-        (&mut sampling.temperature, options.temperature),
-        (&mut sampling.top_p, options.top_p),
-        (&mut sampling.min_p, options.min_p),
-        (&mut sampling.repetition_penalty, options.repetition_penalty),
-        (&mut sampling.frequency_penalty, options.frequency_penalty),
-        (&mut sampling.presence_penalty, options.presence_penalty),
-    ] {
-        *value = given.get().unwrap_or(*value);
-    }
+    sampling.temperature = options.temperature.get().unwrap_or(sampling.temperature);
+    sampling.top_p = options.top_p.get().unwrap_or(sampling.top_p);
+    sampling.min_p = options.min_p.get().unwrap_or(sampling.min_p);
+    sampling.repetition_penalty = options.repetition_penalty.get().unwrap_or(sampling.repetition_penalty);
+    sampling.frequency_penalty = options.frequency_penalty.get().unwrap_or(sampling.frequency_penalty);
+    sampling.presence_penalty = options.presence_penalty.get().unwrap_or(sampling.presence_penalty);
     // SAFETY: the caller's promise.
     Ok((reply, unsafe { Watch::new(options.cancel) }))
 }

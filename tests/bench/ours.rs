@@ -15,7 +15,7 @@ use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
-use ggml_models::{DType, Device, LoadOptions, Request, SpeechBatch, SpeechEvent, Tts};
+use ggml_models::{DType, Device, LoadOptions, Request, SpeechEvent, Tts};
 
 /// About the yardstick's 256 bytes.
 const PROMPT: &str = "[S1] Hi, I am Dia. I read a script and speak both of its parts. [S2] That sounds useful, but how \

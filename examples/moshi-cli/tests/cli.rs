@@ -105,7 +105,7 @@ fn mistakes_are_explained_and_leave_no_file() {
         ("-m absent missing.wav out.wav", "missing.wav"),
         ("-m absent in.wav in.wav", "one of the inputs"),
         ("-m absent in.wav out.wav --tail -1", "--tail must be"),
-        ("-m absent in.wav out.wav --audio-temperature -1", "audio_temperature must be"),
+        ("-m absent in.wav out.wav --audio-temperature -1", "`audio_temperature` must be"),
         ("-m absent in.wav out.wav --voice-prompt bad.pt", "not a PersonaPlex voice"),
         ("-m absent in.wav out.wav", "absent"),
         ("-m model in.wav out.wav --text-prompt Hello", "Moshi takes no text or voice prompt"),

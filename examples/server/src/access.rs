@@ -17,8 +17,8 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use subtle::ConstantTimeEq;
 use tower_http::cors::{AllowHeaders, AllowOrigin, Any, CorsLayer};
 
-use crate::ServerOptions;
 use crate::error::{ApiError, ApiResult, shortened};
+use crate::options::ServerOptions;
 
 const ANY: &str = "*";
 

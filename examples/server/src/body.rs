@@ -14,7 +14,6 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{ApiError, ApiResult};
-use crate::routes::App;
 
 const MOST_BYTES: usize = 8 << 20;
 const MOST_BYTES_IN_ALL: usize = 64 << 20;
@@ -29,14 +28,17 @@ pub struct Body {
     _claim: Claim,
 }
 
-impl FromRequest<Arc<App>> for Body {
+impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, app: &Arc<App>) -> ApiResult<Self> {
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        let budget =
+            request.extensions().get::<Budget>().ok_or_else(|| ApiError::internal("the route has no budget"))?;
+        let claim = budget.claim();
         let (awaits_leave, size) = (request.headers().contains_key(EXPECT), request.body().size_hint());
         let mut pieces = request.into_body().into_data_stream();
         let error = match size.exact().map_or(Ok(MOST_BYTES), usize::try_from) {
-            Ok(most @ ..=MOST_BYTES) => match receive(&mut pieces, most, app.bodies.claim()).await {
+            Ok(most @ ..=MOST_BYTES) => match receive(&mut pieces, most, claim).await {
                 Ok(body) => return Ok(body),
                 Err(error) => error,
             },

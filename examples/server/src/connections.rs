@@ -19,7 +19,8 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{ServerOptions, Tls};
+use crate::options::ServerOptions;
+use crate::tls::Tls;
 
 /// More wait in the listener's backlog.
 const MOST_CONNECTIONS: usize = 1000;

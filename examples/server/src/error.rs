@@ -18,11 +18,13 @@ pub struct ApiError {
     pub message: String,
     param: Option<String>,
     code: Option<&'static str>,
+    /// For a text with nothing to say, the model's warnings.
+    pub no_words: Option<Vec<String>>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), param: None, code: None }
+        Self { status, message: message.to_string(), param: None, code: None, no_words: None }
     }
 
     /// A 400 whose message is the field's name and then `problem`.
@@ -59,6 +61,9 @@ impl ApiError {
     pub fn refused(error: Error) -> Self {
         match error {
             Error::Request(problem) | Error::Model { problem, .. } => Self::new(StatusCode::BAD_REQUEST, problem),
+            Error::NoWords { problem, warnings } => {
+                Self { no_words: Some(warnings), ..Self::new(StatusCode::BAD_REQUEST, problem) }
+            }
             other => Self::internal(other),
         }
     }

@@ -1,10 +1,10 @@
 //! A request's JSON, taken a field at a time so that each error names its field and none is passed over.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use axum::http::StatusCode;
+use ggml_models::sampling;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -51,12 +51,20 @@ impl<'b> Fields<'b> {
         self.optional(field).map(|value| name_in(value, field, "a string")).transpose()
     }
 
-    pub fn number(&mut self, name: &str, range: RangeInclusive<f32>) -> ApiResult<Option<f32>> {
-        self.within(name, "a number", range)
+    /// A number, in the library's range for the option of that name.
+    pub fn number(&mut self, name: &str) -> ApiResult<Option<f32>> {
+        let value = self.short(name, "a number")?;
+        sampling::check(name, value).map(|()| value).map_err(|error| ApiError::refused(error).about(name))
     }
 
     pub fn count(&mut self, name: &str, range: RangeInclusive<u32>) -> ApiResult<Option<usize>> {
-        Ok(self.within(name, "a whole number", range)?.map(|count| count as usize))
+        let what = format!("a whole number from {} to {}", range.start(), range.end());
+        match self.short(name, &what)? {
+            Some(count) if !range.contains(&count) => {
+                Err(ApiError::invalid(name, format!("must be {what}, not {count}")))
+            }
+            count => Ok(count.map(|count| count as usize)),
+        }
     }
 
     /// OpenAI's seeds are signed, and ours are not.
@@ -89,19 +97,6 @@ impl<'b> Fields<'b> {
     fn short<T: DeserializeOwned>(&mut self, name: &str, what: &str) -> ApiResult<Option<T>> {
         let wrong = || ApiError::invalid(name, format_args!("must be {what}"));
         self.optional(name).map(|value| value.short().ok_or_else(wrong)).transpose()
-    }
-
-    fn within<T>(&mut self, name: &str, kind: &str, range: RangeInclusive<T>) -> ApiResult<Option<T>>
-    where
-        T: DeserializeOwned + Display + PartialOrd,
-    {
-        let what = format!("{kind} from {} to {}", range.start(), range.end());
-        match self.short(name, &what)? {
-            Some(value) if !range.contains(&value) => {
-                Err(ApiError::invalid(name, format!("must be {what}, not {value}")))
-            }
-            value => Ok(value),
-        }
     }
 }
 

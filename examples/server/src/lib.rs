@@ -5,6 +5,7 @@
 mod access;
 mod body;
 mod chat;
+mod clock;
 mod connections;
 mod error;
 mod fields;
@@ -14,6 +15,7 @@ mod metrics;
 mod name;
 mod options;
 mod page;
+mod queue;
 mod routes;
 mod speech;
 mod sse;
@@ -22,6 +24,7 @@ mod tls;
 mod worker;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use ggml_models::Tts;
@@ -30,13 +33,14 @@ use ggml_models::moshi::Moshi;
 use tokio::net::TcpListener;
 
 use crate::access::Access;
-use crate::chat::Writer;
+use crate::chat::ChatService;
+use crate::connections::Drain;
 use crate::metrics::Metrics;
 use crate::name::Name;
 pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions};
 use crate::routes::App;
-use crate::speech::Speaker;
-use crate::talk::Talker;
+use crate::speech::SpeechService;
+use crate::talk::CallService;
 pub use crate::tls::Tls;
 
 /// Some loaded models, and the rules for serving them.
@@ -55,33 +59,35 @@ impl Server {
     /// Serves the language model that was loaded by `name`. Its batch has [`RunOptions::max_sequences`] slots.
     pub fn with_llm(mut self, name: impl AsRef<Path>, llm: Llm, options: &RunOptions) -> Result<Self> {
         let name = Name::of(name.as_ref());
-        self.app.writer = Some(Writer::start(name, llm, options, self.options.queue, &self.app.metrics)?);
+        self.app.chat = Some(Arc::new(ChatService::start(name, llm, options, self.options.queue, &self.app.metrics)?));
         Ok(self)
     }
 
     /// Serves the speech model that was loaded by `name`. All its voices are read, or downloaded, now.
     pub fn with_tts(mut self, name: impl AsRef<Path>, tts: Box<dyn Tts>, options: &SpeechOptions) -> Result<Self> {
         let name = Name::of_tts(name.as_ref());
-        self.app.speaker = Some(Speaker::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?);
+        self.app.speech =
+            Some(Arc::new(SpeechService::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?));
         Ok(self)
     }
 
     /// Takes calls at `/api/chat` with the model that was loaded by `name`. Their memory is reserved and timed now.
     pub fn with_moshi(mut self, name: impl AsRef<Path>, moshi: Moshi, options: &TalkOptions) -> Result<Self> {
-        self.app.talker = Some(Talker::start(Name::of(name.as_ref()), moshi, options, &self.app.metrics)?);
+        self.app.calls =
+            Some(Arc::new(CallService::start(Name::of(name.as_ref()), moshi, options, &self.app.metrics)?));
         Ok(self)
     }
 
     /// A few sentences on whether this machine keeps up with calls, and which quantisation would.
     pub fn pace(&self) -> Option<String> {
-        self.app.talker.as_ref().map(|talker| talker.pace.to_string())
+        self.app.calls.as_ref().map(|calls| calls.pace.to_string())
     }
 
     /// Serves until `stop` completes, and then until the requests in progress have ended or their time is up.
     /// Calls have no end of their own, so they are ended at once.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
-        let drain = self.app.drain.clone();
-        let router = routes::router(self.app, self.access.listening_on(listener.local_addr()?));
+        let drain = Drain::default();
+        let router = routes::router(self.app, self.access.listening_on(listener.local_addr()?), drain.clone());
         connections::serve(listener, router, &self.options, drain, stop).await
     }
 }

@@ -1,4 +1,4 @@
-//! Figures for Prometheus. No label holds anything that a client wrote.
+//! Metrics for Prometheus. No label holds anything that a client wrote.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,14 +14,12 @@ use prometheus::{
 };
 
 use crate::error::{ApiError, ApiResult};
-use crate::routes::App;
-use crate::talk::Talker;
 
 pub struct Metrics {
     registry: Registry,
     responses: IntCounterVec,
     delays: HistogramVec,
-    body_bytes: IntGauge,
+    pub body_bytes: IntGauge,
 }
 
 impl Metrics {
@@ -38,9 +36,15 @@ impl Metrics {
         Ok(metrics)
     }
 
-    /// The figures of the worker that does `task`.
+    /// The metrics of the worker that does `task`.
     pub fn of(&self, task: &'static str) -> TaskMetrics<'_> {
         TaskMetrics { all: self, task }
+    }
+
+    /// The response to `/metrics`.
+    pub fn show(&self) -> ApiResult<Response> {
+        let text = TextEncoder::new().encode_to_string(&self.registry.gather()).map_err(ApiError::internal)?;
+        Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
     }
 
     fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
@@ -77,18 +81,11 @@ impl TaskMetrics<'_> {
     }
 }
 
-pub async fn count(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+pub async fn count(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
     let (started, route) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
     let response = next.run(request).await;
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
-    app.metrics.responses.with_label_values(&[route, response.status().as_str()]).inc();
-    app.metrics.delays.with_label_values(&[route]).observe(started.elapsed().as_secs_f64());
+    metrics.responses.with_label_values(&[route, response.status().as_str()]).inc();
+    metrics.delays.with_label_values(&[route]).observe(started.elapsed().as_secs_f64());
     response
-}
-
-pub async fn show(State(app): State<Arc<App>>) -> ApiResult<Response> {
-    app.talker.iter().for_each(Talker::update_figures);
-    app.metrics.body_bytes.set(app.bodies.bytes_in_use() as i64);
-    let text = TextEncoder::new().encode_to_string(&app.metrics.registry.gather()).map_err(ApiError::internal)?;
-    Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Tls;
+use crate::tls::Tls;
 
 /// Who may call a server, and how long it waits for them.
 #[derive(Clone)]

@@ -1,49 +1,42 @@
 //! The table of routes, and the small ones.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
-use axum::routing::{any, get, post};
-use axum::{Json, Router};
+use axum::response::Response;
+use axum::routing::{any, get};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use crate::access::{self, Access};
 use crate::body::Budget;
-use crate::chat::{self, Writer};
+use crate::chat::{self, ChatService};
+use crate::clock::unix_time;
 use crate::connections::Drain;
 use crate::error::{ApiError, ApiResult, shortened};
 use crate::metrics::{self, Metrics};
 use crate::name::Name;
 use crate::page;
-use crate::speech::{self, Speaker};
-use crate::talk::{self, Talker};
+use crate::speech::{self, SpeechService};
+use crate::talk::{self, CallService};
 
-/// What every handler shares. Any model may be absent.
+/// All that is served. Any model may be absent.
 pub struct App {
-    pub writer: Option<Writer>,
-    pub speaker: Option<Speaker>,
-    pub talker: Option<Talker>,
-    pub metrics: Metrics,
-    pub drain: Drain,
-    pub bodies: Budget,
+    pub chat: Option<Arc<ChatService>>,
+    pub speech: Option<Arc<SpeechService>>,
+    pub calls: Option<Arc<CallService>>,
+    pub metrics: Arc<Metrics>,
+    bodies: Budget,
     started: u64,
 }
 
 impl App {
     pub fn new(metrics: Metrics) -> Self {
-        Self {
-            writer: None,
-            speaker: None,
-            talker: None,
-            metrics,
-            drain: Drain::default(),
-            bodies: Budget::default(),
-            started: unix_time(),
-        }
+        let metrics = Arc::new(metrics);
+        Self { chat: None, speech: None, calls: None, metrics, bodies: Budget::default(), started: unix_time() }
     }
 
     fn models(&self) -> impl Iterator<Item = (&Name, Value)> {
@@ -51,45 +44,46 @@ impl App {
             let created = self.started;
             json!({"id": name.id, "object": "model", "created": created, "owned_by": "ggml-rs", "task": task})
         };
-        let writer = self.writer.as_ref().map(|writer| {
-            let mut model = entry(&writer.name, "chat");
-            model["model_defaults"] = writer.model_defaults().into();
-            (&writer.name, model)
+        let chat = self.chat.as_ref().map(|chat| {
+            let mut model = entry(&chat.name, "chat");
+            model["model_defaults"] = chat.model_defaults.clone().into();
+            (&chat.name, model)
         });
-        let speaker = self.speaker.as_ref().map(|speaker| (&speaker.name, entry(&speaker.name, "speech")));
-        let talker = self.talker.as_ref().map(|talker| (&talker.name, entry(&talker.name, "talk")));
-        [writer, speaker, talker].into_iter().flatten()
+        let speech = self.speech.as_ref().map(|speech| (&speech.name, entry(&speech.name, "speech")));
+        let calls = self.calls.as_ref().map(|calls| (&calls.name, entry(&calls.name, "talk")));
+        [chat, speech, calls].into_iter().flatten()
     }
 }
 
-pub fn unix_time() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
-}
-
-pub fn router(app: App, access: Access) -> Router {
+pub fn router(app: App, access: Access, drain: Drain) -> Router {
     let app = Arc::new(app);
     let guarded = Router::new()
-        .route("/v1/chat/completions", post(chat::chat))
-        .route("/v1/completions", post(chat::complete))
-        .route("/v1/audio/speech", post(speech::speak))
-        .route("/v1/audio/voices", get(speech::list_voices))
-        .route("/v1/audio/conditional-prompt", post(speech::conditional_prompt))
-        .route("/api/chat", get(talk::call))
-        .route("/api/info", get(talk::describe))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*id}", get(one_model))
-        .route("/metrics", get(metrics::show))
+        .route("/metrics", get(show_metrics))
+        .with_state(app.clone())
+        .merge(chat::routes(app.chat.clone()))
+        .merge(speech::routes(app.speech.clone()))
+        .merge(talk::routes(app.calls.clone()))
         .method_not_allowed_fallback(wrong_method)
-        .fallback(any(no_route));
-    let open = page::routes().route("/health", get(health)).method_not_allowed_fallback(wrong_method);
-    open.merge(access::guard(guarded, access)).layer(from_fn_with_state(app.clone(), metrics::count)).with_state(app)
+        .fallback(any(no_route))
+        .layer((Extension(app.bodies.clone()), Extension(drain)));
+    let count = from_fn_with_state(app.metrics.clone(), metrics::count);
+    let open = page::routes().route("/health", get(health)).method_not_allowed_fallback(wrong_method).with_state(app);
+    open.merge(access::guard(guarded, access)).layer(count)
 }
 
 async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
-    app.writer.iter().try_for_each(|writer| writer.worker.check())?;
-    app.speaker.iter().try_for_each(|speaker| speaker.worker.check())?;
-    app.talker.iter().try_for_each(Talker::check)?;
+    app.chat.iter().try_for_each(|chat| chat.queue.worker.check())?;
+    app.speech.iter().try_for_each(|speech| speech.queue.worker.check())?;
+    app.calls.iter().try_for_each(|calls| calls.worker.check())?;
     Ok(Json(json!({"status": "ok"})))
+}
+
+async fn show_metrics(State(app): State<Arc<App>>) -> ApiResult<Response> {
+    app.calls.iter().for_each(|calls| calls.update_metrics());
+    app.metrics.body_bytes.set(app.bodies.bytes_in_use() as i64);
+    app.metrics.show()
 }
 
 async fn list_models(State(app): State<Arc<App>>) -> Json<Value> {

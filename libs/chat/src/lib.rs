@@ -23,12 +23,10 @@
 mod matcher;
 mod message;
 mod reply;
-mod sampler;
 mod template;
 mod tokenizer;
 
-pub use ggml_sampling::{ModelSampling, Unset};
+pub use ggml_sampling::{Logprobs, Sample, Sampler, SamplingOptions, Unset};
 pub use message::{Message, Prompt, Role, TemplateOptions};
 pub use reply::{Delta, ReplyDecoder};
-pub use sampler::{Logprobs, Sample, Sampler, SamplingOptions};
 pub use tokenizer::Tokenizer;

@@ -1,11 +1,13 @@
-//! The interfaces that every kind of model has: errors, load options and progress.
+//! The interfaces that every kind of model has: batches, errors, load options and progress.
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod error;
 mod load;
 mod progress;
 
+pub use batch::{Batch, RequestId};
 pub use error::{Error, Result};
 pub use load::LoadOptions;
 pub use progress::{Progress, Reporter, Stage};

@@ -3,24 +3,20 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ggml_common::{Error, Result};
+use ggml_common::{Batch, Error, RequestId, Result};
 
 use crate::{Request, Speech, SpeechStats, Tts};
-
-/// Names a request within its [`SpeechBatch`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SpeechId(pub u64);
 
 /// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SpeechEvent {
     /// Its next samples, at the model's rate.
-    Audio(SpeechId, Vec<f32>),
+    Audio(RequestId, Vec<f32>),
     /// It has ended, and left the batch.
-    Finished(SpeechId, SpeechSummary),
+    Finished(RequestId, SpeechSummary),
     /// It cannot go on, and has left the batch. The others are unharmed.
-    Failed(SpeechId, Error),
+    Failed(RequestId, Error),
 }
 
 /// How a request in a [`SpeechBatch`] went.
@@ -41,63 +37,35 @@ impl SpeechSummary {
     }
 }
 
-/// Requests that join, advance together and leave. [`Tts::speech_batch`] makes one.
-pub trait SpeechBatch: Send {
-    /// Checks a request and adds it.
-    fn submit(&mut self, request: &Request) -> Result<SpeechId>;
+/// A [`Batch`] that speaks. [`Tts::speech_batch`] makes one.
+pub trait SpeechBatch: Batch<Request = Request, Event = SpeechEvent> {}
 
-    /// Removes a request at once. `false` if it has already left.
-    fn cancel(&mut self, request: SpeechId) -> bool;
-
-    /// Sets a request aside, so that another can have its stream. It keeps its progress, and [`Self::resume`] brings it back.
-    fn pause(&mut self, request: SpeechId);
-
-    /// Has a paused request go on, once a stream is free.
-    fn resume(&mut self, request: SpeechId);
-
-    /// What the user should know of a request so far. Empty once it has left.
-    fn warnings(&self, request: SpeechId) -> &[String];
-
-    /// Whether every request has left.
-    fn is_idle(&self) -> bool;
-
-    /// Does the next piece of work. An error is the device's: all requests stay, to be tried again or cancelled.
-    fn step(&mut self) -> Result<Vec<SpeechEvent>>;
-}
+impl<B: Batch<Request = Request, Event = SpeechEvent>> SpeechBatch for B {}
 
 /// A turn lasts until it has given this much audio, so that a short request ends within its first.
 const TURN: Duration = Duration::from_secs(2);
 
 /// The batch of a model that has none of its own: each step is one chunk of one request, in turn.
-pub(crate) struct Turns<'t, T: ?Sized> {
+pub(crate) struct RoundRobin<'t, T: ?Sized> {
     model: &'t T,
     streams: usize,
     /// The first `streams` take turns, and the rest wait.
-    speeches: VecDeque<(SpeechId, Speech)>,
-    paused: Vec<(SpeechId, Speech)>,
+    speeches: VecDeque<(RequestId, Speech)>,
+    paused: Vec<(RequestId, Speech)>,
     /// Whose turn it is, and how much audio that request had when the turn began.
-    turn: Option<(SpeechId, Duration)>,
+    turn: Option<(RequestId, Duration)>,
     was_out_of_order: bool,
-    submitted: u64,
 }
 
-impl<'t, T: Tts + ?Sized> Turns<'t, T> {
+impl<'t, T: Tts + ?Sized> RoundRobin<'t, T> {
     pub(crate) fn new(model: &'t T, streams: usize) -> Result<Self> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
-        Ok(Self {
-            model,
-            streams,
-            speeches: VecDeque::new(),
-            paused: Vec::new(),
-            turn: None,
-            was_out_of_order: false,
-            submitted: 0,
-        })
+        Ok(Self { model, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, was_out_of_order: false })
     }
 
-    fn position(&self, request: SpeechId) -> Option<usize> {
+    fn position(&self, request: RequestId) -> Option<usize> {
         self.speeches.iter().position(|(id, _)| *id == request)
     }
 
@@ -117,29 +85,31 @@ impl<'t, T: Tts + ?Sized> Turns<'t, T> {
     }
 }
 
-impl<T: Tts + ?Sized> SpeechBatch for Turns<'_, T> {
-    fn submit(&mut self, request: &Request) -> Result<SpeechId> {
-        let id = SpeechId(self.submitted);
+impl<T: Tts + ?Sized> Batch for RoundRobin<'_, T> {
+    type Request = Request;
+    type Event = SpeechEvent;
+
+    fn submit(&mut self, request: &Request) -> Result<RequestId> {
+        let id = RequestId::unique();
         self.speeches.push_back((id, self.model.speak(request)?));
-        self.submitted += 1;
         Ok(id)
     }
 
-    fn cancel(&mut self, request: SpeechId) -> bool {
+    fn cancel(&mut self, request: RequestId) -> bool {
         self.resume(request);
         self.position(request).and_then(|place| self.speeches.remove(place)).is_some()
     }
 
-    fn pause(&mut self, request: SpeechId) {
+    fn pause(&mut self, request: RequestId) {
         self.paused.extend(self.position(request).and_then(|place| self.speeches.remove(place)));
         self.turn.take_if(|(id, _)| *id == request);
     }
 
-    fn resume(&mut self, request: SpeechId) {
+    fn resume(&mut self, request: RequestId) {
         self.speeches.extend(self.paused.extract_if(.., |(id, _)| *id == request));
     }
 
-    fn warnings(&self, request: SpeechId) -> &[String] {
+    fn warnings(&self, request: RequestId) -> &[String] {
         let found = self.speeches.iter().chain(&self.paused).find(|(id, _)| *id == request);
         found.map_or(&[], |(_, speech)| speech.warnings())
     }
@@ -204,9 +174,11 @@ mod tests {
         assert_eq!(ends, [(short, 1, "d".into()), (long, 3, "abc".into())]);
     }
 
-    /// The ids that the next steps give audio to, with `.` for an end.
-    fn order(batch: &mut dyn SpeechBatch, steps: usize) -> String {
-        let label = |event| if let SpeechEvent::Audio(id, _) = event { id.0.to_string() } else { ".".into() };
+    /// Which of `ids` the next steps give audio to, with `.` for an end.
+    fn order(batch: &mut dyn SpeechBatch, ids: &[RequestId], steps: usize) -> String {
+        let label = |event| {
+            if let SpeechEvent::Audio(id, _) = event { ids.binary_search(&id).unwrap().to_string() } else { ".".into() }
+        };
         (0..steps).flat_map(|_| batch.step().unwrap()).map(label).collect()
     }
 
@@ -214,22 +186,22 @@ mod tests {
     fn a_new_request_goes_first_but_new_ones_do_not_starve_the_rest() {
         let model = Speller(TtsInfo::new("Speller", 1));
         let mut batch = model.speech_batch(5).unwrap();
-        (0..3).for_each(|_| _ = batch.submit(&Request::new("a".repeat(99))).unwrap());
-        assert_eq!(order(&mut *batch, 12), "220011220011");
-        (0..2).for_each(|_| _ = batch.submit(&Request::new("b")).unwrap());
-        assert_eq!(order(&mut *batch, 10), "4.223.0011");
+        let mut ids: Vec<_> = (0..3).map(|_| batch.submit(&Request::new("a".repeat(99))).unwrap()).collect();
+        assert_eq!(order(&mut *batch, &ids, 12), "220011220011");
+        ids.extend((0..2).map(|_| batch.submit(&Request::new("b")).unwrap()));
+        assert_eq!(order(&mut *batch, &ids, 10), "4.223.0011");
     }
 
     #[test]
     fn a_paused_request_gives_up_its_stream_and_loses_nothing() {
         let model = Speller(TtsInfo::new("Speller", 1));
         let mut batch = model.speech_batch(1).unwrap();
-        let [long, _] = ["abcde", "f"].map(|text| batch.submit(&Request::new(text)).unwrap());
-        assert_eq!(order(&mut *batch, 3), "000");
+        let ids @ [long, _] = ["abcde", "f"].map(|text| batch.submit(&Request::new(text)).unwrap());
+        assert_eq!(order(&mut *batch, &ids, 3), "000");
         batch.pause(long);
-        assert_eq!(order(&mut *batch, 9), "1.");
+        assert_eq!(order(&mut *batch, &ids, 9), "1.");
         assert!(!batch.is_idle() && batch.warnings(long) == ["abcde"]);
         batch.resume(long);
-        assert_eq!(order(&mut *batch, 9), "00.");
+        assert_eq!(order(&mut *batch, &ids, 9), "00.");
     }
 }

@@ -10,7 +10,7 @@ mod speech;
 mod tts;
 mod voice;
 
-pub use batch::{SpeechBatch, SpeechEvent, SpeechId, SpeechSummary};
+pub use batch::{SpeechBatch, SpeechEvent, SpeechSummary};
 pub use family::SpeechFamily;
 pub use info::TtsInfo;
 pub use request::Request;

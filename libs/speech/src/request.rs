@@ -1,6 +1,7 @@
 //! What a speech model is asked.
 
 use ggml_common::{Error, Reporter, Result};
+use ggml_sampling::check;
 
 use crate::{TtsInfo, Voice};
 
@@ -52,17 +53,11 @@ impl Request {
         if self.text.trim().is_empty() {
             return Err(Error::NoWords { problem: "the prompt is empty".into(), warnings: Vec::new() });
         }
-        let number = |name: &str, value: Option<f32>, range: &str, valid: fn(f32) -> bool| match value {
-            Some(value) if !(value.is_finite() && valid(value)) => {
-                Err(Error::Request(format!("{name} is {value}, but must be {range}")))
-            }
-            _ => Ok(()),
-        };
-        number("the temperature", self.temperature, "a number from 0 up", |value| value >= 0.0)?;
-        number("the speed", self.speed, "from 0.25 to 4", |value| (0.25..=4.0).contains(&value))?;
-        number("top-p", self.top_p, "above 0 and at most 1", |value| value > 0.0 && value <= 1.0)?;
-        number("the repetition penalty", self.repetition_penalty, "a number above 0", |value| value > 0.0)?;
-        number("the cfg scale", self.cfg_scale, "from 0 to 1000", |value| (0.0..=1000.0).contains(&value))
+        check("speed", self.speed)?;
+        check("temperature", self.temperature)?;
+        check("top_p", self.top_p)?;
+        check("repetition_penalty", self.repetition_penalty)?;
+        check("cfg_scale", self.cfg_scale)
     }
 
     /// As [`Request::check`], and refuses options that `model` lacks.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ggml_common::{Error, Result};
 
-use crate::batch::Turns;
+use crate::batch::RoundRobin;
 use crate::{Request, Speech, SpeechBatch, TtsInfo, Voice};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
@@ -18,7 +18,7 @@ pub trait Tts: Send + Sync {
     /// Speaks up to `streams` requests at once, while more wait. Unless the model can step them together, they take
     /// turns by the chunk.
     fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
-        Ok(Box::new(Turns::new(self, streams)?))
+        Ok(Box::new(RoundRobin::new(self, streams)?))
     }
 
     /// The names of the voices that come with the model.

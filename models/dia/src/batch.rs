@@ -5,10 +5,10 @@ use std::fmt;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ggml_common::{Error, Result};
+use ggml_common::{Error, RequestId, Result};
 use ggml_dac::Track;
 use ggml_rs::Cancel;
-use ggml_speech::{Request, SpeechBatch, SpeechEvent, SpeechId, SpeechStats, SpeechSummary, check_finite};
+use ggml_speech::{Request, SpeechEvent, SpeechStats, SpeechSummary, check_finite};
 
 use crate::Dia;
 use crate::codec::Codec;
@@ -37,7 +37,7 @@ impl BatchOptions {
 }
 
 struct Job {
-    id: SpeechId,
+    id: RequestId,
     generation: Generation,
     /// `None` while the codec has it.
     track: Option<Track>,
@@ -58,7 +58,7 @@ struct Job {
 ///
 /// ```no_run
 /// # use ggml_common::Error;
-/// # use ggml_speech::{Request, SpeechBatch, SpeechEvent};
+/// # use ggml_speech::{Request, SpeechEvent};
 /// # use ggml_dia::*;
 /// # fn speak(dia: Dia) -> Result<(), Error> {
 /// let mut batch = dia.batch(&BatchOptions::new(4))?;
@@ -89,8 +89,9 @@ pub struct Batch {
     /// What must be copied, and from which slot to which, before the caches match `running` again.
     moves: VecDeque<(Extent, [usize; 2])>,
     /// Whether the caches must be wiped before they are used again.
-    spoilt: bool,
-    submitted: u64,
+    needs_clearing: bool,
+    /// The warnings of the jobs that left in the latest step.
+    left: Vec<(RequestId, Vec<String>)>,
 }
 
 impl Batch {
@@ -119,26 +120,24 @@ impl Batch {
             paused: Vec::new(),
             leaving: Vec::new(),
             moves: VecDeque::new(),
-            spoilt: false,
-            submitted: 0,
+            needs_clearing: false,
+            left: Vec::new(),
         })
     }
 
-    pub(crate) fn queue(&mut self, generation: Generation) -> SpeechId {
-        let (id, track, stats) = (SpeechId(self.submitted), Some(self.dia.dac.track()), SpeechStats::default());
-        let (codes, audio, submitted) = (Vec::new(), Vec::new(), Instant::now());
+    pub(crate) fn queue(&mut self, generation: Generation) -> RequestId {
+        let id = RequestId::unique();
         self.waiting.push_back(Job {
             id,
             generation,
-            track,
-            codes,
-            audio,
+            track: Some(self.dia.dac.track()),
+            codes: Vec::new(),
+            audio: Vec::new(),
             samples: 0,
             failure: None,
-            submitted,
-            stats,
+            submitted: Instant::now(),
+            stats: SpeechStats::default(),
         });
-        self.submitted += 1;
         id
     }
 
@@ -165,20 +164,20 @@ impl Batch {
 
     /// Gives the free streams to waiting requests, and brings the caches up to date for a step.
     pub(crate) fn admit(&mut self) -> Result<()> {
-        if self.spoilt {
+        if self.needs_clearing {
             self.running.iter_mut().for_each(|job| job.generation.rewind());
             self.moves.clear();
             self.runner.clear()?;
-            self.spoilt = false;
+            self.needs_clearing = false;
         }
         while let Some((used, slots)) = self.moves.pop_front() {
-            self.runner.move_slot(used, slots).inspect_err(|_| self.spoilt = true)?;
+            self.runner.move_slot(used, slots).inspect_err(|_| self.needs_clearing = true)?;
         }
         let joining = self.waiting.len().min(self.capacity.streams - self.running.len());
         self.running.extend(self.waiting.drain(..joining));
         for (slot, job) in self.running.iter_mut().enumerate() {
             if let Some((text, prompt)) = job.generation.unheard() {
-                self.runner.hear(slot, text, prompt).inspect_err(|_| self.spoilt = true)?;
+                self.runner.hear(slot, text, prompt).inspect_err(|_| self.needs_clearing = true)?;
                 job.generation.mark_heard();
             }
         }
@@ -193,13 +192,13 @@ impl Batch {
         }
         let started = Instant::now();
         let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
-        let logits = self.runner.step(&lanes).inspect_err(|_| self.spoilt = true)?;
+        let logits = self.runner.step(&lanes).inspect_err(|_| self.needs_clearing = true)?;
         for (job, logits) in self.running.iter_mut().zip(logits) {
             match job.generation.advance(&logits) {
                 Ok(frame) => job.codes.extend(frame.unwrap_or_default()),
                 Err(error) => {
                     // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
-                    self.spoilt |= !job.generation.is_complete();
+                    self.needs_clearing |= !job.generation.is_complete();
                     job.failure = Some(error);
                 }
             }
@@ -229,7 +228,7 @@ impl Batch {
     }
 
     /// Takes out a job that is running or waiting.
-    fn remove(&mut self, request: SpeechId) -> Option<Job> {
+    fn remove(&mut self, request: RequestId) -> Option<Job> {
         let named = |job: &Job| job.id == request;
         let running = self.running.iter().position(named).map(|slot| self.vacate(slot));
         running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))
@@ -242,7 +241,7 @@ impl Batch {
 
     /// Draws to the end, and gives each request's frames instead of audio.
     #[cfg(test)]
-    pub(crate) fn draw_all(&mut self) -> std::collections::BTreeMap<SpeechId, Vec<Vec<u32>>> {
+    pub(crate) fn draw_all(&mut self) -> std::collections::BTreeMap<RequestId, Vec<Vec<u32>>> {
         while !(self.running.is_empty() && self.waiting.is_empty()) {
             self.draw().unwrap();
         }
@@ -256,38 +255,23 @@ impl Batch {
         (stats.codec_bytes, stats.compute_bytes) = (codec, codec + decoder.compute_bytes);
         stats
     }
-}
 
-impl SpeechBatch for Batch {
     /// Checks a request and queues it. It joins in the first step that has a free stream.
-    fn submit(&mut self, request: &Request) -> Result<SpeechId> {
+    pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
         request.check_for(&self.dia.info)?;
         Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?))
     }
 
-    fn cancel(&mut self, request: SpeechId) -> bool {
-        self.resume(request);
-        self.remove(request).is_some() || self.leaving.extract_if(.., |job| job.id == request).count() > 0
+    /// Removes a request at once. `false` if it has already left.
+    pub fn cancel(&mut self, request: RequestId) -> bool {
+        self.remove(request).is_some()
+            || [&mut self.paused, &mut self.leaving]
+                .into_iter()
+                .any(|jobs| jobs.extract_if(.., |job| job.id == request).count() > 0)
     }
 
-    /// Its cache is computed again when it resumes, in passes of many rows, which round differently from single steps.
-    fn pause(&mut self, request: SpeechId) {
-        if let Some(mut job) = self.remove(request) {
-            job.generation.pause();
-            self.paused.push(job);
-        }
-    }
-
-    fn resume(&mut self, request: SpeechId) {
-        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
-    }
-
-    fn warnings(&self, request: SpeechId) -> &[String] {
-        let mut jobs = self.running.iter().chain(&self.leaving).chain(&self.waiting).chain(&self.paused);
-        jobs.find(|job| job.id == request).map_or(&[], |job| job.generation.warnings())
-    }
-
-    fn is_idle(&self) -> bool {
+    /// Whether every request has left.
+    pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.waiting.is_empty() && self.paused.is_empty() && self.leaving.is_empty()
     }
 
@@ -296,7 +280,7 @@ impl SpeechBatch for Batch {
     ///
     /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled. If a run
     /// was cut short, the next steps first feed the rows so far again, and give no audio until they have caught up.
-    fn step(&mut self) -> Result<Vec<SpeechEvent>> {
+    pub fn step(&mut self) -> Result<Vec<SpeechEvent>> {
         Cancel::check()?;
         self.draw()?;
         self.decode()?;
@@ -308,6 +292,7 @@ impl SpeechBatch for Batch {
         self.retire();
         let (done, decoding) = take(&mut self.leaving).into_iter().partition::<Vec<_>, _>(Job::is_done);
         self.leaving = decoding;
+        self.left = done.iter().map(|job| (job.id, job.generation.warnings().to_vec())).collect();
         for mut job in done {
             events.push(match job.failure.take() {
                 Some(error) => SpeechEvent::Failed(job.id, error),
@@ -318,6 +303,45 @@ impl SpeechBatch for Batch {
             });
         }
         Ok(events)
+    }
+}
+
+impl ggml_common::Batch for Batch {
+    type Request = Request;
+    type Event = SpeechEvent;
+
+    fn submit(&mut self, request: &Request) -> Result<RequestId> {
+        self.submit(request)
+    }
+
+    fn cancel(&mut self, request: RequestId) -> bool {
+        self.cancel(request)
+    }
+
+    fn step(&mut self) -> Result<Vec<SpeechEvent>> {
+        self.step()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle()
+    }
+
+    /// Its cache is computed again when it resumes, in passes of many rows, which round differently from single steps.
+    fn pause(&mut self, request: RequestId) {
+        if let Some(mut job) = self.remove(request) {
+            job.generation.pause();
+            self.paused.push(job);
+        }
+    }
+
+    fn resume(&mut self, request: RequestId) {
+        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
+    }
+
+    fn warnings(&self, request: RequestId) -> &[String] {
+        let mut jobs = self.running.iter().chain(&self.leaving).chain(&self.waiting).chain(&self.paused);
+        let left = || self.left.iter().find(|(id, _)| *id == request).map_or(&[][..], |(_, warnings)| warnings);
+        jobs.find(|job| job.id == request).map_or_else(left, |job| job.generation.warnings())
     }
 }
 

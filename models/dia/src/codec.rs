@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ggml_common::Result;
+use ggml_common::{RequestId, Result};
 use ggml_dac::{Dac, Decoder, Track};
 use ggml_rs::{Device, Profile};
-use ggml_speech::SpeechId;
 
 /// A track on its way back to its request.
 pub(crate) struct Decoded {
-    pub(crate) request: SpeechId,
+    pub(crate) request: RequestId,
     pub(crate) track: Track,
     pub(crate) audio: Vec<f32>,
     pub(crate) time: Duration,
@@ -21,14 +20,14 @@ pub(crate) struct Decoded {
     pub(crate) outcome: Result<()>,
 }
 
-type Task = (SpeechId, Track);
+type Task = (RequestId, Track);
 
 pub(crate) struct Codec {
     decoder: Arc<Mutex<Decoder>>,
     pub(crate) compute_bytes: usize,
     /// What this thread will decode.
     queue: VecDeque<Task>,
-    worker: Option<Worker>,
+    background: Option<CodecThread>,
 }
 
 impl Codec {
@@ -37,14 +36,14 @@ impl Codec {
         let decoder = dac.decoder()?;
         let (compute_bytes, decoder) = (decoder.stats().compute_bytes, Arc::new(Mutex::new(decoder)));
         let overlaps = device.capabilities().overlaps_sessions;
-        let worker = overlaps.then(|| Worker::start(decoder.clone())).flatten();
-        Ok(Self { decoder, compute_bytes, queue: VecDeque::new(), worker })
+        let background = overlaps.then(|| CodecThread::start(decoder.clone())).flatten();
+        Ok(Self { decoder, compute_bytes, queue: VecDeque::new(), background })
     }
 
-    pub(crate) fn submit(&mut self, request: SpeechId, track: Track) {
+    pub(crate) fn submit(&mut self, request: RequestId, track: Track) {
         // A profile sees only its own thread.
-        match self.worker.as_mut().filter(|_| !Profile::is_recording()) {
-            Some(worker) => worker.submit((request, track)),
+        match self.background.as_mut().filter(|_| !Profile::is_recording()) {
+            Some(background) => background.submit((request, track)),
             None => self.queue.push_back((request, track)),
         }
     }
@@ -53,7 +52,7 @@ impl Codec {
     pub(crate) fn take(&mut self, wait: bool) -> Option<Decoded> {
         match self.queue.pop_front() {
             Some(task) => Some(decode(&self.decoder, task)),
-            None => self.worker.as_mut()?.take(wait),
+            None => self.background.as_mut()?.take(wait),
         }
     }
 }
@@ -65,7 +64,7 @@ fn decode(decoder: &Mutex<Decoder>, (request, mut track): Task) -> Decoded {
     Decoded { request, track, audio, time: started.elapsed(), outcome }
 }
 
-struct Worker {
+struct CodecThread {
     tasks: Sender<Task>,
     /// A panic comes back too, to go on in the batch's thread.
     results: Receiver<thread::Result<Decoded>>,
@@ -74,7 +73,7 @@ struct Worker {
     _thread: Joined,
 }
 
-impl Worker {
+impl CodecThread {
     /// `None` if the system has no thread to give.
     fn start(decoder: Arc<Mutex<Decoder>>) -> Option<Self> {
         let ((tasks, inbox), (outbox, results)) = (channel(), channel());

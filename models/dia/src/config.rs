@@ -7,7 +7,7 @@ use ggml_dac::Dac;
 use ggml_files::{Format, config_path, parse_json, read_json};
 use ggml_nn::Heads;
 use ggml_rs::{Checkpoint, Value};
-use ggml_sampling::ModelSampling;
+use ggml_sampling::SamplingOptions;
 use serde_json::{Value as Json, json};
 
 use crate::layout::Layout;
@@ -57,7 +57,7 @@ pub(crate) struct Stack {
 pub(crate) struct Config {
     pub(crate) rules: Rules,
     /// For the options that a request leaves open.
-    pub(crate) defaults: ModelSampling,
+    pub(crate) defaults: SamplingOptions,
     pub(crate) encoder: Stack,
     pub(crate) decoder: Stack,
     pub(crate) cross: Heads,
@@ -85,12 +85,10 @@ type Parsed<T> = std::result::Result<T, String>;
 
 impl Config {
     pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let mut defaults = ModelSampling::read(checkpoint)?;
+        let mut defaults = SamplingOptions::read(checkpoint)?;
         if Layout::of(checkpoint)? == Layout::TtsCpp {
             // TTS.cpp keeps these in its program, not in its files.
-            defaults.temperature.get_or_insert(1.0);
-            defaults.top_k.get_or_insert(50);
-            defaults.top_p.get_or_insert(1.0);
+            defaults = defaults.or(&SamplingOptions::new(1.0, 50, 1.0));
         }
         Ok(Self { defaults, ..Self::read_architecture(checkpoint)? })
     }
@@ -140,7 +138,7 @@ impl Config {
             |key: &str| size(json, key).or_else(|_| size(json, &format!("decoder_config.{key}"))).map(|id| id as u32);
         Ok(Self {
             rules: Rules::of(Release::June),
-            defaults: ModelSampling::default(),
+            defaults: SamplingOptions::default(),
             encoder: stack("encoder_config")?,
             decoder: stack("decoder_config")?,
             cross: heads("decoder_config.cross_")?,
@@ -195,7 +193,7 @@ impl Config {
         let decoder_heads = ["gqa_query_heads", "kv_heads", "gqa_head_dim"];
         Ok(Self {
             rules: Rules::of(Release::April),
-            defaults: ModelSampling::default(),
+            defaults: SamplingOptions::default(),
             encoder: stack("encoder", ["n_head", "n_head", "head_dim"], "model.src_vocab_size", "data.text_length")?,
             decoder: stack("decoder", decoder_heads, "model.tgt_vocab_size", "data.audio_length")?,
             cross: heads("decoder", ["cross_query_heads", "cross_query_heads", "cross_head_dim"])?,
@@ -236,7 +234,7 @@ impl Config {
         let id = |name: &str| key(&format!("dia.{name}_token_id")).map(|id| id as u32);
         Ok(Self {
             rules: Rules::of(Release::April),
-            defaults: ModelSampling::default(),
+            defaults: SamplingOptions::default(),
             encoder: stack("encoder", "", "dia.encoder.embedding", "dia.encoder.max_context_length")?,
             decoder: stack("decoder", "self_", "dia.decoder.embeddings.0", "dia.decoder.max_generation_size")?,
             cross: heads("dia.decoder.layers.0.cross_")?,

@@ -1,7 +1,7 @@
 //! Guidance, and the draw of one channel's code.
 
 use ggml_common::{Error, Result};
-use ggml_sampling::{Candidate, ModelSampling, Random, best, draw, keep_top_k, keep_top_p};
+use ggml_sampling::{Candidate, Random, SamplingOptions, Unset, best, choose, keep_top_k};
 use ggml_speech::Request;
 
 use crate::Release;
@@ -14,11 +14,7 @@ pub(crate) struct Sampler {
     eos: u32,
     /// Whether the next draws may end the audio.
     pub(crate) may_end: bool,
-    cfg_scale: f32,
-    temperature: f32,
-    top_k: usize,
-    top_p: f32,
-    repetition_penalty: f32,
+    options: SamplingOptions,
     /// Each channel's last code, and how many times in a row it was drawn.
     runs: Vec<(u32, i32)>,
     random: Random,
@@ -26,19 +22,14 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     /// An option that neither the request nor the model sets has the default of nari-labs' code.
-    pub(crate) fn new(request: &Request, model: &ModelSampling, rule: Release, channels: usize, eos: u32) -> Self {
-        Self {
-            rule,
-            eos,
-            may_end: true,
-            cfg_scale: request.cfg_scale.or(model.cfg_scale).unwrap_or(3.0),
-            temperature: request.temperature.or(model.temperature).unwrap_or(1.2),
-            top_k: request.top_k.or(model.top_k).unwrap_or(45),
-            top_p: request.top_p.or(model.top_p).unwrap_or(0.95),
-            repetition_penalty: request.repetition_penalty.or(model.repetition_penalty).unwrap_or(1.0),
-            runs: vec![(0, 0); channels],
-            random: Random::new(request.seed),
-        }
+    pub(crate) fn new(request: &Request, model: &SamplingOptions, rule: Release, channels: usize, eos: u32) -> Self {
+        let mut options = model.or(&SamplingOptions::new(1.2, 45, 0.95));
+        options.temperature = request.temperature.unwrap_or(options.temperature);
+        options.top_k = request.top_k.unwrap_or(options.top_k);
+        options.top_p = request.top_p.unwrap_or(options.top_p);
+        options.repetition_penalty = request.repetition_penalty.or(model.repetition_penalty.if_set()).unwrap_or(1.0);
+        options.cfg_scale = request.cfg_scale.or(model.cfg_scale.if_set()).unwrap_or(3.0);
+        Self { rule, eos, may_end: true, options, runs: vec![(0, 0); channels], random: Random::new(request.seed) }
     }
 
     /// Draws from one channel's logits with the text and without it.
@@ -47,7 +38,7 @@ impl Sampler {
         let legal = 0..self.eos + u32::from(channel == 0 && self.may_end);
         let guide = |((id, &with), &without): ((u32, &f32), &f32)| Candidate {
             id,
-            logit: with + self.cfg_scale * (with - without),
+            logit: with + self.options.cfg_scale * (with - without),
         };
         let mut candidates: Vec<_> = legal.zip(conditional).zip(blank).map(guide).collect();
         let damaged =
@@ -56,18 +47,13 @@ impl Sampler {
             return Err(damaged());
         }
 
-        let code = if self.temperature == 0.0 {
-            self.penalize(channel, &mut candidates);
-            best(&candidates).map(|best| best.id)
-        } else {
-            match self.rule {
-                Release::April => self.narrow_as_april(channel, &mut candidates),
-                Release::June => self.narrow_as_june(channel, &mut candidates, conditional),
-            }
-            keep_top_p(&mut candidates, self.temperature, self.top_p);
-            draw(&candidates, self.temperature, &mut self.random)
-        };
-        let (code, (last, run)) = (code.ok_or_else(damaged)?, self.runs[channel]);
+        match self.rule {
+            _ if self.options.temperature == 0.0 => self.penalize(channel, &mut candidates),
+            Release::April => self.narrow_as_april(channel, &mut candidates),
+            Release::June => self.narrow_as_june(channel, &mut candidates, conditional),
+        }
+        let code = choose(&mut candidates, &self.options, &mut self.random).ok_or_else(damaged)?;
+        let (last, run) = self.runs[channel];
         self.runs[channel] = (code, if code == last { run + 1 } else { 1 });
         Ok(code)
     }
@@ -81,13 +67,12 @@ impl Sampler {
         if !self.end_leads(candidates) {
             candidates.retain(|candidate| candidate.id != self.eos);
         }
-        keep_top_k(candidates, self.top_k);
     }
 
     /// The conditional logits of the guided top-k, with the end certain when it leads and impossible otherwise.
     fn narrow_as_june(&self, channel: usize, candidates: &mut Vec<Candidate>, conditional: &[f32]) {
-        if self.top_k > 0 {
-            keep_top_k(candidates, self.top_k);
+        if self.options.top_k > 0 {
+            keep_top_k(candidates, self.options.top_k);
             candidates.iter_mut().for_each(|candidate| candidate.logit = conditional[candidate.id as usize]);
         }
         self.penalize(channel, candidates);
@@ -102,9 +87,9 @@ impl Sampler {
     /// TTS.cpp's penalty, which grows with the run, except that it also lowers a negative logit.
     fn penalize(&self, channel: usize, candidates: &mut [Candidate]) {
         let (last, run) = self.runs[channel];
-        let factor = self.repetition_penalty.powi(run).clamp(1e-6, 1e6);
-        if let Some(Candidate { logit, .. }) = candidates.iter_mut().find(|candidate| candidate.id == last) {
-            *logit = if *logit > 0.0 { *logit / factor } else { *logit * factor };
+        let factor = self.options.repetition_penalty.powi(run).clamp(1e-6, 1e6);
+        if let Some(candidate) = candidates.iter_mut().find(|candidate| candidate.id == last) {
+            candidate.penalize(factor);
         }
     }
 }
@@ -124,7 +109,7 @@ mod tests {
         (request.seed, request.cfg_scale, request.temperature, request.top_p) =
             (Some(7), Some(1.0), Some(1.0), Some(1.0));
         edit(&mut request);
-        let (mut sampler, mut shares) = (Sampler::new(&request, &ModelSampling::default(), rule, 2, EOS), [0.0; 5]);
+        let (mut sampler, mut shares) = (Sampler::new(&request, &SamplingOptions::default(), rule, 2, EOS), [0.0; 5]);
         for _ in 0..4000 {
             shares[sampler.draw(channel, &conditional, &blank).unwrap() as usize] += 0.025;
         }
@@ -184,14 +169,14 @@ mod tests {
         let mut request = Request::new("");
         (request.temperature, request.repetition_penalty) = (Some(0.0), Some(2.0));
         for logits in [[12.0, 4.0, -99.0, -99.0], [-1.0, -3.0, -99.0, -99.0]] {
-            let mut sampler = Sampler::new(&request, &ModelSampling::default(), Release::June, 1, EOS);
+            let mut sampler = Sampler::new(&request, &SamplingOptions::default(), Release::June, 1, EOS);
             assert_eq!([(); 4].map(|()| sampler.draw(0, &logits, &logits).unwrap()), [0, 0, 1, 0]);
         }
     }
 
     #[test]
     fn logits_that_are_not_numbers_are_an_error() {
-        let mut sampler = Sampler::new(&Request::new(""), &ModelSampling::default(), Release::June, 1, EOS);
+        let mut sampler = Sampler::new(&Request::new(""), &SamplingOptions::default(), Release::June, 1, EOS);
         let error = sampler.draw(0, &[0.0, f32::NAN, 0.0, 0.0], &[0.0; 4]).unwrap_err();
         assert!(error.to_string().contains("not finite"), "{error}");
     }

@@ -1,7 +1,7 @@
 //! One request, as a batch that is just its size.
 
 use ggml_common::Result;
-use ggml_speech::{Request, SpeechBatch, SpeechEvent, SpeechSource, SpeechStats};
+use ggml_speech::{Request, SpeechEvent, SpeechSource, SpeechStats};
 
 use crate::generate::Generation;
 use crate::{Batch, Dia};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ggml_chat::{ModelSampling, Tokenizer};
+use ggml_chat::{SamplingOptions, Tokenizer};
 use ggml_common::{Error, LoadOptions, Result};
 use ggml_files::check_target;
 use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
@@ -27,7 +27,7 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
     } else {
         let mut metadata = config.to_gguf();
         metadata.extend(tokenizer.gguf_metadata(config.vocab)?);
-        metadata.extend(ModelSampling::read(&checkpoint)?.gguf_metadata());
+        metadata.extend(SamplingOptions::read(&checkpoint)?.gguf_metadata());
         metadata
     };
     if !metadata.contains_key("general.name") {

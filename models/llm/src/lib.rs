@@ -38,15 +38,13 @@ mod stream;
 mod tying;
 mod weights;
 
-pub use ggml_chat::{
-    Logprobs, Message, ModelSampling, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset,
-};
-pub use ggml_common::{Error, LoadOptions, Result};
+pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset};
+pub use ggml_common::{Batch, Error, LoadOptions, RequestId, Result};
 pub use ggml_rs::{DType, Device};
 
 pub use chat::Chat;
 pub use convert::convert;
-pub use engine::{Engine, EngineStats, Event, RequestId};
+pub use engine::{Engine, EngineStats, Event};
 pub use evaluator::{Evaluator, Perplexity};
 pub use llm::Llm;
 pub use options::RunOptions;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use ggml_chat::{ModelSampling, Tokenizer};
+use ggml_chat::{SamplingOptions, Tokenizer};
 use ggml_common::{LoadOptions, Result};
 use ggml_nn::KvCache;
 use ggml_rs::{Checkpoint, DType, Device};
@@ -23,7 +23,7 @@ pub struct Llm(Arc<Shared>);
 struct Shared {
     decoder: Decoder,
     tokenizer: Tokenizer,
-    sampling: ModelSampling,
+    sampling: SamplingOptions,
     device: Device,
     cache_dtype: DType,
 }
@@ -49,7 +49,7 @@ impl Llm {
     /// quantised again: asking for that gives a warning.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let (checkpoint, config, tokenizer) = open(path.as_ref())?;
-        let sampling = ModelSampling::read(&checkpoint)?;
+        let sampling = SamplingOptions::read(&checkpoint)?;
         let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
         if let Some(wanted) = options.quantize.filter(|wanted| is_quantized && wanted.is_quantized()) {
             let path = checkpoint.path().display();
@@ -83,13 +83,13 @@ impl Llm {
     }
 
     /// The sampling that the model's files ask for. It applies wherever a reply's options are unset.
-    pub fn sampling(&self) -> &ModelSampling {
+    pub fn sampling(&self) -> &SamplingOptions {
         &self.0.sampling
     }
 
     /// `options` as they apply to this model, with none unset.
     pub(crate) fn resolve(&self, options: &ReplyOptions) -> ReplyOptions {
-        ReplyOptions { sampling: options.sampling.for_model(self.sampling()), ..options.clone() }
+        ReplyOptions { sampling: options.sampling.or(self.sampling()).or(&SamplingOptions::OFF), ..options.clone() }
     }
 
     /// Where the weights are.

@@ -1,23 +1,18 @@
 //! Calls that step together, from samples to samples.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ggml_common::{Error, Result};
+use ggml_common::{Error, RequestId, Result};
 use ggml_mimi::{BatchDecoder, BatchEncoder};
 use ggml_rs::PlanStats;
 
+use crate::calls::Calls;
 use crate::prompt::Prompt;
 use crate::runner::{Runner, add_stats};
 use crate::streams::CODEBOOKS;
-use crate::talks::Talks;
 use crate::tokenizer::Transcriber;
 use crate::{BatchOptions, CallOptions, FRAME_SAMPLES, Moshi};
-
-/// Names a call. No other call of any batch has the same, so it is harmless once its call has closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CallId(u64);
 
 /// Where a call stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,11 +49,13 @@ pub struct Reply {
 ///   that were in their prompts start them again.
 pub struct Batch {
     model: Moshi,
-    talks: Talks,
+    calls: Calls,
     encoder: BatchEncoder,
     decoder: BatchDecoder,
     /// The last call that each slot was given.
-    slots: Vec<Option<(CallId, Transcriber)>>,
+    slots: Vec<Option<(RequestId, Transcriber)>>,
+    /// From [`Self::push_frame`].
+    frames: Vec<(RequestId, Vec<f32>)>,
     codec_time: Duration,
 }
 
@@ -66,44 +63,45 @@ impl Batch {
     pub(crate) fn new(model: &Moshi, options: &BatchOptions) -> Result<Self> {
         Ok(Self {
             model: model.clone(),
-            talks: Talks::new(&model.model, options)?,
+            calls: Calls::new(&model.model, options)?,
             encoder: model.mimi.batch_encoder(options.calls, CODEBOOKS)?,
             decoder: model.mimi.batch_decoder(options.calls, CODEBOOKS)?,
             slots: (0..options.calls).map(|_| None).collect(),
+            frames: Vec::new(),
             codec_time: Duration::ZERO,
         })
     }
 
     /// Starts a call, and computes nothing. It fails at once if the batch [is full](Self::is_full).
-    pub fn open(&mut self, options: &CallOptions) -> Result<CallId> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
+    pub fn open(&mut self, options: &CallOptions) -> Result<RequestId> {
         options.check()?;
         let full = || Error::Request(format!("there is no room for another call: the limit is {}", self.slots.len()));
-        let slot = self.talks.free_slot().ok_or_else(full)?;
+        let slot = self.calls.free_slot().ok_or_else(full)?;
         let prompt = Prompt::new(&self.model.model.config, &self.model.tokenizer, options)?;
         self.encoder.reset(slot)?;
         self.decoder.reset(slot)?;
-        self.talks.open(slot, prompt, &options.for_model(&self.model.model.config.generation));
-        let call = CallId(NEXT.fetch_add(1, Ordering::Relaxed));
+        self.calls.open(slot, prompt, &options.for_model(&self.model.model.config.generation));
+        let call = RequestId::unique();
         self.slots[slot] = Some((call, Transcriber::default()));
         Ok(call)
     }
 
     /// Ends a call and frees its place, if it is open.
-    pub fn close(&mut self, call: CallId) {
+    pub fn close(&mut self, call: RequestId) {
+        self.frames.retain(|(other, _)| *other != call);
         if let Some(slot) = self.slot(call) {
-            self.talks.close(slot);
+            self.calls.close(slot);
         }
     }
 
     /// Whether [`Self::open`] has no room.
     pub fn is_full(&self) -> bool {
-        self.talks.free_slot().is_none()
+        self.calls.free_slot().is_none()
     }
 
     /// A call of Moshi's is ready as soon as it is open. One of PersonaPlex's is not, even with no prompts.
-    pub fn status(&self, call: CallId) -> Status {
-        match self.slot(call).and_then(|slot| self.talks.prompt_left(slot)) {
+    pub fn status(&self, call: RequestId) -> Status {
+        match self.slot(call).and_then(|slot| self.calls.prompt_left(slot)) {
             None => Status::Closed,
             Some(0) => Status::Ready,
             Some(_) => Status::Prompting,
@@ -112,9 +110,9 @@ impl Batch {
 
     /// Computes up to [`BatchOptions::prompt_portion`] frames of a call's prompt, if any are left, and gives its status.
     /// Other calls may step between portions.
-    pub fn feed_prompt(&mut self, call: CallId) -> Result<Status> {
+    pub fn feed_prompt(&mut self, call: RequestId) -> Result<Status> {
         if let Some(slot) = self.slot(call) {
-            self.talks.feed_prompt(slot)?;
+            self.calls.feed_prompt(slot)?;
         }
         Ok(self.status(call))
     }
@@ -123,7 +121,7 @@ impl Batch {
     /// calls wait. Samples are clipped to `[-1, 1]`.
     ///
     /// An error in place of a reply means that this call alone has failed, and is closed.
-    pub fn step(&mut self, frames: &[(CallId, &[f32])]) -> Result<Vec<Result<Reply>>> {
+    pub fn step(&mut self, frames: &[(RequestId, &[f32])]) -> Result<Vec<Result<Reply>>> {
         let slots = (0..frames.len()).map(|at| self.check(frames, at)).collect::<Result<Vec<_>>>()?;
         if slots.is_empty() {
             return Ok(Vec::new());
@@ -132,7 +130,7 @@ impl Batch {
         let sounds: Vec<_> = slots.iter().copied().zip(clipped.chunks(FRAME_SAMPLES)).collect();
         let codes = timed(&mut self.codec_time, || self.encoder.step(&sounds))?;
         let heard = slots.iter().zip(codes).map(|(&slot, codes)| (slot, std::array::from_fn(|at| codes[at])));
-        let said = self.talks.step(&heard.collect::<Vec<_>>())?;
+        let said = self.calls.step(&heard.collect::<Vec<_>>())?;
 
         let spoken =
             slots.iter().zip(&said).filter_map(|(&slot, said)| Some((slot, &said.as_ref().ok()?.as_ref()?[1..])));
@@ -148,6 +146,11 @@ impl Batch {
         Ok(replies.map(|reply| reply.map(Option::unwrap_or_default)).collect())
     }
 
+    /// Keeps a ready call's frame for the next step of the [common interface](ggml_common::Batch::step).
+    pub fn push_frame(&mut self, call: RequestId, samples: Vec<f32>) {
+        self.frames.push((call, samples));
+    }
+
     /// The device's bytes for each call, open or not: the caches of both transformers, and Mimi's.
     pub fn bytes_per_call(&self) -> u64 {
         let mimi = (self.encoder.state_bytes() + self.decoder.state_bytes()) / self.slots.len();
@@ -156,7 +159,7 @@ impl Batch {
 
     /// The scratch memory that the calls share, and how often graphs were built, summed over all plans.
     pub fn stats(&self) -> PlanStats {
-        [self.encoder.stats(), self.decoder.stats()].into_iter().fold(self.talks.stats(), add_stats)
+        [self.encoder.stats(), self.decoder.stats()].into_iter().fold(self.calls.stats(), add_stats)
     }
 
     /// Mimi's part of the time of all steps so far. Quantising does not shorten it.
@@ -164,12 +167,12 @@ impl Batch {
         self.codec_time
     }
 
-    fn slot(&self, call: CallId) -> Option<usize> {
+    fn slot(&self, call: RequestId) -> Option<usize> {
         self.slots.iter().position(|slot| slot.as_ref().is_some_and(|(own, _)| *own == call))
     }
 
     /// The slot for `frames[at]`.
-    fn check(&self, frames: &[(CallId, &[f32])], at: usize) -> Result<usize> {
+    fn check(&self, frames: &[(RequestId, &[f32])], at: usize) -> Result<usize> {
         let (call, samples) = frames[at];
         let problem = match (self.slot(call), self.status(call)) {
             (_, Status::Prompting) => "has not heard all of its prompt".into(),
@@ -179,7 +182,38 @@ impl Batch {
             _ if !samples.iter().all(|sample| sample.is_finite()) => "is given a sample that is not finite".into(),
             (Some(slot), Status::Ready) => return Ok(slot),
         };
-        Err(Error::Request(format!("call {} {problem}", call.0)))
+        Err(Error::Request(format!("the call of {call:?} {problem}")))
+    }
+}
+
+impl ggml_common::Batch for Batch {
+    type Request = CallOptions;
+    type Event = (RequestId, Result<Reply>);
+
+    fn submit(&mut self, options: &CallOptions) -> Result<RequestId> {
+        self.open(options)
+    }
+
+    fn cancel(&mut self, call: RequestId) -> bool {
+        let was_open = self.status(call) != Status::Closed;
+        self.close(call);
+        was_open
+    }
+
+    /// Computes a portion of the oldest prompt, and then answers the [pushed frames](Batch::push_frame) in their order.
+    /// A failure loses those frames, and closes a call whose prompt it was computing.
+    fn step(&mut self) -> Result<Vec<Self::Event>> {
+        let pushed = std::mem::take(&mut self.frames);
+        let calls = self.slots.iter().flatten().map(|&(call, _)| call);
+        if let Some(call) = calls.filter(|&call| self.status(call) == Status::Prompting).min() {
+            self.feed_prompt(call).inspect_err(|_| self.close(call))?;
+        }
+        let frames: Vec<_> = pushed.iter().map(|(call, samples)| (*call, &samples[..])).collect();
+        Ok(frames.iter().map(|&(call, _)| call).zip(self.step(&frames)?).collect())
+    }
+
+    fn is_idle(&self) -> bool {
+        (0..self.slots.len()).all(|slot| self.calls.prompt_left(slot).is_none())
     }
 }
 

@@ -2,13 +2,13 @@
 
 use ggml_common::{Error, Result};
 
-use crate::{Batch, BatchOptions, CallId, CallOptions, FRAME_SAMPLES, Moshi, Reply, Status};
+use crate::{Batch, BatchOptions, CallOptions, FRAME_SAMPLES, Moshi, Reply, RequestId, Status};
 
 /// One conversation and its working memory. For several at once, a [`Batch`] is faster.
 #[derive(Debug)]
 pub struct Call {
     batch: Batch,
-    id: CallId,
+    id: RequestId,
     /// Less than a frame.
     waiting: Vec<f32>,
 }

@@ -17,6 +17,7 @@
 
 mod batch;
 mod call;
+mod calls;
 mod config;
 mod files;
 mod layout;
@@ -26,7 +27,6 @@ mod prompt;
 mod runner;
 mod sampler;
 mod streams;
-mod talks;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
@@ -36,8 +36,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use batch::{Batch, CallId, Reply, Status};
+pub use batch::{Batch, Reply, Status};
 pub use call::Call;
+pub use ggml_common::RequestId;
 use ggml_common::{Error, Result};
 use ggml_mimi::Mimi;
 use ggml_rs::{Checkpoint, DType, Device};

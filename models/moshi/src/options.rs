@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ggml_common::{Error, LoadOptions, Result};
-use ggml_sampling::Unset;
+use ggml_sampling::{Unset, check};
 
 use crate::Voice;
 use crate::config::Generation;
@@ -123,11 +123,11 @@ impl CallOptions {
 
     /// Fails for a value that no model takes. Opening a call checks this too.
     pub fn check(&self) -> Result<()> {
-        within("text_temperature", self.text_temperature.if_set().unwrap_or(0.0), 0.0, 100.0)?;
-        within("audio_temperature", self.audio_temperature.if_set().unwrap_or(0.0), 0.0, 100.0)?;
-        within("pad_mult", self.pad_mult, -100.0, 100.0)?;
-        within("repetition_penalty", self.repetition_penalty, 0.01, 100.0)?;
-        within("repetition_penalty_context", self.repetition_penalty_context, 0, MAX_REPETITION_CONTEXT)?;
+        check("text_temperature", self.text_temperature.if_set())?;
+        check("audio_temperature", self.audio_temperature.if_set())?;
+        within("`pad_mult`", self.pad_mult, -100.0, 100.0)?;
+        check("repetition_penalty", Some(self.repetition_penalty))?;
+        within("`repetition_penalty_context`", self.repetition_penalty_context, 0, MAX_REPETITION_CONTEXT)?;
         within("the text prompt's length in bytes", self.text_prompt.len(), 0, 16 << 10)
     }
 }

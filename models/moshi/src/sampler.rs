@@ -2,30 +2,14 @@
 
 use std::collections::VecDeque;
 
-use ggml_sampling::{Candidate, Random, best, draw, keep_top_k};
+use ggml_sampling::{Candidate, Random, SamplingOptions, choose};
 
 use crate::CallOptions;
 use crate::streams::{END_OF_PADDING, PADDING};
 
-struct Drawing {
-    temperature: f32,
-    top_k: usize,
-    random: Random,
-}
-
-impl Drawing {
-    fn choose(&mut self, candidates: &mut Vec<Candidate>) -> Option<u32> {
-        if self.temperature == 0.0 {
-            return best(candidates).map(|best| best.id);
-        }
-        keep_top_k(candidates, self.top_k);
-        draw(candidates, self.temperature, &mut self.random)
-    }
-}
-
 pub(crate) struct Sampler {
-    text: Drawing,
-    audio: Drawing,
+    text: (SamplingOptions, Random),
+    audio: (SamplingOptions, Random),
     pad_mult: f32,
     penalty: f32,
     /// The latest text tokens that are not padding, and how many of them count.
@@ -36,10 +20,10 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub(crate) fn new(options: &CallOptions) -> Self {
-        let drawing = |temperature, top_k, seed| Drawing { temperature, top_k, random: Random::new(seed) };
+        let stream = |temperature, top_k, seed| (SamplingOptions::new(temperature, top_k, 1.0), Random::new(seed));
         Self {
-            text: drawing(options.text_temperature, options.text_topk, options.text_seed),
-            audio: drawing(options.audio_temperature, options.audio_topk, options.audio_seed),
+            text: stream(options.text_temperature, options.text_topk, options.text_seed),
+            audio: stream(options.audio_temperature, options.audio_topk, options.audio_seed),
             pad_mult: options.pad_mult,
             penalty: options.repetition_penalty,
             recent: VecDeque::new(),
@@ -56,16 +40,17 @@ impl Sampler {
         self.candidates.clear();
         self.candidates.extend(logits.iter().enumerate().map(|(id, &logit)| Candidate { id: id as u32, logit }));
         if stream > 0 {
-            return self.audio.choose(&mut self.candidates);
+            return choose(&mut self.candidates, &self.audio.0, &mut self.audio.1);
         }
         for &id in &self.recent {
-            let logit = logits[id as usize];
-            self.candidates[id as usize].logit = if logit < 0.0 { logit * self.penalty } else { logit / self.penalty };
+            // From the model's logit, so that a token counts once however often it is recent.
+            self.candidates[id as usize].logit = logits[id as usize];
+            self.candidates[id as usize].penalize(self.penalty);
         }
         if let Some(padding) = self.candidates.get_mut(PADDING as usize) {
-            padding.logit += self.pad_mult * self.text.temperature;
+            padding.logit = (padding.logit + self.pad_mult * self.text.0.temperature).clamp(f32::MIN, f32::MAX);
         }
-        self.text.choose(&mut self.candidates)
+        choose(&mut self.candidates, &self.text.0, &mut self.text.1)
     }
 
     /// Notes a text token that the call goes on with.
@@ -102,6 +87,18 @@ mod tests {
             let shares = shares(&options, stream, probabilities);
             assert!(ggml_test_support::max_error(&shares, &expected) < 12.0, "{shares:?}");
         }
+    }
+
+    #[test]
+    fn extreme_options_keep_their_meaning() {
+        let hot = CallOptions { text_temperature: f32::MAX, text_topk: 0, pad_mult: 100.0, ..CallOptions::default() };
+        let shares = shares(&CallOptions { text_seed: Some(1), ..hot }, 0, [0.1; 6]);
+        assert!(shares[PADDING as usize] > 300.0, "{shares:?}");
+        let mut options = CallOptions { text_temperature: 1.0, text_topk: 0, ..CallOptions::default() };
+        options.repetition_penalty = 1e-45;
+        let mut sampler = Sampler::new(&options);
+        sampler.accept(4);
+        assert_eq!(sampler.choose(0, &[1.0; 6]), Some(4));
     }
 
     #[test]

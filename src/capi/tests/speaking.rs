@@ -74,7 +74,7 @@ fn bad_requests_are_refused() {
     let speak = |text: &CStr, options| unsafe { gm_speech_new(tts.0, text.as_ptr(), &options, &mut null_mut()) };
     fails(speak(c" ", blank()), GM_ERROR_REQUEST, "empty");
     for (options, words) in [
-        (gm_speech_options { temperature: float(f32::NAN), ..blank() }, "temperature is NaN"),
+        (gm_speech_options { temperature: float(f32::NAN), ..blank() }, "`temperature` must be"),
         (gm_speech_options { top_k: uint(0), ..blank() }, "not take top-k"),
         (gm_speech_options { top_p: float(1.0), ..blank() }, "not take top-p"),
         (gm_speech_options { repetition_penalty: float(1.0), ..blank() }, "not take repetition-penalty"),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ggml_models::Cancel;
-use ggml_models::llm::{ModelSampling, ReplyOptions};
+use ggml_models::llm::{ReplyOptions, SamplingOptions};
 
 use self::conversation::Conversation;
 use crate::input;
@@ -82,15 +82,16 @@ pub struct Args {
 }
 
 impl Args {
-    fn reply_options(&self, model: &ModelSampling) -> Result<ReplyOptions> {
+    fn reply_options(&self, model: &SamplingOptions) -> Result<ReplyOptions> {
         let mut options = ReplyOptions::default().max_tokens(self.max_tokens);
         options.stop_strings.clone_from(&self.stop);
         let sampling = &mut options.sampling;
-        sampling.temperature = self.temperature.or(model.temperature).unwrap_or(0.7);
-        sampling.top_k = self.top_k.or(model.top_k).unwrap_or(40);
-        sampling.top_p = self.top_p.or(model.top_p).unwrap_or(0.95);
-        sampling.min_p = self.min_p.or(model.min_p).unwrap_or(0.0);
-        sampling.repetition_penalty = self.repetition_penalty.or(model.repetition_penalty).unwrap_or(1.0);
+        *sampling = model.or(&SamplingOptions::new(0.7, 40, 0.95));
+        sampling.temperature = self.temperature.unwrap_or(sampling.temperature);
+        sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
+        sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
+        sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
+        sampling.repetition_penalty = self.repetition_penalty.unwrap_or(sampling.repetition_penalty);
         sampling.frequency_penalty = self.frequency_penalty;
         sampling.presence_penalty = self.presence_penalty;
         sampling.seed = self.seed;
@@ -102,7 +103,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<()> {
     // A wrong flag or file is refused before a model is downloaded.
-    args.reply_options(&ModelSampling::default())?;
+    args.reply_options(&SamplingOptions::default())?;
     let prompt = input::prompt(args.prompt_file.as_deref(), args.prompt.as_deref())?;
     let mut conversation = Conversation::open(args)?;
     match prompt {

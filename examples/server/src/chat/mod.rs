@@ -1,185 +1,153 @@
 //! `/v1/chat/completions` and `/v1/completions`.
 
 mod input;
-mod model;
+mod prompt;
 mod request;
 mod response;
 
 use std::mem::take;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
 use futures_util::stream::{self, StreamExt};
-use ggml_models::llm::{Llm, ModelSampling, Prompt, RunOptions, Tokenizer};
+use ggml_models::llm::{Event, Llm, Prompt, RunOptions, SamplingOptions, Unset};
+use prometheus::IntCounter;
 
-use self::input::{Input, Limits};
-use self::model::{Job, Language, Written};
-use self::request::{Ask, Kind, MOST_CHOICES};
-use self::response::Answer;
+use self::input::Limits;
+use self::prompt::PromptEncoder;
+use self::request::{ChatRequest, Kind, MOST_CHOICES};
+use self::response::Completion;
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
 use crate::fields::Fields;
 use crate::metrics::Metrics;
 use crate::name::Name;
-use crate::routes::App;
+use crate::queue::{Job, Mailbox, Queue};
 use crate::sse;
-use crate::worker::{Mailbox, Worker};
-
-/// The pieces in which a long text is counted, and the most tokens that a cut adds.
-const PIECE_BYTES: usize = 2048;
-const TOKENS_A_CUT: usize = 32;
 
 /// The language model that is served.
-pub struct Writer {
+pub struct ChatService {
     pub name: Name,
-    pub worker: Worker<Language>,
-    tokenizer: Tokenizer,
-    sampling: ModelSampling,
-    limits: Limits,
-    vocabulary: usize,
+    pub queue: Queue<Event>,
+    /// The fields of a request that have a default in the model's files.
+    pub model_defaults: Vec<&'static str>,
+    encoder: PromptEncoder,
+    prompt_tokens: IntCounter,
 }
 
-impl Writer {
+impl ChatService {
     pub fn start(name: Name, llm: Llm, options: &RunOptions, queue: usize, metrics: &Metrics) -> anyhow::Result<Self> {
-        let (tokenizer, vocabulary, metrics) = (llm.tokenizer().clone(), llm.vocab_size(), metrics.of("chat"));
-        let sampling = *llm.sampling();
+        let slots = options.max_sequences;
         let context = options.context.unwrap_or_else(|| llm.default_context());
-        let worker =
-            Worker::start(Language::new(llm, options.clone(), metrics)?, options.max_sequences, queue, metrics)?;
-        let limits = Limits { context, choices: (options.max_sequences + queue).max(MOST_CHOICES as usize) };
-        Ok(Self { name, worker, tokenizer, sampling, limits, vocabulary })
-    }
+        let limits = Limits { context, choices: slots.saturating_add(queue).max(MOST_CHOICES as usize) };
+        let encoder = PromptEncoder { tokenizer: llm.tokenizer().clone(), limits, vocabulary: llm.vocab_size() };
+        let model_defaults = model_defaults(llm.sampling().clone());
 
-    /// The fields of a request that have a default in the model's files.
-    pub fn model_defaults(&self) -> Vec<&'static str> {
-        let ModelSampling { temperature, top_k, top_p, min_p, repetition_penalty, .. } = self.sampling;
-        let fields = [
-            temperature.map(|_| "temperature"),
-            top_k.map(|_| "top_k"),
-            top_p.map(|_| "top_p"),
-            min_p.map(|_| "min_p"),
-            repetition_penalty.map(|_| "repetition_penalty"),
-        ];
-        fields.into_iter().flatten().collect()
+        let metrics = metrics.of("chat");
+        let prompt_tokens = metrics.counter("prompt_tokens_total", "Tokens in the prompts of jobs")?;
+        let generated = metrics.counter("generated_tokens_total", "Tokens generated")?;
+        let cache_in_use = metrics.gauge("cache_tokens_in_use", "The part of the KV cache that running jobs hold")?;
+        let is_token = |event: &&Event| matches!(event, Event::Chunk(_, chunk) if chunk.id.is_some());
+        let queue = Queue::<Event>::start(
+            (llm, options.clone()),
+            |(llm, options)| Ok(Box::new(llm.engine(options)?)),
+            move |engine, events| {
+                generated.inc_by(events.iter().filter(is_token).count() as u64);
+                cache_in_use.set(engine.cache_tokens_in_use() as i64);
+            },
+            (slots, queue),
+            metrics,
+        )?;
+        Ok(Self { name, queue, model_defaults, encoder, prompt_tokens })
     }
 
     /// Checks and queues a request. Tokenising takes time, so this blocks.
-    fn begin(&self, mut ask: Ask) -> ApiResult<(Answer, Mailbox<Written>)> {
-        let place = self.worker.reserve()?;
-        let prompt = |input| self.prompt(input, ask.kind.input_field()).map(Arc::new);
-        let prompts: Vec<_> = take(&mut ask.inputs).into_iter().map(prompt).collect::<ApiResult<_>>()?;
-        let options = Arc::new(ask.options.clone());
+    fn begin(&self, mut request: ChatRequest) -> ApiResult<(Completion, Mailbox<Event>)> {
+        let room = self.queue.reserve()?;
+        let prompt = |input| self.encoder.encode(input, request.kind.input_field()).map(Arc::new);
+        let prompts: Vec<_> = take(&mut request.inputs).into_iter().map(prompt).collect::<ApiResult<_>>()?;
+        let options = Arc::new(request.options.clone());
         let job = |index: usize| {
-            let (prompt, options) = (prompts[index / ask.choices].clone(), options.clone());
-            Job { prompt, options, choice: index % ask.choices, wants_chunks: ask.stream }
+            let prompt = prompts[index / request.choices].clone();
+            let choice = (index % request.choices) as u64;
+            let size = prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX));
+            let (options, prompt_tokens) = (options.clone(), self.prompt_tokens.clone());
+            let request = move || {
+                let mut options = (*options).clone();
+                options.sampling.seed = options.sampling.seed.map(|seed| seed.wrapping_add(choice));
+                prompt_tokens.inc_by(prompt.ids.len() as u64);
+                (Prompt::clone(&prompt), options)
+            };
+            Job::<Event> { request: Box::new(request), size: size.min(self.encoder.limits.context) }
         };
-        let size = |job: &Job| {
-            let tokens = job.prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX));
-            tokens.min(self.limits.context)
-        };
-        let mailbox = self.worker.submit(place, (0..prompts.len() * ask.choices).map(job).collect(), size)?;
-        Ok((Answer::new(&ask, &self.name.id, &self.tokenizer, &prompts), mailbox))
-    }
-
-    fn prompt(&self, input: Input, field: &str) -> ApiResult<Prompt> {
-        let refused = |error| ApiError::refused(error).about(field);
-        let prompt = match input {
-            Input::Messages(..) if !self.tokenizer.has_template() => {
-                return Err(ApiError::invalid("model", "has no chat template; use /v1/completions"));
-            }
-            Input::Messages(messages, template) => {
-                self.check_roughly(&self.tokenizer.chat_text(&messages, &template).map_err(refused)?, field)?;
-                self.tokenizer.chat_prompt(&messages, &template).map_err(refused)?
-            }
-            Input::Text(text) => {
-                self.check_roughly(&text, field)?;
-                self.tokenizer.raw_prompt(&text).map_err(refused)?
-            }
-            Input::Ids(ids) => ids.into(),
-        };
-        self.limits.check_tokens(field, prompt.ids.len())?;
-        let vocabulary = self.vocabulary;
-        match prompt.ids.iter().find(|&&id| id as usize >= vocabulary) {
-            Some(id) => Err(ApiError::invalid(field, format!("has token {id}, and the model has {vocabulary} tokens"))),
-            None => Ok(prompt),
-        }
-    }
-
-    /// Tokenising takes over a hundred times a text's size in memory. So a long text is first counted piece by piece, and
-    /// refused if it passes the context by more than the cuts can explain.
-    fn check_roughly(&self, text: &str, field: &str) -> ApiResult<()> {
-        if text.len() < self.limits.context {
-            return Ok(());
-        }
-        let (mut rest, mut tokens, mut slack) = (text, 0, self.limits.context);
-        while !rest.is_empty() {
-            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
-            tokens += self.tokenizer.encode(piece).map_err(|error| ApiError::refused(error).about(field))?.len();
-            (rest, slack) = (after, slack + TOKENS_A_CUT);
-        }
-        if tokens > self.limits.context + slack {
-            return Err(self.limits.too_many_tokens(field, format_args!("about {tokens}")));
-        }
-        Ok(())
+        let mailbox =
+            self.queue.submit(room, (0..prompts.len() * request.choices).map(job).collect(), request.stream)?;
+        Ok((Completion::new(&request, &self.name.id, &self.encoder.tokenizer, &prompts), mailbox))
     }
 }
 
-pub async fn chat(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
-    answer(app, Kind::Chat, body).await
+fn model_defaults(mut model: SamplingOptions) -> Vec<&'static str> {
+    let top_k = model.top_k.if_set().map(|_| "top_k");
+    let [temperature, top_p, min_p, penalty, ..] = model.numbers().map(|(name, value)| value.if_set().map(|_| name));
+    [temperature, top_k, top_p, min_p, penalty].into_iter().flatten().collect()
 }
 
-pub async fn complete(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
-    answer(app, Kind::Text, body).await
+pub fn routes(service: Option<Arc<ChatService>>) -> Router {
+    Router::new()
+        .route("/v1/chat/completions", post(|State(service), body| complete(service, Kind::Chat, body)))
+        .route("/v1/completions", post(|State(service), body| complete(service, Kind::Text, body)))
+        .with_state(service)
 }
 
-async fn answer(app: Arc<App>, kind: Kind, body: Body) -> ApiResult<Response> {
-    let (is_streamed, (answer, mailbox)) = blocking(move || {
+async fn complete(service: Option<Arc<ChatService>>, kind: Kind, body: Body) -> ApiResult<Response> {
+    let (is_streamed, (completion, mailbox)) = blocking(move || {
         let mut fields = Fields::of(&body)?;
-        let writer = choose(&app, fields.name("model")?.as_deref())?;
-        let ask = Ask::read(kind, fields, writer.limits)?;
-        Ok((ask.stream, writer.begin(ask)?))
+        let service = choose(service.as_deref(), fields.name("model")?.as_deref())?;
+        let request = ChatRequest::read(kind, fields, service.encoder.limits)?;
+        Ok((request.stream, service.begin(request)?))
     })
     .await?;
-    if is_streamed { streamed(answer, mailbox).await } else { whole(answer, mailbox).await }
+    if is_streamed { streamed(completion, mailbox).await } else { whole(completion, mailbox).await }
 }
 
-fn choose<'a>(app: &'a App, asked: Option<&str>) -> ApiResult<&'a Writer> {
+fn choose<'a>(service: Option<&'a ChatService>, asked: Option<&str>) -> ApiResult<&'a ChatService> {
     let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
-    match &app.writer {
-        Some(writer) if asked.is_none_or(|asked| writer.name.answers_to(asked)) => Ok(writer),
-        Some(writer) => unknown(&format!("this server's language model is {}", writer.name.id)),
+    match service {
+        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked)) => Ok(service),
+        Some(service) => unknown(&format!("this server's language model is {}", service.name.id)),
         None => unknown("this server was started without --llm"),
     }
 }
 
-async fn whole(answer: Answer, mut mailbox: Mailbox<Written>) -> ApiResult<Response> {
+async fn whole(completion: Completion, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
     let mut replies = Vec::new();
     while !mailbox.is_finished() {
-        if let (index, Written::Reply(reply)) = mailbox.next().await? {
+        if let (index, Event::Finished(_, reply)) = mailbox.next().await? {
             replies.push((index, reply));
         }
     }
     replies.sort_by_key(|&(index, _)| index);
-    blocking(move || Ok(Json(answer.whole(&replies)).into_response())).await
+    blocking(move || Ok(Json(completion.whole(&replies)).into_response())).await
 }
 
 /// The headers wait for the first token, so that a failure until then has its status.
-async fn streamed(mut answer: Answer, mut mailbox: Mailbox<Written>) -> ApiResult<Response> {
-    let first = next_events(&mut answer, &mut mailbox).await?;
-    let rest = stream::try_unfold((answer, mailbox), |(mut answer, mut mailbox)| async move {
+async fn streamed(mut completion: Completion, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
+    let first = next_events(&mut completion, &mut mailbox).await?;
+    let rest = stream::try_unfold((completion, mailbox), |(mut completion, mut mailbox)| async move {
         if mailbox.is_finished() {
             return Ok(None);
         }
         mailbox.gather().await;
-        Ok(Some((next_events(&mut answer, &mut mailbox).await?, (answer, mailbox))))
+        Ok(Some((next_events(&mut completion, &mut mailbox).await?, (completion, mailbox))))
     });
     Ok(sse::events(stream::iter([Ok(first)]).chain(rest)))
 }
 
-async fn next_events(answer: &mut Answer, mailbox: &mut Mailbox<Written>) -> ApiResult<String> {
-    let (index, written) = mailbox.next().await?;
-    let events = answer.events(index, &written);
-    Ok(if mailbox.is_finished() { events + &answer.last_events() } else { events })
+async fn next_events(completion: &mut Completion, mailbox: &mut Mailbox<Event>) -> ApiResult<String> {
+    let (index, event) = mailbox.next().await?;
+    let events = completion.events(index, &event);
+    Ok(if mailbox.is_finished() { events + &completion.last_events() } else { events })
 }

@@ -27,7 +27,7 @@ impl Kind {
     }
 }
 
-pub struct Ask {
+pub struct ChatRequest {
     pub kind: Kind,
     pub inputs: Vec<Input>,
     /// For each input.
@@ -38,9 +38,9 @@ pub struct Ask {
     pub echo: bool,
 }
 
-impl Ask {
+impl ChatRequest {
     pub fn read(kind: Kind, mut fields: Fields, limits: Limits) -> ApiResult<Self> {
-        let mut ask = Self {
+        let mut request = Self {
             kind,
             inputs: Vec::new(),
             choices: fields.count("n", 1..=MOST_CHOICES)?.unwrap_or(1),
@@ -50,13 +50,12 @@ impl Ask {
             echo: false,
         };
         match kind {
-            Kind::Chat => ask.read_chat(&mut fields, limits)?,
-            Kind::Text => ask.read_text(&mut fields, limits)?,
+            Kind::Chat => request.read_chat(&mut fields, limits)?,
+            Kind::Text => request.read_text(&mut fields, limits)?,
         }
-        ask.options.sampling.validate().map_err(ApiError::refused)?;
         fields.allow("logit_bias", &[json!({})]);
         fields.ignore(&["user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"]);
-        fields.finish().map(|()| ask)
+        fields.finish().map(|()| request)
     }
 
     fn read_chat(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
@@ -103,15 +102,9 @@ fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
     let sampling = &mut options.sampling;
     sampling.seed = fields.seed()?;
     sampling.top_k = fields.count("top_k", 0..=u32::MAX)?.unwrap_or(sampling.top_k);
-    for (name, range, value) in [
-        ("temperature", 0.0..=2.0, &mut sampling.temperature),
-        ("top_p", 0.0..=1.0, &mut sampling.top_p),
-        ("min_p", 0.0..=1.0, &mut sampling.min_p),
-        ("frequency_penalty", -2.0..=2.0, &mut sampling.frequency_penalty),
-        ("presence_penalty", -2.0..=2.0, &mut sampling.presence_penalty),
-        ("repetition_penalty", 0.01..=100.0, &mut sampling.repetition_penalty),
-    ] {
-        *value = fields.number(name, range)?.unwrap_or(*value);
+    // Guidance is Dia's alone.
+    for (name, value) in sampling.numbers().into_iter().filter(|(name, _)| *name != "cfg_scale") {
+        *value = fields.number(name)?.unwrap_or(*value);
     }
     Ok(options)
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use ggml_models::llm::{Logprobs, Prompt, Reply, Tokenizer};
+use ggml_models::llm::{Event, Logprobs, Prompt, Reply, Tokenizer};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::model::Written;
-use super::request::{Ask, Kind};
-use crate::routes::unix_time;
+use super::request::{ChatRequest, Kind};
+use crate::clock::unix_time;
 use crate::sse::event;
 
 /// What OpenAI reports for a token that cannot occur, since JSON has no infinity.
 const LEAST_LOGPROB: f32 = -9999.0;
 
 /// One request's response so far.
-pub struct Answer {
+pub struct Completion {
     kind: Kind,
     id: String,
     created: u64,
@@ -35,22 +34,22 @@ struct Choice {
     offset: usize,
 }
 
-impl Answer {
-    pub fn new(ask: &Ask, model: &str, tokenizer: &Tokenizer, prompts: &[Arc<Prompt>]) -> Self {
+impl Completion {
+    pub fn new(request: &ChatRequest, model: &str, tokenizer: &Tokenizer, prompts: &[Arc<Prompt>]) -> Self {
         let choice = |index: usize| {
-            let prompt = &prompts[index / ask.choices];
+            let prompt = &prompts[index / request.choices];
             let text = if prompt.text.is_empty() { tokenizer.decode(&prompt.ids) } else { prompt.text.clone() };
-            Choice { offset: text.chars().count(), opening: Some(if ask.echo { text } else { String::new() }) }
+            Choice { offset: text.chars().count(), opening: Some(if request.echo { text } else { String::new() }) }
         };
         Self {
-            kind: ask.kind,
-            id: format!("{}-{}", if ask.kind == Kind::Chat { "chatcmpl" } else { "cmpl" }, Uuid::new_v4().simple()),
+            kind: request.kind,
+            id: format!("{}-{}", if request.kind == Kind::Chat { "chatcmpl" } else { "cmpl" }, Uuid::new_v4().simple()),
             created: unix_time(),
             model: model.into(),
             tokenizer: tokenizer.clone(),
-            has_logprobs: ask.options.sampling.logprobs.is_some(),
-            streams_usage: ask.streams_usage,
-            choices: (0..prompts.len() * ask.choices).map(choice).collect(),
+            has_logprobs: request.options.sampling.logprobs.is_some(),
+            streams_usage: request.streams_usage,
+            choices: (0..prompts.len() * request.choices).map(choice).collect(),
             prompt_tokens: prompts.iter().map(|prompt| prompt.ids.len()).sum(),
             completion_tokens: 0,
         }
@@ -70,25 +69,25 @@ impl Answer {
     }
 
     /// Nothing, for a token that adds nothing yet.
-    pub fn events(&mut self, index: usize, written: &Written) -> String {
-        let choice = match written {
-            Written::Chunk(chunk)
-                if chunk.text.is_empty() && chunk.reasoning.is_empty() && chunk.logprobs.is_none() =>
+    pub fn events(&mut self, index: usize, event: &Event) -> String {
+        let choice = match event {
+            Event::Chunk(_, chunk)
+                if !chunk.text.is_empty() || !chunk.reasoning.is_empty() || chunk.logprobs.is_some() =>
             {
-                return String::new();
+                self.choice(
+                    index,
+                    "delta",
+                    [&chunk.text, &chunk.reasoning],
+                    chunk.id.as_slice(),
+                    chunk.logprobs.as_slice(),
+                )
             }
-            Written::Chunk(chunk) => self.choice(
-                index,
-                "delta",
-                [&chunk.text, &chunk.reasoning],
-                chunk.id.as_slice(),
-                chunk.logprobs.as_slice(),
-            ),
-            Written::Reply(reply) => {
+            Event::Finished(_, reply) => {
                 let mut choice = self.choice(index, "delta", ["", ""], &[], &[]);
                 choice["finish_reason"] = self.finish(reply);
                 choice
             }
+            _ => return String::new(),
         };
         self.chunk(vec![choice], Value::Null)
     }

@@ -2,48 +2,50 @@
 
 mod aiff;
 mod encoding;
-mod model;
 mod request;
 mod voices;
 mod warnings;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
-use ggml_models::Tts;
+use ggml_models::{SpeechEvent, Tts};
 use serde_json::{Value, json};
 
 use self::encoding::Encoding;
-use self::model::{Speaking, Spoken};
-use self::request::{Ask, Delivery};
+use self::request::{Delivery, SpeechRequest};
 use self::voices::Voices;
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
 use crate::fields::Fields;
 use crate::metrics::Metrics;
 use crate::name::Name;
-use crate::routes::App;
-use crate::worker::{Mailbox, Worker};
-use crate::{SpeechOptions, sse};
+use crate::options::SpeechOptions;
+use crate::queue::{Job, Mailbox, Queue};
+use crate::sse;
 
 /// What the names of OpenAI's speech models start with. Clients often have one built in.
 const OPENAI_MODELS: [&str; 2] = ["tts-1", "gpt-4o-mini-tts"];
+/// The audio of a text with no words. Clients send a reply piece by piece, and a refusal would end their playback.
+const SILENCE: Duration = Duration::from_millis(250);
 
 /// The speech model that is served.
-pub struct Speaker {
+pub struct SpeechService {
     pub name: Name,
-    pub worker: Worker<Speaking>,
+    pub queue: Queue<SpeechEvent>,
     tts: Arc<dyn Tts>,
     voices: Voices,
 }
 
-impl Speaker {
+impl SpeechService {
     pub fn start(
         name: Name,
         tts: Arc<dyn Tts>,
@@ -51,11 +53,28 @@ impl Speaker {
         queue: usize,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
-        let (voices, metrics) = (Voices::gather(&*tts, options)?, metrics.of("speech"));
+        let voices = Voices::gather(&*tts, options)?;
+        let metrics = metrics.of("speech");
         let audio_seconds = metrics.seconds("audio_seconds_total", "Audio generated")?;
-        let model = Speaking { tts: tts.clone(), slots: options.slots, audio_seconds };
-        Ok(Self { name, worker: Worker::start(model, options.slots, queue, metrics)?, tts, voices })
+        let rate = f64::from(tts.info().sample_rate);
+        let length = |event: &SpeechEvent| if let SpeechEvent::Audio(_, samples) = event { samples.len() } else { 0 };
+        let queue = Queue::<SpeechEvent>::start(
+            (tts.clone(), options.slots),
+            |(tts, slots)| Ok(tts.speech_batch(*slots)?),
+            move |_, events| audio_seconds.inc_by(events.iter().map(length).sum::<usize>() as f64 / rate),
+            (options.slots, queue),
+            metrics,
+        )?;
+        Ok(Self { name, queue, tts, voices })
     }
+}
+
+pub fn routes(service: Option<Arc<SpeechService>>) -> Router {
+    Router::new()
+        .route("/v1/audio/speech", post(speak))
+        .route("/v1/audio/voices", get(list_voices))
+        .route("/v1/audio/conditional-prompt", post(conditional_prompt))
+        .with_state(service)
 }
 
 /// Encoded audio, and the warnings that came with it.
@@ -65,46 +84,48 @@ struct Piece {
     is_last: bool,
 }
 
-pub async fn speak(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
-    let (ask, encoding, mailbox) = blocking(move || {
+async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) -> ApiResult<Response> {
+    let (asked, rest) = blocking(move || {
         let mut fields = Fields::of(&body)?;
-        let Speaker { tts, voices, worker, .. } = choose(&app, fields.name("model")?.as_deref())?;
-        let ask = Ask::read(fields, &**tts, voices)?;
-        let place = worker.reserve()?;
-        let encoding =
-            Encoding::new(ask.container, ask.delivery == Delivery::Whole, tts.info().sample_rate, ask.stretch)?;
-        let mailbox = worker.submit(place, vec![ask.request.clone()], |request| request.text.len())?;
-        Ok((ask, encoding, mailbox))
+        let SpeechService { tts, voices, queue, .. } = choose(service.as_deref(), fields.name("model")?.as_deref())?;
+        let asked = SpeechRequest::read(fields, &**tts, voices)?;
+        let room = queue.reserve()?;
+        let sample_rate = tts.info().sample_rate;
+        let encoding = Encoding::new(asked.container, asked.delivery == Delivery::Whole, sample_rate, asked.stretch)?;
+        let request = asked.request.clone();
+        let job = Job::<SpeechEvent> { size: request.text.len(), request: Box::new(move || request.clone()) };
+        Ok((asked, pieces(encoding, sample_rate, queue.submit(room, vec![job], true)?)))
     })
     .await?;
 
     // The headers wait for the first audio, so that a refusal or a failure until then has its status.
-    let mut rest = Box::pin(pieces(encoding, mailbox));
+    let mut rest = Box::pin(rest);
     let mut first = rest.try_next().await?.ok_or_else(ApiError::worker_stopped)?;
-    while ask.delivery == Delivery::Whole
+    while asked.delivery == Delivery::Whole
         && let Some(piece) = rest.try_next().await?
     {
         first.bytes.extend(piece.bytes);
         first.warnings.extend(piece.warnings);
     }
     let warnings = warnings::header(&first.warnings).map(|warnings| [("x-warnings", warnings)]);
-    let ignored = (!ask.ignored.is_empty()).then(|| [("x-ignored-fields", ask.ignored.join(", ").replace('-', "_"))]);
+    let ignored =
+        (!asked.ignored.is_empty()).then(|| [("x-ignored-fields", asked.ignored.join(", ").replace('-', "_"))]);
     let all = |first| stream::iter([Ok(first)]).chain(rest);
-    let response = match ask.delivery {
-        Delivery::Bytes => sse::bytes(ask.container.media_type, all(first).map_ok(|piece: Piece| piece.bytes)),
+    let response = match asked.delivery {
+        Delivery::Bytes => sse::bytes(asked.container.media_type, all(first).map_ok(|piece: Piece| piece.bytes)),
         Delivery::Events => {
             let mut warnings = Vec::new();
             sse::events(all(first).map_ok(move |piece| events(piece, &mut warnings)))
         }
-        Delivery::Whole => ([(CONTENT_TYPE, ask.container.media_type)], first.bytes).into_response(),
+        Delivery::Whole => ([(CONTENT_TYPE, asked.container.media_type)], first.bytes).into_response(),
     };
     Ok((warnings, ignored, response).into_response())
 }
 
 /// TTS.cpp's clients look for the list under the model's name, and most others under `voices`.
-pub async fn list_voices(State(app): State<Arc<App>>) -> Json<Value> {
+async fn list_voices(State(service): State<Option<Arc<SpeechService>>>) -> Json<Value> {
     let mut body = json!({"voices": []});
-    if let Some(Speaker { name, voices, .. }) = &app.speaker {
+    if let Some(SpeechService { name, voices, .. }) = service.as_deref() {
         for key in ["voices", &name.id] {
             body[key] = voices.names().into();
         }
@@ -112,26 +133,37 @@ pub async fn list_voices(State(app): State<Arc<App>>) -> Json<Value> {
     Json(body)
 }
 
-pub async fn conditional_prompt() -> ApiError {
+async fn conditional_prompt() -> ApiError {
     let message = "a conditional prompt is for Parler, which this server does not run; choose a `voice` instead";
     ApiError::new(StatusCode::BAD_REQUEST, message).with_code("unsupported_parameter")
 }
 
-fn choose<'a>(app: &'a App, asked: Option<&str>) -> ApiResult<&'a Speaker> {
+fn choose<'a>(service: Option<&'a SpeechService>, asked: Option<&str>) -> ApiResult<&'a SpeechService> {
     let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
     let is_openai = |asked: &str| OPENAI_MODELS.iter().any(|start| asked.starts_with(start));
-    match &app.speaker {
-        Some(speaker) if asked.is_none_or(|asked| speaker.name.answers_to(asked) || is_openai(asked)) => Ok(speaker),
-        Some(speaker) => unknown(&format!("this server's speech model is {}", speaker.name.id)),
+    match service {
+        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked) || is_openai(asked)) => Ok(service),
+        Some(service) => unknown(&format!("this server's speech model is {}", service.name.id)),
         None => unknown("this server was started with --no-tts"),
     }
 }
 
 /// Audio is encoded as the client takes it, and never on the worker's thread.
-fn pieces(encoding: Encoding, mailbox: Mailbox<Spoken>) -> impl Stream<Item = ApiResult<Piece>> {
-    stream::try_unfold(Some((encoding, mailbox)), |state| async move {
+fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -> impl Stream<Item = ApiResult<Piece>> {
+    stream::try_unfold(Some((encoding, mailbox)), move |state| async move {
         let Some((mut encoding, mut mailbox)) = state else { return Ok(None) };
-        let (_, Spoken { samples, warnings, is_last }) = mailbox.next().await?;
+        let seen = mailbox.warnings.len();
+        let (samples, warnings, is_last) = match mailbox.next().await {
+            Ok((_, SpeechEvent::Audio(_, samples))) => (samples, mailbox.warnings[seen..].to_vec(), false),
+            Ok((_, SpeechEvent::Finished(_, summary))) => (Vec::new(), summary.warnings[seen..].to_vec(), true),
+            Ok(_) => Default::default(),
+            Err(ApiError { message, no_words: Some(mut warnings), .. }) => {
+                warnings.insert(0, format!("{message}, so the audio is a short silence"));
+                (vec![0.0; (SILENCE * sample_rate).as_secs() as usize], warnings, true)
+            }
+            Err(error) => return Err(error),
+        };
+        warnings::log(&warnings);
         blocking(move || {
             let mut piece = Piece { bytes: encoding.push(samples)?, warnings, is_last };
             if is_last {

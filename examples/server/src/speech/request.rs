@@ -19,7 +19,7 @@ pub enum Delivery {
     Whole,
 }
 
-pub struct Ask {
+pub struct SpeechRequest {
     pub request: Request,
     pub container: Container,
     pub delivery: Delivery,
@@ -29,7 +29,7 @@ pub struct Ask {
     pub ignored: Vec<&'static str>,
 }
 
-impl Ask {
+impl SpeechRequest {
     pub fn read(mut fields: Fields, tts: &dyn Tts, voices: &Voices) -> ApiResult<Self> {
         let read_input = |text: &str| match text.chars().count() {
             ..=MOST_CHARACTERS => Ok(Request::new(text)),
@@ -41,13 +41,13 @@ impl Ask {
         let input = fields.required("input")?.text(read_input);
         let mut request = input.ok_or_else(|| ApiError::invalid("input", "must be a string"))??;
         request.voice = voices.find(tts, &fields.optional("voice").map_or(Ok(String::new()), voice_name)?)?;
-        request.speed = fields.number("speed", 0.25..=4.0)?.filter(|&speed| speed != 1.0);
+        request.speed = fields.number("speed")?.filter(|&speed| speed != 1.0);
         request.seed = fields.seed()?;
-        request.temperature = fields.number("temperature", 0.0..=10.0)?;
+        request.temperature = fields.number("temperature")?;
         request.top_k = fields.count("top_k", 0..=u32::MAX)?;
-        request.top_p = fields.number("top_p", 0.001..=1.0)?;
-        request.repetition_penalty = fields.number("repetition_penalty", 0.01..=100.0)?;
-        request.cfg_scale = fields.number("cfg_scale", 0.0..=1000.0)?;
+        request.top_p = fields.number("top_p")?;
+        request.repetition_penalty = fields.number("repetition_penalty")?;
+        request.cfg_scale = fields.number("cfg_scale")?;
         request.max_tokens = fields.count("max_tokens", 1..=u32::MAX)?;
 
         let (container, is_whole) = Container::named(fields.name("response_format")?.as_deref().unwrap_or("mp3"))?;

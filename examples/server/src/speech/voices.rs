@@ -6,9 +6,9 @@ use std::thread;
 use anyhow::{Context, Result, anyhow};
 use ggml_models::{Request, Tts, Voice, saved_voices};
 
-use crate::SpeechOptions;
 use crate::error::{ApiError, ApiResult, shortened};
 use crate::files::read_each;
+use crate::options::SpeechOptions;
 
 const DEFAULT: &str = "default";
 const KOKORO_DEFAULT: &str = "af_heart";

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::FRAME;
+use ggml_models::moshi::{FRAME_SAMPLES, SAMPLE_RATE};
 
+pub const FRAME: Duration = Duration::from_millis(1000 * FRAME_SAMPLES as u64 / SAMPLE_RATE as u64);
 /// How far ahead of real time a client may send, beyond the lag.
 const MOST_AHEAD: Duration = Duration::from_secs(60);
 

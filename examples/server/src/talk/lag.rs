@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::FRAME;
-use super::switchboard::{Answer, LineId};
+use super::backlog::FRAME;
+use super::registry::{Answer, CallNumber};
 
 const BETWEEN_NOTICES: Duration = Duration::from_secs(1);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 pub struct LagMeter {
-    id: LineId,
+    id: CallNumber,
     max_lag: Duration,
     is_always_wanted: bool,
     pub answered: u64,
@@ -36,7 +36,7 @@ impl Told {
 }
 
 impl LagMeter {
-    pub fn new(id: LineId, max_lag: Duration, is_always_wanted: bool) -> Self {
+    pub fn new(id: CallNumber, max_lag: Duration, is_always_wanted: bool) -> Self {
         Self { id, max_lag, is_always_wanted, answered: 0, dropped: 0, client: Told::default(), log: Told::default() }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ggml_models::moshi::{Batch, CallOptions, FRAME_SAMPLES, Moshi, Status};
 use ggml_models::{DType, Result};
 
-use super::FRAME;
+use super::backlog::FRAME;
 use super::probe::product_time;
 
 /// From the finest.

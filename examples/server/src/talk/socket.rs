@@ -1,5 +1,6 @@
 //! One call's websocket: it decodes what comes in, and encodes what goes out.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::stream::{SplitSink, SplitStream};
@@ -17,37 +18,47 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::Talker;
 use super::lag::LagMeter;
+use super::metrics::CallMetrics;
 use super::protocol::{AUDIO, Ending, HANDSHAKE, METADATA, TEXT, VERSIONS, message};
 use super::query::Query;
-use super::switchboard::{Event, Line};
+use super::registry::{CallHandle, Event, Registry};
+use super::voices::VoicePrompts;
 use crate::connections::linger;
 
 /// Two minutes of speech.
 const MOST_MESSAGE_BYTES: usize = 1 << 20;
 /// How long a client gets to take the last messages.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 type Sink = SplitSink<Socket, Message>;
 
-pub async fn serve(talker: &Talker, connection: Upgraded, query: &str, stopping: &CancellationToken) {
+/// What all the websockets share.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub registry: Arc<Registry>,
+    pub voices: VoicePrompts,
+    pub idle_timeout: Duration,
+    pub metrics: CallMetrics,
+}
+
+pub async fn serve(endpoint: &Endpoint, connection: Upgraded, query: &str, stopping: &CancellationToken) {
     let most = Some(MOST_MESSAGE_BYTES);
     let limits = WebSocketConfig::default().max_message_size(most).max_frame_size(most).read_buffer_size(16 << 10);
     // Every ping is answered, also to a client that reads nothing.
     let limits = limits.write_buffer_size(0).max_write_buffer_size(MOST_MESSAGE_BYTES);
     let (mut sink, mut stream) =
         Socket::from_raw_socket(TokioIo::new(connection), Role::Server, Some(limits)).await.split();
-    let outcome = stopping.run_until_cancelled(converse(talker, query, &mut sink, &mut stream)).await;
+    let outcome = stopping.run_until_cancelled(converse(endpoint, query, &mut sink, &mut stream)).await;
     // The place is already free, so a client that sees the close can call again.
     let ending = outcome.unwrap_or(Err(Ending::Stopping)).err().unwrap_or(Ending::Done);
-    talker.figures.ended.with_label_values(&[ending.label()]).inc();
+    endpoint.metrics.ended.with_label_values(&[ending.label()]).inc();
     // Kyutai's clients do not show the protocol's error.
     if let Some(problem) = ending.problem().filter(|_| !matches!(ending, Ending::Stopping)) {
         tracing::warn!("a call was ended: {}", problem.replace(char::is_control, " "));
     }
-    let farewell = async {
+    let close = async {
         for message in ending.messages() {
             let _ = sink.send(message).await;
         }
@@ -55,25 +66,25 @@ pub async fn serve(talker: &Talker, connection: Upgraded, query: &str, stopping:
         let _ = socket.flush().await;
         linger(socket.get_mut()).await.ok()
     };
-    let _ = timeout(FAREWELL, farewell).await;
+    let _ = timeout(CLOSE_TIMEOUT, close).await;
 }
 
 async fn converse(
-    talker: &Talker,
+    endpoint: &Endpoint,
     query: &str,
     sink: &mut Sink,
     stream: &mut SplitStream<Socket>,
 ) -> Result<(), Ending> {
-    let query = Query::parse(query, &talker.voices).map_err(Ending::Refused)?;
-    let (line, events) = talker.board.connect(query.options.clone())?;
+    let query = Query::parse(query, &endpoint.voices).map_err(Ending::Refused)?;
+    let (call, events) = endpoint.registry.connect(query.options.clone())?;
     tokio::select! {
-        outcome = listen(&line, stream) => outcome,
-        outcome = speak(talker, &query, &line, events, sink) => outcome,
+        outcome = listen(&call, stream) => outcome,
+        outcome = speak(endpoint, &query, &call, events, sink) => outcome,
     }
 }
 
 /// Audio that comes before the handshake is kept, as it holds the stream's headers. Other kinds of message are discarded.
-async fn listen(line: &Line, stream: &mut SplitStream<Socket>) -> Result<(), Ending> {
+async fn listen(call: &CallHandle, stream: &mut SplitStream<Socket>) -> Result<(), Ending> {
     let (mut reader, mut pending) = (OpusReader::new(SAMPLE_RATE).map_err(Ending::failed)?, Vec::new());
     loop {
         match stream.next().await {
@@ -88,7 +99,7 @@ async fn listen(line: &Line, stream: &mut SplitStream<Socket>) -> Result<(), End
         while let Some(samples) = reader.next_packet().map_err(Ending::refused)? {
             pending.extend_from_slice(samples);
             while pending.len() >= FRAME_SAMPLES {
-                line.hear(pending.drain(..FRAME_SAMPLES).collect(), arrived);
+                call.hear(pending.drain(..FRAME_SAMPLES).collect(), arrived);
             }
             // One message can hold an hour of packets, and other connections share this thread.
             yield_now().await;
@@ -97,35 +108,35 @@ async fn listen(line: &Line, stream: &mut SplitStream<Socket>) -> Result<(), End
 }
 
 async fn speak(
-    talker: &Talker,
+    endpoint: &Endpoint,
     query: &Query,
-    line: &Line,
+    call: &CallHandle,
     mut events: UnboundedReceiver<Event>,
     sink: &mut Sink,
 ) -> Result<(), Ending> {
     let mut encoder = Encoder::new(Format::Opus, SAMPLE_RATE).map_err(Ending::failed)?;
-    let mut meter = LagMeter::new(line.id, talker.board.max_lag, query.reports_lag);
+    let mut meter = LagMeter::new(call.id, endpoint.registry.max_lag, query.reports_lag);
     // A prompt takes as long as it takes, and clients are silent until it is done.
-    let mut patience = Duration::MAX;
+    let mut limit = Duration::MAX;
     while query.max_steps.is_none_or(|most| meter.answered < most.get()) {
-        let idle = |_| Ending::refused(format_args!("no audio has come for {patience:?}"));
-        match timeout(patience, events.recv()).await.map_err(idle)?.ok_or(Ending::Stopping)? {
+        let idle = |_| Ending::refused(format_args!("no audio has come for {limit:?}"));
+        match timeout(limit, events.recv()).await.map_err(idle)?.ok_or(Ending::Stopping)? {
             Event::Ready => {
-                patience = talker.idle_timeout;
+                limit = endpoint.idle_timeout;
                 send(sink, [message(HANDSHAKE, VERSIONS)]).await?;
             }
             Event::Answer(answer) => {
                 let audio = encoder.push(&answer.reply.samples).map_err(Ending::failed)?;
                 let dropped_before = meter.dropped;
                 let report = meter.count(&answer).map(|report| report.to_string()).unwrap_or_default();
-                talker.figures.dropped.inc_by(meter.dropped - dropped_before);
+                endpoint.metrics.dropped.inc_by(meter.dropped - dropped_before);
                 let parts = [(METADATA, report.into_bytes()), (AUDIO, audio), (TEXT, answer.reply.text.into_bytes())];
                 send(
                     sink,
                     parts.into_iter().filter(|part| !part.1.is_empty()).map(|(kind, bytes)| message(kind, bytes)),
                 )
                 .await?;
-                line.sent();
+                call.sent();
             }
             Event::Ended(ending) => return Err(ending),
         }

@@ -1,4 +1,4 @@
-//! A field that a request leaves out has the value that the model's files ask for.
+//! A field that a request leaves out has the value that the model's files ask for, and all routes have one range for it.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use ggml_test_support::device;
 use ggml_test_support::dia::Case;
 use serde_json::{Value, json};
 
-use crate::{Running, SPEECH, TEXT, with};
+use crate::{Running, SPEECH, TEXT, chat_server, puppet, with};
 
 /// `serve` loads the model in `folder`, first as it is and then with a `generation_config.json` that states `stated`.
 /// `ask` gives a server's answer to a request with some more fields.
@@ -67,4 +67,19 @@ fn dia_samples_as_its_files_ask_unless_the_request_says_otherwise() {
     let seeded = json!({"input": "[S1] Hi", "seed": 1, "max_tokens": 30, "response_format": "pcm"});
     let ask = |server: &Running, more: &Value| server.client.post(SPEECH, &with(&seeded, more.clone())).ok();
     assert_defaults(&case.dia, &json!({"temperature": 1.8, "top_k": 10, "top_p": 0.9}), serve, ask);
+}
+
+#[test]
+fn text_and_speech_take_the_same_values_and_refuse_in_the_same_words() {
+    let text = chat_server(ServerOptions::default(), &RunOptions::default());
+    let (speech, _) = puppet::server(ServerOptions::default(), 1);
+    for (server, route, ask) in
+        [(text, TEXT, json!({"prompt": [5], "max_tokens": 2})), (speech, SPEECH, puppet::act("Hi"))]
+    {
+        let post = |more: Value| server.client.post(route, &with(&ask, more));
+        post(json!({"temperature": 20, "top_p": 0, "repetition_penalty": 0.001})).ok();
+        post(json!({"top_p": 1.5})).fails(400, &["`top_p` must be from 0 to 1, not 1.5"]);
+        post(json!({"repetition_penalty": 0})).fails(400, &["`repetition_penalty` must be a finite number above 0"]);
+        post(json!({"temperature": f32::MIN})).fails(400, &["`temperature` must be a finite number, 0 or more"]);
+    }
 }

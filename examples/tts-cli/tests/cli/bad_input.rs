@@ -17,12 +17,12 @@ fn bad_requests_are_refused_before_a_model_is_looked_for() {
     fs::write(desk.path("binary.txt"), b"\x01\x02\x03").unwrap();
     let cases = [
         ("", "--prompt"),
-        ("-p Hi -tp 0", "top-p is 0"),
-        ("-p Hi -tp 1.5", "top-p is 1.5"),
-        ("-p Hi -t -1", "the temperature is -1"),
-        ("-p Hi -t nan", "the temperature is NaN"),
-        ("-p Hi -r 0", "the repetition penalty is 0"),
-        ("-p Hi --cfg-scale inf", "the cfg scale is inf"),
+        ("-p Hi -tp -0.5", "`top_p` must be from 0 to 1, not -0.5"),
+        ("-p Hi -tp 1.5", "`top_p` must be from 0 to 1, not 1.5"),
+        ("-p Hi -t -1", "`temperature` must be a finite number, 0 or more, not -1"),
+        ("-p Hi -t nan", "`temperature` must be a finite number, 0 or more, not NaN"),
+        ("-p Hi -r 0", "`repetition_penalty` must be a finite number above 0, not 0"),
+        ("-p Hi --cfg-scale inf", "`cfg_scale` must be from 0 to 1000, not inf"),
         ("-p Hi -tk -1", "--topk"),
         ("-p Hi --isq Q9", "use one of F32"),
         ("-p Hi --device tpu", "there is no tpu device"),

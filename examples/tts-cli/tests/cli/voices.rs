@@ -60,7 +60,7 @@ fn bad_clips_and_options_are_refused() {
         ("--audio-prompt-text Hi. --audio-prompt good.wav --save-voice absent/me.voice", "absent/me.voice"),
         ("--voice dia-files/dac/model.safetensors", "not a saved voice"),
         ("--speed 1.5", "Dia does not take speed"),
-        ("--speed 0", "the speed is 0"),
+        ("--speed 0", "`speed` must be from 0.25 to 4, not 0"),
         ("--sample-rate 5", "--sample-rate"),
         ("-sp out/speech.aac", "opus"),
     ];

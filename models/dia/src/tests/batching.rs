@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ggml_common::{Batch as _, RequestId};
 use ggml_rs::testing::{Fault, StrictDevice, StrictOptions};
-use ggml_speech::{SpeechEvent, SpeechId, SpeechSummary};
+use ggml_speech::{SpeechEvent, SpeechSummary};
 
 use super::*;
 
@@ -30,7 +31,7 @@ fn options(streams: usize) -> BatchOptions {
 }
 
 /// Steps to the end, and gives each request's audio and summary.
-fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<SpeechId, (Vec<f32>, Option<SpeechSummary>)> {
+fn drain(batch: &mut Batch, mut on_error: impl FnMut(Error)) -> BTreeMap<RequestId, (Vec<f32>, Option<SpeechSummary>)> {
     let mut outcomes = BTreeMap::<_, (Vec<f32>, Option<SpeechSummary>)>::new();
     while !batch.is_idle() {
         for event in batch.step().map_err(&mut on_error).unwrap_or_default() {

@@ -1,9 +1,8 @@
 //! One request on its way from prompt to reply.
 
 use ggml_chat::{Prompt, ReplyDecoder, Sampler, Tokenizer};
-use ggml_common::Result;
+use ggml_common::{RequestId, Result};
 
-use super::RequestId;
 use crate::cache::Sequence;
 use crate::{Chunk, FinishReason, Reply, ReplyOptions};
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 
 use ggml_chat::Prompt;
-use ggml_common::{Error, Result};
+use ggml_common::{Batch, Error, RequestId, Result};
 use ggml_rs::PlanStats;
 
 use self::job::Job;
@@ -16,10 +16,6 @@ use self::share::share_step;
 use crate::cache::{BLOCK, Sequence};
 use crate::runner::{Piece, Runner};
 use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions, Stream};
-
-/// Names a request within its engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RequestId(u64);
 
 /// What happened to a request in a step. Unless it is cancelled, each gets chunks and then exactly one other event.
 #[derive(Debug)]
@@ -90,8 +86,7 @@ pub struct Engine {
     /// Jobs with no room for a single token, which the next step reports.
     empty: Vec<Job>,
     /// Whether the cache must be wiped before it is used again.
-    spoilt: bool,
-    submitted: u64,
+    needs_clearing: bool,
     computed_tokens: u64,
     preemptions: u64,
 }
@@ -107,8 +102,7 @@ impl Engine {
             paused: Vec::new(),
             idle: Vec::new(),
             empty: Vec::new(),
-            spoilt: false,
-            submitted: 0,
+            needs_clearing: false,
             computed_tokens: 0,
             preemptions: 0,
         })
@@ -141,9 +135,8 @@ impl Engine {
     /// Checks a request and queues it. It joins the batch in the first step that has room for it.
     pub fn submit(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<RequestId> {
         self.runner.check_prompt(&prompt.ids)?;
-        let id = RequestId(self.submitted);
+        let id = RequestId::unique();
         let job = Job::new(id, self.llm.tokenizer(), prompt, &self.llm.resolve(options), self.context())?;
-        self.submitted += 1;
         if job.is_finished() {
             self.empty.push(job);
         } else {
@@ -159,31 +152,19 @@ impl Engine {
         empty.or_else(|| self.remove(request)).map(Job::into_reply)
     }
 
-    /// Sets a request aside until [`Engine::resume`], so that another can have its place in the batch. What it has
-    /// computed stays cached unless the room is needed.
-    pub fn pause(&mut self, request: RequestId) {
-        let job = self.remove(request);
-        self.paused.extend(job);
-    }
-
-    /// Queues a paused request again.
-    pub fn resume(&mut self, request: RequestId) {
-        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
-    }
-
     /// Runs the model once: a token for each request that is decoding, and pieces of prompts. A long prompt
     /// goes in small pieces while others are close to their next token.
     ///
     /// An error is the device's, and no one request's. All stay queued, to be tried again or cancelled.
     pub fn step(&mut self) -> Result<Vec<Event>> {
-        if self.spoilt {
+        if self.needs_clearing {
             self.restart();
             self.runner.clear()?;
-            self.spoilt = false;
+            self.needs_clearing = false;
         }
         self.schedule();
         let mut events = Vec::new();
-        for (id, outcome) in self.compute().inspect_err(|_| self.spoilt = true)? {
+        for (id, outcome) in self.compute().inspect_err(|_| self.needs_clearing = true)? {
             events.extend(self.settle(id, outcome));
         }
         let mut finished = take(&mut self.empty);
@@ -200,13 +181,13 @@ impl Engine {
         self.running.is_empty() && self.waiting.is_empty() && self.paused.is_empty() && self.empty.is_empty()
     }
 
-    /// Figures for metrics.
+    /// How busy it is, and what it has done.
     pub fn stats(&self) -> EngineStats {
         EngineStats {
             running: self.running.len(),
             waiting: self.waiting.len() + self.paused.len() + self.empty.len(),
             cache_tokens: self.runner.cache_tokens,
-            cache_tokens_in_use: self.running.iter().map(|job| job.sequence.held() * BLOCK).sum(),
+            cache_tokens_in_use: self.cache_tokens_in_use(),
             window: self.runner.window,
             computed_tokens: self.computed_tokens,
             preemptions: self.preemptions,
@@ -250,11 +231,46 @@ impl Engine {
     fn settle(&mut self, id: RequestId, outcome: Result<Chunk>) -> Option<Event> {
         let job = self.running.iter_mut().find(|job| job.id == id)?;
         let was_suspect = std::mem::replace(&mut job.suspect, outcome.is_err());
-        self.spoilt |= outcome.is_err();
+        self.needs_clearing |= outcome.is_err();
         match outcome {
             Ok(chunk) => Some(Event::Chunk(id, chunk)),
             Err(error) if was_suspect => self.cancel(id).map(|_| Event::Failed(id, error)),
             Err(_) => None,
         }
+    }
+}
+
+impl Batch for Engine {
+    type Request = (Prompt, ReplyOptions);
+    type Event = Event;
+
+    fn submit(&mut self, (prompt, options): &Self::Request) -> Result<RequestId> {
+        self.submit(prompt, options)
+    }
+
+    fn cancel(&mut self, request: RequestId) -> bool {
+        self.cancel(request).is_some()
+    }
+
+    fn step(&mut self) -> Result<Vec<Event>> {
+        self.step()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle()
+    }
+
+    /// What it has computed stays cached unless the room is needed.
+    fn pause(&mut self, request: RequestId) {
+        let job = self.remove(request);
+        self.paused.extend(job);
+    }
+
+    fn resume(&mut self, request: RequestId) {
+        self.waiting.extend(self.paused.extract_if(.., |job| job.id == request));
+    }
+
+    fn cache_tokens_in_use(&self) -> usize {
+        self.running.iter().map(|job| job.sequence.held() * BLOCK).sum()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ggml_llm::{Engine, Event, FinishReason, Reply, ReplyOptions, RequestId};
+use ggml_llm::{Batch, Engine, Event, FinishReason, Reply, ReplyOptions, RequestId};
 use ggml_rs::HostTensor;
 use ggml_sampling::Random;
 use ggml_test_support::llm::{self as tiny, Greedy};

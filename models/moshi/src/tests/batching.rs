@@ -9,26 +9,27 @@ use super::*;
 fn calls_that_overlap_unevenly_each_follow_the_reference() {
     let ((with_prompts, model), bare) = (case("prompted", Kind::PersonaPlex), expected("bare"));
     let kinds = [(&with_prompts, prompted()), (&bare, CallOptions::greedy())];
-    let mut talks = Talks::new(&model.model, &BatchOptions { calls: 3, prompt_portion: 7 }).unwrap();
-    let (mut random, mut calls, mut finished, mut differing) = (Random::new(Some(1)), Vec::new(), 0, 0);
+    let mut calls = Calls::new(&model.model, &BatchOptions { calls: 3, prompt_portion: 7 }).unwrap();
+    let (mut random, mut followers, mut finished, mut differing) = (Random::new(Some(1)), Vec::new(), 0, 0);
     while finished < 5 {
-        if talks.free_slot().is_some() && random.uniform() < 0.2 {
+        if calls.free_slot().is_some() && random.uniform() < 0.2 {
             let (case, options) = &kinds[usize::from(random.uniform() < 0.5)];
-            calls.push(Follower::open(&mut talks, &model, case, options));
+            followers.push(Follower::open(&mut calls, &model, case, options));
         }
-        calls.iter().for_each(|call| talks.feed_prompt(call.slot).unwrap());
-        let ready = calls.iter_mut().filter(|call| talks.prompt_left(call.slot) == Some(0) && random.uniform() < 0.7);
+        followers.iter().for_each(|call| calls.feed_prompt(call.slot).unwrap());
+        let ready =
+            followers.iter_mut().filter(|call| calls.prompt_left(call.slot) == Some(0) && random.uniform() < 0.7);
         let mut ready: Vec<_> = ready.collect();
         if !ready.is_empty() {
-            differing += step_together(&mut talks, &mut ready, f32_tolerance()).unwrap();
+            differing += step_together(&mut calls, &mut ready, f32_tolerance()).unwrap();
         }
-        for call in calls.extract_if(.., |call| call.is_done() || random.uniform() < 0.01) {
-            talks.close(call.slot);
+        for call in followers.extract_if(.., |call| call.is_done() || random.uniform() < 0.01) {
+            calls.close(call.slot);
             finished += usize::from(call.is_done());
         }
     }
     assert!(differing == 0 || rounds_operands());
-    assert_eq!(talks.stats().growths, 0);
+    assert_eq!(calls.stats().growths, 0);
 }
 
 #[test]

@@ -13,31 +13,31 @@ fn on_strict(name: &str, kind: Kind) -> (StrictDevice, Expected, Moshi) {
 #[test]
 fn a_failure_in_the_depformer_or_before_computing_costs_no_call() {
     let (strict, case, model) = on_strict("delay-2", Kind::Moshi);
-    let mut talks = Talks::new(&model.model, &BatchOptions::new(1)).unwrap();
-    let (mut call, cancel) = (Follower::open(&mut talks, &model, &case, &CallOptions::greedy()), Cancel::default());
+    let mut calls = Calls::new(&model.model, &BatchOptions::new(1)).unwrap();
+    let (mut call, cancel) = (Follower::open(&mut calls, &model, &case, &CallOptions::greedy()), Cancel::default());
     cancel.request();
     while !call.is_done() {
         strict.fail([Fault::Compute, Fault::LateCompute][call.step % 2], 2 + call.step % 8);
-        assert_fails(talks.step(&[(0, [7; 8])]), "computing on");
-        assert_fails(cancel.watch(|| talks.step(&[(0, [7; 8])])), "cancelled");
-        assert_eq!(step_together(&mut talks, &mut [&mut call], 2e-4).unwrap(), 0);
+        assert_fails(calls.step(&[(0, [7; 8])]), "computing on");
+        assert_fails(cancel.watch(|| calls.step(&[(0, [7; 8])])), "cancelled");
+        assert_eq!(step_together(&mut calls, &mut [&mut call], 2e-4).unwrap(), 0);
     }
 }
 
 #[test]
 fn a_failure_in_the_temporal_transformer_ends_only_calls_that_had_begun_to_talk() {
     let (strict, case, model) = on_strict("prompted", Kind::PersonaPlex);
-    let mut talks = Talks::new(&model.model, &BatchOptions::new(2)).unwrap();
-    let [mut talking, mut waiting] = [(); 2].map(|()| Follower::open(&mut talks, &model, &case, &prompted()));
-    (0..9).for_each(|_| talks.feed_prompt(talking.slot).unwrap());
-    step_together(&mut talks, &mut [&mut talking], 2e-4).unwrap();
-    talks.feed_prompt(waiting.slot).unwrap();
+    let mut calls = Calls::new(&model.model, &BatchOptions::new(2)).unwrap();
+    let [mut talking, mut waiting] = [(); 2].map(|()| Follower::open(&mut calls, &model, &case, &prompted()));
+    (0..9).for_each(|_| calls.feed_prompt(talking.slot).unwrap());
+    step_together(&mut calls, &mut [&mut talking], 2e-4).unwrap();
+    calls.feed_prompt(waiting.slot).unwrap();
     strict.fail(Fault::Compute, 1);
-    assert_fails(talks.feed_prompt(waiting.slot), "computing on");
-    assert_eq!(talks.prompt_left(talking.slot), None);
-    (0..9).for_each(|_| talks.feed_prompt(waiting.slot).unwrap());
+    assert_fails(calls.feed_prompt(waiting.slot), "computing on");
+    assert_eq!(calls.prompt_left(talking.slot), None);
+    (0..9).for_each(|_| calls.feed_prompt(waiting.slot).unwrap());
     while !waiting.is_done() {
-        assert_eq!(step_together(&mut talks, &mut [&mut waiting], 2e-4).unwrap(), 0);
+        assert_eq!(step_together(&mut calls, &mut [&mut waiting], 2e-4).unwrap(), 0);
     }
 }
 
@@ -68,13 +68,13 @@ fn a_call_that_meets_nan_ends_alone_and_leaves_none_in_its_slot() {
     write_safetensors(&folder.path().join("model.safetensors"), weights.values());
     let model = load_for(&case, &folder, folder.path(), options());
 
-    let mut talks = Talks::new(&model.model, &BatchOptions::new(2)).unwrap();
-    let [mut doomed, mut other] = [(); 2].map(|()| Follower::open(&mut talks, &model, &case, &CallOptions::greedy()));
-    (0..3).for_each(|_| _ = step_together(&mut talks, &mut [&mut doomed, &mut other], f32_tolerance()).unwrap());
-    assert_fails(talks.step(&[(doomed.slot, [POISON; 8])]).unwrap().remove(0), "not finite");
-    let mut next = Follower::open(&mut talks, &model, &case, &CallOptions::greedy());
+    let mut calls = Calls::new(&model.model, &BatchOptions::new(2)).unwrap();
+    let [mut doomed, mut other] = [(); 2].map(|()| Follower::open(&mut calls, &model, &case, &CallOptions::greedy()));
+    (0..3).for_each(|_| _ = step_together(&mut calls, &mut [&mut doomed, &mut other], f32_tolerance()).unwrap());
+    assert_fails(calls.step(&[(doomed.slot, [POISON; 8])]).unwrap().remove(0), "not finite");
+    let mut next = Follower::open(&mut calls, &model, &case, &CallOptions::greedy());
     assert_eq!(next.slot, doomed.slot);
     while !other.is_done() {
-        step_together(&mut talks, &mut [&mut next, &mut other], f32_tolerance()).unwrap();
+        step_together(&mut calls, &mut [&mut next, &mut other], f32_tolerance()).unwrap();
     }
 }

@@ -43,7 +43,7 @@ fn wrong_settings_and_tensors_are_named() {
         ("context", json!(1u64 << 40), "it must be from 2 to 65536"),
         ("max_period", json!(0), "max_period"),
         ("delays", json!([0, 1]), "delays must be"),
-        ("lm_gen_config", json!({"temp": -1}), "lm_gen_config, audio_temperature must be"),
+        ("lm_gen_config", json!({"temp": -1}), "lm_gen_config, `audio_temperature` must be"),
         ("model_type", json!("hibiki"), "only moshi and personaplex"),
         ("conditioners", json!({"description": {}}), "conditioners"),
         ("mimi_name", json!("../other"), "not the name of a file in this folder"),

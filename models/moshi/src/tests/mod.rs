@@ -16,8 +16,8 @@ use ggml_test_support::moshi::{self as tiny, Expected, Model as Kind};
 use ggml_test_support::{device, fixture, read_json, rounds_operands, seeded};
 use tempfile::TempDir;
 
+use crate::calls::Calls;
 use crate::prompt::Prompt;
-use crate::talks::Talks;
 use crate::*;
 
 fn folder(kind: Kind) -> TempDir {
@@ -69,9 +69,9 @@ struct Follower<'c> {
 }
 
 impl<'c> Follower<'c> {
-    fn open(talks: &mut Talks, model: &Moshi, case: &'c Expected, options: &CallOptions) -> Self {
-        let slot = talks.free_slot().unwrap();
-        talks.open(slot, Prompt::new(&model.model.config, &model.tokenizer, options).unwrap(), options);
+    fn open(calls: &mut Calls, model: &Moshi, case: &'c Expected, options: &CallOptions) -> Self {
+        let slot = calls.free_slot().unwrap();
+        calls.open(slot, Prompt::new(&model.model.config, &model.tokenizer, options).unwrap(), options);
         Self {
             case,
             user: tiny::codes("user", case.drawn.len()),
@@ -88,10 +88,10 @@ impl<'c> Follower<'c> {
 }
 
 /// Steps these calls once, checks their logits and frames, and gives how many of their own draws were other tokens.
-fn step_together(talks: &mut Talks, calls: &mut [&mut Follower], tolerance: f32) -> Result<usize> {
-    let heard: Vec<_> = calls.iter().map(|call| (call.slot, call.user[call.step])).collect();
-    let (mut turns, mut differing) = (calls.iter().cycle(), 0);
-    let said = talks.step_with(&heard, |sampler, stream, logits| {
+fn step_together(calls: &mut Calls, followers: &mut [&mut Follower], tolerance: f32) -> Result<usize> {
+    let heard: Vec<_> = followers.iter().map(|call| (call.slot, call.user[call.step])).collect();
+    let (mut turns, mut differing) = (followers.iter().cycle(), 0);
+    let said = calls.step_with(&heard, |sampler, stream, logits| {
         let Follower { case, step, forced, worst, .. } = turns.next().unwrap();
         let (token, top) = (case.drawn[*step][stream], case.logits[*step][stream]);
         let own = sampler.choose(stream, logits).unwrap();
@@ -103,7 +103,7 @@ fn step_together(talks: &mut Talks, calls: &mut [&mut Follower], tolerance: f32)
         }
         Some(token)
     })?;
-    for (call, said) in calls.iter_mut().zip(said) {
+    for (call, said) in followers.iter_mut().zip(said) {
         assert_eq!(said.unwrap(), call.case.frames[call.step], "step {}", call.step);
         call.step += 1;
     }
@@ -112,14 +112,14 @@ fn step_together(talks: &mut Talks, calls: &mut [&mut Follower], tolerance: f32)
 
 /// Follows a whole case alone, and gives how many draws differed.
 fn follow(model: &Moshi, case: &Expected, options: &CallOptions, tolerance: f32) -> usize {
-    let mut talks = Talks::new(&model.model, &BatchOptions::new(1)).unwrap();
-    let mut call = Follower::open(&mut talks, model, case, options);
-    while talks.prompt_left(call.slot) != Some(0) {
-        talks.feed_prompt(call.slot).unwrap();
+    let mut calls = Calls::new(&model.model, &BatchOptions::new(1)).unwrap();
+    let mut call = Follower::open(&mut calls, model, case, options);
+    while calls.prompt_left(call.slot) != Some(0) {
+        calls.feed_prompt(call.slot).unwrap();
     }
-    let differing = case.drawn.iter().map(|_| step_together(&mut talks, &mut [&mut call], tolerance).unwrap()).sum();
+    let differing = case.drawn.iter().map(|_| step_together(&mut calls, &mut [&mut call], tolerance).unwrap()).sum();
     println!("{}: logits within {:.1e}, and {differing} other tokens", model.dtype(), call.worst.get());
-    assert_eq!((talks.stats().growths, model.device().fallbacks()), (0, vec![]));
+    assert_eq!((calls.stats().growths, model.device().fallbacks()), (0, vec![]));
     differing
 }
 

@@ -71,7 +71,7 @@ fn bad_input_ends_that_call_only() {
     unmasked.ends(1008, "unmasked");
     for (query, cause) in [
         ("text_topk=-1", "`text_topk` must be a whole number, 0 or more, not \"-1\""),
-        ("audio_temperature=NaN", "audio_temperature must be from 0"),
+        ("audio_temperature=NaN", "`audio_temperature` must be a finite number, 0 or more"),
         ("max_steps=0", "`max_steps`"),
         ("text_prompt=Hello", "PersonaPlex does"),
         ("voice_prompt=NATF0.pt", "no --voice-prompts"),

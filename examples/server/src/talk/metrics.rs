@@ -1,4 +1,4 @@
-//! The calls' figures for Prometheus.
+//! The calls' metrics.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use prometheus::{Counter, IntCounter, IntCounterVec, IntGauge, Result};
 use crate::metrics::TaskMetrics;
 
 #[derive(Clone)]
-pub struct Figures {
+pub struct CallMetrics {
     pub open: IntGauge,
     pub ended: IntCounterVec,
     pub dropped: IntCounter,
@@ -16,7 +16,7 @@ pub struct Figures {
     busy: Counter,
 }
 
-impl Figures {
+impl CallMetrics {
     pub fn new(metrics: TaskMetrics) -> Result<Self> {
         Ok(Self {
             open: metrics.gauge("calls_open", "Calls that hold a place")?,

@@ -15,7 +15,7 @@ use crate::{BatchOptions, CallOptions};
 /// What a step gave one call: the text token and codes of a frame, once the delays have passed.
 pub(crate) type Said = Result<Option<[u32; OWN]>>;
 
-struct Talk {
+struct CallState {
     /// The columns in its ring.
     position: usize,
     prompt: Prompt,
@@ -23,17 +23,17 @@ struct Talk {
     sampler: Sampler,
 }
 
-pub(crate) struct Talks {
+pub(crate) struct Calls {
     model: Arc<Model>,
     runner: Runner,
-    slots: Vec<Option<Talk>>,
+    slots: Vec<Option<CallState>>,
     portion: usize,
     /// What must be cleaned before the next run: the damage of a failed one, and slots that may hold NaN.
     has_failed: bool,
-    spoilt: Vec<usize>,
+    poisoned: Vec<usize>,
 }
 
-impl Talks {
+impl Calls {
     pub(crate) fn new(model: &Arc<Model>, options: &BatchOptions) -> Result<Self> {
         options.check()?;
         Ok(Self {
@@ -42,7 +42,7 @@ impl Talks {
             slots: (0..options.calls).map(|_| None).collect(),
             portion: options.prompt_portion,
             has_failed: false,
-            spoilt: Vec::new(),
+            poisoned: Vec::new(),
         })
     }
 
@@ -52,7 +52,7 @@ impl Talks {
 
     pub(crate) fn open(&mut self, slot: usize, prompt: Prompt, options: &CallOptions) {
         let (streams, sampler) = (Streams::after(&prompt.frames), Sampler::new(options));
-        self.slots[slot] = Some(Talk { position: 0, prompt, streams, sampler });
+        self.slots[slot] = Some(CallState { position: 0, prompt, streams, sampler });
     }
 
     pub(crate) fn close(&mut self, slot: usize) {
@@ -61,15 +61,15 @@ impl Talks {
 
     /// The frames of its prompt that a call has yet to hear, or `None` if the slot is free.
     pub(crate) fn prompt_left(&self, slot: usize) -> Option<usize> {
-        self.slots[slot].as_ref().map(|talk| talk.prompt.columns().saturating_sub(talk.position))
+        self.slots[slot].as_ref().map(|call| call.prompt.columns().saturating_sub(call.position))
     }
 
     pub(crate) fn feed_prompt(&mut self, slot: usize) -> Result<()> {
         self.guarded(|Self { model, runner, slots, portion, .. }| {
-            if let Some(talk) = slots[slot].as_mut().filter(|talk| talk.position < talk.prompt.columns()) {
-                let at = talk.position;
-                talk.position +=
-                    talk.prompt.portion(&model.config, (at, *portion), |heard| runner.prompt(slot, at, heard))?;
+            if let Some(call) = slots[slot].as_mut().filter(|call| call.position < call.prompt.columns()) {
+                let at = call.position;
+                call.position +=
+                    call.prompt.portion(&model.config, (at, *portion), |heard| runner.prompt(slot, at, heard))?;
             }
             Ok(())
         })
@@ -86,15 +86,15 @@ impl Talks {
         heard: &[(usize, Codes)],
         mut choose: impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
     ) -> Result<Vec<Said>> {
-        let drawn = self.guarded(|talks| talks.draw(heard, &mut choose))?;
+        let drawn = self.guarded(|calls| calls.draw(heard, &mut choose))?;
         let finish = |(&(slot, _), drawn): (&(usize, Codes), Option<[u32; OWN]>)| {
-            if let (Some(talk), Some(drawn)) = (&mut self.slots[slot], drawn) {
-                talk.position += 1;
-                talk.sampler.accept(drawn[0]);
-                return Ok(talk.streams.advance(&self.model.config, &drawn));
+            if let (Some(call), Some(drawn)) = (&mut self.slots[slot], drawn) {
+                call.position += 1;
+                call.sampler.accept(drawn[0]);
+                return Ok(call.streams.advance(&self.model.config, &drawn));
             }
             self.slots[slot] = None;
-            self.spoilt.push(slot);
+            self.poisoned.push(slot);
             Err(Error::Request("the model's logits are not finite: its weights or the voice are damaged".into()))
         };
         Ok(heard.iter().zip(drawn).map(finish).collect())
@@ -107,25 +107,25 @@ impl Talks {
         choose: &mut impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
     ) -> ggml_rs::Result<Vec<Option<[u32; OWN]>>> {
         let (config, lanes) = (&self.model.config, self.lanes(heard));
-        let (first, talks) = (lanes.start, &mut self.slots[lanes]);
-        let positions: Vec<_> = talks.iter().map(|talk| talk.as_ref().map_or(0, |talk| talk.position)).collect();
-        let mut columns = vec![std::array::from_fn::<_, STREAMS, _>(|stream| config.start_token(stream)); talks.len()];
+        let (first, calls) = (lanes.start, &mut self.slots[lanes]);
+        let positions: Vec<_> = calls.iter().map(|call| call.as_ref().map_or(0, |call| call.position)).collect();
+        let mut columns = vec![std::array::from_fn::<_, STREAMS, _>(|stream| config.start_token(stream)); calls.len()];
         for (slot, codes) in heard {
-            if let Some(talk) = &mut talks[slot - first] {
-                columns[slot - first] = talk.streams.hear(config, codes);
+            if let Some(call) = &mut calls[slot - first] {
+                columns[slot - first] = call.streams.hear(config, codes);
             }
         }
 
-        let (mut drawn, mut last) = (vec![Some([0; OWN]); heard.len()], vec![0; talks.len()]);
+        let (mut drawn, mut last) = (vec![Some([0; OWN]); heard.len()], vec![0; calls.len()]);
         for stream in 0..=CODEBOOKS {
             let logits = match stream {
                 0 => self.runner.temporal(first, &positions, &columns)?,
                 _ => self.runner.depth(stream - 1, first, &last)?,
             };
-            let count = logits.len() / talks.len();
+            let count = logits.len() / calls.len();
             for (lane, drawn) in heard.iter().map(|(slot, _)| slot - first).zip(&mut drawn) {
                 let own = &logits[lane * count..][..count];
-                match (talks[lane].as_mut().and_then(|talk| choose(&mut talk.sampler, stream, own)), &mut *drawn) {
+                match (calls[lane].as_mut().and_then(|call| choose(&mut call.sampler, stream, own)), &mut *drawn) {
                     (Some(token), Some(tokens)) => (tokens[stream], last[lane]) = (token, token),
                     _ => *drawn = None,
                 }
@@ -143,7 +143,7 @@ impl Talks {
         slots.clone().min().unwrap_or(0)..slots.max().unwrap_or(0) + 1
     }
 
-    /// Cleans up after earlier failures, and runs `work`. If that loses the rings, calls that had begun to talk end,
+    /// Cleans up after earlier failures, and runs `work`. If that loses the rings, calls that had begun to speak end,
     /// and the others start their prompts again.
     fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> ggml_rs::Result<T>) -> Result<T> {
         let outcome = self.clean().and_then(|()| work(self));
@@ -151,7 +151,7 @@ impl Talks {
         if self.runner.rings_are_lost() {
             for slot in &mut self.slots {
                 match slot {
-                    Some(talk) if talk.position < talk.prompt.columns().max(1) => talk.position = 0,
+                    Some(call) if call.position < call.prompt.columns().max(1) => call.position = 0,
                     _ => *slot = None,
                 }
             }
@@ -163,9 +163,9 @@ impl Talks {
         if self.has_failed {
             self.runner.recover()?;
         }
-        while let Some(&slot) = self.spoilt.last() {
+        while let Some(&slot) = self.poisoned.last() {
             self.runner.wipe(slot)?;
-            self.spoilt.pop();
+            self.poisoned.pop();
         }
         Ok(())
     }

@@ -1,90 +1,12 @@
-//! Chooses the next token from a row of logits.
+//! Chooses a language model's next token from a row of logits.
 
 use std::collections::HashMap;
 
 use ggml_common::{Error, Result};
-use ggml_sampling::{self as sampling, Candidate, ModelSampling, Random, Unset};
 
-/// How tokens are chosen.
-///
-/// The first five options start as [`Unset::UNSET`]. Each that stays so takes the value that the model's files ask for,
-/// and is off if they name none.
-///
-/// The steps run in this order: penalties, temperature, top-k, top-p, min-p.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct SamplingOptions {
-    /// Divides the logits. Zero always takes the most likely token.
-    pub temperature: f32,
-    /// Keeps this many of the most likely tokens. Zero keeps all.
-    pub top_k: usize,
-    /// Keeps the fewest tokens whose probabilities add up to this. One keeps all.
-    pub top_p: f32,
-    /// Drops tokens less likely than this times the most likely one. Zero keeps all.
-    pub min_p: f32,
-    /// Divides the positive logits, and multiplies the negative ones, of tokens in the prompt or the reply. One is off.
-    pub repetition_penalty: f32,
-    /// Is subtracted from a token's logit for each time that it is in the reply.
-    pub frequency_penalty: f32,
-    /// Is subtracted from a token's logit if it is in the reply.
-    pub presence_penalty: f32,
-    /// Fixes the draws. `None` gives different ones each time.
-    pub seed: Option<u64>,
-    /// Reports each token's log-probability, and this many of the most likely tokens with theirs.
-    pub logprobs: Option<usize>,
-}
-
-impl Default for SamplingOptions {
-    fn default() -> Self {
-        Self {
-            temperature: Unset::UNSET,
-            top_k: Unset::UNSET,
-            top_p: Unset::UNSET,
-            min_p: Unset::UNSET,
-            repetition_penalty: Unset::UNSET,
-            frequency_penalty: 0.0,
-            presence_penalty: 0.0,
-            seed: None,
-            logprobs: None,
-        }
-    }
-}
-
-impl SamplingOptions {
-    /// Always takes the most likely token, after any penalties.
-    pub fn greedy() -> Self {
-        Self { temperature: 0.0, ..Self::default() }
-    }
-
-    /// These options with none unset: each such is the model's, or else off.
-    #[must_use]
-    pub fn for_model(&self, model: &ModelSampling) -> Self {
-        Self {
-            temperature: self.temperature.if_set().or(model.temperature).unwrap_or(1.0),
-            top_k: self.top_k.if_set().or(model.top_k).unwrap_or(0),
-            top_p: self.top_p.if_set().or(model.top_p).unwrap_or(1.0),
-            min_p: self.min_p.if_set().or(model.min_p).unwrap_or(0.0),
-            repetition_penalty: self.repetition_penalty.if_set().or(model.repetition_penalty).unwrap_or(1.0),
-            ..*self
-        }
-    }
-
-    /// Names the first option that is out of range.
-    pub fn validate(&self) -> Result<()> {
-        let check = |name: &str, value: f32, allowed: bool, rule: &str| match value.if_set() {
-            Some(value) if !(allowed && value.is_finite()) => {
-                Err(Error::Request(format!("{name} must be {rule}, not {value}")))
-            }
-            _ => Ok(()),
-        };
-        check("temperature", self.temperature, self.temperature >= 0.0, "a finite number, 0 or more")?;
-        check("top_p", self.top_p, (0.0..=1.0).contains(&self.top_p), "from 0 to 1")?;
-        check("min_p", self.min_p, (0.0..=1.0).contains(&self.min_p), "from 0 to 1")?;
-        check("repetition_penalty", self.repetition_penalty, self.repetition_penalty > 0.0, "a finite number above 0")?;
-        check("frequency_penalty", self.frequency_penalty, true, "a finite number")?;
-        check("presence_penalty", self.presence_penalty, true, "a finite number")
-    }
-}
+use crate::candidates::{Candidate, better_first, draw, keep_mass, keep_top_k, mass};
+use crate::options::SamplingOptions;
+use crate::random::Random;
 
 /// A chosen token.
 #[derive(Clone, Debug, PartialEq)]
@@ -119,9 +41,9 @@ pub struct Sampler {
 
 impl Sampler {
     /// Starts a reply to `prompt`, whose ids count for the repetition penalty. Unset options are off: see
-    /// [`SamplingOptions::for_model`].
+    /// [`SamplingOptions::or`].
     pub fn new(options: &SamplingOptions, prompt: &[u32]) -> Result<Self> {
-        let options = options.for_model(&ModelSampling::default());
+        let options = options.or(&SamplingOptions::OFF);
         options.validate()?;
         let repeated = if options.repetition_penalty == 1.0 { &[] } else { prompt };
         Ok(Self {
@@ -136,19 +58,19 @@ impl Sampler {
     /// Chooses a token. A logit of minus infinity rules its token out; NaN and plus infinity are errors.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Sample> {
         let Self { options, random, counts, penalized, candidates } = self;
-        let model_best = best(logits)?;
+        let model_best = checked_best(logits)?;
         let (scores, best) = if counts.is_empty() {
             (logits, model_best)
         } else {
             logits.clone_into(penalized);
             penalize(penalized, counts, options);
-            (&penalized[..], best(penalized)?)
+            (&penalized[..], checked_best(penalized)?)
         };
         let id = if options.temperature == 0.0 || options.top_k == 1 {
             best.id
         } else {
             filter(scores, best.logit, options, candidates);
-            sampling::draw(candidates, options.temperature, random).unwrap_or(best.id)
+            draw(candidates, options.temperature, random).unwrap_or(best.id)
         };
         if options.repetition_penalty != 1.0 || options.frequency_penalty != 0.0 || options.presence_penalty != 0.0 {
             *counts.entry(id).or_default() += 1;
@@ -159,7 +81,7 @@ impl Sampler {
             candidates.clear();
             if count > 0 {
                 largest(logits, count, candidates);
-                candidates.sort_unstable_by(|a, b| b.logit.total_cmp(&a.logit).then(a.id.cmp(&b.id)));
+                candidates.sort_unstable_by(better_first);
             }
             let top = candidates.iter().map(|candidate| (candidate.id, logprob(candidate.logit))).collect();
             Logprobs { chosen: logprob(logits[id as usize]), top }
@@ -169,7 +91,7 @@ impl Sampler {
 }
 
 /// The first of the largest logits, in one pass that also checks them.
-fn best(logits: &[f32]) -> Result<Candidate> {
+fn checked_best(logits: &[f32]) -> Result<Candidate> {
     let broken = |problem| Error::Request(format!("cannot sample: {problem}"));
     let mut best = Candidate { id: 0, logit: f32::NEG_INFINITY };
     for (start, chunk) in (0..).step_by(64).zip(logits.chunks(64)) {
@@ -199,11 +121,6 @@ fn penalize(logits: &mut [f32], counts: &HashMap<u32, u32>, options: &SamplingOp
     }
 }
 
-/// The sum of the probabilities, in units of that of `top`.
-fn mass(logits: impl Iterator<Item = f32>, top: f32, temperature: f32) -> f64 {
-    logits.map(|logit| f64::from(((logit - top) / temperature).exp())).sum()
-}
-
 /// Finds the `count` largest finite logits, in no particular order.
 fn largest(logits: &[f32], count: usize, kept: &mut Vec<Candidate>) {
     let (mut floor, limit) = (f32::NEG_INFINITY, count.saturating_mul(2).max(256));
@@ -212,12 +129,12 @@ fn largest(logits: &[f32], count: usize, kept: &mut Vec<Candidate>) {
         if logit > floor {
             kept.push(Candidate { id, logit });
             if kept.len() == limit {
-                sampling::keep_top_k(kept, count);
+                keep_top_k(kept, count);
                 floor = kept.iter().map(|candidate| candidate.logit).fold(f32::INFINITY, f32::min);
             }
         }
     }
-    sampling::keep_top_k(kept, count);
+    keep_top_k(kept, count);
 }
 
 /// Applies top-k, top-p and min-p. What is kept is in the order of its ids, so a seed alone fixes the draw.
@@ -245,22 +162,5 @@ fn filter(logits: &[f32], top: f32, options: &SamplingOptions, kept: &mut Vec<Ca
     }
     if top_p < 1.0 {
         keep_mass(kept, f64::from(top_p) * total, top, temperature);
-    }
-}
-
-/// Keeps the fewest candidates whose mass reaches `wanted`, by halving instead of sorting.
-fn keep_mass(candidates: &mut Vec<Candidate>, mut wanted: f64, top: f32, temperature: f32) {
-    let better_first = |a: &Candidate, b: &Candidate| b.logit.total_cmp(&a.logit).then(a.id.cmp(&b.id));
-    let mut scratch = candidates.clone();
-    let mut undecided = &mut scratch[..];
-    while undecided.len() > 1 {
-        let half = undecided.len() / 2;
-        undecided.select_nth_unstable_by(half, better_first);
-        let (better, worse) = undecided.split_at_mut(half);
-        let held = mass(better.iter().map(|candidate| candidate.logit), top, temperature);
-        (undecided, wanted) = if held >= wanted { (better, wanted) } else { (worse, wanted - held) };
-    }
-    if let [last] = undecided {
-        candidates.retain(|candidate| better_first(candidate, last).is_le());
     }
 }

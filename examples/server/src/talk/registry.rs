@@ -1,4 +1,4 @@
-//! All that the connections and the worker share. Neither side ever waits for the other.
+//! The open calls, which the connections and the worker share. Neither side ever waits for the other.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,7 +14,7 @@ use super::protocol::Ending;
 const MOST_UNSENT: usize = 8;
 
 /// Counts calls from 1, and names them in the log.
-pub type LineId = u64;
+pub type CallNumber = u64;
 
 pub enum Event {
     /// The prompts have been heard.
@@ -30,7 +30,7 @@ pub struct Answer {
     pub has_caught_up: bool,
 }
 
-pub struct Switchboard {
+pub struct Registry {
     state: Mutex<State>,
     changed: Condvar,
     pub max_calls: usize,
@@ -39,8 +39,8 @@ pub struct Switchboard {
 
 #[derive(Default)]
 struct State {
-    lines: BTreeMap<LineId, Entry>,
-    last_id: LineId,
+    calls: BTreeMap<CallNumber, Entry>,
+    last_id: CallNumber,
     has_news: bool,
     /// Why no more calls are taken.
     closed: Option<Ending>,
@@ -55,78 +55,81 @@ struct Entry {
 }
 
 /// A connection's place. Dropping it frees the place and the backlog at once, and the call leaves before the next step.
-pub struct Line {
-    board: Arc<Switchboard>,
-    pub id: LineId,
+pub struct CallHandle {
+    registry: Arc<Registry>,
+    pub id: CallNumber,
 }
 
-/// The lines that are open, and the options of those that are new.
-pub type Roll = BTreeMap<LineId, Option<CallOptions>>;
+/// The calls that are open, and the options of those that are new.
+pub type OpenCalls = BTreeMap<CallNumber, Option<CallOptions>>;
 
-impl Switchboard {
+impl Registry {
     pub fn new(max_calls: usize, max_lag: Duration) -> Arc<Self> {
         Arc::new(Self { state: Mutex::default(), changed: Condvar::new(), max_calls, max_lag })
     }
 
-    pub fn connect(self: &Arc<Self>, options: CallOptions) -> Result<(Line, mpsc::UnboundedReceiver<Event>), Ending> {
+    pub fn connect(
+        self: &Arc<Self>,
+        options: CallOptions,
+    ) -> Result<(CallHandle, mpsc::UnboundedReceiver<Event>), Ending> {
         self.announce(|state| {
             if let Some(ending) = &state.closed {
                 return Err(ending.clone());
             }
-            if state.lines.len() >= self.max_calls {
+            if state.calls.len() >= self.max_calls {
                 return Err(Ending::Busy(self.max_calls));
             }
             let (events, received) = mpsc::unbounded_channel();
             state.last_id += 1;
             let entry = Entry { options: Some(options), backlog: Backlog::new(self.max_lag), events, unsent: 0 };
-            state.lines.insert(state.last_id, entry);
-            Ok((Line { board: self.clone(), id: state.last_id }, received))
+            state.calls.insert(state.last_id, entry);
+            Ok((CallHandle { registry: self.clone(), id: state.last_id }, received))
         })
     }
 
-    pub fn open_lines(&self) -> usize {
-        self.lock().lines.len()
+    pub fn open_calls(&self) -> usize {
+        self.lock().calls.len()
     }
 
     /// Ends every call, and refuses later ones.
     pub fn close(&self, ending: Ending) {
         self.announce(|state| {
-            for entry in std::mem::take(&mut state.lines).into_values() {
+            for entry in std::mem::take(&mut state.calls).into_values() {
                 let _ = entry.events.send(Event::Ended(ending.clone()));
             }
             state.closed.get_or_insert(ending);
         });
     }
 
-    /// For the worker, which first sleeps until there is news if it `is_idle`. `None` once the board is closed.
-    pub fn roll(&self, is_idle: bool) -> Option<Roll> {
+    /// For the worker, which first sleeps until there is news if it `is_idle`. `None` once the registry is closed.
+    pub fn poll(&self, is_idle: bool) -> Option<OpenCalls> {
         let asleep = self.changed.wait_while(self.lock(), |state| is_idle && !state.has_news);
         let mut state = asleep.unwrap_or_else(PoisonError::into_inner);
         state.has_news = false;
         let is_open = state.closed.is_none();
-        is_open.then(|| state.lines.iter_mut().map(|(&id, entry)| (id, entry.options.take())).collect())
+        is_open.then(|| state.calls.iter_mut().map(|(&id, entry)| (id, entry.options.take())).collect())
     }
 
-    /// A line's next frame, if its client is taking the answers. See [`Backlog::take`].
-    pub fn take_frame(&self, id: LineId, step: StepTime) -> Option<(Stamp, Vec<f32>)> {
-        self.lock().lines.get_mut(&id).filter(|entry| entry.unsent < MOST_UNSENT)?.backlog.take(Instant::now(), step)
+    /// A call's next frame, if its client is taking the answers. See [`Backlog::take`].
+    pub fn take_frame(&self, id: CallNumber, step: StepTime) -> Option<(Stamp, Vec<f32>)> {
+        self.lock().calls.get_mut(&id).filter(|entry| entry.unsent < MOST_UNSENT)?.backlog.take(Instant::now(), step)
     }
 
-    pub fn ready(&self, id: LineId) {
-        if let Some(entry) = self.lock().lines.get(&id) {
+    pub fn ready(&self, id: CallNumber) {
+        if let Some(entry) = self.lock().calls.get(&id) {
             let _ = entry.events.send(Event::Ready);
         }
     }
 
-    pub fn answer(&self, id: LineId, to: Stamp, reply: Reply) {
-        if let Some(entry) = self.lock().lines.get_mut(&id) {
+    pub fn answer(&self, id: CallNumber, to: Stamp, reply: Reply) {
+        if let Some(entry) = self.lock().calls.get_mut(&id) {
             entry.unsent += 1;
             let _ = entry.events.send(Event::Answer(Answer { reply, to, has_caught_up: entry.backlog.is_empty() }));
         }
     }
 
-    pub fn end(&self, id: LineId, ending: Ending) {
-        if let Some(entry) = self.announce(|state| state.lines.remove(&id)) {
+    pub fn end(&self, id: CallNumber, ending: Ending) {
+        if let Some(entry) = self.announce(|state| state.calls.remove(&id)) {
             let _ = entry.events.send(Event::Ended(ending));
         }
     }
@@ -144,19 +147,19 @@ impl Switchboard {
     }
 }
 
-impl Line {
+impl CallHandle {
     pub fn hear(&self, samples: Vec<f32>, arrived: Instant) {
-        self.board.announce(|state| state.lines.get_mut(&self.id).map(|entry| entry.backlog.push(samples, arrived)));
+        self.registry.announce(|state| state.calls.get_mut(&self.id).map(|entry| entry.backlog.push(samples, arrived)));
     }
 
     /// Says that an answer has gone out.
     pub fn sent(&self) {
-        self.board.announce(|state| state.lines.get_mut(&self.id).map(|entry| entry.unsent -= 1));
+        self.registry.announce(|state| state.calls.get_mut(&self.id).map(|entry| entry.unsent -= 1));
     }
 }
 
-impl Drop for Line {
+impl Drop for CallHandle {
     fn drop(&mut self) {
-        self.board.announce(|state| state.lines.remove(&self.id));
+        self.registry.announce(|state| state.calls.remove(&self.id));
     }
 }

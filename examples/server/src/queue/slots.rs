@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 /// A request takes the slot of a job that is this many times its size.
 const SIZE_RATIO: usize = 4;
 
-/// What sharing needs to know of a job.
+/// What decides a job's claim to a slot.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct Priority {
     /// How many jobs of its request are running.
     pub slots_held: usize,
     /// The most work that its whole request can take.
@@ -15,7 +15,7 @@ pub struct Standing {
     pub job_size: usize,
 }
 
-impl Standing {
+impl Priority {
     /// Whether this waiting job may have the slot of `running`: if its request holds fewer slots by two or more, or holds
     /// none and is much smaller.
     fn outranks(self, running: Self) -> bool {
@@ -25,15 +25,15 @@ impl Standing {
 }
 
 /// A free slot goes to the first job whose request holds the fewest.
-pub fn next_in_line<Key>(waiting: impl Iterator<Item = (Key, Standing)>) -> Option<Key> {
+pub fn next_in_line<Key>(waiting: impl Iterator<Item = (Key, Priority)>) -> Option<Key> {
     waiting.min_by_key(|(_, job)| job.slots_held).map(|(key, _)| key)
 }
 
 /// A waiting job, and the running one whose slot it takes. That is of the request with the most slots, and otherwise the
 /// largest job, and otherwise the last.
 pub fn takeover<Waiting, Running>(
-    waiting: impl Iterator<Item = (Waiting, Standing)>,
-    running: impl Iterator<Item = (Running, Standing)>,
+    waiting: impl Iterator<Item = (Waiting, Priority)>,
+    running: impl Iterator<Item = (Running, Priority)>,
 ) -> Option<(Waiting, Running)> {
     let mut running: Vec<_> = running.collect();
     running.reverse();

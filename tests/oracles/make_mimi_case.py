@@ -45,6 +45,7 @@ SIZES: dict[str, tuple[dict[str, Any], int]] = {
     ),
 }
 FEW = 3  # codebooks in the second decoding
+NEAR_TIE = 0.02  # see near_ties
 FIXTURE_STEP = 23  # a fixture keeps one sample in this many, which meets every phase of every stride
 
 KYUTAI_NAMES = [
@@ -157,18 +158,43 @@ def read_clip(path: Path) -> Tensor:
         return torch.from_numpy(np.frombuffer(wav.readframes(wav.getnframes()), "<i2") / np.float32(32768))
 
 
+def near_ties(model: Any, latent: Tensor, codes: Tensor) -> list[list[int]]:
+    """[frame, codebook, code] for each code that wins if the latent moves by NEAR_TIE times its values' RMS."""
+    ties, book = [], 0
+    for chain in (
+        model.quantizer.semantic_residual_vector_quantizer,
+        model.quantizer.acoustic_residual_vector_quantizer,
+    ):
+        residual = (latent if chain.input_proj is None else chain.input_proj(latent))[0].T.double()
+        reach = NEAR_TIE * residual.square().mean(1, keepdim=True).sqrt()
+        for layer in chain.layers:
+            entries, own = layer.codebook.embed.double(), codes[0, book, :, None]
+            squares, chosen = torch.cdist(residual, entries).square(), entries[own[:, 0]]
+            # The distance to the plane halfway between two entries is the lead over twice the distance between them.
+            is_near = squares - squares.gather(1, own) < 2 * reach * torch.cdist(chosen, entries)
+            ties += [[frame, book, code] for frame, code in is_near.scatter(1, own, False).nonzero().tolist()]
+            residual, book = residual - chosen, book + 1
+    return sorted(ties)
+
+
 def write_expected(case: Path, target: Path, clip: Tensor, step: int = 1) -> tuple[Tensor, Tensor]:
     """Gives the codes, and their audio. The whole clip goes through at once, with no streaming state."""
     model, report = tf.MimiModel.from_pretrained(case / "transformers", output_loading_info=True)
     assert not any(report.values()), report
+    latents: list[Tensor] = []
+    downsample = next(module for name, module in model.named_modules() if name.endswith("downsample"))
+    downsample.register_forward_hook(lambda _, __, latent: latents.append(latent))
     codes = model.eval().encode(clip[None, None]).audio_codes
     audio, few = (model.decode(codes[:, :count]).audio_values.flatten() for count in (None, FEW))
     tensors = {"audio": audio[::step].clone(), "audio_of_few": few[::step].clone()}
     save_file(tensors | ({"clip": clip} if step == 1 else {}), target / "expected.safetensors")
     expected = {"samples": len(clip), "step": step, "few": FEW, "codes": codes[0].T.tolist()}
+    ties = near_ties(model, latents[0], codes)
+    expected |= {"semantic": model.config.num_semantic_quantizers, "near_ties": ties}
     (target / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
     distinct = [len(book.unique()) for book in codes[0]]
     print(f"{target}: {codes.shape[2]} frames, {min(distinct)} to {max(distinct)} distinct codes in a codebook")
+    print(f"  {len(ties)} near ties among {codes.numel()} codes")
     print(f"  audio of deviation {audio.std():.3f} and peak {audio.abs().max():.3f}")
     return codes, audio
 

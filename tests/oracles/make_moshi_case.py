@@ -106,7 +106,7 @@ def seeded_codes(name: str, frames: int) -> list[list[int]]:
 
 
 def talk(lm: LMModel, user: list[list[int]], prompt: Sequence[list[int]] = ()) -> dict[str, Any]:
-    """For each frame of the user's: the tokens drawn, their logits, and the frame that came out.
+    """For each frame of the user's: the tokens drawn, their logits and margins, and the frame that came out.
 
     `prompt` has frames of the model's own 9 tokens. The last of the user's frames is then not reached.
     """
@@ -126,7 +126,8 @@ def talk(lm: LMModel, user: list[list[int]], prompt: Sequence[list[int]] = ()) -
         on_text_hook=lambda token: force(token, range(1)),
         on_audio_hook=lambda tokens: force(tokens, range(1, 9)),
     )
-    case: dict[str, Any] = {"context": lm.context, "delay": lm.delays[2], "drawn": [], "logits": [], "frames": []}
+    case: dict[str, Any] = {"context": lm.context, "delay": lm.delays[2]}
+    case |= {"drawn": [], "logits": [], "margins": [], "frames": []}
     gap = math.inf
     with generator.streaming(1):
         for position, codes in enumerate([SINE] * len(prompt) + user[: len(user) - bool(prompt)]):
@@ -135,6 +136,7 @@ def talk(lm: LMModel, user: list[list[int]], prompt: Sequence[list[int]] = ()) -
             if position + 1 >= len(prompt):
                 case["drawn"].append([int(own.argmax()) for own in logits])
                 case["logits"].append([round(float(own.max()), 4) for own in logits])
+                case["margins"].append([round(float(-own.topk(2).values.diff()), 3) for own in logits])
                 case["frames"].append(None if out is None else out.flatten().tolist())
                 gap = min(gap, *(float(-own.topk(2).values.diff() / own.std()) for own in logits))
     for hook in hooks:

@@ -12,7 +12,7 @@ use ggml_speech::{Request, Tts};
 use ggml_test_support::kokoro::Tiny;
 use ggml_test_support::{device, fixture, read_json, rounds_operands, snr_db};
 
-use crate::model::BINS;
+use crate::model::{BINS, FRAME_SAMPLES};
 use crate::runner::Runner;
 use crate::speaker::{align, whole_frames};
 use crate::{Kokoro, symbols, voices};
@@ -43,6 +43,41 @@ impl Case {
         let mut request = Request::new(self.file.metadata()["phonemes"].as_str().unwrap());
         (request.voice, request.speed) = (Some(kokoro.voice(self.voice).unwrap()), Some(self.get("speed")[0]));
         kokoro.speak_phonemes(&request).unwrap().samples().unwrap()
+    }
+
+    /// A whole pass from our own stages, with the reference's whole frames, and the frames that we would have chosen.
+    fn speak_in_its_frames(&self, kokoro: &Kokoro) -> (Vec<f32>, Vec<usize>) {
+        let mut runner = Runner::new(&kokoro.model, &kokoro.device).unwrap();
+        let ids: Vec<_> = self.get("ids").iter().map(|&id| id as u32).collect();
+        let frames: Vec<_> = self.get("frames").iter().map(|&frames| frames as usize).collect();
+        let voice = kokoro.voice(self.voice).unwrap();
+        let (timbre, manner) = voices::styles(&voice, ids.len() - 2);
+        let [context, text] = runner.encode(&ids).unwrap();
+        let [features, durations] = runner.durations(&context, manner).unwrap();
+        let [pitch, energy] = runner.prosody(&align(&features, &frames), manner).unwrap();
+        let latents = runner.decode(&align(&text, &frames), &pitch, &energy, timbre).unwrap();
+        let samples = runner.generate(&latents, &kokoro.model.source.spectrum(&pitch, || 0.0), timbre).unwrap();
+        (samples.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect(), whole_frames(&durations, self.get("speed")[0]))
+    }
+
+    /// A whole pass that lines up with the reference's. A GPU may round a duration the other way where the reference's
+    /// is within 1% of a tie. That shifts all that follows, so the pass is then taken in the reference's frames.
+    fn speak_aligned(&self, kokoro: &Kokoro) -> Vec<f32> {
+        let spoken = self.speak(kokoro);
+        let (aligned, frames) = self.speak_in_its_frames(kokoro);
+        assert_eq!(spoken.len(), frames.iter().sum::<usize>() * FRAME_SAMPLES);
+        let (durations, expected) = (self.get("durations"), self.get("frames"));
+        let moved: Vec<_> = (0..frames.len()).filter(|&at| frames[at] as f32 != expected[at]).collect();
+        for &at in &moved {
+            let exact = durations[at] / self.get("speed")[0];
+            let is_near_tie = (exact - frames[at] as f32).abs() < 0.5 + 0.01 * exact;
+            assert!(rounds_operands() && is_near_tie, "id {at} has {} frames for a duration of {exact}", frames[at]);
+        }
+        if moved.is_empty() {
+            assert!(snr_db(&aligned, &spoken) > 100.0);
+            return spoken;
+        }
+        aligned
     }
 
     /// Holds each graph to `least_db`, and the source, whose phases are thousands of radians in F32, to 45 dB.
@@ -148,7 +183,7 @@ fn a_whole_pass_matches_onnxruntime() {
         let name = format!("decoder.generator.noise_blocks.{stage}.conv_weight");
         tiny.change(&name, |at, value| if at / taps % (2 * BINS) < BINS { value } else { 0.0 });
     }
-    let samples = case.speak(&load(&tiny.write_export(dir.path())));
+    let samples = case.speak_aligned(&load(&tiny.write_export(dir.path())));
     let (ours, theirs) = (&samples[SKIPPED..], &case.get("samples_without_phase")[SKIPPED..]);
     // A GPU's rounding of the pitch moves the source's own phase.
     let (db, least_db) = if rounds_operands() {
@@ -170,13 +205,7 @@ fn real_weights_match_onnxruntime() {
         let (kokoro, case) =
             (load(&folder.join(file)), Case::open(&folder.join(format!("{voice}.safetensors")), voice));
         case.compare_stages(&kokoro, least_db(80.0));
-        let (ours, theirs) = (case.speak(&kokoro), case.get("samples"));
-        // A GPU's rounding can move a duration across a whole frame, which shifts all that follows.
-        if rounds_operands() && ours.len() != theirs.len() {
-            assert!(ours.len().abs_diff(theirs.len()) <= 2 * crate::model::FRAME_SAMPLES);
-            println!("{voice}: a phoneme has another length, so the whole pass is not compared");
-            continue;
-        }
+        let (ours, theirs) = (case.speak_aligned(&kokoro), case.get("samples"));
         assert_eq!(ours.len(), theirs.len());
         let db = snr_db(&spectrogram(&ours), &spectrogram(&theirs));
         println!("{voice}: the spectrogram of a whole pass has {db:.1} dB");

@@ -1,14 +1,13 @@
 //! The split residual quantiser: a semantic and an acoustic chain of codebooks, which both start from the latent.
 
+use std::collections::HashSet;
+
 use ggml_rs::{Graph, HostTensor, Index, Loader, Matrix, Result, Table, Tensor, Weight};
 
 use crate::config::Config;
 
 /// The least that an entry counts as having been used.
 const LEAST_USAGE: f32 = 1e-5;
-
-/// Scaled by this, a score that trails the best by 1e-10 gets nothing from a softmax.
-const SHARPNESS: f32 = (1u64 << 40) as f32;
 
 #[derive(Debug)]
 struct Codebook {
@@ -17,8 +16,6 @@ struct Codebook {
     products: Matrix,
     /// `-|entry|² / 2`. With it added, the largest product is that of the nearest entry.
     offsets: Weight,
-    /// `[code_width, size]`, for a one-hot row to pick from.
-    columns: Matrix,
 }
 
 impl Codebook {
@@ -28,12 +25,18 @@ impl Codebook {
         for (entry, usage) in values.chunks_mut(width).zip(loader.read(&usage, [size])?.to_f32()?) {
             entry.iter_mut().for_each(|value| *value /= usage.max(LEAST_USAGE));
         }
-        let offset = |entry: &[f32]| (entry.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() / -2.0) as f32;
-        let offsets = vector(loader, &sums, values.chunks(width).map(offset))?;
+        // A GPU's argmax gives any of equal scores, so an entry that repeats an earlier one is put out of reach.
+        let mut seen = HashSet::new();
+        let offset = |entry: &[f32]| {
+            let is_first = seen.insert(entry.iter().map(|value| value.to_bits()).collect::<Vec<_>>());
+            let square: f64 = entry.iter().map(|&value| f64::from(value).powi(2)).sum();
+            if is_first { (square / -2.0) as f32 } else { f32::MIN }
+        };
+        let offsets: Vec<_> = values.chunks(width).map(offset).collect();
+        let offsets = Weight::new(loader.device(), HostTensor::from_f32(&sums, [size], &offsets)?)?;
         let values = HostTensor::from_f32(sums, [size, width], &values)?;
-        let columns = loader.upload_matrix(values.clone().permute([1, 0])?)?;
         let (entries, products) = Table::tied(loader.device(), values)?;
-        Ok(Self { entries, products, offsets, columns })
+        Ok(Self { entries, products, offsets })
     }
 }
 
@@ -66,44 +69,37 @@ impl Chain {
 #[derive(Debug)]
 pub(crate) struct Quantizer {
     chains: [Chain; 2],
-    /// Each entry's code.
-    codes: Weight,
-    /// Falls sharply from the first entry to the last.
-    precedence: Weight,
+    codebook_size: usize,
 }
 
 impl Quantizer {
     pub(crate) fn load(loader: &Loader, config: &Config) -> Result<Self> {
-        let size = config.codebook_size;
-        Ok(Self {
-            chains: [Chain::load(loader, config, 0)?, Chain::load(loader, config, 1)?],
-            codes: vector(loader, "codes", (0..size).map(|code| code as f32))?,
-            precedence: vector(loader, "precedence", (0..size).map(|code| (size - code) as f32 * SHARPNESS))?,
-        })
+        let chains = [Chain::load(loader, config, 0)?, Chain::load(loader, config, 1)?];
+        Ok(Self { chains, codebook_size: config.codebook_size })
     }
 
     pub(crate) fn codebook_size(&self) -> usize {
-        self.codes.shape()[0]
+        self.codebook_size
     }
 
-    /// `[.., width]` to the first `count` codes, `[.., count]`.
+    /// `[.., width]` to the first `count` codes, `[.., count]`. They are NaN in a frame whose scores are not finite.
     pub(crate) fn encode<'g>(&self, latent: Tensor<'g>, count: usize) -> Tensor<'g> {
         let mut codes = Vec::new();
+        let mut total = None;
         for chain in &self.chains {
             let mut residual = chain.projections.as_ref().map_or(latent, |[inward, _]| latent.linear(inward));
             for codebook in chain.codebooks.iter().take(count - codes.len()) {
-                let nearest = self.first_largest(residual.linear(&codebook.products) + &codebook.offsets);
-                codes.push((nearest * &self.codes).sum(-1));
-                residual = residual - nearest.linear(&codebook.columns);
+                let products = residual.linear(&codebook.products);
+                total = Some(total.map_or(products, |total| total + products));
+                let nearest = (products + &codebook.offsets).argmax(-1);
+                codes.push(nearest.float());
+                residual = residual - latent.graph().look_up(&codebook.entries, nearest).reshape(residual.shape());
             }
         }
-        codes.into_iter().reduce(|all, code| all.concat(code, -1)).expect("a runner has at least one codebook")
-    }
-
-    /// An argmax as one-hot rows, which keeps the whole search on the device: a graph cannot index by what it computed.
-    /// The first softmax shares its weight among the best scores, and the second gives it all to the first of them.
-    fn first_largest<'g>(&self, scores: Tensor<'g>) -> Tensor<'g> {
-        ((scores * SHARPNESS).softmax() * &self.precedence).softmax()
+        let codes = codes.into_iter().reduce(|all, code| all.concat(code, -1));
+        let (codes, total) = codes.zip(total).expect("a runner has at least one codebook");
+        // An argmax hides a NaN, which adding zero times the products brings back.
+        codes + total.sum(-1) * 0.0
     }
 
     /// The codes from each of the first codebooks, to `[frames, width]`.
@@ -116,9 +112,4 @@ impl Quantizer {
         });
         latents.reduce(|semantic, acoustic| semantic + acoustic).expect("a runner has at least one codebook")
     }
-}
-
-fn vector(loader: &Loader, name: &str, values: impl Iterator<Item = f32>) -> Result<Weight> {
-    let values: Vec<f32> = values.collect();
-    Weight::new(loader.device(), HostTensor::from_f32(name, [values.len()], &values)?)
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use ggml_common::{Error, Result};
 use ggml_rs::PlanStats;
 
+use crate::depformer::Draw;
 use crate::model::Model;
 use crate::prompt::Prompt;
 use crate::runner::Runner;
-use crate::sampler::Sampler;
+use crate::sampler::{Sampler, are_finite};
 use crate::streams::{CODEBOOKS, Codes, OWN, STREAMS, Streams};
 use crate::{BatchOptions, CallOptions};
 
@@ -77,16 +78,18 @@ impl Calls {
 
     /// Takes a frame of the user's for each of some distinct slots, whose calls are past their prompts.
     pub(crate) fn step(&mut self, heard: &[(usize, Codes)]) -> Result<Vec<Said>> {
-        self.step_with(heard, Sampler::choose)
+        let codes = self.model.config.codes;
+        self.step_with(heard, |sampler, logits| sampler.choose(logits).map(|text| sampler.draw(text, codes)), |_| {})
     }
 
-    /// As [`Self::step`], with `choose` to draw each token from its stream's logits.
+    /// As [`Self::step`], where `choose` takes each call's text logits, and `watch` then sees those of its codes.
     pub(crate) fn step_with(
         &mut self,
         heard: &[(usize, Codes)],
-        mut choose: impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
+        choose: impl FnMut(&mut Sampler, &[f32]) -> Option<Draw>,
+        watch: impl FnMut(&[f32]),
     ) -> Result<Vec<Said>> {
-        let drawn = self.guarded(|calls| calls.draw(heard, &mut choose))?;
+        let drawn = self.guarded(|calls| calls.draw(heard, choose, watch))?;
         let finish = |(&(slot, _), drawn): (&(usize, Codes), Option<[u32; OWN]>)| {
             if let (Some(call), Some(drawn)) = (&mut self.slots[slot], drawn) {
                 call.position += 1;
@@ -104,7 +107,8 @@ impl Calls {
     fn draw(
         &mut self,
         heard: &[(usize, Codes)],
-        choose: &mut impl FnMut(&mut Sampler, usize, &[f32]) -> Option<u32>,
+        mut choose: impl FnMut(&mut Sampler, &[f32]) -> Option<Draw>,
+        mut watch: impl FnMut(&[f32]),
     ) -> ggml_rs::Result<Vec<Option<[u32; OWN]>>> {
         let (config, lanes) = (&self.model.config, self.lanes(heard));
         let (first, calls) = (lanes.start, &mut self.slots[lanes]);
@@ -116,22 +120,25 @@ impl Calls {
             }
         }
 
-        let (mut drawn, mut last) = (vec![Some([0; OWN]); heard.len()], vec![0; calls.len()]);
-        for stream in 0..=CODEBOOKS {
-            let logits = match stream {
-                0 => self.runner.temporal(first, &positions, &columns)?,
-                _ => self.runner.depth(stream - 1, first, &last)?,
-            };
-            let count = logits.len() / calls.len();
-            for (lane, drawn) in heard.iter().map(|(slot, _)| slot - first).zip(&mut drawn) {
-                let own = &logits[lane * count..][..count];
-                match (calls[lane].as_mut().and_then(|call| choose(&mut call.sampler, stream, own)), &mut *drawn) {
-                    (Some(token), Some(tokens)) => (tokens[stream], last[lane]) = (token, token),
-                    _ => *drawn = None,
-                }
+        let logits = self.runner.temporal(first, &positions, &columns)?;
+        let mut draws = vec![Draw::default(); positions.len()];
+        let mut has_text = vec![false; positions.len()];
+        for lane in heard.iter().map(|(slot, _)| slot - first) {
+            let own = &logits[lane * config.text_tokens..][..config.text_tokens];
+            if let Some(draw) = calls[lane].as_mut().and_then(|call| choose(&mut call.sampler, own)) {
+                (draws[lane], has_text[lane]) = (draw, true);
             }
         }
-        Ok(drawn)
+
+        let [codes, logits] = self.runner.depth(first, &draws)?;
+        let tokens = heard.iter().map(|(slot, _)| slot - first).map(|lane| {
+            let own = &logits[lane * CODEBOOKS * config.codes..][..CODEBOOKS * config.codes];
+            watch(own);
+            let code = |codebook| codes[lane * CODEBOOKS + codebook] as u32;
+            let tokens = std::array::from_fn(|stream| stream.checked_sub(1).map_or(draws[lane].text, code));
+            (has_text[lane] && are_finite(own)).then_some(tokens)
+        });
+        Ok(tokens.collect())
     }
 
     /// The slots to compute. A GPU replays a graph only while it stays the same, and an idle lane costs it little, so

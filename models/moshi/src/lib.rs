@@ -19,6 +19,7 @@ mod batch;
 mod call;
 mod calls;
 mod config;
+mod depformer;
 mod files;
 mod layout;
 mod model;

@@ -9,6 +9,7 @@ use ggml_nn::{CacheWindow, KvCache};
 use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Session, State, Tensor};
 
 use crate::config::{Config, Stack};
+use crate::depformer::{DepformerIo, Draw};
 use crate::model::{Lanes, Model, Step};
 use crate::streams::{CODEBOOKS, STREAMS, Tokens};
 
@@ -61,8 +62,7 @@ pub(crate) struct Runner {
     session: Session,
     caches: Caches,
     temporal: Plan<Pass, (Io, Output)>,
-    /// One for each codebook.
-    depth: Vec<Plan<Lanes, (Input<u32>, Output)>>,
+    depth: Plan<Lanes, DepformerIo>,
     /// `None` for a model that takes no prompts.
     prompting: Option<Plan<Pass, Io>>,
     /// Zeroes a window's worth of rows.
@@ -101,15 +101,9 @@ impl Runner {
             let _ = g.write_rows(&states.starts, slots, starts);
             (io, text.output())
         })?;
-        let depth = (0..CODEBOOKS).map(|step| {
-            let (owned, states) = shared();
-            session.plan(lanes, move |g, lanes| {
-                let (input, drawn) = g.indices(lanes.count, owned.depth[step].embedding.shape()[0]);
-                let starts = g.state(&states.starts).narrow(0, lanes.slots());
-                (input, owned.depth[step].forward(starts, drawn, &states.depth, lanes).output())
-            })
-        });
-        let depth = depth.collect::<Result<_>>()?;
+        let (owned, states) = shared();
+        let depth =
+            session.plan(lanes, move |g, lanes| DepformerIo::build(g, &owned, &states.starts, &states.depth, lanes))?;
         let prompting = model.config.is_personaplex.then(|| {
             let (owned, states) = shared();
             let largest = Pass { lanes: Lanes { first: 0, count: 1 }, frames: portion, ..largest };
@@ -144,11 +138,11 @@ impl Runner {
         out.get(out.io.1)
     }
 
-    /// The logits of a codebook for each slot from `first` on, given the tokens that they drew last.
-    pub(crate) fn depth(&mut self, step: usize, first: usize, drawn: &[u32]) -> Result<&[f32]> {
-        let lanes = Lanes { first, count: drawn.len() };
-        let out = self.depth[step].run(&mut self.session, lanes, |feed, &(input, _)| feed.set(input, drawn))?;
-        out.get(out.io.1)
+    /// Draws a frame's codes for each slot from `first` on. It gives them and their logits, lane after lane.
+    pub(crate) fn depth(&mut self, first: usize, draws: &[Draw]) -> Result<[&[f32]; 2]> {
+        let lanes = Lanes { first, count: draws.len() };
+        let out = self.depth.run(&mut self.session, lanes, |feed, io| io.feed(feed, draws))?;
+        Ok([out.get(out.io.codes)?, out.get(out.io.logits)?])
     }
 
     /// Zeroes one slot's ring. A mask hides what an earlier call left there, but not if that is NaN.
@@ -179,8 +173,8 @@ impl Runner {
 
     /// The sums over all plans.
     pub(crate) fn stats(&self) -> PlanStats {
-        let others = self.depth.iter().map(Plan::stats).chain(self.prompting.as_ref().map(Plan::stats));
-        others.chain([self.wiping.stats()]).fold(self.temporal.stats(), add_stats)
+        let others = [self.depth.stats(), self.wiping.stats()].into_iter();
+        others.chain(self.prompting.as_ref().map(Plan::stats)).fold(self.temporal.stats(), add_stats)
     }
 }
 

@@ -1,11 +1,12 @@
-//! Draws a call's tokens.
+//! Draws a call's text tokens, and the random numbers from which the depformer draws its codes.
 
 use std::collections::VecDeque;
 
 use ggml_sampling::{Candidate, Random, SamplingOptions, choose};
 
 use crate::CallOptions;
-use crate::streams::{END_OF_PADDING, PADDING};
+use crate::depformer::Draw;
+use crate::streams::{CODEBOOKS, END_OF_PADDING, PADDING};
 
 pub(crate) struct Sampler {
     text: (SamplingOptions, Random),
@@ -32,16 +33,13 @@ impl Sampler {
         }
     }
 
-    /// Draws the token of one of the model's own streams, or `None` if a logit is not finite.
-    pub(crate) fn choose(&mut self, stream: usize, logits: &[f32]) -> Option<u32> {
-        if !logits.iter().fold(true, |all, logit| all & logit.is_finite()) {
+    /// Draws a text token, or `None` if a logit is not finite.
+    pub(crate) fn choose(&mut self, logits: &[f32]) -> Option<u32> {
+        if !are_finite(logits) {
             return None;
         }
         self.candidates.clear();
         self.candidates.extend(logits.iter().enumerate().map(|(id, &logit)| Candidate { id: id as u32, logit }));
-        if stream > 0 {
-            return choose(&mut self.candidates, &self.audio.0, &mut self.audio.1);
-        }
         for &id in &self.recent {
             // From the model's logit, so that a token counts once however often it is recent.
             self.candidates[id as usize].logit = logits[id as usize];
@@ -53,6 +51,13 @@ impl Sampler {
         choose(&mut self.candidates, &self.text.0, &mut self.text.1)
     }
 
+    /// How to draw the codes that follow `text`, from codebooks of this size.
+    pub(crate) fn draw(&mut self, text: u32, codes: usize) -> Draw {
+        let (SamplingOptions { temperature, top_k, .. }, ref mut random) = self.audio;
+        let count = if temperature == 0.0 { 0 } else { CODEBOOKS * codes };
+        Draw { text, temperature, top_k, uniforms: (0..count).map(|_| random.uniform() as f32).collect() }
+    }
+
     /// Notes a text token that the call goes on with.
     pub(crate) fn accept(&mut self, token: u32) {
         if ![PADDING, END_OF_PADDING].contains(&token) {
@@ -62,43 +67,46 @@ impl Sampler {
     }
 }
 
+/// With no early exit, so that it is vectorised.
+pub(crate) fn are_finite(logits: &[f32]) -> bool {
+    logits.iter().fold(true, |all, logit| all & logit.is_finite())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// How often each of six tokens is drawn, in thousandths.
-    fn shares(options: &CallOptions, stream: usize, probabilities: [f32; 6]) -> [f32; 6] {
+    fn shares(options: &CallOptions, probabilities: [f32; 6]) -> [f32; 6] {
         let (mut sampler, mut counts) = (Sampler::new(options), [0.0; 6]);
         for _ in 0..20_000 {
-            counts[sampler.choose(stream, &probabilities.map(f32::ln)).unwrap() as usize] += 0.05;
+            counts[sampler.choose(&probabilities.map(f32::ln)).unwrap() as usize] += 0.05;
         }
         counts
     }
 
     #[test]
-    fn text_and_audio_follow_their_own_temperature_and_top_k_and_only_text_has_padding() {
+    fn text_follows_its_own_temperature_top_k_and_padding() {
         let mut options = CallOptions { text_seed: Some(1), audio_seed: Some(2), ..CallOptions::default() };
         (options.text_temperature, options.text_topk, options.pad_mult) = (0.5, 3, 4f32.ln());
         (options.audio_temperature, options.audio_topk) = (1.0, 2);
         let probabilities = [0.4, 0.2, 0.15, 0.1, 0.1, 0.05];
         // The squares are 16, 4, 2.25 and 1, and the last of those, the padding's, counts four times.
         let text = [667.0, 167.0, 0.0, 167.0, 0.0, 0.0];
-        for (stream, expected) in [(0, text), (1, [667.0, 333.0, 0.0, 0.0, 0.0, 0.0])] {
-            let shares = shares(&options, stream, probabilities);
-            assert!(ggml_test_support::max_error(&shares, &expected) < 12.0, "{shares:?}");
-        }
+        let shares = shares(&options, probabilities);
+        assert!(ggml_test_support::max_error(&shares, &text) < 12.0, "{shares:?}");
     }
 
     #[test]
     fn extreme_options_keep_their_meaning() {
         let hot = CallOptions { text_temperature: f32::MAX, text_topk: 0, pad_mult: 100.0, ..CallOptions::default() };
-        let shares = shares(&CallOptions { text_seed: Some(1), ..hot }, 0, [0.1; 6]);
+        let shares = shares(&CallOptions { text_seed: Some(1), ..hot }, [0.1; 6]);
         assert!(shares[PADDING as usize] > 300.0, "{shares:?}");
         let mut options = CallOptions { text_temperature: 1.0, text_topk: 0, ..CallOptions::default() };
         options.repetition_penalty = 1e-45;
         let mut sampler = Sampler::new(&options);
         sampler.accept(4);
-        assert_eq!(sampler.choose(0, &[1.0; 6]), Some(4));
+        assert_eq!(sampler.choose(&[1.0; 6]), Some(4));
     }
 
     #[test]
@@ -107,7 +115,7 @@ mod tests {
         let after = |tokens: &[u32], logits: [f32; 6]| {
             let mut sampler = Sampler::new(&options);
             tokens.iter().for_each(|&token| sampler.accept(token));
-            sampler.choose(0, &logits).unwrap()
+            sampler.choose(&logits).unwrap()
         };
         let close = [0.0, 0.0, 0.0, 0.0, 3.0, 2.0];
         assert_eq!([&[][..], &[4], &[4, 3, 0, 3], &[4, 1, 2]].map(|tokens| after(tokens, close)), [4, 5, 5, 4]);

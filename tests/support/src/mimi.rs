@@ -1,6 +1,6 @@
 //! Mimi cases from `tests/oracles/make_mimi_case.py`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,8 @@ struct Expected {
     step: usize,
     few: usize,
     codes: Vec<Vec<u32>>,
+    semantic: usize,
+    near_ties: BTreeSet<(usize, usize, u32)>,
 }
 
 /// One codec in both layouts, with what transformers makes of a clip.
@@ -32,6 +34,10 @@ pub struct Case {
     /// One sample in every `step` of what all codebooks give, and of what the first few do.
     audio: [Vec<f32>; 2],
     step: usize,
+    /// The codebooks of the first chain.
+    semantic: usize,
+    /// The frame, codebook and code of each entry that is nearly as close as the reference's choice.
+    near_ties: BTreeSet<(usize, usize, u32)>,
 }
 
 impl Case {
@@ -66,7 +72,7 @@ impl Case {
     }
 
     fn with_expected(folder: &Path, source: &Path) -> Self {
-        let Expected { samples, step, few, codes } = read_json(&source.join("expected.json"));
+        let Expected { samples, step, few, codes, semantic, near_ties } = read_json(&source.join("expected.json"));
         let signals = Checkpoint::open(source.join("expected.safetensors")).unwrap();
         let read = |name| signals.read(name).and_then(|signal| signal.to_f32());
         Self {
@@ -77,6 +83,8 @@ impl Case {
             codes,
             few,
             step,
+            semantic,
+            near_ties,
         }
     }
 
@@ -85,15 +93,20 @@ impl Case {
         self.codes.iter().flat_map(|frame| &frame[..codebooks]).copied().collect()
     }
 
-    /// Asserts that `codes` are those of the clip's first frames. A GPU's rounding may flip a near-tie, and with it the
-    /// rest of that frame.
+    /// Asserts that `codes` are those of the clip's first frames. A GPU may pick a code that nearly ties in the reference,
+    /// and the rest of that chain then quantises another residual.
     #[track_caller]
     pub fn assert_codes(&self, codes: &[u32], codebooks: usize) {
-        let expected = &self.first_codes(codebooks)[..codes.len()];
-        let wrong: Vec<_> = (0..codes.len()).filter(|&at| codes[at] != expected[at]).collect();
-        let allowed = if rounds_operands() { codebooks + codes.len() / 5 } else { 0 };
-        let frames = || wrong.iter().map(|at| at / codebooks).collect::<std::collections::BTreeSet<_>>();
-        assert!(wrong.len() <= allowed, "{} of {} codes differ, in frames {:?}", wrong.len(), codes.len(), frames());
+        for (frame, codes) in codes.chunks(codebooks).enumerate() {
+            let semantic = self.semantic.min(codes.len());
+            for mut chain in [0..semantic, semantic..codes.len()] {
+                if let Some(book) = chain.find(|&book| codes[book] != self.codes[frame][book]) {
+                    let (ours, theirs) = (codes[book], self.codes[frame][book]);
+                    let is_allowed = rounds_operands() && self.near_ties.contains(&(frame, book, ours));
+                    assert!(is_allowed, "code {book} of frame {frame} is {ours}, not {theirs}");
+                }
+            }
+        }
     }
 
     /// The samples of a decoding that the case knows.

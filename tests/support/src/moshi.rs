@@ -127,6 +127,8 @@ pub struct Expected {
     pub drawn: Vec<[u32; 9]>,
     /// Their logits.
     pub logits: Vec<[f32; 9]>,
+    /// How far those lead the next largest.
+    pub margins: Vec<[f32; 9]>,
     /// What came out, with the delays undone.
     pub frames: Vec<Option<[u32; 9]>>,
 }

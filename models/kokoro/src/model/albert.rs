@@ -84,12 +84,6 @@ impl Layer {
         let [q, k, v] = self.attention.project(x);
         let attended = q.attend(k, v, None, self.attention.heads.scale());
         let x = self.attention_norm.forward(self.attention.merge(attended) + x);
-        self.final_norm.forward(self.down.forward(tanh_gelu(self.up.forward(x))) + x)
+        self.final_norm.forward(self.down.forward(self.up.forward(x).gelu_tanh()) + x)
     }
-}
-
-/// GELU's approximation by `tanh`, written with `1 + tanh(y) = 2 sigmoid(2y)`.
-fn tanh_gelu(x: Tensor<'_>) -> Tensor<'_> {
-    let slope = (8.0 / std::f32::consts::PI).sqrt();
-    x * (x * (x.square() * (0.044_715 * slope) + slope)).sigmoid()
 }

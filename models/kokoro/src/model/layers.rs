@@ -28,8 +28,8 @@ impl AdaptiveNorm {
     /// convolution absorbs along with a snake.
     pub(super) fn over_time<'g>(&self, x: Tensor<'g>, style: Tensor<'g>) -> Tensor<'g> {
         let [gamma, beta] = self.0.forward(style).split(-1, [x.dim(-1); 2]);
-        let mean = x.sum(0) / x.dim(0) as f32;
-        let variance = (x - mean).square().sum(0) / x.dim(0) as f32;
+        let mean = x.mean(0);
+        let variance = (x - mean).square().mean(0);
         let scale = (gamma + 1.0) / (variance + EPS).sqrt();
         x * scale + (beta - mean * scale)
     }

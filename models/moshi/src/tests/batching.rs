@@ -10,7 +10,7 @@ fn calls_that_overlap_unevenly_each_follow_the_reference() {
     let ((with_prompts, model), bare) = (case("prompted", Kind::PersonaPlex), expected("bare"));
     let kinds = [(&with_prompts, prompted()), (&bare, CallOptions::greedy())];
     let mut calls = Calls::new(&model.model, &BatchOptions { calls: 3, prompt_portion: 7 }).unwrap();
-    let (mut random, mut followers, mut finished, mut differing) = (Random::new(Some(1)), Vec::new(), 0, 0);
+    let (mut random, mut followers, mut finished) = (Random::new(Some(1)), Vec::new(), 0);
     while finished < 5 {
         if calls.free_slot().is_some() && random.uniform() < 0.2 {
             let (case, options) = &kinds[usize::from(random.uniform() < 0.5)];
@@ -21,14 +21,13 @@ fn calls_that_overlap_unevenly_each_follow_the_reference() {
             followers.iter_mut().filter(|call| calls.prompt_left(call.slot) == Some(0) && random.uniform() < 0.7);
         let mut ready: Vec<_> = ready.collect();
         if !ready.is_empty() {
-            differing += step_together(&mut calls, &mut ready, f32_tolerance()).unwrap();
+            step_together(&mut calls, &mut ready, f32_tolerance()).unwrap();
         }
         for call in followers.extract_if(.., |call| call.is_done() || random.uniform() < 0.01) {
             calls.close(call.slot);
             finished += usize::from(call.is_done());
         }
     }
-    assert!(differing == 0 || rounds_operands());
     assert_eq!(calls.stats().growths, 0);
 }
 
@@ -63,6 +62,27 @@ fn each_seed_fixes_its_own_draws() {
     assert!(say(None, None) != say(None, None));
     let mute = CallOptions { pad_mult: 50.0, ..CallOptions::default() };
     assert_eq!(model.call(&mute).unwrap().push(&heard).unwrap().text, "");
+}
+
+#[test]
+fn a_seed_draws_the_same_on_a_device_as_on_the_cpu_and_beside_other_options() {
+    let folder = folder(Kind::Moshi);
+    let heard = noise(1, 12);
+    let seeded = CallOptions { text_seed: Some(1), audio_seed: Some(2), ..CallOptions::default() };
+    let other = CallOptions { audio_temperature: 3.0, audio_topk: 5, ..CallOptions::default() };
+    let say = |device: Device, options: &[&CallOptions]| -> Vec<f32> {
+        let model = Moshi::load(folder.path(), &LoadOptions::default().on(device).into()).unwrap();
+        let mut batch = model.batch(&BatchOptions::new(options.len())).unwrap();
+        let calls: Vec<_> = options.iter().map(|options| batch.open(options).unwrap()).collect();
+        let step = |frame| {
+            let frames: Vec<_> = calls.iter().map(|&call| (call, frame)).collect();
+            batch.step(&frames).unwrap().pop().unwrap().unwrap().samples
+        };
+        heard.chunks(FRAME_SAMPLES).flat_map(step).collect()
+    };
+    let strict = StrictDevice::new(StrictOptions::default()).unwrap();
+    let alone = say(Device::named("cpu").unwrap().with_threads(1), &[&seeded]);
+    assert!(snr_db(&say(strict.device(), &[&other, &seeded]), &alone) > 80.0);
 }
 
 #[test]

@@ -17,10 +17,10 @@ fn a_failure_in_the_depformer_or_before_computing_costs_no_call() {
     let (mut call, cancel) = (Follower::open(&mut calls, &model, &case, &CallOptions::greedy()), Cancel::default());
     cancel.request();
     while !call.is_done() {
-        strict.fail([Fault::Compute, Fault::LateCompute][call.step % 2], 2 + call.step % 8);
+        strict.fail([Fault::Compute, Fault::LateCompute][call.step % 2], 2);
         assert_fails(calls.step(&[(0, [7; 8])]), "computing on");
         assert_fails(cancel.watch(|| calls.step(&[(0, [7; 8])])), "cancelled");
-        assert_eq!(step_together(&mut calls, &mut [&mut call], 2e-4).unwrap(), 0);
+        assert_eq!(step_together(&mut calls, &mut [&mut call], EXACT).unwrap(), 0);
     }
 }
 
@@ -30,14 +30,14 @@ fn a_failure_in_the_temporal_transformer_ends_only_calls_that_had_begun_to_talk(
     let mut calls = Calls::new(&model.model, &BatchOptions::new(2)).unwrap();
     let [mut talking, mut waiting] = [(); 2].map(|()| Follower::open(&mut calls, &model, &case, &prompted()));
     (0..9).for_each(|_| calls.feed_prompt(talking.slot).unwrap());
-    step_together(&mut calls, &mut [&mut talking], 2e-4).unwrap();
+    step_together(&mut calls, &mut [&mut talking], EXACT).unwrap();
     calls.feed_prompt(waiting.slot).unwrap();
     strict.fail(Fault::Compute, 1);
     assert_fails(calls.feed_prompt(waiting.slot), "computing on");
     assert_eq!(calls.prompt_left(talking.slot), None);
     (0..9).for_each(|_| calls.feed_prompt(waiting.slot).unwrap());
     while !waiting.is_done() {
-        assert_eq!(step_together(&mut calls, &mut [&mut waiting], 2e-4).unwrap(), 0);
+        assert_eq!(step_together(&mut calls, &mut [&mut waiting], EXACT).unwrap(), 0);
     }
 }
 
@@ -46,8 +46,8 @@ fn a_failure_in_the_codec_leaves_the_call_open() {
     let (strict, _, model) = on_strict("delay-0", Kind::Moshi);
     let (mut batch, frame) = (model.batch(&BatchOptions::new(1)).unwrap(), noise(1, 1));
     let call = batch.open(&CallOptions::default()).unwrap();
-    // The encoder, the temporal transformer, eight steps, and the decoder.
-    for (nth, after) in [(1, Status::Ready), (11, Status::Ready), (2, Status::Closed)] {
+    // The encoder, the temporal transformer, the depformer, and the decoder.
+    for (nth, after) in [(1, Status::Ready), (3, Status::Ready), (4, Status::Ready), (2, Status::Closed)] {
         assert_eq!(batch.step(&[(call, &frame)]).unwrap().remove(0).unwrap().samples.len(), FRAME_SAMPLES);
         strict.fail(Fault::Compute, nth);
         assert_fails(batch.step(&[(call, &frame)]), "computing on");

@@ -17,8 +17,12 @@ use ggml_test_support::{device, fixture, read_json, rounds_operands, seeded};
 use tempfile::TempDir;
 
 use crate::calls::Calls;
+use crate::depformer::Draw;
 use crate::prompt::Prompt;
 use crate::*;
+
+/// The size of a codebook, in every case.
+const CODES: usize = 2048;
 
 fn folder(kind: Kind) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -51,12 +55,15 @@ fn case(name: &str, kind: Kind) -> (Expected, Moshi) {
     (case, model)
 }
 
-/// How far a logit of F32 weights may be from the reference's. Logits have a deviation of about 1.
+/// How far a logit may be from the reference's if nothing is rounded. Logits have a deviation of about 1.
+const EXACT: f32 = 2e-4;
+
+/// The same for F32 weights on the tests' device.
 fn f32_tolerance() -> f32 {
-    if rounds_operands() { 0.02 } else { 2e-4 }
+    if rounds_operands() { 0.02 } else { EXACT }
 }
 
-/// A call on a case's codes. It goes on with the reference's tokens, so that a near tie does not end the comparison.
+/// A call on a case's codes. At a near tie it is given the reference's tokens, so that the comparison goes on.
 struct Follower<'c> {
     case: &'c Expected,
     user: Vec<[u32; 8]>,
@@ -85,29 +92,61 @@ impl<'c> Follower<'c> {
     fn is_done(&self) -> bool {
         self.step == self.case.drawn.len()
     }
+
+    /// Whether errors of this size may change a token. With exact arithmetic none may change.
+    fn is_near_tie(&self, stream: usize, tolerance: f32) -> bool {
+        tolerance > EXACT && self.case.margins[self.step][stream] < tolerance
+    }
+
+    /// Checks one stream's logits, and gives whether they favour another token than the reference's.
+    fn check(&self, stream: usize, logits: &[f32], tolerance: f32) -> bool {
+        let Self { case, step, forced, worst, .. } = self;
+        if step < forced && stream >= 2 {
+            return false;
+        }
+        let (token, top) = (case.drawn[*step][stream] as usize, case.logits[*step][stream]);
+        let own = (0..logits.len()).min_by(|&a, &b| logits[b].total_cmp(&logits[a])).unwrap();
+        let error = (logits[token] - top).abs().max((logits[own] - top).abs());
+        assert!(error <= tolerance, "step {step}, stream {stream}: a logit is off by {error}");
+        assert!(
+            own == token || self.is_near_tie(stream, tolerance),
+            "step {step}, stream {stream}: {own}, not {token}"
+        );
+        worst.set(worst.get().max(error));
+        own != token
+    }
 }
 
-/// Steps these calls once, checks their logits and frames, and gives how many of their own draws were other tokens.
+/// Noise that outweighs any logit, in favour of these tokens.
+fn forcing([text, codes @ ..]: [u32; 9], size: usize) -> Draw {
+    let mut uniforms = vec![0.0; codes.len() * size];
+    uniforms.chunks_mut(size).zip(codes).for_each(|(codebook, code)| codebook[code as usize] = 1.0);
+    Draw { text, temperature: 1e6, top_k: 0, uniforms }
+}
+
+/// Steps these calls once, checks their logits and frames, and gives how many near ties fell the other way.
 fn step_together(calls: &mut Calls, followers: &mut [&mut Follower], tolerance: f32) -> Result<usize> {
     let heard: Vec<_> = followers.iter().map(|call| (call.slot, call.user[call.step])).collect();
-    let (mut turns, mut differing) = (followers.iter().cycle(), 0);
-    let said = calls.step_with(&heard, |sampler, stream, logits| {
-        let Follower { case, step, forced, worst, .. } = turns.next().unwrap();
-        let (token, top) = (case.drawn[*step][stream], case.logits[*step][stream]);
-        let own = sampler.choose(stream, logits).unwrap();
-        if step >= forced || stream < 2 {
-            let error = (logits[token as usize] - top).abs().max((logits[own as usize] - top).abs());
-            assert!(error <= tolerance, "step {step}, stream {stream}: a logit is off by {error}");
-            worst.set(worst.get().max(error));
-            differing += usize::from(own != token);
+    let (mut texts, mut frames) = (followers.iter(), followers.iter());
+    let (mut other_texts, mut other_codes) = (0, 0);
+    let choose = |sampler: &mut sampler::Sampler, logits: &[f32]| {
+        let call = texts.next().unwrap();
+        other_texts += usize::from(call.check(0, logits, tolerance));
+        if (0..9).any(|stream| call.is_near_tie(stream, tolerance)) {
+            return Some(forcing(call.case.drawn[call.step], CODES));
         }
-        Some(token)
+        sampler.choose(logits).map(|text| sampler.draw(text, CODES))
+    };
+    let said = calls.step_with(&heard, choose, |logits| {
+        let call = frames.next().unwrap();
+        other_codes +=
+            (1..).zip(logits.chunks(CODES)).filter(|(stream, own)| call.check(*stream, own, tolerance)).count();
     })?;
     for (call, said) in followers.iter_mut().zip(said) {
         assert_eq!(said.unwrap(), call.case.frames[call.step], "step {}", call.step);
         call.step += 1;
     }
-    Ok(differing)
+    Ok(other_texts + other_codes)
 }
 
 /// Follows a whole case alone, and gives how many draws differed.
@@ -123,11 +162,9 @@ fn follow(model: &Moshi, case: &Expected, options: &CallOptions, tolerance: f32)
     differing
 }
 
-/// If no draw differs, a free greedy call gives the reference's tokens. A GPU may break near ties otherwise.
-#[track_caller]
+/// A GPU may differ where the reference has a near tie, and nowhere else.
 fn assert_same_tokens(model: &Moshi, case: &Expected, options: &CallOptions) {
-    let differing = follow(model, case, options, f32_tolerance());
-    assert!(differing == 0 || rounds_operands(), "{differing} tokens differ");
+    follow(model, case, options, f32_tolerance());
 }
 
 #[track_caller]

@@ -90,7 +90,7 @@ impl Network {
 
 #[derive(Debug)]
 struct SeparableConv {
-    /// `[TAPS, width]`.
+    /// `[width, TAPS]`.
     depthwise: Weight,
     bias: Weight,
     dilation: usize,
@@ -104,9 +104,8 @@ impl SeparableConv {
 
     fn load(loader: &Loader, index: u32, width: usize) -> Result<Self> {
         let part = |name| loader.at(name).at(index);
-        let depthwise = part("convs_sep").read("weight", [width, Self::TAPS])?.permute([1, 0])?;
         Ok(Self {
-            depthwise: Weight::new(loader.device(), depthwise)?,
+            depthwise: part("convs_sep").weight("weight", [width, Self::TAPS])?,
             bias: part("convs_sep").weight("bias", [width])?,
             dilation: Self::TAPS.pow(index),
             depthwise_norm: norm(&part("norms_1"), width)?,
@@ -116,10 +115,8 @@ impl SeparableConv {
     }
 
     fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let (ids, step, kernel) = (x.dim(0), self.dilation, x.graph().weight(&self.depthwise));
-        let padded = x.pad(0, step, step);
-        let tap = |tap: usize| padded.narrow(0, tap * step..tap * step + ids) * kernel.narrow(0, tap..tap + 1);
-        let y = self.depthwise_norm.forward(tap(0) + tap(1) + tap(2) + &self.bias).gelu();
+        let y = x.grouped_conv1d(&self.depthwise, x.dim(-1), Conv1d::same(Self::TAPS, self.dilation));
+        let y = self.depthwise_norm.forward(y + &self.bias).gelu();
         x + self.pointwise_norm.forward(self.pointwise.forward(y)).gelu()
     }
 }

@@ -44,8 +44,8 @@ pub use ggml_piper as piper;
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 pub use ggml_sampling as sampling;
 pub use ggml_speech::{
-    Request, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechSource, SpeechStats, SpeechSummary, Tts,
-    TtsInfo, Voice,
+    Request, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechSource, SpeechStats, SpeechSummary, Tts, TtsInfo,
+    Voice,
 };
 pub use ggml_text as text;
 pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, hub_id as tts_hub_id, load_tts};

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, llm, server, moshi (the default is these),
-#                             dia, mimi, mimi-real, dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, llm, server, moshi, resnet (the default
+#                             is these), dia, mimi, mimi-real, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -84,6 +84,11 @@ suite_moshi() {
     ignored_tests a_call_of_ten_minutes
 }
 
+suite_resnet() {
+    "$PYTHON" tests/oracles/make_resnet_case.py "$cases/resnet" --published microsoft/resnet-50
+    GGML_RESNET_CASE=$cases/resnet ignored_tests resnet_50
+}
+
 suite_dia-full() {
     "$PYTHON" tests/oracles/make_dia_case.py "$cases/dia-full" --size full --max-tokens 24
     GGML_DIA_CASE=$cases/dia-full ignored_tests generated_case
@@ -135,7 +140,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels hub piper whisper kokoro llm server moshi
+(($#)) || set -- strict kernels hub piper whisper kokoro llm server moshi resnet
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

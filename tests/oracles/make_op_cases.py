@@ -123,7 +123,7 @@ def decode(name: str, block: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 def read_only_types() -> None:
     """Three rows of 256 values, from random blocks whose scales give values of about one."""
-    names = "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S TQ1_0 TQ2_0 MXFP4 NVFP4".split()
+    names = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0", "MXFP4", "NVFP4"]
     sizes = {name: gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]] for name in names}
     random = np.random.default_rng(1)
     for name, (values, size) in (sizes | {"Q1_0": (128, 18), "Q2_0": (64, 18)}).items():

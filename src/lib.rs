@@ -40,7 +40,7 @@ pub use ggml_nn as nn;
 #[cfg(feature = "phonemes")]
 pub use ggml_phonemes as phonemes;
 #[cfg(feature = "piper")]
-pub use ggml_piper as piper;
+pub use ggml_piper::{self as piper, VOICES as PIPER_VOICES};
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 pub use ggml_sampling as sampling;
 pub use ggml_speech::{
@@ -48,10 +48,8 @@ pub use ggml_speech::{
     Voice,
 };
 pub use ggml_text as text;
-pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, hub_id as tts_hub_id, load_tts};
+pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts, tts_hub_id};
 pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};
-#[cfg(feature = "piper")]
-pub use {ggml_piper::VOICES as PIPER_VOICES, tts::is_piper_voice};
 
 /// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
 #[cfg(feature = "llm")]

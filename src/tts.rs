@@ -46,12 +46,6 @@ pub struct TtsOptions {
     pub dia_sampling: Option<ggml_dia::Release>,
 }
 
-/// Whether `name` has the form of an English Piper voice's name, such as `en_US-john-medium`, which [`load_tts`] takes.
-#[cfg(feature = "piper")]
-pub fn is_piper_voice(name: &str) -> bool {
-    ggml_piper::hub_id(name).is_some()
-}
-
 /// Loads whichever speech model `name` holds. It is a file, a folder, a Hub id (see [`locate`]), or short for one of
 /// those: `dia`, `kokoro`, or an English Piper voice such as `en_US-john-medium`. Write `./dia` or `./kokoro` for a folder
 /// of that name.
@@ -100,7 +94,7 @@ fn suggest_short_names(name: &Path, error: Error) -> Error {
 }
 
 /// The Hub id that a speech model's short name, such as `dia`, stands for.
-pub fn hub_id(name: &str) -> Option<String> {
+pub fn tts_hub_id(name: &str) -> Option<String> {
     families(&TtsOptions::default()).iter().find_map(|family| family.hub_id(name))
 }
 
@@ -121,9 +115,9 @@ mod tests {
 
     #[test]
     fn short_names_stand_for_files_on_the_hub() {
-        assert_eq!(hub_id("Kokoro").unwrap(), "onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx");
-        assert_eq!(hub_id("en_US-ljspeech-medium").unwrap(), DEFAULT_VOICE);
-        assert_eq!([hub_id("./kokoro"), hub_id("af_heart")], [None, None]);
+        assert_eq!(tts_hub_id("Kokoro").unwrap(), "onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx");
+        assert_eq!(tts_hub_id("en_US-ljspeech-medium").unwrap(), DEFAULT_VOICE);
+        assert_eq!([tts_hub_id("./kokoro"), tts_hub_id("af_heart")], [None, None]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Pointers from C, and strings for it.
+//! Pointers and strings from C.
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
@@ -85,37 +85,4 @@ pub(super) unsafe fn free<T>(pointer: *mut T) -> Outcome {
         drop(unsafe { Box::from_raw(pointer) });
     }
     Ok(GM_OK)
-}
-
-/// A string with a zero byte after it. It stays where it is when the `Text` moves.
-#[derive(Debug)]
-pub(super) struct Text(String);
-
-impl Text {
-    /// For a string that C gets with no length, and that must not seem to end early.
-    pub(super) fn line(text: &str) -> Self {
-        Self(text.replace('\0', "\u{fffd}") + "\0")
-    }
-
-    pub(super) fn push(&mut self, text: &str) {
-        self.0.insert_str(self.len(), text);
-    }
-
-    pub(super) fn set(&mut self, text: &str) {
-        self.0.replace_range(..self.len(), text);
-    }
-
-    pub(super) fn as_ptr(&self) -> *const c_char {
-        self.0.as_ptr().cast()
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.0.len() - 1
-    }
-}
-
-impl Default for Text {
-    fn default() -> Self {
-        Self::line("")
-    }
 }

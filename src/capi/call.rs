@@ -3,11 +3,12 @@
 use std::ffi::c_char;
 use std::sync::Mutex;
 
-use super::arguments::{Text, array, create, exclusive, free, handle, invalid, optional_text};
+use super::arguments::{array, create, exclusive, free, handle, invalid, optional_text};
 use super::cancel::{Watch, gm_cancel};
 use super::moshi::gm_moshi;
 use super::sized::{self, Answer, Growable, gm_maybe_float, gm_maybe_uint};
 use super::status::{gm_status, guard};
+use super::text::Text;
 use crate::moshi::{Call, CallOptions, Voice};
 
 /// One conversation and its working memory. Only one function may use it at a time, from any thread.

@@ -2,9 +2,10 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{Text, create, free, handle, invalid, output, required_text};
+use super::arguments::{create, free, handle, invalid, output, required_text};
 use super::sized::{Answer, Growable};
 use super::status::{GM_OK, gm_status, guard};
+use super::text::Text;
 use crate::Device;
 
 /// Where weights live and models run. Any threads may use it at once.

@@ -2,10 +2,11 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{Text, create, free, handle, required_text};
+use super::arguments::{create, free, handle, required_text};
 use super::load::{gm_load_options, read_load_options};
 use super::sized::{Answer, Growable};
 use super::status::{gm_status, guard};
+use super::text::Text;
 use crate::llm::Llm;
 use crate::load_llm;
 

@@ -1,6 +1,5 @@
 //! The log callback, as a `tracing` subscriber.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::fmt::{Debug, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -9,9 +8,10 @@ use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use super::arguments::{Text, invalid};
+use super::arguments::invalid;
 use super::progress::UserData;
-use super::status::{Failure, GM_ERROR_STATE, GM_OK, Outcome, gm_status, guard};
+use super::status::{Failure, GM_ERROR_STATE, GM_OK, IN_CALLBACK, gm_status, guard};
+use super::text::Text;
 
 /// How much a log message matters: one of `GM_LOG_*`.
 pub type gm_log_level = i32;
@@ -37,16 +37,6 @@ struct Sink {
 
 /// Locked while the callback runs.
 static SINK: Mutex<Sink> = Mutex::new(Sink { level: 0, callback: None, data: UserData(std::ptr::null_mut()) });
-
-thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
-/// The library may hold any lock while it logs.
-pub(super) fn refuse_in_callback() -> Outcome<()> {
-    let refusal = || Failure(GM_ERROR_STATE, "the library cannot be called from inside its log callback".into());
-    if IN_CALLBACK.get() { Err(refusal()) } else { Ok(()) }
-}
 
 /// Sends messages from `GM_LOG_ERROR` to `level` to `callback`, for the whole process. Null, as at the start, logs
 /// nothing. Once this returns, the previous callback is not running and will not run again.

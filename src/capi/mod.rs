@@ -23,6 +23,7 @@ mod speech;
 mod status;
 #[cfg(test)]
 mod tests;
+mod text;
 mod tts;
 mod turn;
 mod version;

@@ -2,10 +2,11 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{Text, create, free, handle, optional_text, required_text};
+use super::arguments::{create, free, handle, optional_text, required_text};
 use super::load::{gm_load_options, read_load_options};
 use super::sized::{self, Answer, Growable, gm_maybe_uint};
 use super::status::{gm_status, guard};
+use super::text::Text;
 use crate::moshi::{FRAME_SAMPLES, Moshi, MoshiOptions, SAMPLE_RATE};
 
 /// A loaded Moshi or PersonaPlex. Any threads may use it at once.

@@ -4,11 +4,12 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null;
 use std::sync::Mutex;
 
-use super::arguments::{Text, array, create, exclusive, free, handle, output, required_text};
+use super::arguments::{array, create, exclusive, free, handle, output, required_text};
 use super::cancel::{Watch, gm_cancel};
 use super::progress::{UserData, gm_progress_callback, reporter};
 use super::sized::{self, Growable, gm_maybe_float, gm_maybe_uint};
 use super::status::{GM_END, GM_OK, Outcome, gm_status, guard};
+use super::text::Text;
 use super::tts::gm_tts;
 use super::voice::gm_voice;
 use crate::{Request, Speech};

@@ -1,11 +1,11 @@
 //! Status codes, the per-thread message, and the guard that stops panics.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::arguments::Text;
+use super::text::Text;
 use crate::Error;
 
 /// How a call went: `GM_OK`, `GM_END`, or a negative `GM_ERROR_*`. Later versions may add errors.
@@ -78,11 +78,13 @@ impl From<ggml_rs::Error> for Failure {
 
 thread_local! {
     static MESSAGE: RefCell<Text> = RefCell::default();
+    /// Whether this thread is in the log callback.
+    pub(super) static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs the body of a C function.
 pub(super) fn guard(body: impl FnOnce() -> Outcome) -> gm_status {
-    guard_anywhere(|| super::log::refuse_in_callback().and_then(|()| body()))
+    guard_anywhere(|| refuse_in_callback().and_then(|()| body()))
 }
 
 /// As [`guard`], for a body that is sound in any callback or signal handler. Success takes no lock and allocates nothing.
@@ -97,6 +99,12 @@ pub(super) fn guard_anywhere(body: impl FnOnce() -> Outcome) -> gm_status {
         let _ = MESSAGE.try_with(|last| last.replace(Text::line(&message)));
         status
     })
+}
+
+/// The library may hold any lock while it logs.
+fn refuse_in_callback() -> Outcome<()> {
+    let refusal = || Failure(GM_ERROR_STATE, "the library cannot be called from inside its log callback".into());
+    if IN_CALLBACK.get() { Err(refusal()) } else { Ok(()) }
 }
 
 fn panicked(payload: Box<dyn Any + Send>) -> Failure {

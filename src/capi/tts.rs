@@ -3,10 +3,11 @@
 use std::ffi::c_char;
 use std::sync::{LazyLock, OnceLock};
 
-use super::arguments::{Text, create, free, handle, required_text};
+use super::arguments::{create, free, handle, required_text};
 use super::load::{gm_load_options, read_load_options};
 use super::sized::{Answer, Growable};
 use super::status::{GM_OK, gm_status, guard};
+use super::text::Text;
 use crate::{DEFAULT_VOICE, Tts, convert_tts, load_tts};
 
 /// A loaded speech model. Any threads may use it at once.

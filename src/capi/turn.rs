@@ -1,10 +1,10 @@
 //! One reply as it is pulled: its text so far, and how it ended.
 
-use super::arguments::Text;
 use super::cancel::Watch;
 use super::conversation::Conversation;
 use super::reply::{GM_FINISH_CANCELLED, GM_FINISH_LENGTH, GM_FINISH_STOP, gm_finish_reason, gm_reply, gm_token};
 use super::status::{Failure, GM_ERROR_CANCELLED, Outcome};
+use super::text::Text;
 use crate::llm::{Chunk, FinishReason};
 
 #[derive(Default)]

@@ -3,9 +3,10 @@
 use std::ffi::c_char;
 use std::ptr::null;
 
-use super::arguments::{Text, array, create, free, handle, output, required_text};
+use super::arguments::{array, create, free, handle, output, required_text};
 use super::cancel::{Watch, gm_cancel};
 use super::status::{GM_END, GM_OK, gm_status, guard};
+use super::text::Text;
 use super::tts::gm_tts;
 use crate::{Voice, find_voice, list_voices, save_voice};
 

@@ -22,7 +22,7 @@ use crate::codec::ModelArgs;
 use crate::file::{CodesFile, read_codes};
 
 /// A clip is held in memory.
-const MOST_SECONDS: f64 = 7200.0;
+const MAX_SECONDS: f64 = 7200.0;
 
 /// Turns audio into the codes of DAC or Mimi, and back.
 #[derive(Parser)]
@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 
 fn encode(model: &ModelArgs, codebooks: Option<usize>, source: &Path, target: &Path) -> Result<()> {
     let file = CodesFile::create(target, &[source, &model.model])?;
-    let clip = read_clip(source, MOST_SECONDS)?;
+    let clip = read_clip(source, MAX_SECONDS)?;
     let codec = model.load(codebooks)?;
     let mut resampler = Resampler::new(clip.sample_rate, codec.sample_rate())?;
     let mut audio = resampler.push(&clip.samples);

@@ -13,7 +13,7 @@ use ggml_models::text;
 /// About two million tokens, which is more than any context holds.
 const MAX_PROMPT_BYTES: u64 = 8 << 20;
 /// How long stdin may stay open before the program says what it is waiting for.
-const PATIENCE: Duration = Duration::from_secs(3);
+const HINT_DELAY: Duration = Duration::from_secs(3);
 
 /// Piped text, the file and the argument, joined by blank lines. `None` if there is neither a file nor an argument.
 pub fn prompt(file: Option<&Path>, argument: Option<&str>) -> Result<Option<String>> {
@@ -41,7 +41,7 @@ fn read_stdin() -> Result<String> {
     let (_reading, ended) = mpsc::channel::<()>();
     // If no thread can start, only the hint is lost.
     let _ = thread::Builder::new().spawn(move || {
-        if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        if ended.recv_timeout(HINT_DELAY) == Err(RecvTimeoutError::Timeout) {
             ggml_terminal::note("waiting for the end of stdin, whose text joins the prompt; `< /dev/null` skips it");
         }
     });

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{ApiError, ApiResult};
 
-const MOST_BYTES: usize = 8 << 20;
-const MOST_BYTES_IN_ALL: usize = 64 << 20;
+const MAX_BYTES: usize = 8 << 20;
+const MAX_BYTES_IN_ALL: usize = 64 << 20;
 /// A body up to this size is never refused for want of room. The limit on connections bounds these.
 const SMALL_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,14 +35,14 @@ impl<S: Sync> FromRequest<S> for Body {
         let budget =
             request.extensions().get::<Budget>().ok_or_else(|| ApiError::internal("the route has no budget"))?;
         let claim = budget.claim();
-        let (awaits_leave, size) = (request.headers().contains_key(EXPECT), request.body().size_hint());
+        let (expects_continue, size) = (request.headers().contains_key(EXPECT), request.body().size_hint());
         let mut pieces = request.into_body().into_data_stream();
-        let error = match size.exact().map_or(Ok(MOST_BYTES), usize::try_from) {
-            Ok(most @ ..=MOST_BYTES) => match receive(&mut pieces, most, claim).await {
+        let error = match size.exact().map_or(Ok(MAX_BYTES), usize::try_from) {
+            Ok(most @ ..=MAX_BYTES) => match receive(&mut pieces, most, claim).await {
                 Ok(body) => return Ok(body),
                 Err(error) => error,
             },
-            _ if awaits_leave => return Err(too_large()),
+            _ if expects_continue => return Err(too_large()),
             _ => too_large(),
         };
         // Closing on a client that is still sending would show it a reset instead of the refusal.
@@ -82,7 +82,7 @@ async fn receive(pieces: &mut BodyDataStream, most: usize, claim: Claim) -> ApiR
 }
 
 fn too_large() -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", MOST_BYTES >> 20))
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", MAX_BYTES >> 20))
 }
 
 fn no_room() -> ApiError {
@@ -149,7 +149,7 @@ impl Claim {
         if bytes > SMALL_BYTES {
             let new = || Holding { bytes, since: Instant::now(), evict: Some(self.evicted.clone()) };
             holdings.by_claim.entry(self.id).or_insert_with(new).bytes = bytes;
-            while holdings.bytes() > MOST_BYTES_IN_ALL && holdings.evict_one().is_some() {}
+            while holdings.bytes() > MAX_BYTES_IN_ALL && holdings.evict_one().is_some() {}
         }
         self.check()
     }

@@ -23,8 +23,8 @@ use crate::options::ServerOptions;
 use crate::tls::Tls;
 
 /// More wait in the listener's backlog.
-const MOST_CONNECTIONS: usize = 1000;
-const MOST_HEADER_BYTES: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 1000;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 const TLS_FIRST_BYTE: u8 = 22;
 const NEEDS_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n\
     This port speaks TLS: use https:// or wss://\n";
@@ -45,8 +45,8 @@ pub async fn serve(
 ) -> Result<()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(options.header_timeout);
-    http.max_header_size(MOST_HEADER_BYTES).max_buf_size(MOST_HEADER_BYTES);
-    let (room, mut stop) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), pin!(stop));
+    http.max_header_size(MAX_HEADER_BYTES).max_buf_size(MAX_HEADER_BYTES);
+    let (room, mut stop) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), pin!(stop));
     loop {
         let (stream, place) = tokio::select! {
             accepted = accept(&listener, &room) => accepted?,
@@ -111,7 +111,7 @@ async fn open(
 }
 
 /// Ends our side, and waits for the client to end its own. Closing with bytes unread would reset the connection, which
-/// can destroy our last words.
+/// can destroy what we sent last.
 pub async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
     stream.shutdown().await?;
     tokio::io::copy(stream, &mut tokio::io::sink()).await.map(drop)

@@ -13,8 +13,8 @@ use crate::error::{ApiError, ApiResult, shortened};
 use crate::json::Json;
 
 /// More than any route knows.
-const MOST_FIELDS: usize = 100;
-const MOST_NAME_BYTES: usize = 4096;
+const MAX_FIELDS: usize = 100;
+const MAX_NAME_BYTES: usize = 4096;
 
 /// The fields that have not been taken yet. A null is as good as none.
 pub struct Fields<'b>(BTreeMap<String, Json<'b>>);
@@ -25,8 +25,8 @@ impl<'b> Fields<'b> {
         let outcome = Json::parse(&body.bytes)?.members(|name, value| {
             if value.is_null() {
                 fields.remove(name);
-            } else if fields.insert(shortened(name), value).is_none() && fields.len() > MOST_FIELDS {
-                return Err(refuse(format!("the body has more than {MOST_FIELDS} fields")));
+            } else if fields.insert(shortened(name), value).is_none() && fields.len() > MAX_FIELDS {
+                return Err(refuse(format!("the body has more than {MAX_FIELDS} fields")));
             }
             Ok(())
         });
@@ -103,8 +103,8 @@ impl<'b> Fields<'b> {
 /// The string that `value` is. `what` says what `field` must be.
 pub fn name_in(value: Json, field: &str, what: &str) -> ApiResult<String> {
     let read = |name: &str| match name.len() {
-        ..=MOST_NAME_BYTES => Ok(name.into()),
-        bytes => Err(ApiError::invalid(field, format!("has {bytes} bytes, and the limit is {MOST_NAME_BYTES}"))),
+        ..=MAX_NAME_BYTES => Ok(name.into()),
+        bytes => Err(ApiError::invalid(field, format!("has {bytes} bytes, and the limit is {MAX_NAME_BYTES}"))),
     };
     value.text(read).ok_or_else(|| ApiError::invalid(field, format_args!("must be {what}")))?
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use ggml_models::dia::Release;
-use ggml_models::{DEFAULT_VOICE, DType, TtsOptions, is_piper_voice};
+use ggml_models::{DEFAULT_VOICE, DType, TtsOptions, piper};
 use ggml_terminal::{DEVICE_HEADING, DeviceArgs};
 
 const VOICES: &str = "Voices";
@@ -168,7 +168,7 @@ const LONG_SHORTS: [(&str, &str); 11] = [
 impl Args {
     /// A Piper voice is a model, so `--voice` may name it.
     pub fn model(&self) -> &Path {
-        let voice = self.voice.as_deref().filter(|name| is_piper_voice(name));
+        let voice = self.voice.as_deref().filter(|name| piper::hub_id(name).is_some());
         self.model.as_deref().unwrap_or(Path::new(voice.unwrap_or(DEFAULT_VOICE)))
     }
 

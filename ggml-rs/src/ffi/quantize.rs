@@ -86,7 +86,7 @@ impl Scratch {
 /// A type of a GGUF that is no [`DType`]: by ggml's name too, if it has one.
 pub(crate) fn type_name(id: u32) -> String {
     // SAFETY: each number below the count has an entry in ggml's static table, whose name is null or terminated.
-    let name = (id < sys::GGML_TYPE_COUNT as u32).then(|| unsafe { super::string(sys::ggml_type_name(id as _)) });
+    let name = (id < sys::GGML_TYPE_COUNT).then(|| unsafe { super::string(sys::ggml_type_name(id as _)) });
     name.filter(|name| !name.is_empty())
         .map_or(format!("number {id}"), |name| format!("{} (number {id})", name.to_uppercase()))
 }

@@ -1,6 +1,7 @@
 //! Chooses how each attention is computed: on our own kernel, on the back end's fused one, or as plain products.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::Target;
 use super::rewrite::{Rewriter, rewrite};
@@ -95,9 +96,9 @@ fn readable_mask(r: &mut Rewriter, mask: View, batch: usize, queries: usize, mas
     let shape = Dims::from(&[batch * (1 + spare), 1, queries, keys][..]);
     // Each device makes its own, as the scheduler would pass on only the rows in view.
     let key = (mask, shape, r.device);
-    if !masks.contains_key(&key) {
+    if let Entry::Vacant(entry) = masks.entry(key) {
         let scalar = r.scalar(mask);
-        masks.insert(key, r.push_typed(Op::Repeat, vec![mask], &shape, scalar)?);
+        entry.insert(r.push_typed(Op::Repeat, vec![mask], &shape, scalar)?);
     }
     masks[&key].narrow(0, 0..batch)
 }

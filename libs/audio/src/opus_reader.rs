@@ -14,7 +14,7 @@ const FLAGS_AT: usize = 5;
 const BEGINS_STREAM: u8 = 2;
 const LONGEST_PACKET_MS: usize = 120;
 /// The pages that one packet may span. Audio needs under 61 kB, and tags can hold a picture.
-const MOST_PACKET_BYTES: usize = 1 << 20;
+const MAX_PACKET_BYTES: usize = 1 << 20;
 
 /// Decodes a live Ogg/Opus stream to mono, from bytes in pieces of any size.
 ///
@@ -99,8 +99,8 @@ impl OpusReader {
         let length = HEADER_BYTES + segments + body.len();
         self.unread.drain(..length);
         self.held += length;
-        if self.held > MOST_PACKET_BYTES {
-            return Err(bad(format_args!("a packet is longer than {MOST_PACKET_BYTES} bytes")));
+        if self.held > MAX_PACKET_BYTES {
+            return Err(bad(format_args!("a packet is longer than {MAX_PACKET_BYTES} bytes")));
         }
         Ok(Some(page))
     }

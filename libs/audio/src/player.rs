@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 const BUFFERED_SECONDS: usize = 2;
 /// A card that takes nothing for this long has failed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The largest 24-bit sample. 1.0 itself would overflow a card of that width.
 const PEAK: f32 = 1.0 - 1.0 / (1 << 23) as f32;
 
@@ -76,7 +76,7 @@ impl Player {
         self.enqueue(&rest)?;
         let heard = self.shared.wait_for_fewer_than(1)?.heard;
         if let Some(heard) = heard {
-            std::thread::sleep(heard.saturating_duration_since(Instant::now()).min(PATIENCE));
+            std::thread::sleep(heard.saturating_duration_since(Instant::now()).min(STALL_TIMEOUT));
         }
         Ok(())
     }
@@ -100,7 +100,7 @@ impl Shared {
     fn wait_for_fewer_than(&self, samples: usize) -> Result<MutexGuard<'_, Queue>> {
         let full = |queue: &mut Queue| queue.failure.is_none() && queue.samples.len() >= samples;
         let (queue, wait) =
-            self.changed.wait_timeout_while(self.lock(), PATIENCE, full).unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait_timeout_while(self.lock(), STALL_TIMEOUT, full).unwrap_or_else(PoisonError::into_inner);
         match &queue.failure {
             Some(failure) => Err(failed(failure)),
             None if wait.timed_out() => Err(failed("the sound card has stopped taking audio")),

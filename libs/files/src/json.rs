@@ -1,4 +1,4 @@
-//! A model's JSON settings.
+//! A model's small files, such as its JSON settings.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -17,13 +17,7 @@ pub fn config_path(path: &Path) -> PathBuf {
 
 /// Reads a model's JSON settings, of up to 1 MiB, which may start with a byte-order mark.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    // Opening a pipe could block for ever.
-    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
-        return Err(Error::model(path, "this is not a file"));
-    }
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
-    parse_json(path, &bytes)
+    parse_json(path, &read_bounded(path, MAX_JSON_BYTES)?)
 }
 
 /// As [`read_json`], for settings inside the file at `path`.
@@ -33,4 +27,18 @@ pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     }
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(json).map_err(|error| Error::model(path, format!("unexpected or damaged JSON: {error}")))
+}
+
+/// All of a file that may have `most` bytes.
+pub fn read_bounded(path: &Path, most: u64) -> Result<Vec<u8>> {
+    // Opening a pipe could block for ever.
+    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
+        return Err(Error::model(path, "this is not a file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    if bytes.len() as u64 > most {
+        return Err(Error::model(path, format!("the file is too large: the limit is {most} bytes")));
+    }
+    Ok(bytes)
 }

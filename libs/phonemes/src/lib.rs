@@ -15,24 +15,18 @@
 
 #![forbid(unsafe_code)]
 
+mod accent;
 mod espeak;
 mod misaki;
 mod normalize;
 mod pronounce;
 mod sentences;
+mod warning;
 mod word;
 
-use std::fmt;
-
-/// The variety of English to speak. It also decides the wording, unless [`Phonemizer::with_wording`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Accent {
-    /// What espeak-ng calls `en` or `en-gb`.
-    British,
-    /// What espeak-ng calls `en-us`.
-    American,
-}
+pub use accent::Accent;
+pub use sentences::Sentence;
+pub use warning::Warning;
 
 /// Turns English text into phonemes.
 #[derive(Clone, Debug)]
@@ -68,57 +62,6 @@ pub struct Phonemized {
     pub sentences: Vec<Sentence>,
     /// The parts of the text that are not spoken, in order.
     pub warnings: Vec<Warning>,
-}
-
-/// A sentence, or a piece of a long one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sentence {
-    text: String,
-    ipa: String,
-    misaki: String,
-}
-
-impl Sentence {
-    /// The normalised words.
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
-    /// The phonemes, as espeak-ng would hand them to Piper: at most 400 characters, each a symbol of Piper's.
-    pub fn espeak_ipa(&self) -> String {
-        self.ipa.clone()
-    }
-
-    /// The phonemes, as misaki would hand them to Kokoro: IPA, with a capital for each diphthong and for the flap.
-    pub fn misaki(&self) -> &str {
-        &self.misaki
-    }
-}
-
-/// A run of characters that could not be spoken.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Warning {
-    text: String,
-}
-
-impl Warning {
-    /// The characters, as they were in the text.
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 60;
-        match self.text.char_indices().nth(SHOWN) {
-            None => write!(f, "cannot speak {:?}", self.text),
-            Some((cut, _)) => {
-                let (shown, hidden) = self.text.split_at(cut);
-                write!(f, "cannot speak {shown:?} and {} more characters", hidden.chars().count())
-            }
-        }
-    }
 }
 
 /// Rewrites `text` as the words a person would read aloud, with the punctuation that marks pauses.

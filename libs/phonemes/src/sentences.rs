@@ -2,13 +2,38 @@
 
 use crate::normalize;
 use crate::word::Word;
-use crate::{Accent, Sentence, espeak, misaki, pronounce};
+use crate::{Accent, espeak, misaki, pronounce};
 
 /// The most IPA characters in a sentence, counting stress marks, spaces and punctuation.
 const LONGEST_SENTENCE: usize = 400;
 /// The most letters pronounced as one word. The longest letter name, W's, has 10 IPA characters, so a word always
 /// fits in a sentence.
 const LONGEST_WORD: usize = 36;
+
+/// A sentence, or a piece of a long one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sentence {
+    text: String,
+    ipa: String,
+    misaki: String,
+}
+
+impl Sentence {
+    /// The normalised words.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The phonemes, as espeak-ng would hand them to Piper: at most 400 characters, each a symbol of Piper's.
+    pub fn espeak_ipa(&self) -> String {
+        self.ipa.clone()
+    }
+
+    /// The phonemes, as misaki would hand them to Kokoro: IPA, with a capital for each diphthong and for the flap.
+    pub fn misaki(&self) -> &str {
+        &self.misaki
+    }
+}
 
 pub(crate) fn build(words: Vec<Word>, accent: Accent) -> Vec<Sentence> {
     let words: Vec<Word> = words.into_iter().flat_map(split_long_word).collect();

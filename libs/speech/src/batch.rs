@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ggml_common::{Batch, Error, RequestId, Result};
 
-use crate::{Request, Speech, SpeechStats, Tts};
+use crate::{Request, Speech, SpeechStats};
 
 /// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl SpeechSummary {
     }
 }
 
-/// A [`Batch`] that speaks. [`Tts::speech_batch`] makes one.
+/// A [`Batch`] that speaks. [`Tts::speech_batch`](crate::Tts::speech_batch) makes one.
 pub trait SpeechBatch: Batch<Request = Request, Event = SpeechEvent> {}
 
 impl<B: Batch<Request = Request, Event = SpeechEvent>> SpeechBatch for B {}
@@ -46,8 +46,9 @@ impl<B: Batch<Request = Request, Event = SpeechEvent>> SpeechBatch for B {}
 const TURN: Duration = Duration::from_secs(2);
 
 /// The batch of a model that has none of its own: each step is one chunk of one request, in turn.
-pub(crate) struct RoundRobin<'t, T: ?Sized> {
-    model: &'t T,
+pub(crate) struct RoundRobin<S> {
+    /// Starts a request.
+    speak: S,
     streams: usize,
     /// The first `streams` take turns, and the rest wait.
     speeches: VecDeque<(RequestId, Speech)>,
@@ -57,12 +58,12 @@ pub(crate) struct RoundRobin<'t, T: ?Sized> {
     was_out_of_order: bool,
 }
 
-impl<'t, T: Tts + ?Sized> RoundRobin<'t, T> {
-    pub(crate) fn new(model: &'t T, streams: usize) -> Result<Self> {
+impl<S> RoundRobin<S> {
+    pub(crate) fn new(speak: S, streams: usize) -> Result<Self> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
-        Ok(Self { model, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, was_out_of_order: false })
+        Ok(Self { speak, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, was_out_of_order: false })
     }
 
     fn position(&self, request: RequestId) -> Option<usize> {
@@ -85,13 +86,13 @@ impl<'t, T: Tts + ?Sized> RoundRobin<'t, T> {
     }
 }
 
-impl<T: Tts + ?Sized> Batch for RoundRobin<'_, T> {
+impl<S: Fn(&Request) -> Result<Speech> + Send> Batch for RoundRobin<S> {
     type Request = Request;
     type Event = SpeechEvent;
 
     fn submit(&mut self, request: &Request) -> Result<RequestId> {
         let id = RequestId::unique();
-        self.speeches.push_back((id, self.model.speak(request)?));
+        self.speeches.push_back((id, (self.speak)(request)?));
         Ok(id)
     }
 
@@ -138,7 +139,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-    use crate::{SpeechSource, TtsInfo};
+    use crate::{SpeechSource, Tts, TtsInfo};
 
     /// Says a sample for each byte of the text, a step at a time. At 1 Hz, two make a turn.
     struct Speller(TtsInfo);

@@ -53,6 +53,11 @@ pub fn check_plain(text: &str) -> Result<()> {
     Err(Error::Request(format!("this is not a text file: line {line} has the control character {code:#04x}")))
 }
 
+/// `str::floor_char_boundary`, which needs Rust 1.91.
+pub fn floor_char_boundary(text: &str, at: usize) -> usize {
+    (0..=at.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)
+}
+
 fn line_after(start: &[u8]) -> usize {
     start.split(|&byte| byte == b'\n').count()
 }

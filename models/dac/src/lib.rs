@@ -107,14 +107,4 @@ impl Dac {
             pairs.map(|(stored, name)| Ok(self.checkpoint.read(stored)?.renamed(name))).collect::<Result<_>>()?;
         Ok((BTreeMap::from([(SAMPLE_RATE_KEY.into(), Value::U32(self.sample_rate()))]), tensors))
     }
-
-    /// Starts a stream of codes.
-    pub fn track(&self) -> Track {
-        Track::new(self)
-    }
-
-    /// Reserves all the memory that decoding needs.
-    pub fn decoder(&self) -> Result<Decoder> {
-        Decoder::new(self)
-    }
 }

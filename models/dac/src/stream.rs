@@ -13,6 +13,25 @@ const BODY: usize = 64;
 /// A GPU is idle in the early blocks of a smaller window than this.
 const GPU_BODY: usize = 128;
 
+impl Dac {
+    /// Starts a stream of codes.
+    pub fn track(&self) -> Track {
+        let (codebooks, codebook_size, context) = (self.codebooks(), self.codebook_size(), self.model.context());
+        Track { codebooks, codebook_size, context, entries: Vec::new(), before: 0, decoded: 0, has_ended: false }
+    }
+
+    /// Reserves all the memory that decoding needs.
+    pub fn decoder(&self) -> Result<Decoder> {
+        let (model, codebooks, codebook_size) = (self.model.clone(), self.codebooks(), self.codebook_size());
+        let (mut session, context) = (Session::new(&self.device)?, model.context());
+        let plan = session.plan(Window { before: context, body: BODY, after: context }, move |g, window| {
+            let (input, entries) = g.indices(window.len() * codebooks, codebooks * codebook_size);
+            (input, model.forward(g, entries, window).output())
+        })?;
+        Ok(Decoder { session, plan, dac: self.clone() })
+    }
+}
+
 /// One stream's codes that are not audio yet. The audio does not depend on how they were divided.
 #[derive(Clone, Debug)]
 pub struct Track {
@@ -28,11 +47,6 @@ pub struct Track {
 }
 
 impl Track {
-    pub(crate) fn new(dac: &Dac) -> Self {
-        let (codebooks, codebook_size, context) = (dac.codebooks(), dac.codebook_size(), dac.model.context());
-        Self { codebooks, codebook_size, context, entries: Vec::new(), before: 0, decoded: 0, has_ended: false }
-    }
-
     /// Takes codes, frame after frame. A frame may be split between calls. If a code is out of range, none is taken.
     pub fn push(&mut self, codes: &[u32]) -> Result<()> {
         if self.has_ended {
@@ -83,16 +97,6 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub(crate) fn new(dac: &Dac) -> Result<Self> {
-        let (model, codebooks, codebook_size) = (dac.model.clone(), dac.codebooks(), dac.codebook_size());
-        let (mut session, context) = (Session::new(&dac.device)?, model.context());
-        let plan = session.plan(Window { before: context, body: BODY, after: context }, move |g, window| {
-            let (input, entries) = g.indices(window.len() * codebooks, codebooks * codebook_size);
-            (input, model.forward(g, entries, window).output())
-        })?;
-        Ok(Self { session, plan, dac: dac.clone() })
-    }
-
     /// Appends all the audio that `track`'s codes complete. After an error, another call goes on from there.
     pub fn decode(&mut self, track: &mut Track, audio: &mut Vec<f32>) -> Result<()> {
         let own = (self.dac.codebooks(), self.dac.codebook_size(), self.dac.model.context());

@@ -15,7 +15,7 @@ use crate::codec::Codec;
 use crate::generate::Generation;
 use crate::runner::{Extent, Lane, Runner};
 
-const MOST_STREAMS: usize = 256;
+const MAX_STREAMS: usize = 256;
 
 /// The size of a [`Batch`]. Its caches are allocated in full when it is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,23 @@ pub struct BatchOptions {
     pub max_tokens: Option<usize>,
     /// The most bytes in one piece, with its prompt's transcript. Longer texts are split. `None` is the model's limit.
     pub max_text_bytes: Option<usize>,
+}
+
+impl Dia {
+    /// Reserves the memory to speak several requests at once.
+    pub fn batch(&self, options: &BatchOptions) -> Result<Batch> {
+        let (streams, limits) = (options.streams, self.limits());
+        if !(1..=MAX_STREAMS).contains(&streams) {
+            return Err(Error::Request(format!("a batch has 1 to {MAX_STREAMS} streams, not {streams}")));
+        }
+        let size = |name, asked: Option<usize>, limit: usize| match asked {
+            Some(0) => Err(Error::Request(format!("`{name}` must be at least 1"))),
+            _ => Ok(asked.unwrap_or(limit).min(limit)),
+        };
+        let audio = size("max_tokens", options.max_tokens, limits.audio)?;
+        let capacity = Extent { streams, audio, text: size("max_text_bytes", options.max_text_bytes, limits.text)? };
+        Batch::of_size(self, capacity, true)
+    }
 }
 
 impl BatchOptions {
@@ -95,20 +112,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn new(dia: &Dia, options: &BatchOptions) -> Result<Self> {
-        let (streams, limits) = (options.streams, dia.limits());
-        if !(1..=MOST_STREAMS).contains(&streams) {
-            return Err(Error::Request(format!("a batch has 1 to {MOST_STREAMS} streams, not {streams}")));
-        }
-        let size = |name, asked: Option<usize>, limit: usize| match asked {
-            Some(0) => Err(Error::Request(format!("`{name}` must be at least 1"))),
-            _ => Ok(asked.unwrap_or(limit).min(limit)),
-        };
-        let audio = size("max_tokens", options.max_tokens, limits.audio)?;
-        let capacity = Extent { streams, audio, text: size("max_text_bytes", options.max_text_bytes, limits.text)? };
-        Self::of_size(dia, capacity, true)
-    }
-
     pub(crate) fn of_size(dia: &Dia, capacity: Extent, has_prompts: bool) -> Result<Self> {
         Ok(Self {
             dia: dia.clone(),
@@ -176,9 +179,9 @@ impl Batch {
         let joining = self.waiting.len().min(self.capacity.streams - self.running.len());
         self.running.extend(self.waiting.drain(..joining));
         for (slot, job) in self.running.iter_mut().enumerate() {
-            if let Some((text, prompt)) = job.generation.unheard() {
-                self.runner.hear(slot, text, prompt).inspect_err(|_| self.needs_clearing = true)?;
-                job.generation.mark_heard();
+            if let Some((text, prompt)) = job.generation.pending_prefill() {
+                self.runner.prefill_slot(slot, text, prompt).inspect_err(|_| self.needs_clearing = true)?;
+                job.generation.mark_prefilled();
             }
         }
         Ok(())

@@ -273,6 +273,11 @@ impl Config {
         Ok(())
     }
 
+    /// The fewest tokens that give a frame: its own row, the delay, and the end.
+    pub(crate) fn fewest_tokens(&self) -> usize {
+        self.max_delay() + 2
+    }
+
     pub(crate) fn max_delay(&self) -> usize {
         self.delays.iter().copied().max().unwrap_or(0)
     }

@@ -23,12 +23,7 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    /// The fewest tokens that give a frame: its own row, the delay, and the end.
-    pub(crate) fn fewest_tokens(config: &Config) -> usize {
-        config.max_delay() + 2
-    }
-
-    /// Has the rows that the prompt settles. The piece's tokens count the rest, and are at least [`Self::fewest_tokens`].
+    /// Has the rows that the prompt settles. The piece's tokens count the rest, and are at least [`Config::fewest_tokens`].
     pub(crate) fn new(config: &Config, piece: &Piece) -> Self {
         let (&Config { eos, pad, bos, .. }, delays, max_delay) = (config, config.delays.clone(), config.max_delay());
         let (prompt, end) = (piece.prompt.clone(), piece.prompt.len() + piece.max_tokens - max_delay);

@@ -57,11 +57,11 @@ impl Generation {
     }
 
     /// The text and the rows that go in the caches before the next step, if they are not there yet.
-    pub(crate) fn unheard(&self) -> Option<(&[u32], &[u32])> {
+    pub(crate) fn pending_prefill(&self) -> Option<(&[u32], &[u32])> {
         self.position.is_none().then(|| (&self.piece.text[..], self.rows.range(0..self.prefill)))
     }
 
-    pub(crate) fn mark_heard(&mut self) {
+    pub(crate) fn mark_prefilled(&mut self) {
         self.position = Some(self.prefill);
     }
 
@@ -105,7 +105,7 @@ impl Generation {
             self.pieces.warnings.push(warning);
         }
         if self.pieces.has_more() {
-            self.pieces.hear(Spoken { words: take(&mut self.piece.words), frames: take(&mut self.frames) });
+            self.pieces.keep(Spoken { words: take(&mut self.piece.words), frames: take(&mut self.frames) });
             self.piece = self.pieces.next();
             (self.rows, self.position) = (Rows::new(&self.config, &self.piece), None);
             self.prefill = self.piece.prompt.len();

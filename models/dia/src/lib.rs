@@ -23,7 +23,7 @@ mod script;
 #[cfg(test)]
 mod tests;
 mod text;
-mod utterance;
+mod tts;
 mod voice;
 mod weights;
 
@@ -31,7 +31,6 @@ use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
 
 pub use batch::{Batch, BatchOptions};
 pub use config::{Release, Rules};
@@ -40,13 +39,12 @@ pub use family::Family;
 use ggml_common::{LoadOptions, Result};
 use ggml_dac::Dac;
 use ggml_rs::Checkpoint;
-use ggml_speech::{Request, Speech, SpeechBatch, Tts, TtsInfo, Voice};
+use ggml_speech::TtsInfo;
 
 use crate::config::Config;
 use crate::layout::Layout;
 use crate::model::Model;
 use crate::runner::Extent;
-use crate::utterance::Utterance;
 
 /// A loaded model with its codec. Clones share the weights.
 #[derive(Clone, Debug)]
@@ -58,8 +56,8 @@ pub struct Dia {
 }
 
 impl Dia {
-    /// The longest clip that [`Tts::clone_voice`] takes.
-    pub const MAX_CLIP_SECONDS: usize = voice::MOST_SECONDS;
+    /// The longest clip that [`Tts::clone_voice`](ggml_speech::Tts::clone_voice) takes.
+    pub const MAX_CLIP_SECONDS: usize = voice::MAX_SECONDS;
 
     /// Loads safetensors in transformers' or nari-labs' layout (a folder, or a file beside its `config.json`), one of
     /// TTS.cpp's GGUFs, or one from [`convert`].
@@ -106,33 +104,8 @@ impl Dia {
         Self { rules, ..self }
     }
 
-    /// Reserves the memory to speak several requests at once.
-    pub fn batch(&self, options: &BatchOptions) -> Result<Batch> {
-        Batch::new(self, options)
-    }
-
     /// The longest audio and text of one request.
     fn limits(&self) -> Extent {
         Extent { streams: 1, audio: self.model.config.decoder.positions, text: self.model.config.encoder.positions }
-    }
-}
-
-impl Tts for Dia {
-    fn info(&self) -> &TtsInfo {
-        &self.info
-    }
-
-    fn speak(&self, request: &Request) -> Result<Speech> {
-        let started = Instant::now();
-        let (utterance, warnings) = Utterance::start(self, request)?;
-        Ok(Speech::new(utterance, &self.info, started, warnings))
-    }
-
-    fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
-        Ok(Box::new(self.batch(&BatchOptions::new(streams))?))
-    }
-
-    fn clone_voice(&self, clip: &[f32], sample_rate: u32, transcript: &str) -> Result<Voice> {
-        voice::clone(&self.info.name, &self.dac, clip, sample_rate, transcript)
     }
 }

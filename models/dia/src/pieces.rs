@@ -7,7 +7,6 @@ use ggml_common::{Error, Result};
 use ggml_speech::Request;
 
 use crate::config::Config;
-use crate::delay::Rows;
 use crate::runner::Extent;
 use crate::script::Script;
 use crate::text::{TAGS, first_tag, ids, join};
@@ -57,7 +56,7 @@ pub(crate) struct Pieces {
 impl Pieces {
     /// `room` has the longest audio and text that there can be at once.
     pub(crate) fn new(config: &Config, request: &Request, room: Extent) -> Result<Self> {
-        let (refuse, fewest_tokens) = (|problem| Err(Error::Request(problem)), Rows::fewest_tokens(config));
+        let (refuse, fewest_tokens) = (|problem| Err(Error::Request(problem)), config.fewest_tokens());
         let voice = request.voice.as_ref().map(|voice| Spoken::of_voice(voice, config)).transpose()?;
         let (transcript, heard) = voice.as_ref().map_or(("", 0), |voice| (&voice.words, voice.frames.len()));
         let (bytes, tokens) = (room.text.saturating_sub(ids(transcript).len() + 3), room.audio.saturating_sub(heard));
@@ -127,7 +126,7 @@ impl Pieces {
     }
 
     /// Keeps `piece` if a speaker is first heard in it.
-    pub(crate) fn hear(&mut self, piece: Spoken) {
+    pub(crate) fn keep(&mut self, piece: Spoken) {
         if self.has_new_speaker(&piece.words) {
             self.kept.push(piece);
         }

@@ -121,7 +121,7 @@ impl Runner {
     }
 
     /// Fills a slot's caches with a text, and with the rows of codes that come before the first step.
-    pub(crate) fn hear(&mut self, slot: usize, text: &[u32], prompt: &[u32]) -> Result<()> {
+    pub(crate) fn prefill_slot(&mut self, slot: usize, text: &[u32], prompt: &[u32]) -> Result<()> {
         let rows = |first: usize| (first as u32..(first + text.len()) as u32).collect::<Vec<_>>();
         self.encoding.run(&mut self.session, text.len(), |feed, &[ids, positions, places]| {
             feed.set(ids, text);

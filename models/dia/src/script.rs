@@ -1,5 +1,6 @@
 //! Cutting a text into the pieces that Dia speaks one at a time.
 
+use ggml_text::floor_char_boundary;
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::text::{TAGS, first_tag, last_tag, tidy};
@@ -79,17 +80,13 @@ fn cut(text: &str, most: usize) -> usize {
     }
     let (least, most) = (most / 3, most.min(text.len() - most / 4));
     // The window keeps the time linear, whatever one character's length.
-    let window = &text[..floor_to_character(text, most + 16)];
+    let window = &text[..floor_char_boundary(text, most + 16)];
     let places = window.grapheme_indices(true).map(|(at, _)| at).filter(|at| (1..=most).contains(at));
     let ranked = places.filter_map(|at| {
         let kind = boundary(&text[..at], &text[at..])?;
         Some((kind > Boundary::Character, at >= least, kind, at))
     });
-    ranked.max().map_or_else(|| floor_to_character(text, most.max(4)), |(.., at)| at)
-}
-
-fn floor_to_character(text: &str, at: usize) -> usize {
-    (0..=at.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)
+    ranked.max().map_or_else(|| floor_char_boundary(text, most.max(4)), |(.., at)| at)
 }
 
 /// `None` inside a tag, and between a tag and its words.

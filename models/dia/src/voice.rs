@@ -9,8 +9,8 @@ use crate::config::Config;
 use crate::text::{TAGS, first_tag, tidy};
 
 /// The rest of Dia's 35 seconds is left for the speech.
-pub(crate) const MOST_SECONDS: usize = 20;
-const MOST_TRANSCRIPT_BYTES: usize = 600;
+pub(crate) const MAX_SECONDS: usize = 20;
+const MAX_TRANSCRIPT_BYTES: usize = 600;
 
 /// A clip that never strays this far from its mean, -60 dB, is silent.
 const SILENCE: f32 = 1e-3;
@@ -39,10 +39,10 @@ fn tagged(transcript: &str) -> Result<String> {
     if TAGS.iter().fold(words.clone(), |words, tag| words.replace(tag, "")).trim().is_empty() {
         return Err(Error::Request("the audio prompt needs a transcript: the words that are said in it".into()));
     }
-    if words.len() > MOST_TRANSCRIPT_BYTES {
+    if words.len() > MAX_TRANSCRIPT_BYTES {
         let bytes = words.len();
         return Err(Error::Request(format!(
-            "the transcript has {bytes} bytes, and the limit is {MOST_TRANSCRIPT_BYTES}"
+            "the transcript has {bytes} bytes, and the limit is {MAX_TRANSCRIPT_BYTES}"
         )));
     }
     Ok(if first_tag(&words).is_some() { words } else { format!("{} {words}", TAGS[0]) })
@@ -56,9 +56,9 @@ pub(crate) fn clone(model: &str, dac: &Dac, clip: &[f32], sample_rate: u32, tran
     if clip.is_empty() {
         return refuse("is empty");
     }
-    if clip.len() > MOST_SECONDS * sample_rate as usize {
+    if clip.len() > MAX_SECONDS * sample_rate as usize {
         let seconds = clip.len() as f64 / f64::from(sample_rate);
-        return refuse(&format!("is too long: {seconds:.1} s, of at most {MOST_SECONDS}; 5 to 10 s work best"));
+        return refuse(&format!("is too long: {seconds:.1} s, of at most {MAX_SECONDS}; 5 to 10 s work best"));
     }
     if !clip.iter().all(|sample| sample.is_finite()) {
         return refuse("has samples that are not finite");

@@ -19,13 +19,16 @@ pub struct Chat {
     engine: Engine,
 }
 
-impl Chat {
-    pub(crate) fn new(llm: &Llm, options: &RunOptions) -> Result<Self> {
-        let engine = llm.engine(&options.clone().max_sequences(1))?;
-        let options = llm.resolve(&ReplyOptions::default());
-        Ok(Self { messages: Vec::new(), options, template: Default::default(), engine })
+impl Llm {
+    /// Starts a conversation.
+    pub fn chat(&self, options: &RunOptions) -> Result<Chat> {
+        let engine = self.engine(&options.clone().max_sequences(1))?;
+        let options = self.resolve(&ReplyOptions::default());
+        Ok(Chat { messages: Vec::new(), options, template: Default::default(), engine })
     }
+}
 
+impl Chat {
     /// Adds the user's turn, and streams the reply.
     ///
     /// The reply joins [`Chat::messages`] when its stream is dropped, as far as it was read. If it failed or never

@@ -6,7 +6,7 @@ use ggml_rs::{Graph, Matrix, Result, Table, Tensor};
 use crate::arch;
 use crate::block::{Batch, Block, Context, Layer};
 use crate::config::Config;
-use crate::spread::Spread;
+use crate::placement::Placement;
 use crate::weights::{Name, Weights};
 
 pub(crate) const EMBEDDING: Name = ["model.embed_tokens", "token_embd"];
@@ -16,7 +16,7 @@ pub(crate) const HEAD: Name = ["lm_head", "output"];
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub config: Config,
-    pub spread: Spread,
+    pub placement: Placement,
     /// The distinct ones among the blocks', in order. Each needs a mask of its own.
     pub sliding_windows: Vec<Option<usize>>,
     embedding: Table,
@@ -27,29 +27,29 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn load(weights: &Weights, config: Config) -> Result<Self> {
-        let spread = Spread::by_free_memory(weights.loader.device(), config.layers)?;
+        let placement = Placement::by_free_memory(weights.loader.device(), config.layers)?;
         // The largest tensors come first, while there is most room for their unconverted copies.
         let read =
             |name| weights.loader.finer().convert(weights.read(name, "weight", &[config.vocab, config.width])?);
         let embedding = read(if config.stores_head_alone { [HEAD[0], EMBEDDING[1]] } else { EMBEDDING })?;
         let (embedding, head) = if config.tied {
-            Table::tied(spread.first(), embedding)?
+            Table::tied(placement.first(), embedding)?
         } else {
-            (Table::new(spread.first(), embedding)?, Matrix::new(spread.last(), read(HEAD)?)?)
+            (Table::new(placement.first(), embedding)?, Matrix::new(placement.last(), read(HEAD)?)?)
         };
         let mut blocks = Vec::new();
-        for (device, layers) in spread.shares() {
+        for (device, layers) in placement.shares() {
             let ropes = &config.rope.load(device)?;
             for index in layers.clone() {
                 let weights = weights.on(device).layer(index);
                 blocks.push(arch::load_block(&Layer { index, config: &config, weights, ropes })?);
             }
         }
-        let norm = weights.on(spread.last()).norm(["model.norm", "output_norm"], config.width, config.eps)?;
+        let norm = weights.on(placement.last()).norm(["model.norm", "output_norm"], config.width, config.eps)?;
         let mut sliding_windows: Vec<_> = blocks.iter().map(|block| block.sliding_window()).collect();
         sliding_windows.sort();
         sliding_windows.dedup();
-        Ok(Self { config, spread, sliding_windows, embedding, blocks, norm, head })
+        Ok(Self { config, placement, sliding_windows, embedding, blocks, norm, head })
     }
 
     /// Adds the batch to the caches, and gives `[wanted, vocab]` logits.

@@ -28,11 +28,18 @@ pub struct Perplexity {
     pub tokens: usize,
 }
 
-impl Evaluator {
-    pub(crate) fn new(llm: &Llm, options: &RunOptions) -> Result<Self> {
-        Ok(Self { llm: llm.clone(), runner: Runner::new(llm, options, usize::MAX)?, sequence: Sequence::default() })
+impl Llm {
+    /// Makes an evaluator, which gives logits and perplexity.
+    pub fn evaluator(&self, options: &RunOptions) -> Result<Evaluator> {
+        Ok(Evaluator {
+            llm: self.clone(),
+            runner: Runner::new(self, options, usize::MAX)?,
+            sequence: Sequence::default(),
+        })
     }
+}
 
+impl Evaluator {
     /// The ids fed so far.
     pub fn ids(&self) -> &[u32] {
         &self.sequence.ids

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ggml_chat::{SamplingOptions, Tokenizer};
-use ggml_common::{LoadOptions, Result};
+use ggml_common::{Error, LoadOptions, Result};
 use ggml_nn::KvCache;
 use ggml_rs::{Checkpoint, DType, Device};
 
-use crate::config::{Config, folder_of};
+use crate::config::{Config, gguf, json};
 use crate::decoder::Decoder;
 use crate::options::DEFAULT_CONTEXT;
 use crate::weights::Weights;
-use crate::{Chat, Engine, Evaluator, ReplyOptions, RunOptions, arch, layout, tying};
+use crate::{ReplyOptions, arch, layout, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -31,8 +31,8 @@ struct Shared {
 /// Opens a model's files, and checks them against each other. Of the weights, only a tied pair is read.
 pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
     let checkpoint = Checkpoint::open(path)?;
-    let mut config = Config::read(&checkpoint, arch::named)?;
-    tying::settle(&checkpoint, &mut config)?;
+    let mut config = read_config(&checkpoint)?;
+    tying::resolve(&checkpoint, &mut config)?;
     layout::check(&checkpoint, &config)?;
     let tokenizer = if checkpoint.is_gguf() {
         Tokenizer::from_gguf(&checkpoint)?
@@ -40,6 +40,21 @@ pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
         Tokenizer::from_folder(folder_of(&checkpoint))?
     };
     Ok((checkpoint, config, tokenizer))
+}
+
+/// From a GGUF's own metadata, or the `config.json` beside safetensors.
+fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
+    if checkpoint.is_gguf() {
+        return gguf::read(checkpoint, arch::named).map_err(|problem| Error::model(checkpoint.path(), problem));
+    }
+    let path = folder_of(checkpoint).join("config.json");
+    json::read(ggml_files::read_json(&path)?, arch::named).map_err(|problem| Error::model(&path, problem))
+}
+
+/// The folder that holds a checkpoint's other files.
+fn folder_of(checkpoint: &Checkpoint) -> &Path {
+    let path = checkpoint.path();
+    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
 }
 
 impl Llm {
@@ -60,21 +75,6 @@ impl Llm {
             let decoder = Decoder::load(&Weights::new(loader, None), config)?;
             Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))
         })
-    }
-
-    /// Starts a conversation.
-    pub fn chat(&self, options: &RunOptions) -> Result<Chat> {
-        Chat::new(self, options)
-    }
-
-    /// Makes an engine, which completes raw text and runs requests in batches.
-    pub fn engine(&self, options: &RunOptions) -> Result<Engine> {
-        Engine::new(self, options)
-    }
-
-    /// Makes an evaluator, which gives logits and perplexity.
-    pub fn evaluator(&self, options: &RunOptions) -> Result<Evaluator> {
-        Evaluator::new(self, options)
     }
 
     /// The vocabulary and the chat template.
@@ -99,7 +99,7 @@ impl Llm {
 
     /// The devices that hold layers, and which. A [group](Device::group) shares them out by its members' free memory.
     pub fn placement(&self) -> &[(Device, Range<usize>)] {
-        self.decoder().spread.shares()
+        self.decoder().placement.shares()
     }
 
     /// `llama`, `qwen2`, `qwen3` or `phi3`.

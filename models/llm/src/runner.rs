@@ -57,7 +57,7 @@ pub(crate) struct Runner {
 impl Runner {
     /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens.
     pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
-        let Decoder { config, spread, sliding_windows, .. } = llm.decoder();
+        let Decoder { config, placement, sliding_windows, .. } = llm.decoder();
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let asked = options.cache_tokens.unwrap_or(context);
         let sizes = [("context", context), ("step_tokens", options.step_tokens), ("max_sequences", most_wanted)];
@@ -68,7 +68,7 @@ impl Runner {
             return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
         }
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
-        for (device, layers) in spread.shares() {
+        for (device, layers) in placement.shares() {
             let bytes = KvCache::bytes(llm.cache_dtype(), cache_tokens, config.heads, layers.len());
             device.check_room(&format!("a KV cache of {asked} tokens"), bytes)?;
         }
@@ -77,7 +77,7 @@ impl Runner {
         }
 
         let mut session = Session::new(llm.device())?;
-        let cache = Cache::new(&mut session, spread, config.heads, llm.cache_dtype(), cache_tokens)?;
+        let cache = Cache::new(&mut session, placement, config.heads, llm.cache_dtype(), cache_tokens)?;
         // Attention's scores must be countable in 32 bits.
         let countable = i32::MAX as usize / config.heads.query / cache_tokens;
         let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));

@@ -1,9 +1,9 @@
 //! One reply, generated as it is read.
 
-use ggml_chat::Message;
-use ggml_common::{Error, Result};
+use ggml_chat::{Message, Prompt};
+use ggml_common::{Error, RequestId, Result};
 
-use crate::{Chunk, Engine, Event, FinishReason, Reply, RequestId};
+use crate::{Chunk, Engine, Event, FinishReason, Reply, ReplyOptions};
 
 /// An iterator over the chunks of a reply. Nothing is computed until one is asked for, and dropping it ends the reply.
 #[derive(Debug)]
@@ -15,6 +15,22 @@ pub struct Stream<'e> {
     messages: Option<&'e mut Vec<Message>>,
     reply: Option<Reply>,
     failed: bool,
+}
+
+impl Engine {
+    /// Streams the continuation of raw text, with no chat template. See [`Engine::stream`].
+    pub fn complete(&mut self, text: &str, options: &ReplyOptions) -> Result<Stream<'_>> {
+        self.stream(&self.llm().tokenizer().raw_prompt(text)?, options)
+    }
+
+    /// Streams one reply. The stream does the stepping, so the engine must have no other request.
+    pub fn stream(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<Stream<'_>> {
+        if !self.is_idle() {
+            return Err(Error::Request("an engine that has other requests cannot stream; use `submit`".into()));
+        }
+        let request = self.submit(prompt, options)?;
+        Ok(Stream::new(self, request, None))
+    }
 }
 
 impl<'e> Stream<'e> {

@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::decoder::{EMBEDDING, HEAD};
 
 /// Unties a stored head that differs from the embedding, and lets one that is stored alone serve as both.
-pub(crate) fn settle(checkpoint: &Checkpoint, config: &mut Config) -> Result<()> {
+pub(crate) fn resolve(checkpoint: &Checkpoint, config: &mut Config) -> Result<()> {
     let [embedding_name, head_name] = [EMBEDDING, HEAD].map(|[name, _]| format!("{name}.weight"));
     let Some(head) = checkpoint.tensor(&head_name).filter(|_| config.tied && !checkpoint.is_gguf()) else {
         return Ok(());

@@ -7,6 +7,19 @@ use crate::model::{Analysis, Half, Synthesis};
 use crate::runner::{Runner, as_codes};
 use crate::{Mimi, check_codes, check_samples, refuse};
 
+impl Mimi {
+    /// An encoder for up to `slots` streams at once.
+    pub fn batch_encoder(&self, slots: usize, codebooks: usize) -> Result<BatchEncoder> {
+        Runner::new(self, &self.analysis, slots, 1, codebooks).map(BatchEncoder)
+    }
+
+    /// A decoder for up to `slots` streams at once.
+    pub fn batch_decoder(&self, slots: usize, codebooks: usize) -> Result<BatchDecoder> {
+        let runner = Runner::new(self, &self.synthesis, slots, 1, codebooks)?;
+        Ok(BatchDecoder { runner, codebook_size: self.codebook_size() })
+    }
+}
+
 /// Encodes a frame of any of its streams in one run. Each stream has a slot, and no other affects its codes.
 ///
 /// A step that is refused changes nothing. After any other error, every slot is [reset](Self::reset).
@@ -14,10 +27,6 @@ use crate::{Mimi, check_codes, check_samples, refuse};
 pub struct BatchEncoder(Runner<Analysis>);
 
 impl BatchEncoder {
-    pub(crate) fn new(mimi: &Mimi, slots: usize, codebooks: usize) -> Result<Self> {
-        Runner::new(mimi, &mimi.analysis, slots, 1, codebooks).map(Self)
-    }
-
     /// Takes slots, each with [`Mimi::hop`] samples, and gives their codes in the same order. Other slots wait.
     pub fn step(&mut self, frames: &[(usize, &[f32])]) -> Result<Vec<Vec<u32>>> {
         check_frames(&self.0, frames, "samples", check_samples)?;
@@ -50,11 +59,6 @@ pub struct BatchDecoder {
 }
 
 impl BatchDecoder {
-    pub(crate) fn new(mimi: &Mimi, slots: usize, codebooks: usize) -> Result<Self> {
-        let runner = Runner::new(mimi, &mimi.synthesis, slots, 1, codebooks)?;
-        Ok(Self { runner, codebook_size: mimi.codebook_size() })
-    }
-
     /// Takes slots, each with one frame of codes, and gives their samples in the same order. Other slots wait.
     pub fn step(&mut self, frames: &[(usize, &[u32])]) -> Result<Vec<Vec<f32>>> {
         let check = |codes: &[u32], before| check_codes(codes, before, codes.len(), self.codebook_size);

@@ -97,39 +97,6 @@ impl Mimi {
     pub fn device(&self) -> &Device {
         &self.device
     }
-
-    /// The codes of a whole clip at [`Mimi::sample_rate`], frame after frame.
-    pub fn encode(&self, audio: &[f32], codebooks: usize) -> Result<Vec<u32>> {
-        let mut encoder = self.encoder(codebooks)?;
-        Ok([encoder.push(audio)?, encoder.finish()?].concat())
-    }
-
-    /// The audio of whole frames of `codebooks` codes.
-    pub fn decode(&self, codes: &[u32], codebooks: usize) -> Result<Vec<f32>> {
-        let mut decoder = self.decoder(codebooks)?;
-        let audio = decoder.push(codes)?;
-        decoder.finish().map(|()| audio)
-    }
-
-    /// An encoder for one stream, with all the memory that it will need.
-    pub fn encoder(&self, codebooks: usize) -> Result<Encoder> {
-        Encoder::new(self, codebooks)
-    }
-
-    /// A decoder for one stream, with all the memory that it will need.
-    pub fn decoder(&self, codebooks: usize) -> Result<Decoder> {
-        Decoder::new(self, codebooks)
-    }
-
-    /// An encoder for up to `slots` streams at once.
-    pub fn batch_encoder(&self, slots: usize, codebooks: usize) -> Result<BatchEncoder> {
-        BatchEncoder::new(self, slots, codebooks)
-    }
-
-    /// A decoder for up to `slots` streams at once.
-    pub fn batch_decoder(&self, slots: usize, codebooks: usize) -> Result<BatchDecoder> {
-        BatchDecoder::new(self, slots, codebooks)
-    }
 }
 
 /// `before` samples of the stream came before these.

@@ -9,7 +9,7 @@ use ggml_rs::{DType, Feed, Graph, Index, Input, Result, Session, State, Tensor};
 use crate::config::Config;
 
 /// The most frames of one stream in a run. With this many, arithmetic costs more than reading the weights.
-pub(crate) const MOST_FRAMES: usize = 8;
+pub(crate) const MAX_FRAMES: usize = 8;
 
 /// Rotary positions start again here, after a week, as F32 cannot count further.
 const POSITIONS: usize = 1 << 24;
@@ -28,7 +28,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(session: &mut Session, config: &Config, tails: &Tails, slots: usize) -> Result<Self> {
-        let ring = (config.window + MOST_FRAMES * config.positions).next_multiple_of(16);
+        let ring = (config.window + MAX_FRAMES * config.positions).next_multiple_of(16);
         let tails = tails.allocate(session, 2 * slots + 1)?;
         let heads = Heads::dividing(config.width, config.heads);
         let rings = (0..config.layers).map(|_| KvCache::new(session, DType::F32, slots * ring, heads));

@@ -5,8 +5,37 @@ use ggml_rs::PlanStats;
 
 use crate::model::{Analysis, Half, Synthesis};
 use crate::runner::{Runner, as_codes};
-use crate::step::MOST_FRAMES;
+use crate::step::MAX_FRAMES;
 use crate::{Mimi, check_codes, check_samples, refuse};
+
+impl Mimi {
+    /// The codes of a whole clip at [`Mimi::sample_rate`], frame after frame.
+    pub fn encode(&self, audio: &[f32], codebooks: usize) -> Result<Vec<u32>> {
+        let mut encoder = self.encoder(codebooks)?;
+        Ok([encoder.push(audio)?, encoder.finish()?].concat())
+    }
+
+    /// The audio of whole frames of `codebooks` codes.
+    pub fn decode(&self, codes: &[u32], codebooks: usize) -> Result<Vec<f32>> {
+        let mut decoder = self.decoder(codebooks)?;
+        let audio = decoder.push(codes)?;
+        decoder.finish().map(|()| audio)
+    }
+
+    /// An encoder for one stream, with all the memory that it will need.
+    pub fn encoder(&self, codebooks: usize) -> Result<Encoder> {
+        Ok(Encoder(Stream {
+            runner: Runner::new(self, &self.analysis, 1, MAX_FRAMES, codebooks)?,
+            waiting: Vec::new(),
+        }))
+    }
+
+    /// A decoder for one stream, with all the memory that it will need.
+    pub fn decoder(&self, codebooks: usize) -> Result<Decoder> {
+        let runner = Runner::new(self, &self.synthesis, 1, MAX_FRAMES, codebooks)?;
+        Ok(Decoder { stream: Stream { runner, waiting: Vec::new() }, codebook_size: self.codebook_size() })
+    }
+}
 
 /// Gathers values into whole frames.
 #[derive(Debug)]
@@ -20,7 +49,7 @@ impl<H: Half> Stream<H> {
     fn push(&mut self, mut values: &[H::Value]) -> Result<Vec<f32>> {
         let (frame, mut results) = (self.runner.frame, Vec::new());
         while self.waiting.len() + values.len() >= frame {
-            let frames = ((self.waiting.len() + values.len()) / frame).min(MOST_FRAMES);
+            let frames = ((self.waiting.len() + values.len()) / frame).min(MAX_FRAMES);
             let (now, later) = values.split_at(frames * frame - self.waiting.len());
             self.waiting.extend_from_slice(now);
             results.extend(self.run_waiting()?);
@@ -53,10 +82,6 @@ impl<H: Half> Stream<H> {
 pub struct Encoder(Stream<Analysis>);
 
 impl Encoder {
-    pub(crate) fn new(mimi: &Mimi, codebooks: usize) -> Result<Self> {
-        Ok(Self(Stream { runner: Runner::new(mimi, &mimi.analysis, 1, MOST_FRAMES, codebooks)?, waiting: Vec::new() }))
-    }
-
     /// Takes mono samples at [`Mimi::sample_rate`], and gives the codes of the frames that they complete, in turn.
     pub fn push(&mut self, samples: &[f32]) -> Result<Vec<u32>> {
         check_samples(samples, self.0.taken()).map_err(Error::Request)?;
@@ -93,11 +118,6 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub(crate) fn new(mimi: &Mimi, codebooks: usize) -> Result<Self> {
-        let runner = Runner::new(mimi, &mimi.synthesis, 1, MOST_FRAMES, codebooks)?;
-        Ok(Self { stream: Stream { runner, waiting: Vec::new() }, codebook_size: mimi.codebook_size() })
-    }
-
     /// Takes codes, frame after frame, and gives [`Mimi::hop`] samples for each frame that they complete.
     pub fn push(&mut self, codes: &[u32]) -> Result<Vec<f32>> {
         check_codes(codes, self.stream.taken(), self.stream.runner.frame, self.codebook_size)

@@ -8,9 +8,9 @@ use ggml_mimi::{BatchDecoder, BatchEncoder};
 use ggml_rs::PlanStats;
 
 use crate::calls::Calls;
+use crate::frame::CODEBOOKS;
 use crate::prompt::Prompt;
 use crate::runner::{Runner, add_stats};
-use crate::streams::CODEBOOKS;
 use crate::tokenizer::Transcriber;
 use crate::{BatchOptions, CallOptions, FRAME_SAMPLES, Moshi};
 
@@ -59,19 +59,22 @@ pub struct Batch {
     codec_time: Duration,
 }
 
-impl Batch {
-    pub(crate) fn new(model: &Moshi, options: &BatchOptions) -> Result<Self> {
-        Ok(Self {
-            model: model.clone(),
-            calls: Calls::new(&model.model, options)?,
-            encoder: model.mimi.batch_encoder(options.calls, CODEBOOKS)?,
-            decoder: model.mimi.batch_decoder(options.calls, CODEBOOKS)?,
+impl Moshi {
+    /// Reserves the memory for several calls at once.
+    pub fn batch(&self, options: &BatchOptions) -> Result<Batch> {
+        Ok(Batch {
+            model: self.clone(),
+            calls: Calls::new(&self.model, options)?,
+            encoder: self.mimi.batch_encoder(options.calls, CODEBOOKS)?,
+            decoder: self.mimi.batch_decoder(options.calls, CODEBOOKS)?,
             slots: (0..options.calls).map(|_| None).collect(),
             frames: Vec::new(),
             codec_time: Duration::ZERO,
         })
     }
+}
 
+impl Batch {
     /// Starts a call, and computes nothing. It fails at once if the batch [is full](Self::is_full).
     pub fn open(&mut self, options: &CallOptions) -> Result<RequestId> {
         options.check()?;

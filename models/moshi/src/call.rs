@@ -1,8 +1,8 @@
 //! One call by itself, in pieces of any size.
 
-use ggml_common::{Error, Result};
+use ggml_common::{Error, RequestId, Result};
 
-use crate::{Batch, BatchOptions, CallOptions, FRAME_SAMPLES, Moshi, Reply, RequestId, Status};
+use crate::{Batch, BatchOptions, CallOptions, FRAME_SAMPLES, Moshi, Reply, Status};
 
 /// One conversation and its working memory. For several at once, a [`Batch`] is faster.
 #[derive(Debug)]
@@ -13,15 +13,18 @@ pub struct Call {
     waiting: Vec<f32>,
 }
 
-impl Call {
-    pub(crate) fn new(model: &Moshi, options: &CallOptions) -> Result<Self> {
+impl Moshi {
+    /// Starts one call, and computes its prompts.
+    pub fn call(&self, options: &CallOptions) -> Result<Call> {
         options.check()?;
-        let mut batch = model.batch(&BatchOptions::new(1))?;
+        let mut batch = self.batch(&BatchOptions::new(1))?;
         let id = batch.open(options)?;
         while batch.feed_prompt(id)? == Status::Prompting {}
-        Ok(Self { batch, id, waiting: Vec::new() })
+        Ok(Call { batch, id, waiting: Vec::new() })
     }
+}
 
+impl Call {
     /// Takes the user's next mono samples at 24 kHz, and gives what the model says during the frames that they
     /// complete. It speaks only while it listens, so push silence to hear the rest of an answer.
     ///

@@ -6,15 +6,16 @@ use ggml_common::{Error, Result};
 use ggml_rs::PlanStats;
 
 use crate::depformer::Draw;
+use crate::frame::{CODEBOOKS, Codes, OWN, STREAMS};
 use crate::model::Model;
 use crate::prompt::Prompt;
 use crate::runner::Runner;
 use crate::sampler::{Sampler, are_finite};
-use crate::streams::{CODEBOOKS, Codes, OWN, STREAMS, Streams};
+use crate::streams::Streams;
 use crate::{BatchOptions, CallOptions};
 
 /// What a step gave one call: the text token and codes of a frame, once the delays have passed.
-pub(crate) type Said = Result<Option<[u32; OWN]>>;
+pub(crate) type StepResult = Result<Option<[u32; OWN]>>;
 
 struct CallState {
     /// The columns in its ring.
@@ -66,7 +67,7 @@ impl Calls {
     }
 
     pub(crate) fn feed_prompt(&mut self, slot: usize) -> Result<()> {
-        self.guarded(|Self { model, runner, slots, portion, .. }| {
+        self.with_recovery(|Self { model, runner, slots, portion, .. }| {
             if let Some(call) = slots[slot].as_mut().filter(|call| call.position < call.prompt.columns()) {
                 let at = call.position;
                 call.position +=
@@ -77,7 +78,7 @@ impl Calls {
     }
 
     /// Takes a frame of the user's for each of some distinct slots, whose calls are past their prompts.
-    pub(crate) fn step(&mut self, heard: &[(usize, Codes)]) -> Result<Vec<Said>> {
+    pub(crate) fn step(&mut self, heard: &[(usize, Codes)]) -> Result<Vec<StepResult>> {
         let codes = self.model.config.codes;
         self.step_with(heard, |sampler, logits| sampler.choose(logits).map(|text| sampler.draw(text, codes)), |_| {})
     }
@@ -88,8 +89,8 @@ impl Calls {
         heard: &[(usize, Codes)],
         choose: impl FnMut(&mut Sampler, &[f32]) -> Option<Draw>,
         watch: impl FnMut(&[f32]),
-    ) -> Result<Vec<Said>> {
-        let drawn = self.guarded(|calls| calls.draw(heard, choose, watch))?;
+    ) -> Result<Vec<StepResult>> {
+        let drawn = self.with_recovery(|calls| calls.draw(heard, choose, watch))?;
         let finish = |(&(slot, _), drawn): (&(usize, Codes), Option<[u32; OWN]>)| {
             if let (Some(call), Some(drawn)) = (&mut self.slots[slot], drawn) {
                 call.position += 1;
@@ -152,7 +153,7 @@ impl Calls {
 
     /// Cleans up after earlier failures, and runs `work`. If that loses the rings, calls that had begun to speak end,
     /// and the others start their prompts again.
-    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> ggml_rs::Result<T>) -> Result<T> {
+    fn with_recovery<T>(&mut self, work: impl FnOnce(&mut Self) -> ggml_rs::Result<T>) -> Result<T> {
         let outcome = self.clean().and_then(|()| work(self));
         self.has_failed = outcome.is_err();
         if self.runner.rings_are_lost() {

@@ -9,9 +9,9 @@ use ggml_rs::Checkpoint;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::CallOptions;
+use crate::frame::{CODEBOOKS, MAX_DELAY, STREAMS, delay_of};
 use crate::layout::Layout;
-use crate::streams::{CODEBOOKS, MAX_DELAY, STREAMS, delay_of};
+use crate::options::{CallOptions, Generation};
 
 const MAX_CONTEXT: usize = 1 << 16;
 
@@ -30,16 +30,6 @@ pub(crate) struct Settings {
     depformer_pos_emb: Option<String>,
     conditioners: Option<std::collections::BTreeMap<String, IgnoredAny>>,
     pub(crate) lm_gen_config: Option<Generation>,
-}
-
-/// The sampling that `config.json` asks for: arguments of the package's `LMGen`.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub(crate) struct Generation {
-    pub(crate) use_sampling: Option<bool>,
-    pub(crate) temp: Option<f32>,
-    pub(crate) temp_text: Option<f32>,
-    pub(crate) top_k: Option<usize>,
-    pub(crate) top_k_text: Option<usize>,
 }
 
 impl Settings {

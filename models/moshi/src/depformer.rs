@@ -5,8 +5,8 @@
 
 use ggml_rs::{Feed, Graph, Index, Input, Output, State, Tensor};
 
+use crate::frame::CODEBOOKS;
 use crate::model::{Lanes, Model};
-use crate::streams::CODEBOOKS;
 
 /// Hotter draws are no more even than this one.
 const MAX_TEMPERATURE: f32 = 1e10;
@@ -62,7 +62,7 @@ struct Sampling<'g> {
     /// Each lane's top-k, less one.
     last_ranks: Index<'g>,
     /// Minus Gumbel noise, times the temperature: `[lanes, codebooks, codes]`.
-    handicaps: Tensor<'g>,
+    negated_noise: Tensor<'g>,
 }
 
 struct SamplingIo {
@@ -78,17 +78,17 @@ impl<'g> Sampling<'g> {
         let (temperatures_input, temperatures) = g.input([lanes, 1, 1]);
         let (uniforms_input, uniforms) = g.input([lanes, CODEBOOKS, codes]);
         // The limits keep the noise finite at 0 and 1.
-        let handicaps = (-uniforms.log()).clamp(1e-7, 100.0).log() * temperatures;
+        let negated_noise = (-uniforms.log()).clamp(1e-7, 100.0).log() * temperatures;
         let io =
             SamplingIo { codes, last_ranks: ranks_input, temperatures: temperatures_input, uniforms: uniforms_input };
-        (io, Self { last_ranks, handicaps })
+        (io, Self { last_ranks, negated_noise })
     }
 
     /// `[lanes, codes]` to `[lanes, 1]`.
     fn draw(&self, codebook: usize, logits: Tensor<'g>) -> Index<'g> {
         let (sorted, _) = logits.top_k(logits.dim(-1));
         let kept = (logits - sorted.take_along_last(self.last_ranks)).leaky_relu(EXCLUSION);
-        (kept - self.handicaps.narrow(1, codebook..codebook + 1).merge_last()).argmax(-1)
+        (kept - self.negated_noise.narrow(1, codebook..codebook + 1).merge_last()).argmax(-1)
     }
 }
 

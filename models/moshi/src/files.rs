@@ -1,7 +1,5 @@
 //! Finds a model's three files: the language model, Mimi and the tokeniser.
 
-use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
@@ -64,18 +62,4 @@ impl Files {
             settings,
         })
     }
-}
-
-/// All of a file that may have `most` bytes.
-pub(crate) fn read_bounded(path: &Path, most: u64) -> Result<Vec<u8>> {
-    // Opening a pipe could block for ever.
-    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
-        return Err(Error::model(path, "this is not a file"));
-    }
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
-    if bytes.len() as u64 > most {
-        return Err(Error::model(path, format!("the file is too large: the limit is {most} bytes")));
-    }
-    Ok(bytes)
 }

@@ -3,7 +3,7 @@
 use ggml_common::Error;
 use ggml_rs::{Checkpoint, HostTensor, Loader, Matrix, Result};
 
-use crate::streams::CODEBOOKS;
+use crate::frame::CODEBOOKS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {

@@ -21,6 +21,7 @@ mod calls;
 mod config;
 mod depformer;
 mod files;
+mod frame;
 mod layout;
 mod model;
 mod options;
@@ -39,6 +40,7 @@ use std::sync::Arc;
 
 pub use batch::{Batch, Reply, Status};
 pub use call::Call;
+pub use frame::{FRAME_SAMPLES, SAMPLE_RATE};
 pub use ggml_common::RequestId;
 use ggml_common::{Error, Result};
 use ggml_mimi::Mimi;
@@ -49,17 +51,11 @@ pub use voice::Voice;
 
 use crate::config::Config;
 use crate::files::Files;
+use crate::frame::{CODEBOOKS, MAX_DELAY};
 use crate::layout::Layout;
 use crate::model::Model;
-use crate::streams::{CODEBOOKS, MAX_DELAY};
 use crate::tokenizer::Tokenizer;
 use crate::voice::Sound;
-
-/// Samples a second, in and out.
-pub const SAMPLE_RATE: u32 = 24_000;
-
-/// The samples in a frame, which lasts 80 ms.
-pub const FRAME_SAMPLES: usize = 1920;
 
 /// A loaded model with its codec and tokeniser. Clones share the weights.
 #[derive(Clone)]
@@ -96,16 +92,6 @@ impl Moshi {
         }
         let model = load.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
         Ok(Self { model: Arc::new(model), mimi, tokenizer: Arc::new(tokenizer) })
-    }
-
-    /// Starts one call, and computes its prompts.
-    pub fn call(&self, options: &CallOptions) -> Result<Call> {
-        Call::new(self, options)
-    }
-
-    /// Reserves the memory for several calls at once.
-    pub fn batch(&self, options: &BatchOptions) -> Result<Batch> {
-        Batch::new(self, options)
     }
 
     /// Whether calls take text and voice prompts, as PersonaPlex's do.

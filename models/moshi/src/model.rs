@@ -5,8 +5,8 @@ use ggml_nn::{Attention, CacheWindow, EmbeddingBag, GatedMlp, KvCache, RmsNorm, 
 use ggml_rs::{DType, Device, HostTensor, Index, Loader, Matrix, Pairing, Result, Rope, State, Table, Tensor};
 
 use crate::config::{Config, Stack};
+use crate::frame::{CODEBOOKS, STREAMS};
 use crate::layout::{Layout, Projection};
-use crate::streams::{CODEBOOKS, STREAMS};
 
 const NORM_EPS: f32 = 1e-8;
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use ggml_common::{Error, LoadOptions, Result};
 use ggml_sampling::{Unset, check};
+use serde::Deserialize;
 
 use crate::Voice;
-use crate::config::Generation;
 
 const MAX_CALLS: usize = 128;
 const MAX_PORTION: usize = 256;
@@ -130,6 +130,16 @@ impl CallOptions {
         within("`repetition_penalty_context`", self.repetition_penalty_context, 0, MAX_REPETITION_CONTEXT)?;
         within("the text prompt's length in bytes", self.text_prompt.len(), 0, 16 << 10)
     }
+}
+
+/// The sampling that `config.json` asks for: arguments of the package's `LMGen`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub(crate) struct Generation {
+    pub(crate) use_sampling: Option<bool>,
+    pub(crate) temp: Option<f32>,
+    pub(crate) temp_text: Option<f32>,
+    pub(crate) top_k: Option<usize>,
+    pub(crate) top_k_text: Option<usize>,
 }
 
 pub(crate) fn within<T: PartialOrd + std::fmt::Display>(name: &str, value: T, least: T, most: T) -> Result<()> {

@@ -5,8 +5,9 @@ use ggml_common::{Error, Result};
 
 use crate::CallOptions;
 use crate::config::Config;
-use crate::runner::Heard;
-use crate::streams::{CODEBOOKS, Codes, OWN, PADDING, STREAMS, Tokens, column};
+use crate::frame::{CODEBOOKS, Codes, OWN, PADDING, STREAMS, Tokens};
+use crate::runner::TemporalInput;
+use crate::streams::column;
 use crate::tokenizer::Tokenizer;
 use crate::voice::{Sound, Voice};
 
@@ -77,17 +78,17 @@ impl Prompt {
         &self,
         config: &Config,
         (position, most): (usize, usize),
-        hear: impl FnOnce(Heard) -> Result<(), E>,
+        hear: impl FnOnce(TemporalInput) -> Result<(), E>,
     ) -> Result<usize, E> {
         match self.voice.as_ref().map(Voice::sound) {
             Some(Sound::Embedded { values, width, .. }) if position * width < values.len() => {
                 let count = most.min(values.len() / width - position);
-                hear(Heard::Embedded(&values[position * width..][..count * width])).map(|()| count)
+                hear(TemporalInput::Embedded(&values[position * width..][..count * width])).map(|()| count)
             }
             _ => {
                 let places = position..self.columns().min(position + most);
                 let columns: Vec<_> = places.map(|at| column(config, at, |number| &self.frames[number])).collect();
-                hear(Heard::Columns(&columns)).map(|()| columns.len())
+                hear(TemporalInput::Columns(&columns)).map(|()| columns.len())
             }
         }
     }

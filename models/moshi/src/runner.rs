@@ -10,8 +10,8 @@ use ggml_rs::{DType, Feed, Graph, Input, Output, Plan, PlanStats, Result, Sessio
 
 use crate::config::{Config, Stack};
 use crate::depformer::{DepformerIo, Draw};
+use crate::frame::{CODEBOOKS, STREAMS, Tokens};
 use crate::model::{Lanes, Model, Step};
-use crate::streams::{CODEBOOKS, STREAMS, Tokens};
 
 /// Attention windows are multiples of this, so the temporal graph is rebuilt only this often.
 const WINDOW: usize = 256;
@@ -35,7 +35,7 @@ struct Pass {
 
 /// What the temporal transformer hears, lane after lane.
 #[derive(Clone, Copy)]
-pub(crate) enum Heard<'h> {
+pub(crate) enum TemporalInput<'h> {
     Columns(&'h [Tokens]),
     /// The sums of their embeddings.
     Embedded(&'h [f32]),
@@ -115,12 +115,12 @@ impl Runner {
     }
 
     /// Feeds some frames of a prompt to one slot, from `position` on. They must not wrap the ring.
-    pub(crate) fn prompt(&mut self, slot: usize, position: usize, heard: Heard) -> Result<()> {
+    pub(crate) fn prompt(&mut self, slot: usize, position: usize, fed: TemporalInput) -> Result<()> {
         let (config, Some(plan)) = (&self.model.config, &mut self.prompting) else { return Ok(()) };
-        let pass = Pass::of(config, slot, &[position], heard);
+        let pass = Pass::of(config, slot, &[position], fed);
         plan.run(&mut self.session, pass, |feed, io| {
             self.rings_are_lost = true;
-            io.feed(feed, config, pass, &[position], heard);
+            io.feed(feed, config, pass, &[position], fed);
         })?;
         self.rings_are_lost = false;
         Ok(())
@@ -128,11 +128,11 @@ impl Runner {
 
     /// Feeds a column to each slot from `first` on, and gives the text's logits for each.
     pub(crate) fn temporal(&mut self, first: usize, positions: &[usize], columns: &[Tokens]) -> Result<&[f32]> {
-        let (config, heard) = (&self.model.config, Heard::Columns(columns));
-        let pass = Pass::of(config, first, positions, heard);
+        let (config, fed) = (&self.model.config, TemporalInput::Columns(columns));
+        let pass = Pass::of(config, first, positions, fed);
         let out = self.temporal.run(&mut self.session, pass, |feed, (io, _)| {
             self.rings_are_lost = true;
-            io.feed(feed, config, pass, positions, heard);
+            io.feed(feed, config, pass, positions, fed);
         })?;
         self.rings_are_lost = false;
         out.get(out.io.1)
@@ -191,10 +191,10 @@ fn cache_type(model: &Model) -> DType {
 }
 
 impl Pass {
-    fn of(config: &Config, first: usize, positions: &[usize], heard: Heard) -> Self {
-        let (rows, is_embedded) = match heard {
-            Heard::Columns(columns) => (columns.len(), false),
-            Heard::Embedded(values) => (values.len() / config.temporal.width, true),
+    fn of(config: &Config, first: usize, positions: &[usize], fed: TemporalInput) -> Self {
+        let (rows, is_embedded) = match fed {
+            TemporalInput::Columns(columns) => (columns.len(), false),
+            TemporalInput::Embedded(values) => (values.len() / config.temporal.width, true),
         };
         let (lanes, frames) = (Lanes { first, count: positions.len() }, rows / positions.len());
         let end = positions.iter().max().unwrap_or(&0) + frames;
@@ -204,15 +204,15 @@ impl Pass {
 
 impl Io {
     /// `starts` has the position of each lane's first frame.
-    fn feed(&self, feed: &mut Feed, config: &Config, pass: Pass, starts: &[usize], heard: Heard) {
-        match (heard, self.ids, self.embedded) {
-            (Heard::Columns(columns), Some(input), _) => {
+    fn feed(&self, feed: &mut Feed, config: &Config, pass: Pass, starts: &[usize], fed: TemporalInput) {
+        match (fed, self.ids, self.embedded) {
+            (TemporalInput::Columns(columns), Some(input), _) => {
                 let table = |stream: usize| (0..stream).map(|before| config.start_token(before) + 1).sum::<u32>();
                 let tables: [u32; STREAMS] = std::array::from_fn(table);
                 let ids = columns.iter().flat_map(|column| column.iter().zip(tables).map(|(id, first)| first + id));
                 feed.set(input, &ids.collect::<Vec<_>>());
             }
-            (Heard::Embedded(values), _, Some(input)) => feed.set(input, values),
+            (TemporalInput::Embedded(values), _, Some(input)) => feed.set(input, values),
             _ => {}
         }
         let (ring, mut positions, mut rows) = (ring_rows(config), Vec::new(), Vec::new());

@@ -6,7 +6,7 @@ use ggml_sampling::{Candidate, Random, SamplingOptions, choose};
 
 use crate::CallOptions;
 use crate::depformer::Draw;
-use crate::streams::{CODEBOOKS, END_OF_PADDING, PADDING};
+use crate::frame::{CODEBOOKS, END_OF_PADDING, PADDING};
 
 pub(crate) struct Sampler {
     text: (SamplingOptions, Random),

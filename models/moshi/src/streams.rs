@@ -6,28 +6,10 @@
 use std::array::from_fn;
 
 use crate::config::Config;
-
-/// The codebooks of each speaker.
-pub(crate) const CODEBOOKS: usize = 8;
-/// The model's own streams, which come first: its text and its codes. The user's codes follow.
-pub(crate) const OWN: usize = 1 + CODEBOOKS;
-pub(crate) const STREAMS: usize = OWN + CODEBOOKS;
-pub(crate) const MAX_DELAY: usize = 4;
-
-/// The text token between words, and the one just before a word.
-pub(crate) const PADDING: u32 = 3;
-pub(crate) const END_OF_PADDING: u32 = 0;
+use crate::frame::{Codes, MAX_DELAY, OWN, STREAMS, Tokens, delay_of};
 
 /// From the oldest frame that a column reads to the one after it.
 const KEPT: usize = MAX_DELAY + 2;
-
-pub(crate) type Codes = [u32; CODEBOOKS];
-/// A frame or a column.
-pub(crate) type Tokens = [u32; STREAMS];
-
-pub(crate) fn delay_of(stream: usize, acoustic: usize) -> usize {
-    if [0, 1, OWN].contains(&stream) { 0 } else { acoustic }
-}
 
 /// Column `at` of the frames that `frame` gives by their number.
 pub(crate) fn column<'f>(config: &Config, at: usize, frame: impl Fn(usize) -> &'f Tokens) -> Tokens {

@@ -108,7 +108,7 @@ impl Config {
     }
 
     /// The ids of each sentence of `text`, and a warning for all that is left out.
-    pub(crate) fn read_aloud(&self, text: &str) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
+    pub(crate) fn sentence_ids(&self, text: &str) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
         let accent = self.accent()?;
         let spoken = Phonemizer::new(accent).with_wording(self.wording().unwrap_or(accent)).phonemize(text);
         let mut warnings: Vec<_> = spoken.warnings.iter().map(ToString::to_string).collect();

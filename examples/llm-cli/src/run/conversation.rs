@@ -8,12 +8,12 @@ use ggml_models::llm::{Chat, Chunk, Engine, FinishReason, Message, Reply, ReplyO
 use ggml_models::{Cancel, Error, ggml_rs};
 use ggml_terminal::{note, warn};
 
-use super::Args;
+use super::args::Args;
 
 /// A turn is refused without being tokenised, which takes 150 times its size, if it has more bytes than this, and than
 /// so many for each token of context.
-const MOST_TURN_BYTES: usize = 256 << 10;
-const MOST_BYTES_A_TOKEN: usize = 16;
+const MAX_TURN_BYTES: usize = 256 << 10;
+const MAX_BYTES_A_TOKEN: usize = 16;
 
 pub struct Conversation<'a> {
     args: &'a Args,
@@ -84,7 +84,7 @@ impl<'a> Conversation<'a> {
 
     fn check_size(&self, text: &str) -> Result<(), Error> {
         let context = self.context();
-        if text.len() <= MOST_TURN_BYTES.max(context.saturating_mul(MOST_BYTES_A_TOKEN)) {
+        if text.len() <= MAX_TURN_BYTES.max(context.saturating_mul(MAX_BYTES_A_TOKEN)) {
             return Ok(());
         }
         Err(Error::Request(format!("the prompt has {} KiB, and the context holds {context} tokens", text.len() >> 10)))

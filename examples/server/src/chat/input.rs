@@ -6,8 +6,8 @@ use crate::error::{ApiError, ApiResult};
 use crate::json::Json;
 
 /// A text is refused without being tokenised if it has more bytes than this, and than so many for each token of context.
-const MOST_PROMPT_BYTES: usize = 256 << 10;
-const MOST_BYTES_A_TOKEN: usize = 16;
+const MAX_PROMPT_BYTES: usize = 256 << 10;
+const MAX_BYTES_A_TOKEN: usize = 16;
 /// What a message counts for besides its text, so that a flood of empty ones is too long too.
 const MESSAGE_BYTES: usize = 16;
 const TOO_LONG: &str = "context_length_exceeded";
@@ -40,7 +40,7 @@ impl Limits {
     }
 
     fn check_bytes(self, field: &str, bytes: usize) -> ApiResult<()> {
-        let (context, most) = (self.context, MOST_PROMPT_BYTES.max(self.context.saturating_mul(MOST_BYTES_A_TOKEN)));
+        let (context, most) = (self.context, MAX_PROMPT_BYTES.max(self.context.saturating_mul(MAX_BYTES_A_TOKEN)));
         if bytes > most {
             let problem =
                 format!("has {bytes} bytes or more, and the limit is {most} for a context of {context} tokens");

@@ -18,7 +18,7 @@ use prometheus::IntCounter;
 
 use self::input::Limits;
 use self::prompt::PromptEncoder;
-use self::request::{ChatRequest, Kind, MOST_CHOICES};
+use self::request::{ChatRequest, Kind, MAX_CHOICES};
 use self::response::Completion;
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
@@ -42,7 +42,7 @@ impl ChatService {
     pub fn start(name: Name, llm: Llm, options: &RunOptions, queue: usize, metrics: &Metrics) -> anyhow::Result<Self> {
         let slots = options.max_sequences;
         let context = options.context.unwrap_or_else(|| llm.default_context());
-        let limits = Limits { context, choices: slots.saturating_add(queue).max(MOST_CHOICES as usize) };
+        let limits = Limits { context, choices: slots.saturating_add(queue).max(MAX_CHOICES as usize) };
         let encoder = PromptEncoder { tokenizer: llm.tokenizer().clone(), limits, vocabulary: llm.vocab_size() };
         let model_defaults = model_defaults(llm.sampling().clone());
 
@@ -66,7 +66,7 @@ impl ChatService {
 
     /// Checks and queues a request. Tokenising takes time, so this blocks.
     fn begin(&self, mut request: ChatRequest) -> ApiResult<(Completion, Mailbox<Event>)> {
-        let room = self.queue.reserve()?;
+        let permit = self.queue.reserve()?;
         let prompt = |input| self.encoder.encode(input, request.kind.input_field()).map(Arc::new);
         let prompts: Vec<_> = take(&mut request.inputs).into_iter().map(prompt).collect::<ApiResult<_>>()?;
         let options = Arc::new(request.options.clone());
@@ -84,7 +84,7 @@ impl ChatService {
             Job::<Event> { request: Box::new(request), size: size.min(self.encoder.limits.context) }
         };
         let mailbox =
-            self.queue.submit(room, (0..prompts.len() * request.choices).map(job).collect(), request.stream)?;
+            self.queue.submit(permit, (0..prompts.len() * request.choices).map(job).collect(), request.stream)?;
         Ok((Completion::new(&request, &self.name.id, &self.encoder.tokenizer, &prompts), mailbox))
     }
 }

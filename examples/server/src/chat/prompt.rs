@@ -1,6 +1,7 @@
 //! From a request's input to tokens that fit the context.
 
 use ggml_models::llm::{Prompt, Tokenizer};
+use ggml_models::text::floor_char_boundary;
 
 use super::input::{Input, Limits};
 use crate::error::{ApiError, ApiResult};
@@ -48,7 +49,7 @@ impl PromptEncoder {
         }
         let (mut rest, mut tokens, mut slack) = (text, 0, self.limits.context);
         while !rest.is_empty() {
-            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            let (piece, after) = rest.split_at(floor_char_boundary(rest, PIECE_BYTES));
             tokens += self.tokenizer.encode(piece).map_err(|error| ApiError::refused(error).about(field))?.len();
             (rest, slack) = (after, slack + TOKENS_A_CUT);
         }

@@ -8,10 +8,10 @@ use crate::error::{ApiError, ApiResult};
 use crate::fields::Fields;
 use crate::json::Json;
 
-pub const MOST_CHOICES: u32 = 128;
-const MOST_LOGPROBS: u32 = 20;
-const MOST_STOPS: usize = 16;
-const MOST_STOP_BYTES: usize = 1024;
+pub const MAX_CHOICES: u32 = 128;
+const MAX_LOGPROBS: u32 = 20;
+const MAX_STOPS: usize = 16;
+const MAX_STOP_BYTES: usize = 1024;
 /// OpenAI's default for a raw completion. A chat has none.
 const COMPLETION_TOKENS: usize = 16;
 
@@ -43,7 +43,7 @@ impl ChatRequest {
         let mut request = Self {
             kind,
             inputs: Vec::new(),
-            choices: fields.count("n", 1..=MOST_CHOICES)?.unwrap_or(1),
+            choices: fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1),
             options: reply_options(&mut fields)?,
             stream: fields.flag("stream")?.unwrap_or(false),
             streams_usage: fields.optional("stream_options").map_or(Ok(false), streams_usage)?,
@@ -63,7 +63,7 @@ impl ChatRequest {
         let template = fields.optional("chat_template_kwargs").map(template_options).transpose()?;
         self.inputs.push(Input::Messages(messages, template.unwrap_or_default()));
         self.options.sampling.logprobs =
-            match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MOST_LOGPROBS)?) {
+            match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MAX_LOGPROBS)?) {
                 (Some(true), top) => Some(top.unwrap_or(0)),
                 (_, None | Some(0)) => None,
                 _ => return Err(ApiError::invalid("top_logprobs", "needs `logprobs` to be true")),
@@ -82,7 +82,7 @@ impl ChatRequest {
     fn read_text(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
         self.inputs = input::prompts(fields.required("prompt")?, self.choices, limits)?;
         self.options.max_tokens.get_or_insert(COMPLETION_TOKENS);
-        self.options.sampling.logprobs = fields.count("logprobs", 0..=MOST_LOGPROBS)?;
+        self.options.sampling.logprobs = fields.count("logprobs", 0..=MAX_LOGPROBS)?;
         self.echo = fields.flag("echo")?.unwrap_or(false);
         if self.echo && self.options.sampling.logprobs.is_some() {
             return Err(ApiError::invalid("echo", "cannot go with `logprobs`, as prompts are not scored"));
@@ -110,11 +110,10 @@ fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
 }
 
 fn stop_strings(stop: Json) -> ApiResult<Vec<String>> {
-    let wrong =
-        || ApiError::invalid("stop", format!("takes up to {MOST_STOPS} strings of 1 to {MOST_STOP_BYTES} bytes"));
+    let wrong = || ApiError::invalid("stop", format!("takes up to {MAX_STOPS} strings of 1 to {MAX_STOP_BYTES} bytes"));
     let mut strings = Vec::new();
     let mut add = |text: &str| {
-        let is_usable = strings.len() < MOST_STOPS && (1..=MOST_STOP_BYTES).contains(&text.len());
+        let is_usable = strings.len() < MAX_STOPS && (1..=MAX_STOP_BYTES).contains(&text.len());
         is_usable.then(|| strings.push(text.to_owned())).ok_or_else(wrong)
     };
     let outcome = stop.text(&mut add).or_else(|| stop.items(|_, item| item.text(&mut add).ok_or_else(wrong)?));

@@ -25,8 +25,8 @@ use crate::metrics::TaskMetrics;
 use crate::worker::Worker;
 
 /// Beyond this much output that clients have yet to read, new requests are refused.
-const MOST_UNREAD_BYTES: i64 = 1 << 30;
-const MOST_REQUESTS: usize = 1 << 20;
+const MAX_UNREAD_BYTES: i64 = 1 << 30;
+const MAX_REQUESTS: usize = 1 << 20;
 
 pub struct Queue<E: BatchEvent> {
     /// It is dropped before the worker, which wakes that.
@@ -48,7 +48,7 @@ impl<E: BatchEvent> Queue<E> {
     ) -> anyhow::Result<Self> {
         let capacity = slots.saturating_add(queue);
         ensure!(slots > 0, "a model needs at least one slot");
-        ensure!(capacity <= MOST_REQUESTS, "the slots and the queue may hold {MOST_REQUESTS} requests, not {capacity}");
+        ensure!(capacity <= MAX_REQUESTS, "the slots and the queue may hold {MAX_REQUESTS} requests, not {capacity}");
         metrics.gauge("slots", "The most jobs in the batch")?.set(slots as i64);
         let unread = metrics.gauge("unread_bytes", "Output that clients have yet to take")?;
         let (inbox, jobs) = mpsc::channel();
@@ -61,7 +61,7 @@ impl<E: BatchEvent> Queue<E> {
 
     /// Takes room for a request, or answers 429.
     pub fn reserve(&self) -> ApiResult<OwnedSemaphorePermit> {
-        if self.unread.get() > MOST_UNREAD_BYTES {
+        if self.unread.get() > MAX_UNREAD_BYTES {
             return Err(ApiError::busy("too much output is waiting to be read"));
         }
         self.permits.clone().try_acquire_owned().map_err(|_| ApiError::busy("the queue is full"))
@@ -69,10 +69,10 @@ impl<E: BatchEvent> Queue<E> {
 
     /// Queues a request's jobs, which share one mailbox. Dropping that cancels them. Unless it `streams`, it gets only
     /// each job's last event.
-    pub fn submit(&self, room: OwnedSemaphorePermit, jobs: Vec<Job<E>>, streams: bool) -> ApiResult<Mailbox<E>> {
+    pub fn submit(&self, permit: OwnedSemaphorePermit, jobs: Vec<Job<E>>, streams: bool) -> ApiResult<Mailbox<E>> {
         let (mailbox, senders) = Mailbox::new(jobs.len(), streams, &self.unread);
         let size = jobs.iter().map(|job| job.size).sum();
-        let ticket = Arc::new(Ticket { _room: room, size, slots_held: 0.into() });
+        let ticket = Arc::new(Ticket { _permit: permit, size, slots_held: 0.into() });
         let queued = move |(job, sender)| Queued { job, sender, ticket: ticket.clone() };
         let jobs = jobs.into_iter().zip(senders).map(queued).collect();
         self.inbox.send(jobs).map(|()| mailbox).map_err(|_| ApiError::worker_stopped())

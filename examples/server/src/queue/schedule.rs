@@ -26,7 +26,7 @@ pub struct Job<E: BatchEvent> {
 
 /// What the jobs of one request share.
 pub struct Ticket {
-    pub _room: OwnedSemaphorePermit,
+    pub _permit: OwnedSemaphorePermit,
     pub size: usize,
     /// Only the worker's thread uses this.
     pub slots_held: AtomicUsize,
@@ -129,7 +129,13 @@ impl<E: BatchEvent> Schedule<E> {
     fn drop_abandoned(&mut self, batch: &mut DynBatch<'_, E>) {
         let before = self.waiting.len() + self.started.len();
         self.waiting.retain(|job| !job.sender.is_abandoned());
-        self.started.extract_if(.., |_, job| job.queued.sender.is_abandoned()).for_each(|(id, _)| _ = batch.cancel(id));
+        self.started.retain(|&id, job| {
+            let is_abandoned = job.queued.sender.is_abandoned();
+            if is_abandoned {
+                batch.cancel(id);
+            }
+            !is_abandoned
+        });
         self.metrics.cancelled.inc_by((before - self.waiting.len() - self.started.len()) as u64);
     }
 

@@ -89,12 +89,12 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
         let mut fields = Fields::of(&body)?;
         let SpeechService { tts, voices, queue, .. } = choose(service.as_deref(), fields.name("model")?.as_deref())?;
         let asked = SpeechRequest::read(fields, &**tts, voices)?;
-        let room = queue.reserve()?;
+        let permit = queue.reserve()?;
         let sample_rate = tts.info().sample_rate;
         let encoding = Encoding::new(asked.container, asked.delivery == Delivery::Whole, sample_rate, asked.stretch)?;
         let request = asked.request.clone();
         let job = Job::<SpeechEvent> { size: request.text.len(), request: Box::new(move || request.clone()) };
-        Ok((asked, pieces(encoding, sample_rate, queue.submit(room, vec![job], true)?)))
+        Ok((asked, pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?)))
     })
     .await?;
 

@@ -9,7 +9,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::fields::{Fields, name_in};
 use crate::json::Json;
 
-const MOST_CHARACTERS: usize = 4096;
+const MAX_CHARACTERS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Delivery {
@@ -32,9 +32,9 @@ pub struct SpeechRequest {
 impl SpeechRequest {
     pub fn read(mut fields: Fields, tts: &dyn Tts, voices: &Voices) -> ApiResult<Self> {
         let read_input = |text: &str| match text.chars().count() {
-            ..=MOST_CHARACTERS => Ok(Request::new(text)),
+            ..=MAX_CHARACTERS => Ok(Request::new(text)),
             count => {
-                let problem = format!("has {count} characters, and the limit is {MOST_CHARACTERS}");
+                let problem = format!("has {count} characters, and the limit is {MAX_CHARACTERS}");
                 Err(ApiError::invalid("input", problem).with_code("string_above_max_length"))
             }
         };

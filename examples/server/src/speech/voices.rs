@@ -12,8 +12,8 @@ use crate::options::SpeechOptions;
 
 const DEFAULT: &str = "default";
 const KOKORO_DEFAULT: &str = "af_heart";
-const MOST_IN_MIX: usize = 8;
-const MOST_IN_MESSAGE: usize = 60;
+const MAX_IN_MIX: usize = 8;
+const MAX_IN_MESSAGE: usize = 60;
 const PARALLEL_DOWNLOADS: usize = 8;
 
 /// OpenAI's names, and the voice of Kokoro's that stands in for each. Without that voice, each is the default.
@@ -74,8 +74,8 @@ impl Voices {
         if self.named(name).is_some() || !name.contains('+') {
             return self.find_one(name);
         }
-        if name.split('+').count() > MOST_IN_MIX {
-            return Err(ApiError::invalid("voice", format!("mixes more than {MOST_IN_MIX} voices")));
+        if name.split('+').count() > MAX_IN_MIX {
+            return Err(ApiError::invalid("voice", format!("mixes more than {MAX_IN_MIX} voices")));
         }
         let part = |part: &str| {
             let weighted = part.rsplit_once(':').and_then(|(name, weight)| Some((name, weight.trim().parse().ok()?)));
@@ -95,7 +95,7 @@ impl Voices {
             (Some(voice), _) | (None, Some(Some(voice))) => Ok(Some(voice.clone())),
             (None, Some(None)) => Ok(self.default.clone()),
             (None, None) => {
-                let known = self.names().into_iter().take(MOST_IN_MESSAGE).collect::<Vec<_>>().join(", ");
+                let known = self.names().into_iter().take(MAX_IN_MESSAGE).collect::<Vec<_>>().join(", ");
                 Err(ApiError::invalid("voice", format!("{:?} is unknown: try {known}", shortened(name))))
             }
         }

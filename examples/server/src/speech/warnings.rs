@@ -7,9 +7,9 @@ use serde_json::json;
 use crate::error::shortened_to;
 
 /// Proxies commonly refuse a response whose headers pass 4 KiB.
-const MOST_HEADER_BYTES: usize = 2000;
+const MAX_HEADER_BYTES: usize = 2000;
 /// One warning fits in the header even if each character takes the 12 bytes of a surrogate pair.
-const MOST_CHARACTERS: usize = 150;
+const MAX_CHARACTERS: usize = 150;
 
 pub fn log(warnings: &[String]) {
     if !warnings.is_empty() {
@@ -21,9 +21,9 @@ pub fn log(warnings: &[String]) {
 pub fn header(warnings: &[String]) -> Option<String> {
     let (mut items, mut bytes) = (Vec::new(), 0);
     for (index, warning) in warnings.iter().enumerate() {
-        let item = ascii_json(&shortened_to(warning, MOST_CHARACTERS));
+        let item = ascii_json(&shortened_to(warning, MAX_CHARACTERS));
         bytes += item.len() + ",".len();
-        if bytes > MOST_HEADER_BYTES {
+        if bytes > MAX_HEADER_BYTES {
             items.push(format!("\"and {} more\"", warnings.len() - index));
             break;
         }

@@ -7,7 +7,7 @@ use ggml_models::moshi::{FRAME_SAMPLES, SAMPLE_RATE};
 
 pub const FRAME: Duration = Duration::from_millis(1000 * FRAME_SAMPLES as u64 / SAMPLE_RATE as u64);
 /// How far ahead of real time a client may send, beyond the lag.
-const MOST_AHEAD: Duration = Duration::from_secs(60);
+const MAX_AHEAD: Duration = Duration::from_secs(60);
 
 /// Where a frame stood in the client's stream, and when it came.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ impl Backlog {
     }
 
     pub fn push(&mut self, samples: Vec<f32>, arrived: Instant) {
-        if self.length() >= self.max_lag + MOST_AHEAD {
+        if self.length() >= self.max_lag + MAX_AHEAD {
             self.frames.pop_front();
         }
         let spoken = self.last_spoken.map_or(arrived, |last| arrived.min(last + FRAME));

@@ -16,16 +16,16 @@ pub struct LagMeter {
     is_always_wanted: bool,
     pub answered: u64,
     pub dropped: u64,
-    client: Told,
-    log: Told,
+    client: Throttle,
+    log: Throttle,
 }
 
 /// The count of dropped frames that was last given, and when.
 #[derive(Default)]
-struct Told(u64, Option<Instant>);
+struct Throttle(u64, Option<Instant>);
 
-impl Told {
-    /// Whether there is news and the last was `pause` ago. If so, it counts as told.
+impl Throttle {
+    /// Whether more frames were dropped since the last report, at least `pause` ago. If so, this counts as a report.
     fn is_due(&mut self, dropped: u64, pause: Duration) -> bool {
         let is_due = dropped > self.0 && self.1.is_none_or(|last| last.elapsed() >= pause);
         if is_due {
@@ -37,7 +37,15 @@ impl Told {
 
 impl LagMeter {
     pub fn new(id: CallNumber, max_lag: Duration, is_always_wanted: bool) -> Self {
-        Self { id, max_lag, is_always_wanted, answered: 0, dropped: 0, client: Told::default(), log: Told::default() }
+        Self {
+            id,
+            max_lag,
+            is_always_wanted,
+            answered: 0,
+            dropped: 0,
+            client: Throttle::default(),
+            log: Throttle::default(),
+        }
     }
 
     /// Counts an answer, and gives the report that should go before it, if any.

@@ -44,7 +44,7 @@ use crate::options::TalkOptions;
 use crate::worker::Worker;
 
 const LONGEST_LAG: Duration = Duration::from_secs(3600);
-const MOST_CALLS_BY_DEFAULT: u64 = 4;
+const MAX_CALLS_BY_DEFAULT: u64 = 4;
 /// A page that sends its key as a subprotocol needs another for the server to pick.
 const SUBPROTOCOL: &str = "moshi";
 
@@ -96,7 +96,7 @@ impl Drop for CallService {
 /// Calls may take half of the memory that is left.
 fn calls_that_fit(moshi: &Moshi) -> ggml_models::Result<usize> {
     let available = moshi.device().memory()?.available;
-    Ok((available / 2 / moshi.batch(&BatchOptions::new(1))?.bytes_per_call()).clamp(1, MOST_CALLS_BY_DEFAULT) as usize)
+    Ok((available / 2 / moshi.batch(&BatchOptions::new(1))?.bytes_per_call()).clamp(1, MAX_CALLS_BY_DEFAULT) as usize)
 }
 
 pub fn routes(service: Option<Arc<CallService>>) -> Router {

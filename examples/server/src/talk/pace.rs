@@ -18,7 +18,7 @@ const CANDIDATES: [DType; 5] = [DType::Q8_0, DType::Q6_K, DType::Q5_K, DType::Q4
 const WARM_UP: usize = 3;
 const TIMED: usize = 9;
 /// Fewer frames are timed if they take longer than this.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 struct Step {
@@ -145,7 +145,7 @@ fn time(batch: &mut Batch, count: usize) -> Result<Step> {
         frames.push((call, &silence[..]));
     }
     let started = Instant::now();
-    while steps.len() <= WARM_UP || (steps.len() < WARM_UP + TIMED && started.elapsed() < PATIENCE) {
+    while steps.len() <= WARM_UP || (steps.len() < WARM_UP + TIMED && started.elapsed() < TIME_LIMIT) {
         let (before, codec_before) = (Instant::now(), batch.codec_time());
         batch.step(&frames)?.into_iter().try_for_each(|reply| reply.map(drop))?;
         steps.push((before.elapsed(), batch.codec_time() - codec_before));

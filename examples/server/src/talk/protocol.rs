@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use ggml_models::text::floor_char_boundary;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -13,7 +14,7 @@ pub const METADATA: u8 = 4;
 const ERROR: u8 = 5;
 
 /// What a close frame has room for.
-const MOST_REASON_BYTES: usize = 123;
+const MAX_REASON_BYTES: usize = 123;
 
 /// The handshake's versions of the protocol and of the model.
 pub const VERSIONS: [u8; 8] = [0; 8];
@@ -78,7 +79,7 @@ impl Ending {
             Self::Stopping => CloseCode::Away,
         };
         let reason = self.problem().unwrap_or_default();
-        let reason = reason[..reason.floor_char_boundary(MOST_REASON_BYTES)].into();
+        let reason = reason[..floor_char_boundary(&reason, MAX_REASON_BYTES)].into();
         let close = Message::Close(Some(CloseFrame { code, reason }));
         self.problem().map(|problem| message(ERROR, problem)).into_iter().chain([close])
     }

@@ -11,7 +11,7 @@ use super::backlog::{Backlog, Stamp, StepTime};
 use super::protocol::Ending;
 
 /// A call whose client leaves this many replies unread gets no more steps, so its input grows old and is dropped.
-const MOST_UNSENT: usize = 8;
+const MAX_UNSENT: usize = 8;
 
 /// Counts calls from 1, and names them in the log.
 pub type CallNumber = u64;
@@ -41,7 +41,7 @@ pub struct Registry {
 struct State {
     calls: BTreeMap<CallNumber, Entry>,
     last_id: CallNumber,
-    has_news: bool,
+    has_changes: bool,
     /// Why no more calls are taken.
     closed: Option<Ending>,
 }
@@ -103,16 +103,16 @@ impl Registry {
 
     /// For the worker, which first sleeps until there is news if it `is_idle`. `None` once the registry is closed.
     pub fn poll(&self, is_idle: bool) -> Option<OpenCalls> {
-        let asleep = self.changed.wait_while(self.lock(), |state| is_idle && !state.has_news);
+        let asleep = self.changed.wait_while(self.lock(), |state| is_idle && !state.has_changes);
         let mut state = asleep.unwrap_or_else(PoisonError::into_inner);
-        state.has_news = false;
+        state.has_changes = false;
         let is_open = state.closed.is_none();
         is_open.then(|| state.calls.iter_mut().map(|(&id, entry)| (id, entry.options.take())).collect())
     }
 
     /// A call's next frame, if its client is taking the answers. See [`Backlog::take`].
     pub fn take_frame(&self, id: CallNumber, step: StepTime) -> Option<(Stamp, Vec<f32>)> {
-        self.lock().calls.get_mut(&id).filter(|entry| entry.unsent < MOST_UNSENT)?.backlog.take(Instant::now(), step)
+        self.lock().calls.get_mut(&id).filter(|entry| entry.unsent < MAX_UNSENT)?.backlog.take(Instant::now(), step)
     }
 
     pub fn ready(&self, id: CallNumber) {
@@ -137,7 +137,7 @@ impl Registry {
     /// Makes a change, and wakes the worker.
     fn announce<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.lock();
-        state.has_news = true;
+        state.has_changes = true;
         self.changed.notify_one();
         change(&mut state)
     }

@@ -60,9 +60,13 @@ impl Schedule {
 
     /// Closes the calls that have hung up, and only then opens new ones, so that there is always room.
     fn admit(&mut self, batch: &mut Batch, open: OpenCalls) {
-        self.calls
-            .extract_if(.., |number, _| !open.contains_key(number))
-            .for_each(|(_, call)| _ = batch.cancel(call.id));
+        self.calls.retain(|number, call| {
+            let is_open = open.contains_key(number);
+            if !is_open {
+                batch.cancel(call.id);
+            }
+            is_open
+        });
         for (number, options) in open.into_iter().filter_map(|(number, options)| Some((number, options?))) {
             match catch_panic(|| batch.submit(&options)) {
                 Ok(Ok(id)) => _ = self.calls.insert(number, Call { id, is_ready: false }),
@@ -105,8 +109,8 @@ impl Schedule {
                 }
             }
             Err(error) => {
-                let is_hopeless = self.failures_in_a_row > RETRIES;
-                self.recover(batch, &error, heard.iter().map(|&(number, _)| number).filter(|_| is_hopeless));
+                let is_out_of_retries = self.failures_in_a_row > RETRIES;
+                self.recover(batch, &error, heard.iter().map(|&(number, _)| number).filter(|_| is_out_of_retries));
             }
         }
         !heard.is_empty()

@@ -27,7 +27,7 @@ use super::voices::VoicePrompts;
 use crate::connections::linger;
 
 /// Two minutes of speech.
-const MOST_MESSAGE_BYTES: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// How long a client gets to take the last messages.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -44,10 +44,10 @@ pub struct Endpoint {
 }
 
 pub async fn serve(endpoint: &Endpoint, connection: Upgraded, query: &str, stopping: &CancellationToken) {
-    let most = Some(MOST_MESSAGE_BYTES);
+    let most = Some(MAX_MESSAGE_BYTES);
     let limits = WebSocketConfig::default().max_message_size(most).max_frame_size(most).read_buffer_size(16 << 10);
     // Every ping is answered, also to a client that reads nothing.
-    let limits = limits.write_buffer_size(0).max_write_buffer_size(MOST_MESSAGE_BYTES);
+    let limits = limits.write_buffer_size(0).max_write_buffer_size(MAX_MESSAGE_BYTES);
     let (mut sink, mut stream) =
         Socket::from_raw_socket(TokioIo::new(connection), Role::Server, Some(limits)).await.split();
     let outcome = stopping.run_until_cancelled(converse(endpoint, query, &mut sink, &mut stream)).await;
@@ -89,7 +89,7 @@ async fn listen(call: &CallHandle, stream: &mut SplitStream<Socket>) -> Result<(
     loop {
         match stream.next().await {
             Some(Ok(Message::Binary(bytes))) if bytes.first() == Some(&AUDIO) => reader.push(&bytes[1..]),
-            Some(Err(Error::Capacity(_))) => return Err(Ending::TooLarge(MOST_MESSAGE_BYTES)),
+            Some(Err(Error::Capacity(_))) => return Err(Ending::TooLarge(MAX_MESSAGE_BYTES)),
             Some(Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake))) => return Ok(()),
             Some(Err(error @ (Error::Protocol(_) | Error::Utf8(_)))) => return Err(Ending::refused(error)),
             Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),

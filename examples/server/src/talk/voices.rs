@@ -8,7 +8,7 @@ use ggml_models::moshi::{Batch, CallOptions, Moshi, Voice};
 
 use crate::files::read_each;
 
-const MOST_IN_MESSAGE: usize = 60;
+const MAX_IN_MESSAGE: usize = 60;
 
 /// By file name. Of two with one name, the first counts.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl VoicePrompts {
     }
 
     pub fn choices(&self) -> String {
-        match self.names().take(MOST_IN_MESSAGE).collect::<Vec<_>>().join(", ") {
+        match self.names().take(MAX_IN_MESSAGE).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => "empty, as this server was given no --voice-prompts".into(),
             names => format!("one of {names}"),
         }

@@ -3,7 +3,8 @@
 use symphonia::default::formats::FlacReader;
 
 use super::compressed::{Open, decode};
-use super::{Clip, ClipProblem, Input, exactly, skip, up_to};
+use super::input::{Input, exactly, skip, up_to};
+use super::{Clip, ClipProblem};
 
 const LAST_BLOCK: u8 = 0x80;
 const ID3V1_SIZE: usize = 128;

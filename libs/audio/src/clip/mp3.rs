@@ -3,7 +3,8 @@
 use symphonia::default::formats::MpaReader;
 
 use super::compressed::{Open, decode};
-use super::{Clip, ClipProblem, Input, skip_id3, up_to};
+use super::input::{Input, skip_id3, up_to};
+use super::{Clip, ClipProblem};
 
 const MPEG_1_KILOBITS: [usize; 14] = [32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320];
 const MPEG_2_KILOBITS: [usize; 14] = [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160];

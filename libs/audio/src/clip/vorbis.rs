@@ -7,17 +7,18 @@ use symphonia::core::io::{MediaSourceStream, Monitor};
 use symphonia::default::formats::OggReader;
 
 use super::compressed::decode;
-use super::{Clip, ClipProblem, Input, exactly, up_to};
+use super::input::{Input, exactly, up_to};
+use super::{Clip, ClipProblem};
 
 const FIRST_PAGE: u8 = 2;
 const LAST_PAGE: u8 = 4;
 
 /// In all codebooks together. Symphonia limits each alone, so that a header of 6 kB could still ask for 4 GB.
 /// libvorbis uses about 20,000 for six channels at its best quality.
-const MOST_ENTRIES: u64 = 1 << 18;
+const MAX_ENTRIES: u64 = 1 << 18;
 const CODEBOOK_MARK: u64 = 0x56_4342;
 /// Symphonia refuses a codebook with more.
-const MOST_DIMENSIONS: u64 = 32;
+const MAX_DIMENSIONS: u64 = 32;
 
 pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
     let mut pages = Pages { input, count: 0, ended: false };
@@ -29,7 +30,7 @@ fn open<'s>(stream: MediaSourceStream<'s>, options: FormatOptions) -> Result<Box
     let reader = OggReader::try_new(stream, options)?;
     let headers =
         reader.tracks().iter().filter_map(|track| track.codec_params.as_ref()?.audio()?.extra_data.as_deref());
-    if headers.map(codebook_entries).sum::<u64>() > MOST_ENTRIES {
+    if headers.map(codebook_entries).sum::<u64>() > MAX_ENTRIES {
         return Err(Error::DecodeError("its codebooks have over 262,144 entries"));
     }
     Ok(Box::new(reader))
@@ -43,7 +44,7 @@ fn codebook_entries(headers: &[u8]) -> u64 {
         *window = *window >> 1 | bit << 63;
         Some(*window)
     });
-    let is_codebook = |start: &u64| start & 0xff_ffff == CODEBOOK_MARK && start >> 24 & 0xffff <= MOST_DIMENSIONS;
+    let is_codebook = |start: &u64| start & 0xff_ffff == CODEBOOK_MARK && start >> 24 & 0xffff <= MAX_DIMENSIONS;
     starts.filter(is_codebook).map(|start| start >> 40).sum()
 }
 

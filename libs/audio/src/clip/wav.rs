@@ -1,6 +1,7 @@
 //! WAV with integer or floating-point samples.
 
-use super::{Clip, ClipProblem, Input, exactly, skip, up_to};
+use super::input::{Input, exactly, skip, up_to};
+use super::{Clip, ClipProblem};
 
 /// Programs that write to a pipe cannot know the size, and give one just under 2 or 4 GiB.
 const UNKNOWN_SIZES: std::ops::RangeFrom<u32> = 0x7FFF_0000..;

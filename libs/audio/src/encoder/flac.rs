@@ -7,7 +7,7 @@ use flacenc::component::{BitRepr, StreamInfo};
 use flacenc::error::{Verified, Verify};
 use flacenc::source::{Context, Fill, FrameBuf};
 
-use super::Codec;
+use super::codec::Codec;
 use crate::{Error, Format, Result};
 
 /// Samples in a frame: a quarter of the usual, so that a stream lags little.

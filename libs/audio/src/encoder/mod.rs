@@ -1,5 +1,6 @@
 //! Turns samples into the bytes of a format, as they come.
 
+mod codec;
 #[cfg(feature = "flac")]
 mod flac;
 #[cfg(feature = "mp3-encoder")]
@@ -8,22 +9,9 @@ mod mp3;
 mod opus;
 mod wav;
 
+use self::codec::Codec;
+pub(crate) use self::codec::Destination;
 use crate::{Format, Result};
-
-/// Whether the first bytes can be rewritten once the length is known.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Destination {
-    File,
-    Stream,
-}
-
-/// One format's encoder. Its methods append to `bytes`.
-trait Codec: Send {
-    fn push(&mut self, samples: &[i16], bytes: &mut Vec<u8>) -> Result<()>;
-
-    /// Returns what a file's first bytes must be replaced with.
-    fn finish(&mut self, bytes: &mut Vec<u8>) -> Result<Vec<u8>>;
-}
 
 /// Encodes mono audio as a stream, whose header leaves the length open.
 ///

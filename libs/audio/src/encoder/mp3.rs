@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use mp3lame_encoder::{Bitrate, Builder, FlushGap, Mode, MonoPcm, Quality, max_required_buffer_size};
 
-use super::{Codec, Destination};
+use super::codec::{Codec, Destination};
 use crate::{Error, Format, Result};
 
 /// LAME counts samples in an `int`, so it is given few at a time.

@@ -6,7 +6,7 @@ use ggml_signal::Resampler;
 use ogg::{PacketWriteEndInfo as End, PacketWriter};
 use opus::{Application, Bitrate, Channels};
 
-use super::Codec;
+use super::codec::Codec;
 use crate::{Error, Format, Result};
 
 /// Ogg counts time at this rate, whatever the input's. Rates that libopus lacks are converted to it.

@@ -1,6 +1,6 @@
 //! 16-bit samples, with a WAV header or without.
 
-use super::{Codec, Destination};
+use super::codec::{Codec, Destination};
 use crate::{Error, Result};
 
 /// The bytes of the header that the RIFF size counts.

@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Source;
 use super::limits::{MAX_CONFIG_BYTES, MAX_FILE_BYTES, MAX_TOKENS, read_text};
 use super::outline::{OfConfig, OfFile, Outline, SUPPORTED};
 use super::pipeline::{self, Flags, Pipeline, SPACE};
+use super::source::Source;
 use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary, quoted};
 use crate::template::Template;
 

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use ggml_rs::Value;
 
-use super::Source;
 use super::limits::{MAX_MERGES, MAX_TEXT_BYTES, MAX_TOKENS, at_most};
 use super::outline::{OfPipeline, Outline};
 use super::pipeline::{self, Flags, Pipeline};
+use super::source::Source;
 use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary};
 use crate::template::Template;
 

@@ -7,11 +7,12 @@ mod guard;
 mod limits;
 mod outline;
 mod pipeline;
+mod source;
 mod vocabulary;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use ggml_common::{Error, Result};
@@ -19,22 +20,10 @@ use ggml_rs::{Checkpoint, Value};
 
 use self::encoder::Encoder;
 use self::guard::{Guard, Masked};
-use self::vocabulary::{Kind, Vocabulary};
+use self::source::Source;
+use self::vocabulary::Kind;
 use crate::message::THINK;
-use crate::template::Template;
 use crate::{Message, Prompt, TemplateOptions};
-
-/// What a folder or a GGUF says.
-struct Source {
-    /// The file that holds the vocabulary.
-    path: PathBuf,
-    vocabulary: Vocabulary,
-    /// Tokens with a role, under the names that templates use, such as `bos_token`.
-    named: BTreeMap<&'static str, u32>,
-    add_bos: bool,
-    stop_ids: Vec<u32>,
-    template: Option<Template>,
-}
 
 struct Tables {
     source: Source,
@@ -51,11 +40,7 @@ struct Tables {
 pub struct Tokenizer(Arc<Tables>);
 
 impl Tokenizer {
-    /// The files that [`Tokenizer::from_folder`] reads. Only the first is required.
-    pub const FILES: &[&str] =
-        &["tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json", "config.json"];
-
-    /// Reads a model folder as transformers writes it.
+    /// Reads a model folder as transformers writes it. Only `tokenizer.json` is required.
     pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self> {
         Self::new(folder::read(folder.as_ref())?)
     }

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn cut_and_missing_files_are_named() {
-    for name in Tokenizer::FILES {
+    for name in crate::FILES {
         let copy = copy_of("chatml");
         let bytes = fs::read(copy.path().join(name)).unwrap();
         fs::write(copy.path().join(name), [&bytes[..bytes.len() / 2], &[0xff]].concat()).unwrap();

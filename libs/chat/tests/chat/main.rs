@@ -16,6 +16,10 @@ use ggml_rs::{Checkpoint, Value};
 use ggml_test_support::{fixture, read_json};
 use tempfile::TempDir;
 
+/// The files that `Tokenizer::from_folder` reads. Only the first is required.
+const FILES: &[&str] =
+    &["tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json", "config.json"];
+
 fn folder(family: &str) -> PathBuf {
     fixture("chat").join(family)
 }
@@ -27,7 +31,7 @@ fn load(family: &str) -> Tokenizer {
 /// A copy of a family's folder, to change.
 fn copy_of(family: &str) -> TempDir {
     let copy = tempfile::tempdir().unwrap();
-    for name in Tokenizer::FILES {
+    for name in FILES {
         fs::copy(folder(family).join(name), copy.path().join(name)).unwrap();
     }
     copy

@@ -28,11 +28,11 @@ pub(super) struct Api<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Patience {
+pub(super) enum RetryPolicy {
     /// Nothing else will do, so failures are retried.
-    Full,
+    Backoff,
     /// A cached copy can serve, so there is one short attempt.
-    Brief,
+    Once,
 }
 
 pub(super) struct Listing {
@@ -53,7 +53,7 @@ impl<'a> Api<'a> {
         Self { http: Http::new(settings, observer), repository, settings, observer, has_answered: Cell::new(false) }
     }
 
-    pub(super) fn list(&self, revision: Option<&str>, patience: Patience) -> Result<Listing> {
+    pub(super) fn list(&self, revision: Option<&str>, policy: RetryPolicy) -> Result<Listing> {
         #[derive(Deserialize)]
         struct Info {
             sha: String,
@@ -66,7 +66,7 @@ impl<'a> Api<'a> {
 
         let at = revision.map(|revision| format!("/revision/{}", utf8_percent_encode(revision, ESCAPED_IN_SEGMENT)));
         let path = format!("api/models/{}{}", self.repository, at.unwrap_or_default());
-        self.retrying(patience, |timeout| {
+        self.retrying(policy, |timeout| {
             let response = self.follow(&Method::GET, &path, 0, timeout, |_| false)?;
             let mut json = Vec::new();
             while let Some(chunk) = response.chunk()? {
@@ -82,8 +82,8 @@ impl<'a> Api<'a> {
         })
     }
 
-    pub(super) fn describe(&self, revision: &str, file: &str, patience: Patience) -> Result<RemoteFile> {
-        self.retrying(patience, |timeout| {
+    pub(super) fn describe(&self, revision: &str, file: &str, policy: RetryPolicy) -> Result<RemoteFile> {
+        self.retrying(policy, |timeout| {
             // The first statement of each counts: a CDN's own ETag is some other hash.
             let (mut commit, mut etag, mut size) = (None, None, None);
             let last = self.follow(&Method::HEAD, &self.file_path(revision, file), 0, timeout, |response| {
@@ -118,13 +118,13 @@ impl<'a> Api<'a> {
         format!("{}/resolve/{revision}/{}", self.repository, utf8_percent_encode(file, ESCAPED_IN_PATH))
     }
 
-    fn retrying<T>(&self, patience: Patience, attempt: impl Fn(Duration) -> Result<T, Failure>) -> Result<T> {
-        let is_brief = patience == Patience::Brief;
+    fn retrying<T>(&self, policy: RetryPolicy, attempt: impl Fn(Duration) -> Result<T, Failure>) -> Result<T> {
+        let is_once = policy == RetryPolicy::Once;
         let mut backoff = Backoff::new(self.settings.first_pause);
         loop {
-            match attempt(if is_brief { self.settings.update_timeout } else { self.settings.timeout }) {
+            match attempt(if is_once { self.settings.update_timeout } else { self.settings.timeout }) {
                 Ok(answer) => return Ok(answer),
-                Err(failure) => backoff.wait(failure, if is_brief { 1 } else { self.attempts() }, self.observer)?,
+                Err(failure) => backoff.wait(failure, if is_once { 1 } else { self.attempts() }, self.observer)?,
             }
         }
     }

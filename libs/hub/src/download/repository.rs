@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::api::{Api, Patience, RemoteFile};
+use super::api::{Api, RemoteFile, RetryPolicy};
 use super::cache::Cache;
 use super::choose::{choose, is_whole, rank, without_listing};
 use super::integrity::{Integrity, State};
@@ -41,12 +41,12 @@ impl<'a> Repository<'a> {
     }
 
     pub(super) fn fetch(&self) -> Result<PathBuf> {
-        let Some(cached) = self.cached() else { return self.update(Patience::Full) };
+        let Some(cached) = self.cached() else { return self.update(RetryPolicy::Backoff) };
         let is_current = self.cache.commit_of(self.revision).as_ref() == Some(&cached.commit);
         if is_current && without_listing(&self.name.target).is_some() && !self.is_damaged(&cached)? {
             return self.complete(&cached);
         }
-        self.update(Patience::Brief).or_else(|cause| self.fall_back(&cached, cause))
+        self.update(RetryPolicy::Once).or_else(|cause| self.fall_back(&cached, cause))
     }
 
     /// Checks the target in the snapshot of `commit`. The result is the path of another copy, if that must serve instead.
@@ -58,8 +58,8 @@ impl<'a> Repository<'a> {
             && !present.contains(file)
         {
             let cached = self.cached();
-            let patience = if cached.is_some() { Patience::Brief } else { Patience::Full };
-            let fetched = self.api.describe(commit, file, patience).and_then(|remote| self.install(commit, &remote));
+            let policy = if cached.is_some() { RetryPolicy::Once } else { RetryPolicy::Backoff };
+            let fetched = self.api.describe(commit, file, policy).and_then(|remote| self.install(commit, &remote));
             return match (fetched.map_err(in_file(file)), cached) {
                 (Err(cause), Some(cached)) => self.fall_back(&cached, cause).map(Some),
                 (fetched, _) => fetched.map(|()| None),
@@ -88,14 +88,14 @@ impl<'a> Repository<'a> {
     }
 
     /// Fetches what the revision holds now. The ref moves only once all of that is here.
-    fn update(&self, patience: Patience) -> Result<PathBuf> {
+    fn update(&self, policy: RetryPolicy) -> Result<PathBuf> {
         let snapshot = match without_listing(&self.name.target) {
             Some(files) => {
-                let main = self.api.describe(self.revision, &files[0], patience)?;
+                let main = self.api.describe(self.revision, &files[0], policy)?;
                 Snapshot { commit: main.commit, files }
             }
             None => {
-                let listing = self.api.list(self.name.revision.as_deref(), patience)?;
+                let listing = self.api.list(self.name.revision.as_deref(), policy)?;
                 let files = choose(&listing.files, &self.name.target).map_err(Error::NoMatch)?;
                 Snapshot { commit: listing.commit, files }
             }
@@ -132,13 +132,13 @@ impl<'a> Repository<'a> {
         let path = self.cache.path(commit, file);
         let mut state = self.integrity.of_file(commit, file, None)?;
         if state == State::Unknown {
-            match self.api.describe(commit, file, Patience::Brief) {
+            match self.api.describe(commit, file, RetryPolicy::Once) {
                 Ok(remote) => state = self.integrity.of_file(commit, file, Some(&remote.hash))?,
                 Err(Error::Cancelled) => return Err(Error::Cancelled),
                 Err(_) => tracing::warn!("{} cannot be checked, as no hash is known for it", path.display()),
             }
         }
-        let download = || self.install(commit, &self.api.describe(commit, file, Patience::Full)?);
+        let download = || self.install(commit, &self.api.describe(commit, file, RetryPolicy::Backoff)?);
         let remedy = match state {
             State::Intact | State::Unknown => return Ok(()),
             State::Missing => return download().map_err(in_file(file)),

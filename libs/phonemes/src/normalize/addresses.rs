@@ -49,11 +49,11 @@ pub(crate) fn internet(c: &mut Cursor, accent: Accent) -> Option<String> {
 
 /// "555-0123", "(212) 555-0123", "+44 20 7946 0958": digit by digit, with a pause between groups.
 pub(crate) fn phone(c: &mut Cursor, _: Accent) -> Option<String> {
-    const MOST_GROUPS: usize = 6;
+    const MAX_GROUPS: usize = 6;
     let is_international = c.eat("+");
     let mut groups = Vec::new();
     let mut separators = String::new();
-    while groups.len() < MOST_GROUPS {
+    while groups.len() < MAX_GROUPS {
         let Some((separator, digits)) = c.attempt(|c| {
             let separator = if groups.is_empty() { c.expect("(") } else { c.one_of(&[") ", ")", " (", "-", " ", "."]) };
             Some((separator.unwrap_or(""), c.digits_of(1..=12)?))

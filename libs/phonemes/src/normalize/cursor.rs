@@ -1,5 +1,10 @@
 //! A position in cleaned text. Readers work on a copy, which is kept only if they succeed.
 
+use crate::Accent;
+
+/// Returns words separated by spaces, with a lone comma for a pause.
+pub(crate) type Reader = fn(&mut Cursor, Accent) -> Option<String>;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor<'a> {
     text: &'a str,

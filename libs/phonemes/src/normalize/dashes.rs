@@ -1,7 +1,8 @@
 //! Dashes that are words: the "minus" of a sum or a negative number, and the "to" of a range.
 
-use super::cursor::{Cursor, is_alphanumeric, is_capital, is_digit, is_letter};
-use super::{calendar, quantities, signs};
+use super::cursor::{Cursor, Reader, is_alphanumeric, is_capital, is_digit, is_letter};
+use super::signs::is_subtraction;
+use super::{calendar, quantities};
 use crate::Accent;
 
 /// The minus of "-5", "-₹5", "1e-5", "n-1" and "5-3=2", which is not the hyphen of "COVID-19".
@@ -16,25 +17,6 @@ pub(crate) fn minus(c: &mut Cursor, _: Accent) -> Option<String> {
     let is_variable = before.previous_is(is_letter) && ["i", "k", "n", "x", "y"].contains(&before.previous_word());
     let is_minus = (is_free && is_negated) || ((is_exponent || is_variable) && c.next_is(is_digit));
     (is_minus || is_subtraction(before)).then(|| "minus".to_owned())
-}
-
-/// Whether the cursor is at a dash between two terms of an equation.
-pub(crate) fn is_subtraction(mut c: Cursor) -> bool {
-    let behind = c.behind().trim_end_matches(' ');
-    let left = c.previous_word();
-    let after_term = left.len() == 1 || behind.ends_with(|c| is_digit(c) || ")%²³π".contains(c));
-    if !after_term || c.one_of(&["-", " -"]).is_none() {
-        return false;
-    }
-    let right = c.next_word();
-    let before_term =
-        right.len() == 1 || c.rest().trim_start_matches(' ').starts_with(|c| is_digit(c) || "(.π√$£€¥₹".contains(c));
-    // "n = 10-20" is a range, but "2 = 5-3" and "y = x-z" are not.
-    let ends_equation = || {
-        let other_side = behind.trim_end_matches(is_alphanumeric).trim_end_matches(' ').strip_suffix('=');
-        other_side.is_some_and(|side| left.len() + right.len() > 0 || side.trim_end_matches(' ').ends_with(is_digit))
-    };
-    before_term && (signs::is_equation(c.rest()) || ends_equation())
 }
 
 /// What can stand at one end of a range.
@@ -75,7 +57,7 @@ pub(crate) fn range(c: &mut Cursor, left: Cursor, accent: Accent) -> Option<Stri
 
 fn end(mut c: Cursor, accent: Accent) -> Option<End> {
     let start = c;
-    let reads = |readers: &[super::Reader]| readers.iter().any(|reader| reader(&mut { start }, accent).is_some());
+    let reads = |readers: &[Reader]| readers.iter().any(|reader| reader(&mut { start }, accent).is_some());
     if reads(&[calendar::numeric_date, calendar::day_then_month, calendar::month_then_day]) {
         return Some(End::Date);
     }

@@ -4,7 +4,7 @@ use super::cursor::{Cursor, is_digit, is_letter};
 
 /// Words that come before one amount, and not before a label or a list.
 const ESTIMATES: [&str; 8] = ["about", "around", "approximately", "roughly", "nearly", "almost", "over", "than"];
-const MOST_GROUPS: usize = 6;
+const MAX_GROUPS: usize = 6;
 
 /// The digits before any decimal point, with their separators.
 pub(crate) fn whole<'a>(c: &mut Cursor<'a>) -> &'a str {
@@ -25,7 +25,7 @@ fn group<'a>(c: &mut Cursor<'a>, separator: &str, length: usize) -> Option<&'a s
 }
 
 fn groups<'a>(c: &mut Cursor<'a>, separator: &str, length: usize) -> Vec<&'a str> {
-    std::iter::from_fn(|| group(c, separator, length)).take(MOST_GROUPS).collect()
+    std::iter::from_fn(|| group(c, separator, length)).take(MAX_GROUPS).collect()
 }
 
 /// Whether no other number is one `separator` away from the text between `start` and `end`.

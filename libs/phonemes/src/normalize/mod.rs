@@ -16,12 +16,9 @@ mod signs;
 mod units;
 mod words;
 
-use self::cursor::{Cursor, is_alphanumeric, is_capital, is_digit};
+use self::cursor::{Cursor, Reader, is_alphanumeric, is_capital, is_digit};
 use crate::word::Word;
 use crate::{Accent, Warning};
-
-/// Returns words separated by spaces, with a lone comma for a pause.
-type Reader = fn(&mut Cursor, Accent) -> Option<String>;
 
 /// The readers that depend on the wording and not on the lexicon, from the most specific to the most general.
 const READERS: [Reader; 22] = [

@@ -1,7 +1,7 @@
 //! Amounts: plain numbers, ordinals, fractions, ranges, years, measures and money.
 
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
-use super::{dashes, grouping, numbers, signs, units};
+use super::{grouping, numbers, signs, units};
 use crate::Accent;
 use crate::pronounce::is_function_word;
 
@@ -125,7 +125,7 @@ pub(crate) fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_in_name = c.previous_is(is_letter);
     let first = Number::read(c)?;
     let last = c.attempt(|c| {
-        let is_range = !is_chained && !dashes::is_subtraction(*c);
+        let is_range = !is_chained && !signs::is_subtraction(*c);
         let dash = c.one_of(&["-", " - "]).filter(|_| is_range)?;
         let last = Number::read(c)?;
         let goes_on = c.rest().strip_prefix(['-', '/', ':']).is_some_and(|rest| rest.starts_with(is_digit));
@@ -185,7 +185,7 @@ pub(crate) fn money(c: &mut Cursor, accent: Accent) -> Option<String> {
     let first = Number::read(c)?;
     let first_scale = c.attempt(scale);
     let last = c.attempt(|c| {
-        let is_range = !dashes::is_subtraction(*c);
+        let is_range = !signs::is_subtraction(*c);
         c.expect("-").filter(|_| is_range)?;
         // An amount in another currency is read on its own.
         if currency_at(c).is_some_and(|other| leading.is_none_or(|leading| leading.main != other.main)) {

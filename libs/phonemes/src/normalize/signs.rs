@@ -38,6 +38,25 @@ pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
     }
 }
 
+/// Whether the cursor is at a dash between two terms of an equation.
+pub(crate) fn is_subtraction(mut c: Cursor) -> bool {
+    let behind = c.behind().trim_end_matches(' ');
+    let left = c.previous_word();
+    let after_term = left.len() == 1 || behind.ends_with(|c| is_digit(c) || ")%²³π".contains(c));
+    if !after_term || c.one_of(&["-", " -"]).is_none() {
+        return false;
+    }
+    let right = c.next_word();
+    let before_term =
+        right.len() == 1 || c.rest().trim_start_matches(' ').starts_with(|c| is_digit(c) || "(.π√$£€¥₹".contains(c));
+    // "n = 10-20" is a range, but "2 = 5-3" and "y = x-z" are not.
+    let ends_equation = || {
+        let other_side = behind.trim_end_matches(is_alphanumeric).trim_end_matches(' ').strip_suffix('=');
+        other_side.is_some_and(|side| left.len() + right.len() > 0 || side.trim_end_matches(' ').ends_with(is_digit))
+    };
+    before_term && (is_equation(c.rest()) || ends_equation())
+}
+
 /// Whether `rest` goes on like "3 = 2" or "y) = z", and not like the key "5 = poor".
 pub(crate) fn is_equation(rest: &str) -> bool {
     let mut c = Cursor::new(rest);

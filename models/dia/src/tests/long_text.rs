@@ -120,7 +120,7 @@ fn every_piece_fits_and_all_words_are_said() {
             );
             assert!(audio < 3072 || said.is_empty() || !piece.prompt.is_empty());
             said += &piece.words;
-            pieces.hear(Spoken { words: piece.words, frames: vec![vec![0; 9]; piece.max_tokens - 16] });
+            pieces.keep(Spoken { words: piece.words, frames: vec![vec![0; 9]; piece.max_tokens - 16] });
         }
         assert_eq!(letters(&said), letters(&script));
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ggml_common::Error;
 use ggml_rs::DType;
+use ggml_speech::{Request, Speech, Tts, Voice};
 use ggml_test_support::dia::Case;
 use ggml_test_support::{device, least_audio_db, max_error, read_json, rounds_operands, snr_db};
 use serde_json::{Value, json};
@@ -45,7 +46,7 @@ fn first_logits(dia: &Dia, case: &Case) -> (Vec<f32>, Vec<f32>) {
     let text = text::ids(&case.expected.prompt);
     let capacity = Extent { streams: 1, audio: 1, text: text.len() };
     let mut runner = runner::Runner::new(&dia.model, capacity, dia.rules.cross_rope, false).unwrap();
-    runner.hear(0, &text, &[]).unwrap();
+    runner.prefill_slot(0, &text, &[]).unwrap();
     let logits = runner.step(&[runner::Lane { rows: &[1026; 9], position: 0, text_bytes: text.len() }]).unwrap();
     let (logits, expected) = (&logits[0], &case.expected.first_step_channel0_logits);
     (

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ggml_common::{Error, Result};
 use ggml_rs::{Checkpoint, HostTensor, Value};
 
-use super::Contents;
+use super::contents::Contents;
 
 /// The F32 file has about 350 MB with all its voices.
 const MAX_VALUES: usize = 128 << 20;

@@ -1,5 +1,6 @@
 //! The kinds of file, each brought to the names and shapes that the weights have in PyTorch.
 
+mod contents;
 mod gguf;
 mod onnx;
 pub(crate) mod own;
@@ -7,14 +8,9 @@ pub(crate) mod own;
 use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
-use ggml_rs::{Checkpoint, HostTensor};
+use ggml_rs::Checkpoint;
 
-pub(crate) struct Contents {
-    /// With weight norm folded. Its path is that of the file.
-    pub(crate) weights: Checkpoint,
-    /// By name.
-    pub(crate) voices: Vec<(String, HostTensor)>,
-}
+pub(crate) use contents::Contents;
 
 pub(crate) fn recognizes(path: &Path) -> bool {
     match find_export(path) {

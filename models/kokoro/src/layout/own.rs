@@ -7,7 +7,7 @@ use ggml_files::{Format, write_tensors};
 use ggml_rs::{Checkpoint, HostTensor};
 use ggml_speech::Voice;
 
-use super::Contents;
+use super::contents::Contents;
 
 pub(super) const FORMAT: Format = Format::new("kokoro-82m", 1);
 const VOICES: &str = "voices.";

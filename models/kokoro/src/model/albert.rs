@@ -4,7 +4,7 @@ use ggml_common::Result;
 use ggml_nn::{Attention, Heads, LayerNorm, Linear};
 use ggml_rs::{Graph, Index, Loader, Table, Tensor, Weight};
 
-use super::width;
+use super::sizes::width;
 use crate::symbols::{MAX_PHONEMES, SYMBOLS};
 
 const EPS: f32 = 1e-12;

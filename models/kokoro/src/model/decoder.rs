@@ -5,7 +5,7 @@ use ggml_nn::{Conv1d, Linear};
 use ggml_rs::{Loader, Tensor};
 
 use super::layers::Block;
-use super::{Sizes, width};
+use super::sizes::{Sizes, width};
 
 const BLOCKS: usize = 4;
 
@@ -48,8 +48,8 @@ impl Decoder {
         style: Tensor<'g>,
     ) -> Tensor<'g> {
         let curves = self.pitch.forward(pitch).concat(self.energy.forward(energy), -1);
-        let reminder = self.summarize.forward(text).concat(curves, -1);
+        let skip = self.summarize.forward(text).concat(curves, -1);
         let x = self.encode.forward(text.concat(curves, -1), style);
-        self.decode.iter().fold(x, |x, block| block.forward(x.concat(reminder, -1), style))
+        self.decode.iter().fold(x, |x, block| block.forward(x.concat(skip, -1), style))
     }
 }

@@ -4,9 +4,9 @@ use ggml_common::Result;
 use ggml_nn::{Conv1d, ConvTranspose1d, Snake};
 use ggml_rs::{Conv1dOptions, HostTensor, Loader, Matrix, Tensor};
 
-use super::Sizes;
 use super::layers::AdaptiveNorm;
-use super::source::{BINS, HOP, WINDOW, windowed_wave};
+use super::sizes::Sizes;
+use super::source::{BINS, HOP, WINDOW, stft_basis};
 
 const SLOPE: f32 = 0.1;
 /// The last activation is left at PyTorch's default.
@@ -53,7 +53,7 @@ fn inverse_transform() -> Result<HostTensor> {
         for (part, bin) in (0..2).flat_map(|part| (0..BINS).map(move |bin| (part, bin))) {
             // All bins but the outer two stand for their mirror images too.
             let copies = if bin == 0 || bin == BINS - 1 { 1.0 } else { 2.0 };
-            kernel.push((windowed_wave(bin, sample + (OVERLAP - 1 - tap) * HOP)[part] * copies / WINDOW as f64) as f32);
+            kernel.push((stft_basis(bin, sample + (OVERLAP - 1 - tap) * HOP)[part] * copies / WINDOW as f64) as f32);
         }
     }
     Ok(HostTensor::from_f32("inverse STFT", [HOP, OVERLAP * 2 * BINS], &kernel)?)

@@ -8,22 +8,22 @@ mod generator;
 mod layers;
 mod lstm;
 mod predictor;
+mod sizes;
 mod source;
 mod text;
 
-use ggml_common::{Error, Result};
+use ggml_common::Result;
 use ggml_rs::Loader;
 
 use albert::Albert;
 use decoder::Decoder;
 use generator::Generator;
 use predictor::{Durations, Prosody};
+use sizes::width;
+pub(crate) use sizes::{FRAME_SAMPLES, SAMPLE_RATE, Sizes};
 use source::Source;
 pub(crate) use source::{BINS, HOP};
 use text::TextEncoder;
-
-pub(crate) const SAMPLE_RATE: u32 = 24_000;
-pub(crate) const FRAME_SAMPLES: usize = 600;
 
 #[derive(Debug)]
 pub(crate) struct Model {
@@ -35,16 +35,6 @@ pub(crate) struct Model {
     pub(crate) decoder: Decoder,
     pub(crate) source: Source,
     pub(crate) generator: Generator,
-}
-
-/// The widths that several parts share.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sizes {
-    pub(crate) style: usize,
-    /// Of the text encoder and the predictors.
-    pub(crate) hidden: usize,
-    /// Between the decoder and the generator.
-    pub(crate) latent: usize,
 }
 
 impl Model {
@@ -65,15 +55,4 @@ impl Model {
             generator: Generator::load(&loader.at("decoder.generator"), sizes)?,
         })
     }
-}
-
-/// The last axis of a tensor. It may be less than in Kokoro-82M, which has `most`, but no more: that bounds the memory
-/// that a file can ask for.
-fn width(loader: &Loader, name: &str, most: usize, multiple: usize) -> Result<usize> {
-    let problem = match loader.shape(name) {
-        Some(&[.., size]) if (1..=most).contains(&size) && size.is_multiple_of(multiple) => return Ok(size),
-        Some(shape) => format!("has shape {shape:?}, which must end in a multiple of {multiple} up to {most}"),
-        None => "is missing".into(),
-    };
-    Err(Error::model(loader.checkpoint().path(), format!("tensor `{name}` {problem}")))
 }

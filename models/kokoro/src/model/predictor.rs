@@ -4,9 +4,9 @@ use ggml_common::Result;
 use ggml_nn::Linear;
 use ggml_rs::{Loader, Tensor};
 
-use super::Sizes;
 use super::layers::{AdaptiveNorm, Block};
 use super::lstm::Lstm;
+use super::sizes::Sizes;
 
 /// A duration is the sum of the chances that the phoneme lasts for 1, 2, 3… frames.
 const LONGEST: usize = 50;

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use ggml_common::Result;
 use ggml_rs::Loader;
 
-use super::{FRAME_SAMPLES, SAMPLE_RATE};
+use super::sizes::{FRAME_SAMPLES, SAMPLE_RATE};
 
 pub(super) const WINDOW: usize = 20;
 pub(crate) const HOP: usize = 5;
@@ -68,7 +68,7 @@ impl Source {
 }
 
 /// The real and imaginary parts of one value of the STFT's basis, under a periodic Hann window.
-pub(super) fn windowed_wave(bin: usize, sample: usize) -> [f64; 2] {
+pub(super) fn stft_basis(bin: usize, sample: usize) -> [f64; 2] {
     let angle = |turns: usize| std::f64::consts::TAU * (turns % WINDOW) as f64 / WINDOW as f64;
     let (window, (sine, cosine)) = (0.5 - 0.5 * angle(sample).cos(), angle(bin * sample).sin_cos());
     [window * cosine, -window * sine]
@@ -82,8 +82,7 @@ fn transform(wave: &[f32]) -> Vec<f32> {
     let (half, end) = (WINDOW / 2, wave.len() - 1);
     let padded = wave[1..=half].iter().rev().chain(wave).chain(wave[end - half..end].iter().rev());
     let padded: Vec<_> = padded.map(|&sample| f64::from(sample)).collect();
-    let basis: [[_; BINS]; WINDOW] =
-        std::array::from_fn(|sample| std::array::from_fn(|bin| windowed_wave(bin, sample)));
+    let basis: [[_; BINS]; WINDOW] = std::array::from_fn(|sample| std::array::from_fn(|bin| stft_basis(bin, sample)));
     let mut spectrum = Vec::with_capacity((wave.len() / HOP + 1) * 2 * BINS);
     for window in padded.windows(WINDOW).step_by(HOP) {
         let mut sums = [[0.0; 2]; BINS];

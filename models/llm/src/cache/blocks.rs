@@ -85,17 +85,18 @@ impl Blocks {
             return Vec::new();
         }
         let taken: BTreeSet<usize> = held().collect();
-        let holes = (0..limit).filter(|block| !taken.contains(block));
-        let strays = running.iter_mut().flat_map(|sequence| &mut sequence.blocks).filter(|block| **block >= limit);
-        let swap = |(stray, hole): (&mut usize, usize)| {
-            if self.free.remove(&hole) {
-                self.free.insert(*stray);
-            } else if let Some(block) = idle.iter_mut().flat_map(|idle| &mut idle.blocks).find(|block| **block == hole)
+        let targets = (0..limit).filter(|block| !taken.contains(block));
+        let sources = running.iter_mut().flat_map(|sequence| &mut sequence.blocks).filter(|block| **block >= limit);
+        let swap = |(source, target): (&mut usize, usize)| {
+            if self.free.remove(&target) {
+                self.free.insert(*source);
+            } else if let Some(block) =
+                idle.iter_mut().flat_map(|idle| &mut idle.blocks).find(|block| **block == target)
             {
-                *block = *stray;
+                *block = *source;
             }
-            [std::mem::replace(stray, hole), hole]
+            [std::mem::replace(source, target), target]
         };
-        strays.zip(holes).map(swap).collect()
+        sources.zip(targets).map(swap).collect()
     }
 }

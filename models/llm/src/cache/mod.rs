@@ -11,7 +11,7 @@ use ggml_rs::{DType, Input, Plan, Result, Session};
 
 pub(crate) use blocks::{BLOCK, Blocks, Sequence, WINDOW_STEP};
 
-use crate::spread::Spread;
+use crate::placement::Placement;
 
 /// The pool's memory.
 #[derive(Debug)]
@@ -25,12 +25,12 @@ impl Cache {
     /// Puts each layer's share beside its weights.
     pub(crate) fn new(
         session: &mut Session,
-        spread: &Spread,
+        placement: &Placement,
         heads: Heads,
         dtype: DType,
         tokens: usize,
     ) -> Result<Self> {
-        let devices = spread.shares().iter().flat_map(|(device, layers)| layers.clone().map(move |_| device));
+        let devices = placement.shares().iter().flat_map(|(device, layers)| layers.clone().map(move |_| device));
         let layers = devices.map(|device| KvCache::new_on(session, device, dtype, tokens, heads));
         let layers = layers.collect::<Result<Vec<_>>>()?;
         let shared = layers.clone();

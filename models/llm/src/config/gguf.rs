@@ -6,37 +6,9 @@ use ggml_nn::Heads;
 use ggml_rs::{Checkpoint, Value};
 
 use super::rope::{FIXED_DIVISORS, LONG_DIVISORS, RopeConfig, SHORT_DIVISORS, Scaling};
-use super::{Checked, Config, Named, require};
+use super::{Checked, Config, Keys, Named, require};
 
-/// The keys under one architecture's name.
-pub(crate) struct Keys<'c> {
-    checkpoint: &'c Checkpoint,
-    prefix: &'static str,
-}
-
-impl<'c> Keys<'c> {
-    pub(crate) fn optional<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<Option<T>> {
-        let key = format!("{}.{key}", self.prefix);
-        let value = self.checkpoint.metadata().get(&key);
-        value.map(|value| read(value).ok_or_else(|| format!("`{key}` has a value of the wrong type"))).transpose()
-    }
-
-    pub(crate) fn required<T>(&self, key: &str, read: fn(&'c Value) -> Option<T>) -> Checked<T> {
-        self.optional(key, read)?.ok_or_else(|| format!("`{}.{key}` is missing", self.prefix))
-    }
-
-    /// Refuses a setting that is not implemented, unless it is zero or absent.
-    pub(crate) fn require_zero(&self, key: &str) -> Checked<()> {
-        require!(self.optional(key, Value::as_f64)?.unwrap_or(0.0) == 0.0, "`{}.{key}` is not supported", self.prefix);
-        Ok(())
-    }
-
-    pub(crate) fn has_tensor(&self, name: &str) -> bool {
-        self.checkpoint.tensor(name).is_some()
-    }
-}
-
-pub(super) fn read(checkpoint: &Checkpoint, named: Named) -> Checked<Config> {
+pub(crate) fn read(checkpoint: &Checkpoint, named: Named) -> Checked<Config> {
     let name = checkpoint.metadata().get("general.architecture").and_then(Value::as_str);
     let architecture = named(name.ok_or("`general.architecture` is missing")?)?;
     let (prefix, size) = (architecture.name, Value::as_usize);
@@ -111,7 +83,7 @@ fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
 }
 
 impl Config {
-    /// The keys that llama.cpp, and [`Config::read`], take this config from.
+    /// The keys that llama.cpp, and [`read`], take this config from.
     pub(crate) fn to_gguf(&self) -> BTreeMap<String, Value> {
         let size = |size: usize| Value::U32(size.try_into().unwrap_or(u32::MAX));
         let mut keys = vec![

@@ -1,36 +1,12 @@
 //! `config.json`, as transformers 4 and 5 write it.
 
 use ggml_nn::Heads;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::rope::{Llama3, RopeConfig, Scaling};
-use super::{Checked, Config, Named, require};
+use super::{Checked, Config, Named, Object, require};
 
-/// A JSON object whose errors name the key.
-#[derive(Clone, Copy)]
-pub(crate) struct Object<'j>(&'j Value);
-
-impl Object<'_> {
-    /// Whether the key is there, even as null.
-    pub(crate) fn has(self, key: &str) -> bool {
-        self.0.get(key).is_some()
-    }
-
-    pub(crate) fn optional<T: DeserializeOwned>(self, key: &str) -> Checked<Option<T>> {
-        serde::Deserialize::deserialize(&self.0[key]).map_err(|error| format!("`{key}`: {error}"))
-    }
-
-    pub(crate) fn required<T: DeserializeOwned>(self, key: &str) -> Checked<T> {
-        self.optional(key)?.ok_or_else(|| format!("`{key}` is missing"))
-    }
-
-    pub(crate) fn flag(self, key: &str) -> Checked<bool> {
-        Ok(self.optional(key)?.unwrap_or(false))
-    }
-}
-
-pub(super) fn read(json: Value, named: Named) -> Checked<Config> {
+pub(crate) fn read(json: Value, named: Named) -> Checked<Config> {
     let json = Object(&json);
     let architecture = named(&json.required::<String>("model_type")?)?;
     require!(

@@ -1,32 +1,15 @@
 //! A model's sizes and settings, the same from either format. Whatever we cannot honour is refused here, by name.
 
-mod gguf;
-mod json;
+pub(crate) mod gguf;
+pub(crate) mod json;
+mod keys;
 mod rope;
 
-use std::path::Path;
-
-use ggml_common::{Error, Result};
 use ggml_nn::Heads;
-use ggml_rs::{Checkpoint, Pairing};
+use ggml_rs::Pairing;
 
-pub(crate) use gguf::Keys;
-pub(crate) use json::Object;
+pub(crate) use keys::{Checked, Keys, Object, require};
 use rope::RopeConfig;
-
-/// The outcome of a check that does not know which file it is about.
-pub(crate) type Checked<T> = std::result::Result<T, String>;
-
-/// Returns a formatted problem from a function that gives [`Checked`], unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($problem:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($problem)+));
-        }
-    };
-}
-pub(crate) use require;
 
 /// How one family's settings are stored.
 #[derive(Debug)]
@@ -69,15 +52,6 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// From a GGUF's own metadata, or the `config.json` beside safetensors.
-    pub(crate) fn read(checkpoint: &Checkpoint, named: Named) -> Result<Self> {
-        if checkpoint.is_gguf() {
-            return gguf::read(checkpoint, named).map_err(|problem| Error::model(checkpoint.path(), problem));
-        }
-        let path = folder_of(checkpoint).join("config.json");
-        json::read(ggml_files::read_json(&path)?, named).map_err(|problem| Error::model(&path, problem))
-    }
-
     /// The limits are far above any real model, and keep all arithmetic on sizes from overflowing.
     fn check_sizes(&self) -> Checked<()> {
         let Self { heads: Heads { query: heads, kv: kv_heads, size: head_dim }, eps, .. } = *self;
@@ -100,10 +74,4 @@ impl Config {
         require!(eps.is_finite() && eps >= 0.0, "the RMSNorm epsilon is {eps}");
         Ok(())
     }
-}
-
-/// The folder that holds a checkpoint's other files.
-pub(crate) fn folder_of(checkpoint: &Checkpoint) -> &Path {
-    let path = checkpoint.path();
-    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
 }

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use ggml_rs::{Device, HostTensor, Pairing, Result, Rope, Weight};
 
-use super::{Checked, require};
+use super::keys::{Checked, require};
 
 /// The names of the divisors in a GGUF.
 pub(crate) const FIXED_DIVISORS: &str = "rope_freqs.weight";

@@ -1,8 +1,8 @@
 //! Continuous batching: requests join, step together and leave.
 
+mod budget;
 mod job;
 mod schedule;
-mod share;
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -11,11 +11,11 @@ use ggml_chat::Prompt;
 use ggml_common::{Batch, Error, RequestId, Result};
 use ggml_rs::PlanStats;
 
+use self::budget::divide_budget;
 use self::job::Job;
-use self::share::share_step;
 use crate::cache::{BLOCK, Sequence};
 use crate::runner::{Piece, Runner};
-use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions, Stream};
+use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions};
 
 /// What happened to a request in a step. Unless it is cancelled, each gets chunks and then exactly one other event.
 #[derive(Debug)]
@@ -91,11 +91,12 @@ pub struct Engine {
     preemptions: u64,
 }
 
-impl Engine {
-    pub(crate) fn new(llm: &Llm, options: &RunOptions) -> Result<Self> {
-        Ok(Self {
-            llm: llm.clone(),
-            runner: Runner::new(llm, options, options.max_sequences)?,
+impl Llm {
+    /// Makes an engine, which completes raw text and runs requests in batches.
+    pub fn engine(&self, options: &RunOptions) -> Result<Engine> {
+        Ok(Engine {
+            llm: self.clone(),
+            runner: Runner::new(self, options, options.max_sequences)?,
             max_sequences: options.max_sequences,
             running: Vec::new(),
             waiting: VecDeque::new(),
@@ -107,7 +108,9 @@ impl Engine {
             preemptions: 0,
         })
     }
+}
 
+impl Engine {
     /// The model.
     pub fn llm(&self) -> &Llm {
         &self.llm
@@ -116,20 +119,6 @@ impl Engine {
     /// The most tokens in one request, prompt and reply together.
     pub fn context(&self) -> usize {
         self.runner.context
-    }
-
-    /// Streams the continuation of raw text, with no chat template. See [`Engine::stream`].
-    pub fn complete(&mut self, text: &str, options: &ReplyOptions) -> Result<Stream<'_>> {
-        self.stream(&self.llm.tokenizer().raw_prompt(text)?, options)
-    }
-
-    /// Streams one reply. The stream does the stepping, so the engine must have no other request.
-    pub fn stream(&mut self, prompt: &Prompt, options: &ReplyOptions) -> Result<Stream<'_>> {
-        if !self.is_idle() {
-            return Err(Error::Request("an engine that has other requests cannot stream; use `submit`".into()));
-        }
-        let request = self.submit(prompt, options)?;
-        Ok(Stream::new(self, request, None))
     }
 
     /// Checks a request and queues it. It joins the batch in the first step that has room for it.
@@ -165,7 +154,7 @@ impl Engine {
         self.schedule();
         let mut events = Vec::new();
         for (id, outcome) in self.compute().inspect_err(|_| self.needs_clearing = true)? {
-            events.extend(self.settle(id, outcome));
+            events.extend(self.event_or_retry(id, outcome));
         }
         let mut finished = take(&mut self.empty);
         finished.extend(self.running.extract_if(.., |job| job.is_finished()));
@@ -213,7 +202,7 @@ impl Engine {
         self.runner.pack(&mut sequences, &mut self.idle)?;
 
         let pending: Vec<_> = self.running.iter().map(Job::pending).collect();
-        let counts = share_step(&pending, self.runner.step_tokens, self.llm.device().capabilities().cheap_rows);
+        let counts = divide_budget(&pending, self.runner.step_tokens, self.llm.device().capabilities().cheap_rows);
         let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
             let wanted = count - usize::from(count == job.pending())..count;
             Piece { ids: &job.ids[job.sequence.ids.len()..][..count], sequence: &mut job.sequence, wanted }
@@ -228,7 +217,7 @@ impl Engine {
 
     /// A NaN in one sequence's keys can leak through the mask into another's logits. So a job that gets one is run
     /// again, alone on a wiped cache, and fails only if that happens there too.
-    fn settle(&mut self, id: RequestId, outcome: Result<Chunk>) -> Option<Event> {
+    fn event_or_retry(&mut self, id: RequestId, outcome: Result<Chunk>) -> Option<Event> {
         let job = self.running.iter_mut().find(|job| job.id == id)?;
         let was_suspect = std::mem::replace(&mut job.suspect, outcome.is_err());
         self.needs_clearing |= outcome.is_err();

@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use ggml_common::{Error, Result};
+use ggml_files::read_bounded;
 use prost::Message;
 
 use self::proto::{BYTE, NORMAL, Piece, UNIGRAM, UNKNOWN, USER_DEFINED};
-use crate::files::read_bounded;
-use crate::streams::{END_OF_PADDING, PADDING};
+use crate::frame::{END_OF_PADDING, PADDING};
 
 const SPACE: &str = "\u{2581}";
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -76,7 +76,7 @@ impl Tokenizer {
             )));
         }
         let mut ids = Vec::new();
-        for (part, id) in self.likeliest_cut(&text) {
+        for (part, id) in self.viterbi(&text) {
             if id == self.unknown && !self.bytes.is_empty() {
                 ids.extend(part.bytes().map(|byte| self.bytes.get(&byte).unwrap_or(&id)));
             } else if id != self.unknown || ids.last() != Some(&id) {
@@ -92,7 +92,7 @@ impl Tokenizer {
     }
 
     /// The Viterbi path: the pieces with the largest sum of scores.
-    fn likeliest_cut<'t>(&self, text: &'t str) -> Vec<(&'t str, u32)> {
+    fn viterbi<'t>(&self, text: &'t str) -> Vec<(&'t str, u32)> {
         let scores = self.pieces.iter().filter(|piece| piece.kind() == NORMAL).map(|piece| piece.score);
         let unknown_score = scores.fold(0.0, f32::min) - UNKNOWN_PENALTY;
         // For each end, the best score up to it, and the start and id of that path's last piece.

@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use ebur128::{EbuR128, Mode};
 use ggml_common::{Error, Result};
+use ggml_files::read_bounded;
 use ggml_signal::Resampler;
 
 use self::pickle::Parsed;
 use self::torch::Saved;
-use crate::files::read_bounded;
-use crate::streams::{Codes, STREAMS, Tokens, delay_of};
-use crate::{FRAME_SAMPLES, SAMPLE_RATE};
+use crate::frame::{Codes, FRAME_SAMPLES, SAMPLE_RATE, STREAMS, Tokens, delay_of};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Far above any real embedding, and small enough that the norm's sum of squares is finite.

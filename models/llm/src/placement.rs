@@ -6,9 +6,9 @@ use ggml_rs::{Device, Result};
 
 /// Consecutive layers for each device that gets any, in order. There is at least one.
 #[derive(Debug)]
-pub(crate) struct Spread(Vec<(Device, Range<usize>)>);
+pub(crate) struct Placement(Vec<(Device, Range<usize>)>);
 
-impl Spread {
+impl Placement {
     pub(crate) fn by_free_memory(device: &Device, layers: usize) -> Result<Self> {
         let members = device.members();
         let free = members.iter().map(|member| Ok(member.memory()?.available)).collect::<Result<Vec<_>>>()?;

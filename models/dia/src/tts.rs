@@ -1,16 +1,39 @@
-//! One request, as a batch that is just its size.
+//! Dia as a [`Tts`].
+
+use std::time::Instant;
 
 use ggml_common::Result;
-use ggml_speech::{Request, SpeechEvent, SpeechSource, SpeechStats};
+use ggml_speech::{Request, Speech, SpeechBatch, SpeechEvent, SpeechSource, SpeechStats, Tts, TtsInfo, Voice};
 
 use crate::generate::Generation;
-use crate::{Batch, Dia};
+use crate::{Batch, BatchOptions, Dia, voice};
 
-pub(crate) struct Utterance(Batch);
+impl Tts for Dia {
+    fn info(&self) -> &TtsInfo {
+        &self.info
+    }
+
+    fn speak(&self, request: &Request) -> Result<Speech> {
+        let started = Instant::now();
+        let (utterance, warnings) = Utterance::start(self, request)?;
+        Ok(Speech::new(utterance, &self.info, started, warnings))
+    }
+
+    fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
+        Ok(Box::new(self.batch(&BatchOptions::new(streams))?))
+    }
+
+    fn clone_voice(&self, clip: &[f32], sample_rate: u32, transcript: &str) -> Result<Voice> {
+        voice::clone(&self.info.name, &self.dac, clip, sample_rate, transcript)
+    }
+}
+
+/// One request, as a batch that is just its size.
+struct Utterance(Batch);
 
 impl Utterance {
     /// Reserves all memory and encodes the text. Also gives the warnings so far.
-    pub(crate) fn start(dia: &Dia, request: &Request) -> Result<(Self, Vec<String>)> {
+    fn start(dia: &Dia, request: &Request) -> Result<(Self, Vec<String>)> {
         request.check_for(&dia.info)?;
         let generation = Generation::new(&dia.model.config, dia.rules, request, dia.limits())?;
         let (extent, warnings) = (generation.extent(), generation.warnings().to_vec());

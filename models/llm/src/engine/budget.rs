@@ -1,4 +1,4 @@
-//! How the tokens of one step are shared among the running jobs.
+//! Chunked prefill: how a step's token budget is divided among the running jobs.
 
 /// A job with no more tokens to compute than this is close to its next one, and long prompts must not hold it up.
 const SHORT: usize = 64;
@@ -7,7 +7,7 @@ const SHORT: usize = 64;
 ///
 /// Short jobs come first, and beside them long prompts get only a few tokens for each running job. Half of what long
 /// prompts get is the oldest's, so that it never starves. The rest goes to those that are nearest their end.
-pub(super) fn share_step(pending: &[usize], step_tokens: usize, cheap_tokens: usize) -> Vec<usize> {
+pub(super) fn divide_budget(pending: &[usize], step_tokens: usize, cheap_tokens: usize) -> Vec<usize> {
     let short: usize = pending.iter().filter(|&&tokens| tokens <= SHORT).sum();
     let long = if short == 0 { step_tokens } else { cheap_tokens * pending.len() };
     let mut left = step_tokens.min(short + long);
@@ -34,7 +34,7 @@ mod tests {
 
     #[test]
     fn steps_stay_full_unless_a_long_prompt_would_hold_up_a_short_job() {
-        let share = |pending: &[usize]| share_step(pending, 512, 8);
+        let share = |pending: &[usize]| divide_budget(pending, 512, 8);
         assert_eq!(share(&[3000]), [512]);
         assert_eq!(share(&[1000, 1000, 1000]), [512, 0, 0]);
         assert_eq!(share(&[1, 37, 37, 37, 37, 37, 37, 37]), [1, 37, 37, 37, 37, 37, 37, 37]);
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn a_small_step_goes_to_those_that_decode() {
-        assert_eq!(share_step(&[3000, 5, 1, 1], 2, 8), [0, 0, 1, 1]);
-        assert_eq!(share_step(&[3000, 100], 1, 8), [0, 1]);
+        assert_eq!(divide_budget(&[3000, 5, 1, 1], 2, 8), [0, 0, 1, 1]);
+        assert_eq!(divide_budget(&[3000, 100], 1, 8), [0, 1]);
     }
 }

@@ -188,6 +188,11 @@ impl Device {
         Self { kernels: None, ..self }
     }
 
+    /// Fails if this is, or includes, a device of an RPC worker that has been found lost. It does not wait.
+    pub fn check_connection(&self) -> Result<()> {
+        self.raws().try_for_each(RawDevice::check_worker)
+    }
+
     /// How our own kernels would lay out such a matrix, if they take it on this device.
     pub(crate) fn packing(&self, dtype: DType, shape: [usize; 2]) -> Option<Packing> {
         Packing::new(self.kernels.filter(|_| self.kind() == DeviceKind::Cpu)?, dtype, shape)

@@ -64,6 +64,7 @@ impl ApiError {
             Error::NoWords { problem, warnings } => {
                 Self { no_words: Some(warnings), ..Self::new(StatusCode::BAD_REQUEST, problem) }
             }
+            Error::NoThread { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             other => Self::internal(other),
         }
     }

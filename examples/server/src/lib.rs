@@ -27,9 +27,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ggml_models::Tts;
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::moshi::Moshi;
+use ggml_models::{Device, Tts};
 use tokio::net::TcpListener;
 
 use crate::access::Access;
@@ -76,6 +76,12 @@ impl Server {
         self.app.calls =
             Some(Arc::new(CallService::start(Name::of(name.as_ref()), moshi, options, &self.app.metrics)?));
         Ok(self)
+    }
+
+    /// Has `/health` fail once `device` is lost.
+    pub fn watching(mut self, device: &Device) -> Self {
+        self.app.devices.push(device.clone());
+        self
     }
 
     /// A few sentences on whether this machine keeps up with calls, and which quantisation would.

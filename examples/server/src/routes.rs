@@ -9,6 +9,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
+use ggml_models::Device;
 use serde_json::{Value, json};
 
 use crate::access::{self, Access};
@@ -29,6 +30,8 @@ pub struct App {
     pub speech: Option<Arc<SpeechService>>,
     pub calls: Option<Arc<CallService>>,
     pub metrics: Arc<Metrics>,
+    /// Those whose loss makes the server unhealthy.
+    pub devices: Vec<Device>,
     bodies: Budget,
     started: u64,
 }
@@ -36,7 +39,15 @@ pub struct App {
 impl App {
     pub fn new(metrics: Metrics) -> Self {
         let metrics = Arc::new(metrics);
-        Self { chat: None, speech: None, calls: None, metrics, bodies: Budget::default(), started: unix_time() }
+        Self {
+            chat: None,
+            speech: None,
+            calls: None,
+            metrics,
+            devices: Vec::new(),
+            bodies: Budget::default(),
+            started: unix_time(),
+        }
     }
 
     fn models(&self) -> impl Iterator<Item = (&Name, Value)> {
@@ -77,6 +88,8 @@ async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
     app.chat.iter().try_for_each(|chat| chat.queue.worker.check())?;
     app.speech.iter().try_for_each(|speech| speech.queue.worker.check())?;
     app.calls.iter().try_for_each(|calls| calls.worker.check())?;
+    let lost = |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "a device on another machine was lost");
+    app.devices.iter().try_for_each(Device::check_connection).map_err(lost)?;
     Ok(Json(json!({"status": "ok"})))
 }
 

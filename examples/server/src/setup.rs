@@ -74,7 +74,7 @@ impl<'a> Setup<'a> {
         if !llm.device().capabilities().is_launch_bound {
             options.step_tokens = CPU_STEP_TOKENS.max(args.llm_slots.saturating_mul(2));
         }
-        server.with_llm(name, llm, &options)
+        server.watching(llm.device()).with_llm(name, llm, &options)
     }
 
     fn add_tts(&self, server: Server) -> Result<Server> {
@@ -96,7 +96,7 @@ impl<'a> Setup<'a> {
         options.slots = args.tts_slots;
         options.voices.clone_from(&args.voices);
         options.default_voice.clone_from(&args.default_voice);
-        server.with_tts(&name, load_tts(&name, &loading)?, &options)
+        server.watching(&loading.load.resolve_device()?).with_tts(&name, load_tts(&name, &loading)?, &options)
     }
 
     fn add_moshi(&self, server: Server) -> Result<Server> {
@@ -112,6 +112,6 @@ impl<'a> Setup<'a> {
         options.max_calls = args.max_calls;
         options.max_lag = args.max_lag.unwrap_or(options.max_lag);
         options.voice_prompts.clone_from(&args.voice_prompts);
-        server.with_moshi(&name, Moshi::load(&name, &loading)?, &options)
+        server.watching(&loading.load.resolve_device()?).with_moshi(&name, Moshi::load(&name, &loading)?, &options)
     }
 }

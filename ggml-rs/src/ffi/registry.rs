@@ -147,7 +147,7 @@ impl RawDevice {
     }
 
     /// Fails if this is the device of a worker that has been lost. It follows each call whose answer matters.
-    pub(super) fn check_worker(&self) -> Result<()> {
+    pub(crate) fn check_worker(&self) -> Result<()> {
         match self.worker.and_then(|worker| worker.loss.get()) {
             Some(cause) => Err(Error::backend(format!("using {}", self.name), format!("the worker was lost: {cause}"))),
             None => Ok(()),

@@ -32,6 +32,10 @@ pub enum Error {
     #[error("{problem}{}", warnings.first().map(|cause| format!(": {cause}")).unwrap_or_default())]
     NoWords { problem: String, warnings: Vec<String> },
 
+    /// The system has no room for another thread.
+    #[error("cannot start a thread for {what}: {cause}")]
+    NoThread { what: &'static str, cause: std::io::Error },
+
     /// A download failed.
     #[error("cannot download {what}: {cause}")]
     #[non_exhaustive]

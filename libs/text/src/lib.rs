@@ -21,9 +21,13 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_damaged) = detector.guess(Some(ENGLISH), Utf8Detection::Allow).decode(bytes);
 
     // chardetng rules out UTF-8 at the first bad byte, so it takes a cut-off UTF-8 file for Windows-1252 and garbles
-    // all of it. Windows-1252's own É and é make valid UTF-8 by chance, when curly quotes or an ellipsis follow them.
-    let starts_utf_8 = |byte| matches!(byte, 0xc2..) && byte != 0xc9 && byte != 0xe9;
-    let has_utf_8 = || bytes.utf8_chunks().any(|chunk| chunk.valid().bytes().any(starts_utf_8));
+    // all of it. In Windows-1252 a letter before a curly quote can be valid UTF-8 by chance, so that counts only with the
+    // lead bytes of Latin letters, punctuation and emoji, or in most of the file.
+    let has_utf_8 = || {
+        let valid = || bytes.utf8_chunks().flat_map(|chunk| chunk.valid().bytes()).filter(|&byte| byte >= 0xc2);
+        let invalid: usize = bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+        valid().any(|lead| matches!(lead, 0xc2..=0xc5 | 0xe2 | 0xf0)) || valid().count() > invalid
+    };
     let problem = match text.find('\0') {
         Some(at) => format!(
             "this is not a text file, or it is UTF-32 or UTF-16 with no byte-order mark: line {} has a NUL",
@@ -130,7 +134,8 @@ mod tests {
 
     #[test]
     fn short_lines_in_windows_1252_are_read() {
-        let lines: [(&[u8], _); 7] = [
+        let lines: [(&[u8], _); 8] = [
+            (b"He said \x93Viel Spa\xdf\x94 and left the caf\xe9.", "He said “Viel Spaß” and left the café."),
             (b"\x93CAF\xc9\x94", "“CAFÉ”"),
             (b"It costs \xa35.", "It costs £5."),
             (b"How na\xefve.", "How naïve."),

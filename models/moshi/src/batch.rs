@@ -203,16 +203,20 @@ impl ggml_common::Batch for Batch {
         was_open
     }
 
-    /// Computes a portion of the oldest prompt, and then answers the [pushed frames](Batch::push_frame) in their order.
-    /// A failure loses those frames, and closes a call whose prompt it was computing.
+    /// Answers the [pushed frames](Batch::push_frame) in their order, and then computes a portion of the oldest prompt.
+    /// An error loses those frames. A prompt that fails closes its call, whose event that is, and may close others.
     fn step(&mut self) -> Result<Vec<Self::Event>> {
         let pushed = std::mem::take(&mut self.frames);
-        let calls = self.slots.iter().flatten().map(|&(call, _)| call);
-        if let Some(call) = calls.filter(|&call| self.status(call) == Status::Prompting).min() {
-            self.feed_prompt(call).inspect_err(|_| self.close(call))?;
-        }
         let frames: Vec<_> = pushed.iter().map(|(call, samples)| (*call, &samples[..])).collect();
-        Ok(frames.iter().map(|&(call, _)| call).zip(self.step(&frames)?).collect())
+        let mut events: Vec<_> = frames.iter().map(|&(call, _)| call).zip(self.step(&frames)?).collect();
+        let calls = self.slots.iter().flatten().map(|&(call, _)| call);
+        if let Some(call) = calls.filter(|&call| self.status(call) == Status::Prompting).min()
+            && let Err(error) = self.feed_prompt(call)
+        {
+            self.close(call);
+            events.push((call, Err(error)));
+        }
+        Ok(events)
     }
 
     fn is_idle(&self) -> bool {

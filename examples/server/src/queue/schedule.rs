@@ -242,7 +242,8 @@ impl<E: BatchEvent> Schedule<E> {
     /// The room is free before the client hears of its last job, so that its next request finds it.
     fn end(&self, job: Queued<E>, event: ApiResult<E>, warnings: &[String]) {
         drop(job.ticket);
-        if event.is_ok() { &self.metrics.finished } else { &self.metrics.failed }.inc();
+        let has_failed = event.as_ref().is_err_and(|error| error.no_words.is_none());
+        if has_failed { &self.metrics.failed } else { &self.metrics.finished }.inc();
         self.publish();
         job.sender.send(event, warnings);
     }

@@ -101,11 +101,15 @@ impl Schedule {
         }
         match replies {
             Ok(replies) => {
-                for (&(number, stamp), (_, reply)) in heard.iter().zip(replies) {
+                let mut replies = replies.into_iter().map(|(_, reply)| reply);
+                for (&(number, stamp), reply) in heard.iter().zip(&mut replies) {
                     match reply {
                         Ok(reply) => self.registry.answer(number, stamp, reply),
                         Err(error) => self.registry.end(number, Ending::failed(error)),
                     }
+                }
+                if let Some(Err(of_prompt)) = replies.next() {
+                    self.recover(batch, &of_prompt, []);
                 }
             }
             Err(error) => {

@@ -71,6 +71,8 @@ fn input_with_no_words_gives_a_short_silence_in_every_format() {
     {
         assert_eq!(speak(server, json!({"input": input, "response_format": "pcm"})).ok(), quarter_second);
     }
+    assert_eq!(kokoro.client.metric("jobs_failed_total"), 0.0);
+    assert_eq!(kokoro.client.metric("jobs_finished_total"), 3.0);
     for format in ["mp3", "opus", "flac", "wav", "pcm"] {
         let ask = |more| speak(&kokoro, with(&json!({"response_format": format}), more));
         let events = ask(json!({"stream_format": "sse"})).events();

@@ -71,7 +71,7 @@ impl Template {
         let (sender, receiver) = mpsc::channel();
         let render = move || drop(sender.send(engine::run(environment(fuel), &source, context)));
         let thread = thread::Builder::new().name("chat-template".into()).stack_size(STACK_BYTES);
-        thread.spawn(render).map_err(Error::io(&self.path))?;
+        thread.spawn(render).map_err(|cause| Error::NoThread { what: "the chat template", cause })?;
         let text = match receiver.recv_timeout(DEADLINE) {
             Ok(result) => result.map_err(|error| self.explain(&error))?,
             Err(RecvTimeoutError::Timeout) => return Err(self.error(format!("was abandoned after {DEADLINE:?}"))),

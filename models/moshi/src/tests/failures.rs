@@ -42,6 +42,22 @@ fn a_failure_in_the_temporal_transformer_ends_only_calls_that_had_begun_to_talk(
 }
 
 #[test]
+fn a_failed_prompt_is_its_own_call_s_event_and_costs_no_other_call_its_frame() {
+    let (strict, _, model) = on_strict("prompted", Kind::PersonaPlex);
+    let mut batch = model.batch(&BatchOptions::new(2)).unwrap();
+    let [talking, waiting] = [(); 2].map(|()| batch.open(&prompted()).unwrap());
+    while batch.feed_prompt(talking).unwrap() == Status::Prompting {}
+    (0..2).for_each(|_| _ = batch.step(&[(talking, &noise(1, 1))]).unwrap());
+    batch.push_frame(talking, noise(1, 1));
+    // A frame takes four graphs.
+    strict.fail(Fault::Compute, 5);
+    let events = ggml_common::Batch::step(&mut batch).unwrap();
+    let outcomes: Vec<_> = events.iter().map(|(call, reply)| (*call, reply.is_ok())).collect();
+    assert_eq!(outcomes, [(talking, true), (waiting, false)]);
+    assert_eq!(batch.status(waiting), Status::Closed);
+}
+
+#[test]
 fn a_failure_in_the_codec_leaves_the_call_open() {
     let (strict, _, model) = on_strict("delay-0", Kind::Moshi);
     let (mut batch, frame) = (model.batch(&BatchOptions::new(1)).unwrap(), noise(1, 1));

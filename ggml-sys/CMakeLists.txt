@@ -30,6 +30,17 @@ if(NOT WIN32)
     target_compile_options(ggml-cpu PRIVATE "$<$<COMPILE_LANGUAGE:C>:-include${threads}/redirect.h>")
 endif()
 
+# Our CUDA kernels join ggml's back end. `cuda/backend.cu` defines the entry points that these names step aside for.
+if(TARGET ggml-cuda)
+    target_sources(ggml-cuda PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/cuda/backend.cu")
+    set(redirections
+        ggml_backend_init=ggml_backend_stock_init
+        ggml_backend_cuda_reg=ggml_backend_cuda_stock_reg
+        ggml_cuda_cross_entropy_loss=ggml_cuda_our_op_or_loss)
+    set_source_files_properties("${GGML_SOURCE_DIR}/src/ggml-cuda/ggml-cuda.cu"
+        TARGET_DIRECTORY ggml-cuda PROPERTIES COMPILE_DEFINITIONS "${redirections}")
+endif()
+
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 if(NOT GGML_RS_STRICT_DEVICE)
     list(FILTER shim EXCLUDE REGEX "/strict[^/]*$")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice};
-use crate::kernels::{Isa, Packing};
+use crate::kernels::{self, Isa, Packing};
 use crate::memory::{Memory, available_on_host};
 use crate::quirks::Quirks;
 use crate::{DType, Error, Result, cores, rpc};
@@ -56,6 +56,8 @@ pub struct Device {
     pub(crate) threads_are_fixed: bool,
     /// The instruction set of our own kernels, if matrices on the CPU are to use them.
     pub(crate) kernels: Option<Isa>,
+    /// Whether its sessions use our own CUDA kernels, on a card that has them.
+    pub(crate) allows_cuda_kernels: bool,
     /// Those of `raw`, unless a test wants others.
     pub(crate) quirks: Quirks,
     _connection: Option<Arc<Connection>>,
@@ -76,8 +78,16 @@ impl Device {
     }
 
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
-        let (threads, kernels) = (num_cpus::get_physical().min(cores::usable()), Isa::chosen().unwrap_or_default());
-        Self { raw, threads, threads_are_fixed: false, kernels, quirks: raw.quirks, _connection: None, group: None }
+        Self {
+            raw,
+            threads: num_cpus::get_physical().min(cores::usable()),
+            threads_are_fixed: false,
+            kernels: Isa::chosen().unwrap_or_default(),
+            allows_cuda_kernels: !kernels::are_off(),
+            quirks: raw.quirks,
+            _connection: None,
+            group: None,
+        }
     }
 
     pub(crate) fn over(self, connection: Arc<Connection>) -> Self {
@@ -103,8 +113,9 @@ impl Device {
 
     /// A group's devices in order, or just this one.
     pub fn members(&self) -> Vec<Self> {
-        let Self { threads, threads_are_fixed, kernels, .. } = *self;
-        self.parts().iter().map(|member| Self { threads, threads_are_fixed, kernels, ..member.clone() }).collect()
+        let Self { threads, threads_are_fixed, kernels, allows_cuda_kernels, .. } = *self;
+        let alike = |member: &Self| Self { threads, threads_are_fixed, kernels, allows_cuda_kernels, ..member.clone() };
+        self.parts().iter().map(alike).collect()
     }
 
     pub(crate) fn first(&self) -> Self {
@@ -180,12 +191,12 @@ impl Device {
         self.threads
     }
 
-    /// Leaves the matrices that are loaded on this device to ggml's kernels, as `GGML_RS_KERNELS=off` does for all.
+    /// Leaves this device's matrices and sessions to ggml's kernels, as `GGML_RS_KERNELS=off` does for all.
     ///
-    /// Otherwise an x86-64 CPU with AVX2 or AVX-512 multiplies with this crate's own, which are faster.
+    /// Otherwise an x86-64 CPU with AVX2 or AVX-512, and a Hopper GPU, multiply with this crate's own, which are faster.
     #[must_use]
     pub fn with_stock_kernels(self) -> Self {
-        Self { kernels: None, ..self }
+        Self { kernels: None, allows_cuda_kernels: false, ..self }
     }
 
     /// Fails if this is, or includes, a device of an RPC worker that has been found lost. It does not wait.

@@ -118,6 +118,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
                 quirks: if at == first { device.quirks } else { raw.quirks },
                 is_cpu,
                 isa: device.kernels.filter(|_| is_cpu),
+                uses_cuda_kernels: device.allows_cuda_kernels && raw.has_cuda_kernels(),
             }
         });
         let runs = &|program: &_, node: &Node| ffi::runs(backends.devices[node.device], program, node);

@@ -25,7 +25,7 @@ fn build() -> Result<(), String> {
     let (package, out) = (PathBuf::from(cargo_var("CARGO_MANIFEST_DIR")), PathBuf::from(cargo_var("OUT_DIR")));
     let plan = Plan::new(|name| env::var(name).ok());
     println!("cargo::rustc-env=GGML_MODULE_DIR={}", out.join("bin").display());
-    for path in ["CMakeLists.txt", "shim", "src/cpu/required.c"] {
+    for path in ["CMakeLists.txt", "shim", "src/cpu/required.c"].into_iter().chain(plan.cuda.then_some("cuda")) {
         println!("cargo::rerun-if-changed={path}");
     }
     for name in ["GGML_SOURCE_DIR", "DOCS_RS", "CMAKE", "CUDAARCHS", "CUDA_PATH", "VULKAN_SDK", "CXXSTDLIB"] {

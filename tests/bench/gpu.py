@@ -1,8 +1,9 @@
-"""Dia and DAC on a GPU. The targets are an H200's; another card is held to the same shares of its peers' speed."""
+"""Models on a GPU. The targets are an H200's; another card is held to the same shares of its peers' speed."""
 
 import statistics
 
 from harness import Bench, Contestant, run
+from llm import DECODE, LATE_DECODE, LLAMA, PREFILL, QWEN, converted
 from speech import dia_case, yardstick
 
 STEPS_A_SECOND = 86.13
@@ -42,3 +43,16 @@ def gpu(bench: Bench) -> None:
     judge("DAC decode", "× real time", rates, "transformers", (250, 356))
     if bench.profile:
         dia(bench, "dia-speak", "F16", "--profile")(str(steps // 4))
+
+
+def llms(bench: Bench) -> None:
+    """Against llama.cpp on the same ggml, card and file. Its `llama_peer` lies among the programs."""
+    for model, dtype in [(QWEN, "Q8_0"), (LLAMA, "Q4_0")]:
+        with bench.started:
+            gguf = converted(bench, model, dtype)
+            peer = bench.start(bench.programs / "llama_peer", gguf, bench.threads)
+            both = {"ours": bench.ours("llm", gguf), "peer": peer}
+            for work, line in [("prefill", PREFILL), ("decode", DECODE), ("decode after 2,000 tokens", LATE_DECODE)]:
+                rates = bench.race(line, both)
+                name = f"{model} {dtype} {work}"
+                bench.report.compare(name, "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import HERE, ROOT, Bench, run
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QWEN = "r1-distill-qwen-1.5b"
+QWEN, LLAMA = "r1-distill-qwen-1.5b", "llama-8b"
 # The tokens that are cached, that are fed, and that are fed at a time.
 PREFILL, DECODE, LATE_DECODE = "0 512 512", "0 128 1", "2000 32 1"
 
@@ -30,10 +30,10 @@ def llama_peer(work: Path, name: str = "llama_peer") -> Path:
 
 
 def converted(bench: Bench, model: str, dtype: str) -> Path:
-    gguf, source = bench.work / f"{Path(model).name}-{dtype}.gguf", bench.work / model if model == QWEN else model
+    gguf, source = bench.work / f"{Path(model).name}-{dtype}.gguf", bench.work / model if model != SMOL else model
     if not gguf.exists():
-        if model == QWEN and not Path(source).exists():
-            run([sys.executable, ROOT / "tests/oracles/make_full_size_llm.py", bench.work, "--only", QWEN])
+        if model != SMOL and not Path(source).exists():
+            run([sys.executable, ROOT / "tests/oracles/make_full_size_llm.py", bench.work, "--only", model])
         run([bench.programs / "llm-cli", "convert", "-m", source, "--isq", dtype, gguf])
     return gguf
 

@@ -41,6 +41,20 @@ R1_SETTINGS = {
     "{% endfor %}{% if add_generation_prompt %}{{ '<｜Assistant｜><think>\\n' }}{% endif %}",
 }
 
+# Llama 3 8B's sizes, for the GPU benchmark. It borrows R1's tokens, and is written only when it is named (16 GB).
+LLAMA_CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "eos_token_id": 128000,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_hidden_layers": 32,
+    "num_key_value_heads": 8,
+    "rms_norm_eps": 1e-5,
+    "vocab_size": 128256,
+}
+
 PHI_CONFIG = {
     "architectures": ["Phi3ForCausalLM"],
     "model_type": "phi3",
@@ -137,6 +151,7 @@ def write_model(folder: Path, config: dict[str, Any]) -> None:
 MODELS: dict[str, tuple[Any, ...]] = {
     "r1-distill-qwen-1.5b": (R1_CONFIG, 151643, R1_TOKENS, ["<think>", "</think>"], R1_SETTINGS),
     "phi-3.5-mini": (PHI_CONFIG, 32000, PHI_TOKENS, [], PHI_SETTINGS),
+    "llama-8b": (LLAMA_CONFIG, 128000, R1_TOKENS, ["<think>", "</think>"], R1_SETTINGS),
 }
 
 
@@ -146,7 +161,7 @@ def main() -> None:
     parser.add_argument("--only", choices=MODELS)
     args = parser.parse_args()
     torch.manual_seed(0)
-    for name in [args.only] if args.only else MODELS:
+    for name in [args.only] if args.only else list(MODELS)[:2]:
         config, *tokenizer = MODELS[name]
         write_model(args.out / name, config)
         write_tokenizer(args.out / name, *tokenizer)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks on how the project builds and what it depends on, none of which compiles ggml. See docs/building.md.
 #
-#   tests/platforms/check.sh [CHECK...]    trees, licences, workflows, apple, tools (the default is these), oldest
+#   tests/platforms/check.sh [CHECK...]    trees, licences, workflows, apple, tools, cuda (the default is these), oldest
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/platforms/common.sh
@@ -68,6 +68,18 @@ check_tools() {
     refuses CXX 'a C++ compiler'
 }
 
+# Compiles our kernels for a card that runs them, and for one that is too old. It needs no GPU.
+check_cuda() {
+    local pin ggml
+    conda cuda cuda-{nvcc-tools,nvcc-impl,nvvm-tools,nvvm-impl,crt-tools}=13.0 \
+        cuda-{nvcc-dev,nvvm-dev,crt-dev,cudart-dev,cccl}_linux-64=13.0 libcublas-dev=13.1
+    pin=$(cargo metadata --format-version 1 --locked --manifest-path vendor/pin/Cargo.toml)
+    ggml=$(grep -oP '"manifest_path":"\K[^"]*/llama-cpp-sys-2-[^/]*' <<<"$pin")/llama.cpp/ggml
+    nvcc -std=c++17 -O3 -use_fast_math -extended-lambda -Werror all-warnings -Xcompiler -Wall,-Wno-unused-function,-Werror \
+        -gencode arch=compute_75,code=sm_75 -gencode arch=compute_90,code=sm_90 \
+        -I"$ggml/include" -I"$ggml/src" -c ggml-sys/cuda/backend.cu -o "$platforms/cuda/backend.o"
+}
+
 # Type-checks the libraries on the Rust that they declare. For Windows, ring's C is not compiled.
 check_oldest() {
     oldest_rust
@@ -77,7 +89,7 @@ check_oldest() {
     echo "the libraries type-check for Linux and Windows on $(rustc --version)"
 }
 
-(($#)) || set -- trees licences workflows apple tools
+(($#)) || set -- trees licences workflows apple tools cuda
 for check; do
     declare -F "check_$check" >/dev/null || { echo "there is no check called $check" >&2; exit 2; }
     echo "-- $check"

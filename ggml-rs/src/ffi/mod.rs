@@ -7,6 +7,7 @@ mod backends;
 mod buffer;
 mod context;
 mod cuda_graphs;
+mod cuda_kernels;
 mod exit;
 mod fragmentation;
 mod kernel;

@@ -12,7 +12,7 @@ use ggml_sys as sys;
 use super::context::Context;
 use super::exit::Call;
 use super::rpc::Shared;
-use super::{caught, log, report_abort, rpc, string};
+use super::{caught, cuda_kernels, log, report_abort, rpc, string};
 use crate::quirks::Quirks;
 use crate::{DType, DeviceKind, Error, Result};
 
@@ -195,7 +195,12 @@ impl RawDevice {
         self.open()?;
         let (_call, mut answer) = (Call::begin()?, false);
         // SAFETY: the caller's promise.
-        unsafe { caught("querying a device", sys::ggml_try_backend_dev_supports_op(self.handle, op, &mut answer))? };
+        unsafe {
+            if (*op).op == cuda_kernels::CARRIER {
+                return Ok(self.takes(op));
+            }
+            caught("querying a device", sys::ggml_try_backend_dev_supports_op(self.handle, op, &mut answer))?;
+        }
         Ok(answer)
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ggml_sys as sys;
 
-use super::string;
+use super::{cuda_kernels, string};
 use crate::Profile;
 
 thread_local! {
@@ -26,7 +26,7 @@ pub(super) unsafe extern "C" fn time_node(node: *mut sys::ggml_tensor, is_before
     let name = unsafe {
         let op = string(sys::ggml_op_desc(node)).to_lowercase();
         match node.op {
-            sys::GGML_OP_CUSTOM => string(node.name.as_ptr()),
+            sys::GGML_OP_CUSTOM | cuda_kernels::CARRIER => string(node.name.as_ptr()),
             sys::GGML_OP_MUL_MAT => {
                 format!("{op} {}", string(sys::ggml_type_name((*node.src[0]).type_)).to_uppercase())
             }

@@ -4,8 +4,8 @@ use std::ptr::null_mut;
 
 use ggml_sys as sys;
 
-use super::RawDevice;
 use super::context::{Context, extents};
+use super::{RawDevice, cuda_kernels};
 use crate::ir::{AttendArgs, Binary, Gate, Node, Op, Program, Reduction, Rotation, Scalar, Unary, View};
 use crate::{Error, Pairing, Result};
 
@@ -97,6 +97,7 @@ pub(super) unsafe fn op(context: &Context, node: &Node, args: &[Raw]) -> Result<
                 pool
             }
             Op::Linear | Op::MatMul => with_f32_sums(sys::ggml_mul_mat(c, a, b)),
+            Op::Cuda(kernel) => cuda_kernels::node(context, kernel, &node.shape, args)?,
             Op::Experts => with_f32_sums(sys::ggml_mul_mat_id(c, a, b, third)),
             Op::Gather => sys::ggml_get_rows(c, a, b),
             Op::WriteRows => sys::ggml_set_rows(c, a, b, third),

@@ -1,6 +1,7 @@
 //! A graph as plain data: `crate::graph` records it, `crate::passes` rewrite it, and `crate::ffi` translates it.
 
 mod build;
+mod cuda;
 mod dims;
 pub(crate) mod limits;
 mod op;
@@ -10,6 +11,7 @@ mod view;
 use std::panic::Location;
 
 pub(crate) use build::broadcast;
+pub(crate) use cuda::{CacheRows, CudaAttention, CudaKernel, CudaProduct};
 pub(crate) use dims::Dims;
 pub use op::Pairing;
 pub(crate) use op::{

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cuda::CudaKernel;
 use crate::DType;
 use crate::kernels::{Kernel, Packing};
 
@@ -84,6 +85,7 @@ pub(crate) enum Op {
     AddAll,
     /// A snake with one pair of factors for each row, in the form that CUDA fuses.
     FusedSnake,
+    Cuda(CudaKernel),
     Argmax,
     /// Largest first.
     Argsort,
@@ -191,7 +193,7 @@ pub enum Pairing {
 }
 
 /// The numbers of a [`Rope`](crate::Rope).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rotation {
     pub(crate) dims: usize,
     pub(crate) pairing: Pairing,

@@ -24,6 +24,7 @@ mod tasks;
 mod tests;
 mod winograd;
 
+use std::ffi::OsString;
 use std::sync::OnceLock;
 
 pub(crate) use attention::takes_head_size;
@@ -36,6 +37,15 @@ pub(crate) use tasks::{Queue, Worker};
 
 use self::activation::Activation;
 use self::simd::Lanes;
+
+fn named() -> OsString {
+    std::env::var_os("GGML_RS_KERNELS").unwrap_or_default()
+}
+
+/// Whether the user wants only ggml's kernels, on any device.
+pub(crate) fn are_off() -> bool {
+    named().eq_ignore_ascii_case("off")
+}
 
 /// An instruction set that has kernels, and that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,11 +73,11 @@ impl Isa {
     pub(crate) fn chosen() -> Result<Option<Self>, String> {
         static CHOSEN: OnceLock<Result<Option<Isa>, String>> = OnceLock::new();
         let choose = || {
-            let (available, named) = (Self::available(), std::env::var_os("GGML_RS_KERNELS").unwrap_or_default());
+            let (available, named) = (Self::available(), named());
             match available.iter().find(|isa| named.eq_ignore_ascii_case(isa.name())) {
                 Some(&isa) => Ok(Some(isa)),
                 None if named.is_empty() => Ok(available.first().copied().filter(|_| cfg!(optimized))),
-                None if named.eq_ignore_ascii_case("off") => Ok(None),
+                None if are_off() => Ok(None),
                 None => {
                     let names: Vec<_> = available.iter().map(|isa| isa.name()).chain(["off"]).collect();
                     Err(format!("GGML_RS_KERNELS is {named:?}, but this CPU takes only {}", names.join(", ")))

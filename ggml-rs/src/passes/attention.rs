@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::Target;
 use super::rewrite::{Rewriter, rewrite};
+use super::{Target, cuda_attention};
 use crate::Result;
 use crate::error::Checked;
 use crate::ir::{Attend, AttendArgs, Binary, Dims, Node, Op, Program, Scalar, Unary, View};
@@ -26,6 +26,11 @@ pub(super) fn run(program: Program, target: &Target) -> Result<Program> {
 
 fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> Checked<View> {
     let ([batch, queries, _, head_size], member) = (node.args[0].dims4(), *r.member());
+    if member.uses_cuda_kernels
+        && let Some(fused) = cuda_attention::rule(r, node, attend)?
+    {
+        return Ok(fused);
+    }
     let mut args = by_head(r, attend.name_args(&node.args))?;
     let quirks = member.quirks;
 

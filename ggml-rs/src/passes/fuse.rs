@@ -1,38 +1,53 @@
-//! Gives products with a packed matrix, and sums down columns, to our own kernels, with the cheap ops around them.
+//! Gives products, and sums down columns, to our own kernels, with the cheap ops around them.
 //!
 //! An activation is then computed as the product reads its input, and a bias and a residual as it writes its result.
 
 use super::rewrite::{Replacement, Rewriter};
+use crate::DType;
 use crate::error::Checked;
-use crate::ir::{Binary, Gate, Node, Op, Reduction, Slide, Unary, View};
+use crate::ir::{Binary, CudaKernel, CudaProduct, Gate, Node, Op, Reduction, Scalar, Slide, Unary, View};
 use crate::kernels::{Before, Fused, Kernel, Window};
 
+/// What `ggml-sys/cuda/backend.cu` takes.
+const CUDA_TYPES: [DType; 6] = [DType::F16, DType::BF16, DType::Q8_0, DType::Q4_0, DType::Q4_K, DType::Q6_K];
+const MAX_CUDA_ROWS: usize = 8;
+const MAX_CUDA_SIDE: usize = 1 << 24;
+
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
-    let (kernel, args) = match (&node.op, &node.args[..]) {
+    let (op, args) = match (&node.op, &node.args[..]) {
+        (Op::Linear, &[matrix, x]) if r.member().uses_cuda_kernels => {
+            let Some(dtype) = r.cuda_type(matrix, x) else { return Ok(None) };
+            let activation =
+                r.activation(x).filter(|(before, _)| matches!(before, Before::RmsNorm { .. } | Before::SwiGlu));
+            let (before, operands) = activation.unwrap_or((Before::Nothing, vec![x]));
+            let product = CudaProduct { dtype, before, has_bias: false, has_residual: false };
+            (Op::Cuda(CudaKernel::Product(product)), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
+        }
         (Op::Linear | Op::Conv(_), &[matrix, x]) => {
             let Some(packing) = r.packing(matrix) else { return Ok(None) };
             let window = own_window(r, node).unwrap_or(Window::ONE_ROW);
             let (before, operands) = r.activation(x).unwrap_or((Before::Nothing, vec![x]));
             let fused = Fused { packing, window, before, has_bias: false, has_residual: false };
-            (Kernel::Product(fused), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
+            (Op::Kernel(Kernel::Product(fused)), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
         }
         (Op::Binary(Binary::Add), &[a, b]) => {
             let sides = [(a, b), (b, a)].into_iter().filter(|(product, _)| product.shape == node.shape);
-            let Some((fused, args, other)) = sides.filter_map(|(product, other)| r.plus(product, other)).next() else {
+            let Some((op, args, outputs, other)) = sides.filter_map(|(product, other)| r.plus(product, other)).next()
+            else {
                 return Ok(None);
             };
-            (Kernel::Product(fused), [args, r.as_rows(&[other], fused.packing.outputs)?].concat())
+            (op, [args, r.as_rows(&[other], outputs)?].concat())
         }
         (&Op::Reduce(Reduction::Sum, axis), &[x]) => {
             let [outer, _, width] = x.shape.around(axis);
             let is_down_columns = outer == 1 && axis + 1 < x.rank() && x.has_dense_rows();
             let Some(isa) = r.member().isa.filter(|_| is_down_columns) else { return Ok(None) };
             let operands = r.squared_distances(x, width).unwrap_or(vec![x]);
-            (Kernel::ColumnSums(isa), r.as_rows(&operands, width)?)
+            (Op::Kernel(Kernel::ColumnSums(isa)), r.as_rows(&operands, width)?)
         }
         _ => return Ok(None),
     };
-    r.push(Op::Kernel(kernel), args, &node.shape).map(Some)
+    r.push(op, args, &node.shape).map(Some)
 }
 
 /// The window of a convolution that our own kernels take whole.
@@ -45,6 +60,14 @@ pub(super) fn own_window(r: &Rewriter, node: &Node) -> Option<Window> {
 impl Rewriter<'_> {
     fn as_rows(&mut self, operands: &[View], width: usize) -> Checked<Vec<View>> {
         operands.iter().map(|&x| self.reshape(x, &[x.count() / width, width])).collect()
+    }
+
+    /// The type of `matrix`, if our CUDA kernel takes this product. It reads the matrix before earlier ops have ended.
+    fn cuda_type(&self, matrix: View, x: View) -> Option<DType> {
+        let dtype = CUDA_TYPES.into_iter().find(|&dtype| self.scalar(matrix) == Scalar::Float(dtype))?;
+        let is_weight = self.is_stored(matrix) && !self.is_state(matrix) && self.is_whole(matrix);
+        let fits = matrix.rank() == 2 && matrix.shape.iter().all(|&side| side <= MAX_CUDA_SIDE);
+        (is_weight && fits && x.count() / x.width() <= MAX_CUDA_ROWS).then_some(dtype)
     }
 
     /// The op and arguments of the node that `view` is all of, if this node can do that work instead.
@@ -93,14 +116,19 @@ impl Rewriter<'_> {
         is_row(centres, width).then(|| vec![rows, centres])
     }
 
-    /// The product that gives `product + other`, its arguments so far, and `other`.
-    fn plus(&self, product: View, other: View) -> Option<(Fused, Vec<View>, View)> {
-        let (&Op::Kernel(Kernel::Product(fused)), args) = self.movable(product)? else { return None };
-        let outputs = fused.packing.outputs;
-        let is_bias = !fused.has_bias && product.width() == outputs && is_row(other, outputs);
-        let fits = !fused.has_residual && (is_bias || other.count() == product.count());
-        let fused = Fused { has_bias: fused.has_bias || is_bias, has_residual: !is_bias, ..fused };
-        (fits && self.nodes[product.node].readers == 1).then(|| (fused, args.to_vec(), other))
+    /// The product that gives `product + other`, its arguments so far, its number of outputs, and `other`.
+    fn plus(&self, product: View, other: View) -> Option<(Op, Vec<View>, usize, View)> {
+        let (op, args) = self.movable(product)?;
+        let mut op = op.clone();
+        let (outputs, has_bias, has_residual) = match &mut op {
+            Op::Kernel(Kernel::Product(own)) => (own.packing.outputs, &mut own.has_bias, &mut own.has_residual),
+            Op::Cuda(CudaKernel::Product(own)) => (args[0].shape[0], &mut own.has_bias, &mut own.has_residual),
+            _ => return None,
+        };
+        let is_bias = !*has_bias && product.width() == outputs && is_row(other, outputs);
+        let fits = !*has_residual && (is_bias || other.count() == product.count());
+        *if is_bias { has_bias } else { has_residual } = true;
+        (fits && self.nodes[product.node].readers == 1).then(|| (op, args.to_vec(), outputs, other))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rewrites a recorded graph, step by step, into one that its devices can run as it stands.
 
 mod attention;
+mod cuda_attention;
 mod expand;
 mod fuse;
 mod kernels;
@@ -39,6 +40,7 @@ pub(crate) struct Member {
     pub(crate) is_cpu: bool,
     /// The instruction set of our own kernels, if it uses them.
     pub(crate) isa: Option<Isa>,
+    pub(crate) uses_cuda_kernels: bool,
 }
 
 type Pass = fn(Program, &Target) -> Result<Program>;

@@ -58,6 +58,14 @@ impl Rewriter<'_> {
         self.push_typed(node.op.clone(), args, &node.shape, node.scalar)
     }
 
+    /// Appends another op in `node`'s stead, if its device has a kernel for it with these arguments.
+    pub(super) fn if_runs(&mut self, node: &Node, op: Op, args: Vec<View>) -> Replacement {
+        let mut other = node.clone();
+        (other.op, other.args) = (op, args);
+        let runs = (self.target.runs)(self, &other).map_err(|error| error.to_string())?;
+        runs.then(|| self.with_args(&other, other.args.clone())).transpose()
+    }
+
     fn replace(
         &mut self,
         node: &mut Node,

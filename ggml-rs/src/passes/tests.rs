@@ -3,10 +3,13 @@
 use super::{Member, PASSES, Target};
 use crate::DeviceKind::{self, Cpu, Cuda, Metal};
 use crate::error::Checked;
-use crate::ir::{Attend, Binary, Node, Op, Program, Reduction, Scalar, Slide, Stored, Unary, View};
-use crate::kernels::{Isa, Packing};
+use crate::ir::{
+    Attend, Binary, CacheRows, CudaKernel, CudaProduct, Node, Op, Program, Reduction, Rotation, Scalar, Slide, Stored,
+    Unary, View,
+};
+use crate::kernels::{Before, Isa, Packing};
 use crate::quirks::Quirks;
-use crate::{DType, Result};
+use crate::{DType, Pairing, Result};
 
 const F16: Scalar = Scalar::Float(DType::F16);
 
@@ -47,7 +50,7 @@ impl Program {
 }
 
 fn stock(kind: DeviceKind) -> Member {
-    Member { quirks: Quirks::of(kind), is_cpu: kind == Cpu, isa: None }
+    Member { quirks: Quirks::of(kind), is_cpu: kind == Cpu, isa: None, uses_cuda_kernels: false }
 }
 
 /// The program that `build` makes, after the passes up to and including `last`.
@@ -138,6 +141,67 @@ fn a_product_takes_in_its_norm_bias_and_residual_unless_another_op_reads_it_firs
     };
     assert_eq!(fused(false), ["Kernel(linear F32 of RmsNorm { eps: 0.5 } + bias + residual)"]);
     assert_eq!(fused(true), ["Kernel(linear F32 of RmsNorm { eps: 0.5 } + bias)", "Binary(Add)"]);
+}
+
+#[test]
+fn our_cuda_product_takes_a_few_rows_of_a_weight_with_its_norm_bias_and_residual() {
+    let fused = |uses_cuda_kernels: bool, dtype: DType, rows: usize, is_state: bool| {
+        let program = through("prevent fusion", &[Member { uses_cuda_kernels, ..stock(Cuda) }], |p| {
+            let (x, row) = (p.input(&[rows, 32]), p.weight(&[32]));
+            let matrix = p.memory(&[32, 32], Scalar::Float(dtype), |stored| stored.is_state = is_state);
+            let normed = p.unary(Unary::RmsNorm { eps: 0.5 }, x)?;
+            let normed = p.binary(Binary::Mul, normed, row)?;
+            let product = p.push(Op::Linear, vec![matrix, normed], &[rows, 32])?;
+            let biased = p.binary(Binary::Add, product, row)?;
+            p.binary(Binary::Add, x, biased)
+        });
+        let own = |node: &Node| if let Op::Cuda(CudaKernel::Product(product)) = node.op { Some(product) } else { None };
+        computed(&program.unwrap()).map(own).collect::<Vec<_>>()
+    };
+    for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 2), (DType::Q8_0, 5), (DType::Q4_0, 8)] {
+        let whole = CudaProduct { dtype, before: Before::RmsNorm { eps: 0.5 }, has_bias: true, has_residual: true };
+        assert_eq!(fused(true, dtype, rows, false), [Some(whole)]);
+    }
+    assert_eq!(fused(false, DType::F16, 1, false), [None; 5]);
+    assert_eq!(fused(true, DType::F32, 1, false), [None; 5]);
+    assert_eq!(fused(true, DType::F16, 9, false), [None; 5]);
+    assert_eq!(fused(true, DType::F16, 1, true), [None; 5]);
+}
+
+#[test]
+fn our_cuda_attention_takes_in_rope_and_the_writes_unless_another_op_reads_them() {
+    let fused = |key_base: f32, reads_keys: bool| {
+        let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+            let (qkv, indices) = (p.input(&[2, 6, 64]), p.push_typed(Op::Input(1), vec![], &[2], Scalar::Index)?);
+            let mut rotated = |heads, base| {
+                let rotation = Rotation { dims: 64, pairing: Pairing::Halves, base, position_scale: 1.0, gain: 1.0 };
+                let x = qkv.narrow(1, heads)?;
+                p.push(Op::Rope(rotation), vec![x, indices], &x.shape)
+            };
+            let (q, k) = (rotated(0..4, 1e4)?, rotated(4..5, key_base)?);
+            let mut args = vec![q.relabel(&[2, 1, 4, 64])];
+            for new in [k, qkv.narrow(1, 5..6)?] {
+                let (cache, new) = (p.memory(&[30, 64], F16, |stored| stored.is_state = true), p.flatten(new)?);
+                let written = p.push_typed(Op::WriteRows, vec![cache, new, indices], &cache.shape, F16)?;
+                args.push(written.relabel(&[3, 10, 1, 64]).narrow(0, 1..3)?.narrow(1, 0..7)?);
+            }
+            if reads_keys {
+                let copy = p.copy(args[1])?;
+                p.outputs.push(copy.node);
+            }
+            let attend = Attend { scale: 1.0, soft_cap: None, has_mask: false, has_bias: false, has_sinks: false };
+            p.push(Op::Attend(attend), args, &[2, 1, 4, 64])
+        });
+        let program = program.unwrap();
+        let Op::Cuda(CudaKernel::Attention(own)) = program.nodes[program.outputs[usize::from(reads_keys)]].op else {
+            panic!("{program}")
+        };
+        assert_eq!(own.window, CacheRows { first: 10, stride: 10, length: 7 });
+        (computed(&program).count(), [own.rope.is_some(), own.appends, own.rotates_new_keys])
+    };
+    assert_eq!(fused(1e4, false), (1, [true, true, true]));
+    assert_eq!(fused(5e5, false), (2, [true, true, false]));
+    assert_eq!(fused(1e4, true), (5, [true, false, false]));
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! Spells out windows as gathers, and an LSTM as its steps.
+//! Spells out windows as gathers, and an LSTM as its steps, unless our own kernels take them whole.
 
 use std::ops::Range;
 
 use super::fuse::own_window;
 use super::rewrite::{Replacement, Rewriter};
 use crate::error::Checked;
-use crate::ir::{Binary, Node, Op, Scalar, Slide, Unary, View, Windows};
+use crate::ir::{Binary, CudaKernel, Node, Op, Scalar, Slide, Unary, View, Windows};
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     Ok(Some(match (&node.op, &node.args[..]) {
@@ -19,6 +19,12 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             r.reshape(taps, &node.shape)?
         }
         (&Op::Lstm { reverse }, &[matrix, inputs, hidden, cell]) => {
+            if r.member().uses_cuda_kernels {
+                let args = vec![matrix, r.dense(inputs)?, r.dense(hidden)?, r.dense(cell)?];
+                if let Some(whole) = r.if_runs(node, Op::Cuda(CudaKernel::Lstm { reverse }), args)? {
+                    return Ok(Some(whole));
+                }
+            }
             let mut lstm = Lstm { matrix, inputs, reverse, hidden, cell };
             let outputs = lstm.scan(r, 0..inputs.shape[0])?;
             r.concat(outputs, lstm.cell, 0)?.relabel(&node.shape)

@@ -82,8 +82,13 @@ fn devices() -> [Device; 2] {
 }
 
 /// The result, and the names of the ops that ran.
-fn outcome(device: &Device, taps: usize, [before, after]: [Step; 2]) -> (Array, Vec<String>) {
-    let matrix = Matrix::new(device, host("w", &Rng(2).array(&[SIDE, taps * SIDE]))).unwrap();
+fn outcome(device: &Device, taps: usize, steps: [Step; 2]) -> (Array, Vec<String>) {
+    outcome_in(DType::F32, device, taps, steps)
+}
+
+fn outcome_in(dtype: DType, device: &Device, taps: usize, [before, after]: [Step; 2]) -> (Array, Vec<String>) {
+    let values = host("w", &Rng(2).array(&[SIDE, taps * SIDE]));
+    let matrix = Matrix::new(device, values.convert(dtype, 1).unwrap()).unwrap();
     let options = Conv1dOptions::default().padding(taps / 2, taps / 2);
     let (result, profile) = Profile::record(|| {
         evaluate(&mut Session::new(device).unwrap(), move |g| {
@@ -105,6 +110,22 @@ fn own_kernels_fuse_and_agree_with_ggml_s() {
                 assert!(theirs.contains(&"mul_mat F32".into()) && ours.contains(&name.into()), "{theirs:?} {ours:?}");
                 assert!(first >= 6 || second >= 4 || ours.len() == 1, "{first} and {second} ran {ours:?}");
             }
+        }
+    }
+}
+
+#[test]
+fn cuda_kernels_fuse_and_agree_with_ggml_s_on_the_cpu() {
+    let (Some(device), [_, stock]) = (crate::cuda_kernels::hopper(), devices()) else { return };
+    for (first, &before) in BEFORE.iter().enumerate() {
+        for (second, &after) in AFTER.iter().enumerate() {
+            let (actual, ours) = outcome_in(DType::F16, &device, 1, [before, after]);
+            assert_close(&actual, &outcome(&stock, 1, [before, after]).0, 1e-5, (first, second));
+            let is_absorbed = [0, 4, 5].contains(&first) && second < 4;
+            assert!(
+                ours.contains(&"linear F16".into()) && (!is_absorbed || ours.len() == 1),
+                "{first}, {second}: {ours:?}"
+            );
         }
     }
 }

@@ -3,6 +3,7 @@
 mod array;
 mod attention;
 mod cancel;
+mod cuda_kernels;
 mod custom;
 mod dump;
 mod errors;

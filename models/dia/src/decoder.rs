@@ -107,10 +107,10 @@ impl Layer {
         let attended = step.audio.attend(q, cache.audio.write(step.rows, [k, v]), UNSCALED);
         let x = x + self.attention.merge(attended).reshape(shape);
 
-        let half = [streams, step.tokens, width];
-        let conditional = self.cross_norm.forward(x.narrow(1, 0..step.tokens).reshape([streams * step.tokens, width]));
-        let blank = x.graph().weight(blank).expand(half);
-        let x = x + self.cross.forward(conditional, &cache.text, step).reshape(half).concat(blank, 1);
+        let [conditional, unguided] = x.split(1, [step.tokens; 2]);
+        let normed = self.cross_norm.forward(conditional.reshape([streams * step.tokens, width]));
+        let conditional = conditional + self.cross.forward(normed, &cache.text, step).reshape(conditional.shape());
+        let x = conditional.merge_last().concat((unguided + blank).merge_last(), -1).reshape(shape);
 
         x + self.mlp.forward(self.mlp_norm.forward(x))
     }

@@ -1,0 +1,99 @@
+//! Gives a few queries over an F16 cache to our CUDA kernel, with the RoPE and the writes to the cache before them.
+
+use super::rewrite::{Replacement, Rewriter};
+use crate::DType;
+use crate::ir::{Attend, AttendArgs, CacheRows, CudaAttention, CudaKernel, Node, Op, Rotation, Scalar, View};
+
+/// Each query reads the cache by itself, so more are better served by ggml's tiles.
+const MAX_QUERIES: usize = 16;
+
+/// A RoPE's numbers, and its positions and divisors.
+type Rope = (Rotation, Vec<View>);
+
+pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement {
+    let AttendArgs { q, k, v, mask, bias, sinks } = attend.name_args(&node.args);
+    let ([batch, queries, heads, size], kv_heads) = (q.dims4(), k.shape[2]);
+    let is_plain = bias.is_none() && sinks.is_none() && attend.soft_cap.is_none() && queries <= MAX_QUERIES;
+    let window = r.cache_rows(k).filter(|&rows| is_plain && r.cache_rows(v) == Some(rows));
+    let Some(window) = window else { return Ok(None) };
+    let tokens = batch * queries;
+
+    let q = r.reshape(q, &[tokens, heads, size])?;
+    let (q, rope) = r.before_rope(q).map_or((q, None), |(plain, rope)| (plain, Some(rope)));
+    let mut args = vec![r.ordered(q)?];
+    for cache in [k, v] {
+        let rows = r.nodes[cache.node].shape.count() / (kv_heads * size);
+        args.push(View::whole(cache.node, &[rows, kv_heads, size]));
+    }
+    if let Some(mask) = mask {
+        let Some(mask) = mask.reshape(&[mask.shape[0], mask.shape[2], mask.shape[3]])? else { return Ok(None) };
+        args.push(mask);
+    }
+
+    let writes = r.own_write(k, tokens).zip(r.own_write(v, tokens)).filter(|(keys, values)| keys.1 == values.1);
+    let mut rotates_new_keys = false;
+    if let Some(((keys, rows), (values, _))) = writes {
+        let [keys, values] = [keys, values].map(|new| r.reshape(new, &[tokens, kv_heads, size]));
+        let (keys, values) = (keys?, values?);
+        let plain = r.before_rope(keys).filter(|(_, own)| Some(own) == rope.as_ref()).map(|(plain, _)| plain);
+        rotates_new_keys = plain.is_some();
+        args.extend([r.ordered(plain.unwrap_or(keys))?, r.ordered(values)?, rows]);
+    }
+    let (rope, angles) = rope.unzip();
+    let angles = angles.unwrap_or_default();
+    let kernel = CudaAttention {
+        scale: attend.scale,
+        queries,
+        window,
+        has_mask: mask.is_some(),
+        appends: writes.is_some(),
+        rope,
+        has_divisors: angles.len() > 1,
+        rotates_new_keys,
+    };
+    let fused = r.if_runs(node, Op::Cuda(CudaKernel::Attention(kernel)), [args, angles].concat())?;
+    if fused.is_some() && kernel.appends {
+        // The kernel writes, so each write's node now only names its state.
+        for write in [k.node, v.node] {
+            r.nodes[write].op = r.op(r.nodes[write].args[0]).clone();
+            r.nodes[write].args.clear();
+        }
+    }
+    Ok(fused)
+}
+
+impl Rewriter<'_> {
+    /// The rows that `[batch, keys, heads, size]` shows, if it is whole rows of an F16 state on this device.
+    fn cache_rows(&self, cache: View) -> Option<CacheRows> {
+        let (state, [batch, length, heads, size]) = (&self.nodes[cache.node], cache.dims4());
+        let (width, stride) = (heads * size, if batch > 1 { cache.ggml_strides()[3] } else { 0 });
+        let is_cache = self.is_state(cache) && state.scalar == Scalar::Float(DType::F16) && state.device == self.device;
+        let has_whole_rows = cache.narrow(0, 0..1).is_ok_and(|sequence| sequence.is_dense())
+            && [cache.offset, stride, state.shape.count()].iter().all(|count| count.is_multiple_of(width));
+        (is_cache && has_whole_rows).then(|| CacheRows { first: cache.offset / width, stride: stride / width, length })
+    }
+
+    /// The values and the indices of the write that made `cache`, if it has a row for each token and can wait until now.
+    ///
+    /// It can if nothing else reads its result, and its values are no state's, which may have been written since.
+    fn own_write(&self, cache: View, tokens: usize) -> Option<(View, View)> {
+        let write = &self.nodes[cache.node];
+        let (Op::WriteRows, &[state, values, rows]) = (&write.op, &write.args[..]) else { return None };
+        let fits = *values.shape == [tokens, cache.shape[2] * cache.shape[3]];
+        let can_wait = write.readers == 1 && matches!(self.op(state), Op::Stored(_)) && !self.is_state(values);
+        (fits && can_wait).then_some((values, rows))
+    }
+
+    /// `[tokens, heads, size]` before a RoPE, if it is some heads of all the tokens of one.
+    fn before_rope(&self, x: View) -> Option<(View, Rope)> {
+        let node = &self.nodes[x.node];
+        let (&Op::Rope(rotation), [input, angles @ ..]) = (&node.op, &node.args[..]) else { return None };
+        let [1, tokens, all_heads, size] = input.dims4() else { return None };
+        let heads = x.offset / size..x.offset / size + x.shape[1];
+        let of = |all: View| all.reshape(&[tokens, all_heads, size]).ok()??.narrow(1, heads.clone()).ok();
+        let same = of(View::whole(x.node, &node.shape))?;
+        let is_same = (same.shape, same.offset, same.ggml_strides()) == (x.shape, x.offset, x.ggml_strides());
+        let can_wait = node.device == self.device && !self.is_state(*input);
+        (is_same && can_wait).then_some((of(*input)?, (rotation, angles.to_vec())))
+    }
+}

@@ -1,0 +1,248 @@
+// Adds our kernels to ggml's CUDA back end, on its stream and in its captured graphs.
+//
+// The back end has no custom op, so ours travel as a `GGML_OP_CROSS_ENTROPY_LOSS` with a tag. `CMakeLists.txt` sends
+// that op's call here, and the registry's, through which `ggml-rs/src/ffi/cuda_kernels.rs` finds us.
+//
+// Each `bind` fills a kernel's problem from a node, and says whether the kernel would then stay inside every tensor.
+
+#include "attention.cuh"
+#include "ggml-backend-impl.h"
+#include "ggml-cuda/cross-entropy-loss.cuh"
+#include "lstm.cuh"
+#include "product.cuh"
+
+#include <cstring>
+
+extern "C" ggml_backend_reg_t ggml_backend_cuda_stock_reg();
+void ggml_cuda_our_op_or_loss(ggml_backend_cuda_context &context, ggml_tensor *node);
+
+namespace ggml_rs {
+
+// The first of a node's `op_params`. The rest are the `Parameters` of its `bind`.
+enum Tag : int32_t { PRODUCT = 0x67727331, ATTENTION, LSTM };
+
+template <typename Parameters> Parameters parameters_of(const ggml_tensor *node) {
+    static_assert(sizeof(Parameters) <= sizeof node->op_params - sizeof(Tag));
+    Parameters parameters;
+    std::memcpy(&parameters, node->op_params + 1, sizeof parameters);
+    return parameters;
+}
+
+static bool is_aligned(const void *pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
+}
+
+// With no gaps along a row. The sizes are in ggml's order.
+static bool has_shape(const ggml_tensor *tensor, ggml_type type, int64_t width, int64_t rows = 1, int64_t planes = 1) {
+    return tensor && tensor->type == type && tensor->ne[0] == width && tensor->ne[1] == rows && tensor->ne[2] == planes &&
+           tensor->ne[3] == 1 && (width == 1 || tensor->nb[0] == ggml_type_size(type));
+}
+
+static bool is_dense(const ggml_tensor *tensor, ggml_type type, int64_t count) {
+    return tensor && tensor->type == type && ggml_is_contiguous(tensor) && ggml_nelements(tensor) == count;
+}
+
+// In values, and zero along an axis that broadcasts.
+static int64_t stride(const ggml_tensor *tensor, int axis) {
+    return tensor->ne[axis] > 1 ? tensor->nb[axis] / ggml_type_size(tensor->type) : 0;
+}
+
+template <typename Value> Value *data(const ggml_tensor *tensor) {
+    return tensor ? static_cast<Value *>(tensor->data) : nullptr;
+}
+
+// The sources are the matrix, the input, and then the factor, bias and residual that the parameters name.
+static bool bind(const ggml_tensor *node, product::Problem &p) {
+    using product::Before;
+    struct Parameters {
+        Before before;
+        float eps;
+        int32_t has_bias, has_residual;
+    };
+    const auto parameters = parameters_of<Parameters>(node);
+    const ggml_tensor *matrix = node->src[0];
+    if (!matrix || !product::launch_for(matrix->type) || !ggml_is_matrix(matrix) || !ggml_is_contiguous(matrix) ||
+        !is_aligned(matrix->data) || ggml_is_empty(matrix) || std::max(matrix->ne[0], matrix->ne[1]) > product::MAX_SIDE) {
+        return false;
+    }
+    const int64_t rows = ggml_nelements(node) / matrix->ne[1];
+    if (rows < 1 || rows > product::MAX_ROWS || !is_dense(node, GGML_TYPE_F32, rows * matrix->ne[1])) {
+        return false;
+    }
+    p.matrix = data<char>(matrix);
+    p.row_bytes = int(ggml_row_size(matrix->type, matrix->ne[0]));
+    p.result = data<float>(node);
+    p.rows = int(rows);
+    p.inputs = int(matrix->ne[0]);
+    p.outputs = int(matrix->ne[1]);
+    p.before = parameters.before;
+    p.eps = parameters.eps;
+
+    int next = 1;
+    const auto take = [&](product::Rows &to, int count, int width) {
+        const ggml_tensor *source = node->src[next++];
+        return has_shape(source, GGML_TYPE_F32, width, count) && (to = {data<float>(source), stride(source, 1)}, true);
+    };
+    const bool fits = take(p.x, p.rows, p.inputs) &&
+                      (p.before == Before::NOTHING || (p.before == Before::RMS_NORM && take(p.factor, 1, p.inputs)) ||
+                       (p.before == Before::SWIGLU && take(p.factor, p.rows, p.inputs))) &&
+                      (!parameters.has_bias || take(p.bias, 1, p.outputs)) &&
+                      (!parameters.has_residual || take(p.residual, p.rows, p.outputs));
+    p.loads_in_fours = (p.inputs | p.x.stride | p.factor.stride) % 4 == 0 && is_aligned(p.x.data) && is_aligned(p.factor.data);
+    return fits;
+}
+
+// The sources are the queries and both whole caches, and then what the parameters name: the mask; the new keys, the
+// new values and their rows; the positions; and the divisors. The wrapper checks the new rows' bound in each run.
+static bool bind(const ggml_tensor *node, attention::Problem &p) {
+    struct Parameters {
+        float scale;
+        int32_t queries, first_row, sequence_rows, length, has_mask, appends, rotates_new_keys;
+        int32_t rope_dims, pairs_halves, has_divisors; // no dims for no RoPE
+        float base, position_scale, gain;
+    };
+    const auto given = parameters_of<Parameters>(node);
+    const ggml_tensor *q = node->src[0], *keys = node->src[1], *values = node->src[2];
+    if (!q || !keys || ggml_is_empty(q) || ggml_is_empty(keys) || given.queries < 1 || given.length < 1) {
+        return false;
+    }
+    const int64_t size = q->ne[0], heads = q->ne[1], tokens = q->ne[2], kv_heads = keys->ne[1], rows = keys->ne[2];
+    const int64_t sequences = tokens / given.queries;
+    const auto is_cache = [&](const ggml_tensor *cache) {
+        return has_shape(cache, GGML_TYPE_F16, size, kv_heads, rows) && ggml_is_contiguous(cache) && is_aligned(cache->data);
+    };
+    if ((size != 64 && size != 128) || tokens > attention::MAX_TOKENS || heads > UINT16_MAX || rows > INT32_MAX / 2 ||
+        heads % kv_heads || tokens % given.queries || !is_cache(keys) || !is_cache(values) ||
+        !is_dense(node, GGML_TYPE_F32, ggml_nelements(q)) || given.first_row < 0 || given.sequence_rows < 0 ||
+        given.first_row + (sequences - 1) * given.sequence_rows + given.length > rows) {
+        return false;
+    }
+    p.keys = data<half>(keys);
+    p.values = data<half>(values);
+    p.first_row = given.first_row;
+    p.sequence_rows = given.sequence_rows;
+    p.length = given.length;
+    p.tokens = int(tokens);
+    p.queries = given.queries;
+    p.heads = int(heads);
+    p.kv_heads = int(kv_heads);
+    p.size = int(size);
+    p.scale = given.scale;
+    p.result = data<float>(node);
+
+    int next = 3;
+    const auto bind_heads = [&](attention::Heads &to, const ggml_tensor *source, int64_t count) {
+        return has_shape(source, GGML_TYPE_F32, size, count, tokens) &&
+               (to = {data<float>(source), stride(source, 2), stride(source, 1)}, true);
+    };
+    const auto take_indices = [&](const int *&to) {
+        to = data<int>(node->src[next]);
+        return is_dense(node->src[next++], GGML_TYPE_I32, tokens);
+    };
+    if (given.has_mask) {
+        const ggml_tensor *mask = node->src[next++];
+        if (!mask || !has_shape(mask, GGML_TYPE_F16, p.length, mask->ne[1] > 1 ? p.queries : 1, mask->ne[2] > 1 ? sequences : 1)) {
+            return false;
+        }
+        p.mask = data<half>(mask);
+        p.mask_query_stride = stride(mask, 1);
+        p.mask_sequence_stride = stride(mask, 2);
+    }
+    if (given.appends && !(bind_heads(p.new_keys, node->src[next++], kv_heads) &&
+                           bind_heads(p.new_values, node->src[next++], kv_heads) && take_indices(p.new_rows))) {
+        return false;
+    }
+    if (given.rope_dims) {
+        const ggml_tensor *divisors = given.has_divisors ? node->src[next + 1] : nullptr;
+        const float log2_ratio = float(-2.0 * std::log2(double(given.base)) / given.rope_dims);
+        p.rope = {nullptr, data<float>(divisors), given.rope_dims, given.pairs_halves != 0, log2_ratio, given.position_scale, given.gain};
+        p.rotates_new_keys = given.rotates_new_keys;
+        if (given.rope_dims < 0 || given.rope_dims > size || given.rope_dims % 2 || !take_indices(p.rope.positions) ||
+            (given.has_divisors && !is_dense(divisors, GGML_TYPE_F32, size / 2))) {
+            return false;
+        }
+    }
+    return bind_heads(p.q, q, heads);
+}
+
+// The sources are the matrix, the input's share of the gates, and the first hidden state and cell.
+static bool bind(const ggml_tensor *node, lstm::Problem &p) {
+    const ggml_tensor *matrix = node->src[0];
+    const int64_t units = node->ne[0], sequences = node->ne[1], steps = node->ne[2] - 1;
+    const bool is_f16 = matrix && matrix->type == GGML_TYPE_F16;
+    p = {data<void>(matrix), is_f16, data<float>(node->src[1]), data<float>(node->src[2]), data<float>(node->src[3]),
+         data<float>(node), int(steps), int(sequences), int(units), node->op_params[1] != 0};
+    return !ggml_is_empty(node) && units <= lstm::MAX_UNITS && sequences <= lstm::MAX_SEQUENCES && steps < INT32_MAX &&
+           is_dense(node, GGML_TYPE_F32, (steps + 1) * sequences * units) &&
+           is_dense(matrix, is_f16 ? GGML_TYPE_F16 : GGML_TYPE_F32, 4 * units * units) &&
+           is_dense(node->src[1], GGML_TYPE_F32, steps * sequences * 4 * units) &&
+           is_dense(node->src[2], GGML_TYPE_F32, sequences * units) && is_dense(node->src[3], GGML_TYPE_F32, sequences * units);
+}
+
+// Whether a kernel takes `node`. With a context, it is launched too.
+static bool dispatch(const ggml_tensor *node, ggml_backend_cuda_context *context) {
+    const auto attempt = [&](auto problem, auto launch) {
+        const bool fits = bind(node, problem);
+        if (fits && context) {
+            launch(problem, *context);
+        }
+        return fits;
+    };
+    switch (node->op_params[0]) {
+        case PRODUCT: return node->src[0] && attempt(product::Problem{}, product::launch_for(node->src[0]->type));
+        case ATTENTION: return attempt(attention::Problem{}, node->ne[0] == 64 ? attention::launch<64> : attention::launch<128>);
+        case LSTM: return attempt(lstm::Problem{}, lstm::launch);
+        default: return false;
+    }
+}
+
+// The kernels need only Ampere's instructions, but they have run only on Hopper.
+static bool has_kernels(ggml_backend_dev_t device) {
+    for (int index = 0; index < ggml_cuda_info().device_count; index++) {
+        if (ggml_backend_reg_dev_get(device->reg, index) == device) {
+            const auto &card = ggml_cuda_info().devices[index];
+            return card.cc == GGML_CUDA_CC_HOPPER && ampere_mma_available(card.cc) && card.supports_cooperative_launch &&
+                   card.nsm >= lstm::MAX_UNITS / lstm::WARPS;
+        }
+    }
+    return false;
+}
+
+static bool takes(const ggml_tensor *node) {
+    return dispatch(node, nullptr);
+}
+
+static void *(*stock_function)(ggml_backend_reg_t, const char *);
+
+// The number in these names changes with any `Parameters`, or with what is taken.
+static void *find_function(ggml_backend_reg_t registry, const char *name) {
+    if (std::strcmp(name, "ggml_rs_has_kernels_1") == 0) {
+        return reinterpret_cast<void *>(has_kernels);
+    }
+    if (std::strcmp(name, "ggml_rs_takes_1") == 0) {
+        return reinterpret_cast<void *>(takes);
+    }
+    return stock_function(registry, name);
+}
+
+} // namespace ggml_rs
+
+void ggml_cuda_our_op_or_loss(ggml_backend_cuda_context &context, ggml_tensor *node) {
+    if (node->op_params[0] == 0) {
+        return ggml_cuda_cross_entropy_loss(context, node);
+    }
+    const bool fits = ggml_rs::dispatch(node, &context);
+    GGML_ASSERT(fits && "the wrapper asks when it plans a graph");
+}
+
+ggml_backend_reg_t ggml_backend_cuda_reg() {
+    static const ggml_backend_reg_t registry = [] {
+        const ggml_backend_reg_t stock = ggml_backend_cuda_stock_reg();
+        ggml_rs::stock_function = stock->iface.get_proc_address;
+        stock->iface.get_proc_address = ggml_rs::find_function;
+        return stock;
+    }();
+    return registry;
+}
+
+GGML_BACKEND_DL_IMPL(ggml_backend_cuda_reg)

@@ -9,41 +9,10 @@ use crate::ffi::{self, Backends, RawDevice};
 use crate::kernels::{self, Isa, Packing};
 use crate::memory::{Memory, available_on_host};
 use crate::quirks::Quirks;
-use crate::{DType, Error, Result, cores, rpc};
+use crate::{DType, DeviceKind, Error, Result, cores, rpc};
 
 /// ggml's scheduler takes 16 back ends, and one is the CPU.
-const MOST_MEMBERS: usize = 15;
-
-/// A family of devices, in the order that [`Device::best`] prefers them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// An NVIDIA GPU.
-    Cuda,
-    /// An Apple GPU.
-    Metal,
-    /// A GPU driven through Vulkan.
-    Vulkan,
-    /// A device of an [`RpcWorker`](crate::RpcWorker). It is never chosen automatically.
-    Rpc,
-    /// A GPU of a back end that was loaded as a module.
-    Other,
-    /// The host's processor.
-    Cpu,
-}
-
-impl fmt::Display for DeviceKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cuda => "CUDA",
-            Self::Metal => "Metal",
-            Self::Vulkan => "Vulkan",
-            Self::Rpc => "RPC",
-            Self::Other => "other",
-            Self::Cpu => "CPU",
-        })
-    }
-}
+const MAX_MEMBERS: usize = 15;
 
 /// Where weights live and graphs run, and how many CPU threads may help.
 ///
@@ -104,8 +73,8 @@ impl Device {
             }
             members.push(member);
         }
-        if !(1..=MOST_MEMBERS).contains(&members.len()) {
-            return Err(Error::Usage(format!("a group has 1 to {MOST_MEMBERS} devices, not {}", members.len())));
+        if !(1..=MAX_MEMBERS).contains(&members.len()) {
+            return Err(Error::Usage(format!("a group has 1 to {MAX_MEMBERS} devices, not {}", members.len())));
         }
         let (first, name) = (members[0].clone(), members.iter().map(Self::name).collect::<Vec<_>>().join(","));
         Ok(Self { group: (members.len() > 1).then(|| Arc::new(Group { name, members })), ..first })

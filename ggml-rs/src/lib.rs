@@ -29,12 +29,14 @@ mod capabilities;
 mod checkpoint;
 mod cores;
 mod device;
+mod device_kind;
 mod dtype;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod graph;
 mod host;
+mod id;
 mod io;
 mod ir;
 #[allow(unsafe_code)]
@@ -54,12 +56,11 @@ pub mod testing;
 mod threads;
 mod weights;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 pub use cancel::Cancel;
 pub use capabilities::Capabilities;
 pub use checkpoint::{Checkpoint, TensorInfo, Value, write_gguf};
-pub use device::{Device, DeviceKind};
+pub use device::Device;
+pub use device_kind::DeviceKind;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use graph::{
@@ -77,9 +78,3 @@ pub use rpc::RpcWorker;
 pub use self_test::self_test;
 pub use session::{Session, State};
 pub use weights::{Experts, Matrix, Table, Weight};
-
-/// A number that no other session, graph or connection in this process has.
-fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::dtype::check_shape;
 use crate::ffi::{Backends, Slab, Storage};
-use crate::{DType, Device, Error, Graph, Plan, Result, unique_id};
+use crate::id::unique_id;
+use crate::{DType, Device, Error, Graph, Plan, Result};
 
 /// A running back end with its CPU threads. Threads share weights, and each has a session of its own.
 ///

@@ -10,17 +10,17 @@ use ggml_sys as sys;
 type Raw = *mut sys::ggml_tensor;
 
 /// Leaves room for the 63 nodes that Metal may move ahead of their turn.
-pub(super) const MOST_LIVE: usize = 140;
+pub(super) const MAX_LIVE: usize = 140;
 
 /// What is left for the copies that the scheduler makes between devices.
-pub(super) const MOST_COPIES: usize = 50;
+pub(super) const MAX_COPIES: usize = 50;
 
-/// The tensors to place with the leaves so that at most [`MOST_LIVE`] others are live at once. Usually none.
+/// The tensors to place with the leaves so that at most [`MAX_LIVE`] others are live at once. Usually none.
 ///
 /// # Safety
 /// `nodes` are those of a live graph, in order.
 pub(super) unsafe fn long_lived(nodes: &[Raw]) -> Vec<Raw> {
-    if nodes.len() <= MOST_LIVE {
+    if nodes.len() <= MAX_LIVE {
         return Vec::new();
     }
     // SAFETY: the caller's promise; a graph's sources live as long as its nodes.
@@ -40,7 +40,7 @@ pub(super) unsafe fn long_lived(nodes: &[Raw]) -> Vec<Raw> {
         }
         let is_output = i64::from(describe(node).flags) & i64::from(sys::GGML_TENSOR_FLAG_OUTPUT) != 0;
         live.insert((last_use.get(&node).copied().filter(|_| !is_output).unwrap_or(usize::MAX), at));
-        if live.len() > MOST_LIVE {
+        if live.len() > MAX_LIVE {
             chosen.extend(live.pop_last().map(|(_, at)| nodes[at]));
         }
     }

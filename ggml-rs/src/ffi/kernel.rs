@@ -13,7 +13,7 @@ use ggml_sys as sys;
 
 use super::context::extents;
 use super::quantize::dequantize;
-use crate::kernels::{Kernel, Launch, MOST_OPERANDS, Queue, Source, Worker};
+use crate::kernels::{Kernel, Launch, MAX_OPERANDS, Queue, Source, Worker};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -35,7 +35,7 @@ impl Job {
     /// A node with a dense F32 result of `shape`.
     ///
     /// # Safety
-    /// `operands` are live and at most [`MOST_OPERANDS`]. This job serves no other node, and outlives the graph. The
+    /// `operands` are live and at most [`MAX_OPERANDS`]. This job serves no other node, and outlives the graph. The
     /// context has room for one tensor.
     pub(super) unsafe fn node(
         self: &Arc<Self>,
@@ -64,7 +64,7 @@ unsafe extern "C" fn compute(result: Raw, thread: c_int, threads: c_int, job: *m
     if job.panic.get().is_some() {
         return;
     }
-    let mut operands = [Source::default(); MOST_OPERANDS];
+    let mut operands = [Source::default(); MAX_OPERANDS];
     let count = result.src.iter().take_while(|source| !source.is_null()).count();
     for (operand, &source) in operands.iter_mut().zip(&result.src[..count]) {
         // SAFETY: each source is in host memory, has been computed, and is not reused before this node has ended.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use ggml_sys as sys;
 
 use super::context::Context;
-use super::fragmentation::{MOST_COPIES, MOST_LIVE, long_lived};
+use super::fragmentation::{MAX_COPIES, MAX_LIVE, long_lived};
 use super::kernel::{Job, Panic};
 use super::splits::{Split, backend_for, splits};
 use super::{Backends, Storage, translate};
+use crate::id::unique_id;
 use crate::ir::{Node, Op, Program, Words};
-use crate::{Error, Result, unique_id};
+use crate::{Error, Result};
 
 type Raw = *mut sys::ggml_tensor;
 
@@ -136,9 +137,9 @@ impl Lowered {
         }
         // The scheduler would copy a kept node to another back end without waiting for it to be computed.
         let cause = if !long_lived.is_empty() {
-            format!("it runs on several devices, and keeps over {MOST_LIVE} results at once")
-        } else if copies > MOST_COPIES {
-            format!("it passes over {MOST_COPIES} tensors between devices at once")
+            format!("it runs on several devices, and keeps over {MAX_LIVE} results at once")
+        } else if copies > MAX_COPIES {
+            format!("it passes over {MAX_COPIES} tensors between devices at once")
         } else {
             return Ok(());
         };

@@ -14,8 +14,9 @@ use super::exit::Call;
 use super::registry::function_of;
 use super::turns::Remembered;
 use super::{RawDevice, caught, devices, refused};
+use crate::id::unique_id;
 use crate::relay::{Loss, Relay};
-use crate::{DType, DeviceKind, Error, Result, unique_id};
+use crate::{DType, DeviceKind, Error, Result};
 
 type AddServer = unsafe extern "C" fn(*const c_char) -> sys::ggml_backend_reg_t;
 type StartServer = unsafe extern "C" fn(*const c_char, *const c_char, usize, usize, *mut sys::ggml_backend_dev_t);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Graph, Tensor};
 use crate::error::require;
 use crate::ir::Op;
-use crate::kernels::{Custom, Kernel, MOST_OPERANDS};
+use crate::kernels::{Custom, Kernel, MAX_OPERANDS};
 
 impl<'g> Graph<'g> {
     /// An op of your own, on the CPU's threads, with a result of `shape`. A session on a GPU copies to the host and back.
@@ -42,7 +42,7 @@ impl<'g> Graph<'g> {
             fill: Arc::new(move |operands, row, out| fill(std::array::from_fn(|at| operands[at]), row, out)),
         };
         self.op(name, operands, None, |r, views| {
-            require!(N <= MOST_OPERANDS, "a custom op takes at most {MOST_OPERANDS} operands");
+            require!(N <= MAX_OPERANDS, "a custom op takes at most {MAX_OPERANDS} operands");
             r.push(Op::Kernel(Kernel::Custom(custom.clone())), views.to_vec(), shape)
         })
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use crate::error::{Checked, require};
 use crate::ffi::{Backends, Storage};
+use crate::id::unique_id;
 use crate::io::InputRule;
 use crate::ir::{Op, Program, Scalar, Stored, View};
-use crate::{Error, Session, State, unique_id};
+use crate::{Error, Session, State};
 
 /// ggml's scheduler takes 20 kB of address space for each tensor.
 const MAX_NODES: usize = 50_000;

@@ -1,11 +1,11 @@
 //! Sums down the columns of a matrix, for which ggml would first transpose it.
 
-use super::simd::{MOST_LANES, Simd};
+use super::simd::{MAX_LANES, Simd};
 use super::{Isa, Rows, Worker};
 
 /// Short sums in F32 and a long one in F64 keep tall columns as exact as short ones.
 const BLOCK_ROWS: usize = 32;
-const MOST_COLUMNS: usize = 256;
+const MAX_COLUMNS: usize = 256;
 
 /// The sum of each column of `x`, or with `centres` that of its squared distances from the column's centre.
 pub(crate) struct ColumnSums<'d> {
@@ -26,15 +26,15 @@ impl ColumnSums<'_> {
 
     fn run_with<S: Simd>(&self, s: S, worker: &mut Worker) {
         let width = self.x.width;
-        let share = width.div_ceil(worker.threads).next_multiple_of(MOST_LANES).min(MOST_COLUMNS);
+        let share = width.div_ceil(worker.threads).next_multiple_of(MAX_LANES).min(MAX_COLUMNS);
         for task in worker.tasks(width.div_ceil(share)) {
-            let (columns, mut totals) = (task * share..width.min((task + 1) * share), [0.0; MOST_COLUMNS]);
+            let (columns, mut totals) = (task * share..width.min((task + 1) * share), [0.0; MAX_COLUMNS]);
             s.enter(
                 #[inline(always)]
                 || {
                     for first in (0..self.x.count).step_by(BLOCK_ROWS) {
                         for (column, totals) in columns.clone().step_by(S::LANES).zip(totals.chunks_mut(S::LANES)) {
-                            let mut sums = [0.0; MOST_LANES];
+                            let mut sums = [0.0; MAX_LANES];
                             s.store(self.block(s, first, column), &mut sums);
                             for (total, sum) in totals.iter_mut().zip(sums) {
                                 *total += f64::from(sum);
@@ -53,7 +53,7 @@ impl ColumnSums<'_> {
     /// One vector of columns, over the block of rows that starts at `first`.
     #[inline(always)]
     fn block<S: Simd>(&self, s: S, first: usize, column: usize) -> S::Floats {
-        let centres = s.load_some(self.centres.map_or(&[0.0; MOST_LANES], |centres| &centres[column..]));
+        let centres = s.load_some(self.centres.map_or(&[0.0; MAX_LANES], |centres| &centres[column..]));
         let mut sums = s.splat(0.0);
         for row in first..self.x.count.min(first + BLOCK_ROWS) {
             s.prefetch(self.x.address(row + BLOCK_ROWS, column));

@@ -14,7 +14,7 @@ use super::{Function, Isa, Packing, Rows, Window, Worker, ranking};
 use crate::DType;
 
 /// The most operands that a kernel takes.
-pub(crate) const MOST_OPERANDS: usize = 8;
+pub(crate) const MAX_OPERANDS: usize = 8;
 
 /// Each has a dense F32 result.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E, PI};
 
-use super::simd::{Lanes, MOST_LANES, Simd};
+use super::simd::{Lanes, MAX_LANES, Simd};
 
 /// The polynomial with these coefficients, the highest first.
 #[inline(always)]
@@ -90,7 +90,7 @@ pub(super) fn sine_squared<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     const SERIES: [f32; 6] = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
 
     if s.any_above(s.with_bits(s.magnitudes(x)), s.splat(REDUCIBLE)) {
-        let mut lanes = [0.0; MOST_LANES];
+        let mut lanes = [0.0; MAX_LANES];
         s.store(x, &mut lanes);
         return s.load(&exact_sines_squared(lanes));
     }
@@ -102,6 +102,6 @@ pub(super) fn sine_squared<S: Simd>(s: S, x: S::Floats) -> S::Floats {
 
 #[cold]
 #[inline(never)]
-fn exact_sines_squared(lanes: [f32; MOST_LANES]) -> [f32; MOST_LANES] {
+fn exact_sines_squared(lanes: [f32; MAX_LANES]) -> [f32; MAX_LANES] {
     lanes.map(|x| x.sin().powi(2))
 }

@@ -28,7 +28,7 @@ use std::ffi::OsString;
 use std::sync::OnceLock;
 
 pub(crate) use attention::takes_head_size;
-pub(crate) use dispatch::{Before, Custom, Fused, Kernel, Launch, MOST_OPERANDS, Source};
+pub(crate) use dispatch::{Before, Custom, Fused, Kernel, Launch, MAX_OPERANDS, Source};
 pub(crate) use elementwise::Function;
 pub(crate) use math::GELU_TANH;
 pub(crate) use packing::Packing;

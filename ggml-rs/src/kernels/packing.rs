@@ -10,7 +10,7 @@ use super::Isa;
 use crate::DType;
 
 /// Keeps each thread's copy of the activations small. Wider matrices are left to ggml.
-const MOST_INPUTS: usize = 1 << 17;
+const MAX_INPUTS: usize = 1 << 17;
 
 /// A matrix's type and shape, and the instruction set that it is laid out for.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ impl Packing {
     /// `None` if no kernel takes such a matrix. Its rows divide into the type's blocks.
     pub(crate) fn new(isa: Isa, dtype: DType, [outputs, inputs]: [usize; 2]) -> Option<Self> {
         let is_paired = dtype != DType::BF16 || inputs.is_multiple_of(2);
-        (halves(dtype).is_some() && is_paired && inputs <= MOST_INPUTS).then_some(Self { isa, dtype, outputs, inputs })
+        (halves(dtype).is_some() && is_paired && inputs <= MAX_INPUTS).then_some(Self { isa, dtype, outputs, inputs })
     }
 
     pub(super) fn panel_rows(&self) -> usize {

@@ -90,9 +90,9 @@ impl Grid {
     pub(super) fn new([rows, tile, most_rows]: [usize; 3], panels: usize, work: usize, threads: usize) -> Self {
         /// Asking for a task costs about as much as reading a few kilobytes, and breaks the stream.
         const LEAST_WORK: usize = 1 << 20;
-        const MOST_TASKS_EACH: usize = 8;
+        const MAX_TASKS_EACH: usize = 8;
 
-        let each = (work.saturating_mul(rows.div_ceil(tile)) / LEAST_WORK / threads).clamp(1, MOST_TASKS_EACH);
+        let each = (work.saturating_mul(rows.div_ceil(tile)) / LEAST_WORK / threads).clamp(1, MAX_TASKS_EACH);
         // Each thread that meets a group prepares all its rows, so groups are shared as little as will do.
         let groups = rows.div_ceil(most_rows).max(threads.min(rows / tile / 3)).max(threads.div_ceil(panels));
         let groups = if groups > threads { groups.next_multiple_of(threads) } else { groups };

@@ -8,7 +8,7 @@ use crate::error::Checked;
 use crate::ir::{Node, Op, Scalar, Slide, View};
 
 /// CUDA adds this many operands in one kernel.
-const MOST_TERMS: usize = 8;
+const MAX_TERMS: usize = 8;
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let Some(least_steps) = r.quirks().channel_major_from else { return Ok(None) };
@@ -57,7 +57,7 @@ fn convolve(r: &mut Rewriter, kernel: View, x: View, slide: Slide, outputs: usiz
     let mut terms: Vec<_> =
         (0..taps).map(|tap| shares.narrow(1, delayed(tap)..delayed(tap) + steps)).collect::<Checked<_>>()?;
     while terms.len() > 1 {
-        let first = terms.drain(..terms.len().min(MOST_TERMS)).collect();
+        let first = terms.drain(..terms.len().min(MAX_TERMS)).collect();
         terms.insert(0, r.push(Op::AddAll, first, &[outputs, steps])?);
     }
     Ok(terms.pop())

@@ -7,7 +7,7 @@ use ggml_audio::read_clip;
 
 use crate::checksums::{FLAC_HEADER_BYTES, repaired};
 
-const MOST_SECONDS: f64 = 0.5;
+const MAX_SECONDS: f64 = 0.5;
 
 pub(crate) fn fixture(name: &str) -> Vec<u8> {
     fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../libs/audio/tests/fixtures").join(name)).unwrap()
@@ -33,10 +33,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn check(bytes: &[u8]) -> bool {
     let file = tempfile::Builder::new().suffix(".clip").tempfile().unwrap();
     fs::write(&file, repaired(bytes)).unwrap();
-    match read_clip(&file, MOST_SECONDS) {
+    match read_clip(&file, MAX_SECONDS) {
         Ok(clip) => {
             assert!((1_000..=768_000).contains(&clip.sample_rate), "{} Hz", clip.sample_rate);
-            assert!((1..=(MOST_SECONDS * f64::from(clip.sample_rate)) as usize).contains(&clip.samples.len()));
+            assert!((1..=(MAX_SECONDS * f64::from(clip.sample_rate)) as usize).contains(&clip.samples.len()));
             assert!(clip.samples.iter().all(|sample| sample.is_finite()));
             true
         }

@@ -7,7 +7,7 @@ use crate::clip::fixture;
 
 const RATE: u32 = 24_000;
 /// Three bytes can stand for 120 ms, so the rest is left unread.
-const MOST_SAMPLES: usize = 2 * RATE as usize;
+const MAX_SAMPLES: usize = 2 * RATE as usize;
 
 /// ffmpeg's stream, alone and followed by another.
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -28,7 +28,7 @@ pub fn check(bytes: &[u8]) -> bool {
 /// The samples up to the first error, and that error.
 fn decode(bytes: &[u8], piece: usize) -> (Vec<f32>, Option<String>) {
     let (mut reader, mut pieces, mut all) = (OpusReader::new(RATE).unwrap(), bytes.chunks(piece), Vec::new());
-    while all.len() < MOST_SAMPLES {
+    while all.len() < MAX_SAMPLES {
         match reader.next_packet() {
             Ok(Some(samples)) => all.extend(samples),
             Ok(None) => match pieces.next() {

@@ -8,10 +8,10 @@ use crate::kernels::math::exp;
 use crate::kernels::simd::Lanes;
 
 /// The most query heads that one pass serves: as many as leave their sums in registers.
-const MOST_HEADS: usize = 4;
+const MAX_HEADS: usize = 4;
 
 /// The most heads that go through the keys together.
-const MOST_IN_SWEEP: usize = 32;
+const MAX_IN_SWEEP: usize = 32;
 
 pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
     let (heads, rows) = (a.heads, a.batch * a.queries * a.heads);
@@ -19,7 +19,7 @@ pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut W
     for task in worker.tasks(tasks) {
         let [mut row, end] = [task, task + 1].map(|task| rows * task / tasks);
         while row < end {
-            let (head, count) = (row % heads, (heads - row % heads).min(end - row).min(MOST_IN_SWEEP));
+            let (head, count) = (row % heads, (heads - row % heads).min(end - row).min(MAX_IN_SWEEP));
             let sweep =
                 Sweep { a, batch: row / heads / a.queries, query: row / heads % a.queries, heads: head..head + count };
             // SAFETY: the rows are this task's.
@@ -74,7 +74,7 @@ impl<T: Cached> Sweep<'_, T> {
     #[inline(always)]
     fn run<S: Lanes>(&self, s: S, out: &mut [f32]) {
         let (a, mut next) = (self.a, self.tile(0));
-        let (mut softmaxes, mut ahead) = ([(f32::MIN, s.splat(0.0)); MOST_IN_SWEEP], self.ahead(next));
+        let (mut softmaxes, mut ahead) = ([(f32::MIN, s.splat(0.0)); MAX_IN_SWEEP], self.ahead(next));
         out.fill(0.0);
         while let Some((first, mut visible)) = next {
             for mut ahead in ahead {
@@ -89,17 +89,15 @@ impl<T: Cached> Sweep<'_, T> {
             }
             let mut head = self.heads.start;
             while head < self.heads.end {
-                let (at, heads) = (
-                    head - self.heads.start,
-                    (a.sharing - head % a.sharing).min(self.heads.end - head).min(MOST_HEADS),
-                );
+                let (at, heads) =
+                    (head - self.heads.start, (a.sharing - head % a.sharing).min(self.heads.end - head).min(MAX_HEADS));
                 let pass = Pass { sweep: self, head, seen: &seen, count };
                 let (softmaxes, out) = (&mut softmaxes[at..], &mut out[at * a.size..][..heads * a.size]);
                 match heads {
                     1 => pass.run::<S, 1>(s, &mut ahead, softmaxes, out),
                     2 => pass.run::<S, 2>(s, &mut ahead, softmaxes, out),
                     3 => pass.run::<S, 3>(s, &mut ahead, softmaxes, out),
-                    _ => pass.run::<S, MOST_HEADS>(s, &mut ahead, softmaxes, out),
+                    _ => pass.run::<S, MAX_HEADS>(s, &mut ahead, softmaxes, out),
                 }
                 head += heads;
             }

@@ -6,14 +6,14 @@ use super::{Attention, Cached, Strided, TILE};
 use crate::kernels::Worker;
 use crate::kernels::float::aligned;
 use crate::kernels::math::exp;
-use crate::kernels::simd::{Lanes, MOST_LANES};
+use crate::kernels::simd::{Lanes, MAX_LANES};
 
 /// A value for each lane of a block.
 type Pair<S> = [<S as Lanes>::Floats; 2];
 
 pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
     // Eight pairs of sums need 32 registers.
-    if S::LANES == MOST_LANES { attend_in::<S, T, 8>(s, a, worker) } else { attend_in::<S, T, 4>(s, a, worker) }
+    if S::LANES == MAX_LANES { attend_in::<S, T, 8>(s, a, worker) } else { attend_in::<S, T, 4>(s, a, worker) }
 }
 
 fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, worker: &mut Worker) {
@@ -61,10 +61,10 @@ impl<T: Cached> Block<'_, T> {
     fn run<S: Lanes, const ROWS: usize>(&self, s: S, q: &[f32], widened: &mut [f32], out: &mut [f32]) {
         let (a, width) = (self.a, 2 * S::LANES);
         let (mut tops, mut totals) = ([s.splat(f32::MIN); 2], [s.splat(0.0); 2]);
-        let mut weights = [0.0; TILE * 2 * MOST_LANES];
+        let mut weights = [0.0; TILE * 2 * MAX_LANES];
         let weights = &mut weights[..TILE * width];
         for first in (0..a.key_count).step_by(TILE) {
-            let (mut visible, mut any, mut all) = ([0; 2 * MOST_LANES], 0, u32::MAX);
+            let (mut visible, mut any, mut all) = ([0; 2 * MAX_LANES], 0, u32::MAX);
             let (mut query, mut head) = (self.lanes.start / a.sharing, self.lanes.start % a.sharing);
             for lane in 0..self.lanes.len() {
                 visible[lane] =
@@ -130,7 +130,7 @@ impl<T: Cached> Block<'_, T> {
             }
         }
         if a.sinks.is_some() {
-            let mut lanes = [0.0; 2 * MOST_LANES];
+            let mut lanes = [0.0; 2 * MAX_LANES];
             store_pair(s, tops, &mut lanes);
             for (value, lane) in lanes.iter_mut().zip(self.lanes.clone()) {
                 *value = a.sink_weight(self.key_head * a.sharing + lane % a.sharing, *value);

@@ -15,7 +15,7 @@ pub(super) use portable::Portable;
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
 /// The most lanes of any instruction set.
-pub(super) const MOST_LANES: usize = 16;
+pub(super) const MAX_LANES: usize = 16;
 
 /// Arithmetic on floats. Loads and stores use the start of their slice, and panic if it is too short.
 pub(crate) trait Lanes: Copy {
@@ -106,7 +106,7 @@ pub(super) trait Simd: Lanes {
         if values.len() >= Self::LANES {
             return self.store(x, values);
         }
-        let mut all = [0.0; MOST_LANES];
+        let mut all = [0.0; MAX_LANES];
         self.store(x, &mut all);
         values.copy_from_slice(&all[..values.len()]);
     }
@@ -119,8 +119,8 @@ pub(super) trait Simd: Lanes {
 }
 
 #[cold]
-fn padded(values: &[f32]) -> [f32; MOST_LANES] {
-    let mut all = [0.0; MOST_LANES];
+fn padded(values: &[f32]) -> [f32; MAX_LANES] {
+    let mut all = [0.0; MAX_LANES];
     all[..values.len()].copy_from_slice(values);
     all
 }

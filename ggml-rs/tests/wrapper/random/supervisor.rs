@@ -14,7 +14,7 @@ pub const FAILED: &str = "FAILED: seed ";
 pub const FINISHED: &str = "tried every seed";
 
 /// A device that aborts this often has shown what is wrong with it.
-const MOST_ABORTS: usize = 25;
+const MAX_ABORTS: usize = 25;
 
 pub struct Supervisor<'s> {
     /// The test that the child runs.
@@ -35,7 +35,7 @@ impl Supervisor<'_> {
 
     pub fn watch(&self, mut seeds: Range<u64>) {
         let (mut problems, mut aborts) = (Vec::new(), 0);
-        while !seeds.is_empty() && aborts < MOST_ABORTS {
+        while !seeds.is_empty() && aborts < MAX_ABORTS {
             let mut child = self.child("run", &seeds).stdout(Stdio::piped()).spawn().unwrap();
             let (mut current, mut finished, known) = (None, false, problems.len());
             for line in BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap) {
@@ -62,7 +62,7 @@ impl Supervisor<'_> {
             problems.push(format!("seed {seed}: the process ended with {status}"));
             (seeds.start, aborts) = (if self.keep_going { seed + 1 } else { seeds.end }, aborts + 1);
         }
-        if aborts == MOST_ABORTS && !seeds.is_empty() {
+        if aborts == MAX_ABORTS && !seeds.is_empty() {
             println!("gave up after {aborts} aborts, with seeds {seeds:?} untried");
         }
         let (count, list) = (problems.len(), problems.join("\n"));

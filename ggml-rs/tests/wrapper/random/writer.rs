@@ -13,7 +13,7 @@ use super::{arithmetic, layers, leaves, moves, rankings, reductions, windows};
 use crate::support::Rng;
 
 /// Larger results are used only in part, which keeps the reference quick.
-const MOST_VALUES: usize = 800;
+const MAX_VALUES: usize = 800;
 
 /// Adds an op on a step, with the operands that it needs, and gives the new step if it is valid.
 pub type Extend = fn(&mut Writer, usize) -> Option<usize>;
@@ -70,7 +70,7 @@ pub fn shape(rng: &mut Rng) -> Vec<usize> {
 
 impl Writer<'_> {
     fn extend(&mut self) {
-        let usable: Vec<_> = self.fresh().filter(|&step| self.values[step].array.data.len() <= MOST_VALUES).collect();
+        let usable: Vec<_> = self.fresh().filter(|&step| self.values[step].array.data.len() <= MAX_VALUES).collect();
         let x = usable[self.rng.below(usable.len()).max(self.rng.below(usable.len()))];
         let family = match self.rng.below(24) {
             0..6 => moves::OPS,

@@ -20,7 +20,7 @@ use ggml_rs::Checkpoint;
 use ggml_test_support::device;
 
 const MIB: usize = 1 << 20;
-const MOST_MIB: usize = 200;
+const MAX_MIB: usize = 200;
 /// The outcome of input that is not refused.
 const ACCEPTED: &str = "accepted";
 
@@ -61,7 +61,7 @@ impl Bench {
         let [peak, seconds, cpu, outcome] = report.splitn(4, '\t').collect::<Vec<_>>()[..] else { panic!("{report}") };
         println!("{peak:>4} MiB {seconds} s ({cpu} s of CPU)  {}: {case}: {expected}", self.loader);
         assert!(outcome.contains(expected), "{case}: expected {expected:?} in: {outcome}");
-        assert!(peak.parse::<usize>().unwrap() < MOST_MIB, "{case} took {peak} MiB");
+        assert!(peak.parse::<usize>().unwrap() < MAX_MIB, "{case} took {peak} MiB");
     }
 }
 

@@ -39,7 +39,7 @@ def main() -> None:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
     if args.device != "cpu" and (not args.programs or set(args.suites) - {suite.__name__ for suite in ON_GPU}):
-        parser.error("a GPU runs only the gpu, llms, moshi and calls suites, and needs --programs that were built for it")
+        parser.error("a GPU runs only the gpu, llms, moshi and calls suites, and needs --programs built for it")
 
     work = args.workdir.resolve()
     work.mkdir(parents=True, exist_ok=True)

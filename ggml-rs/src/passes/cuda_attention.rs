@@ -76,12 +76,14 @@ impl Rewriter<'_> {
     /// The values and the indices of the write that made `cache`, if it has a row for each token and can wait until now.
     ///
     /// It can if nothing else reads its result, and its values are no state's, which may have been written since.
+    /// ggml's attention may count on a write as a barrier, so that must stay too: see `reads_queries_early`.
     fn own_write(&self, cache: View, tokens: usize) -> Option<(View, View)> {
         let write = &self.nodes[cache.node];
         let (Op::WriteRows, &[state, values, rows]) = (&write.op, &write.args[..]) else { return None };
         let fits = *values.shape == [tokens, cache.shape[2] * cache.shape[3]];
         let can_wait = write.readers == 1 && matches!(self.op(state), Op::Stored(_)) && !self.is_state(values);
-        (fits && can_wait).then_some((values, rows))
+        let is_barrier = self.nodes[cache.node..].iter().any(|node| matches!(node.op, Op::FlashAttend(_)));
+        (fits && can_wait && !is_barrier).then_some((values, rows))
     }
 
     /// `[tokens, heads, size]` before a RoPE, if it is some heads of all the tokens of one.

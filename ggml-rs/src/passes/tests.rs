@@ -205,6 +205,37 @@ fn our_cuda_attention_takes_in_rope_and_the_writes_unless_another_op_reads_them(
 }
 
 #[test]
+fn a_write_that_is_a_barrier_for_ggml_s_attention_stays() {
+    let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+        let (q, row) = (p.input(&[1, 1, 1, 64]), p.push_typed(Op::Input(1), vec![], &[1], Scalar::Index)?);
+        let [k, v] = [(); 2].map(|()| {
+            let cache = p.memory(&[8, 64], F16, |stored| stored.is_state = true);
+            let written = p.push_typed(Op::WriteRows, vec![cache, q.relabel(&[1, 64]), row], &cache.shape, F16);
+            written.unwrap().relabel(&[1, 8, 1, 64])
+        });
+        let capped = p.decode(128, Some(30.0), false)?;
+        p.outputs.push(capped.node);
+        let attend = Attend { scale: 1.0, soft_cap: None, has_mask: false, has_bias: false, has_sinks: false };
+        p.push(Op::Attend(attend), vec![q, k, v], &q.shape)
+    });
+    let program = program.unwrap();
+    let ops: Vec<_> = computed(&program).map(|node| &node.op).collect();
+    assert!(matches!(ops[..], [Op::WriteRows, Op::WriteRows, Op::FlashAttend(_), Op::Cuda(_)]), "{program}");
+}
+
+#[test]
+fn our_cuda_lstm_gets_a_dense_state_whatever_later_passes_make_of_it() {
+    let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+        let (matrix, inputs, terms) = (p.weight(&[32, 8]), p.input(&[5, 2, 32]), p.input(&[3, 2, 8]));
+        let start = p.reduce(Reduction::Sum, terms, 0)?.relabel(&[2, 8]);
+        p.push(Op::Lstm { reverse: false }, vec![matrix, inputs, start, start], &[6, 2, 8])
+    });
+    let program = program.unwrap();
+    let lstm = &program.nodes[program.outputs[0]];
+    assert!(matches!(lstm.op, Op::Cuda(_)) && lstm.args.iter().all(View::is_dense), "{program}");
+}
+
+#[test]
 fn ranking_is_our_kernel_on_the_cpu_and_ggml_s_on_a_gpu() {
     let top = |k| {
         move |p: &mut Program| {

@@ -50,11 +50,14 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
     pub(crate) fn new(session: &mut Session, largest: K, build: Build<K, Io>) -> Result<Self> {
         let scheduler = Scheduler::new(session.device().clone(), session.backends()?.clone());
         let mut plan = Self { session: session.id, build, largest, scheduler, live: None, stats: PlanStats::default() };
-        plan.reserve(session).map(|()| plan)
+        plan.reserve(session, plan.largest.clone()).map(|()| plan)
     }
 
-    fn reserve(&mut self, session: &Session) -> Result<()> {
-        let (recording, _) = self.compile(session, self.largest.clone())?;
+    /// Grows the compute buffer to fit `key` too, for a recipe whose graphs differ in more than their sizes.
+    pub fn reserve(&mut self, session: &mut Session, key: K) -> Result<()> {
+        self.check_session(session)?;
+        self.live = None;
+        let (recording, _) = self.compile(session, key)?;
         let reserved = self.scheduler.reserve(&recording.program, &recording.stored);
         self.stats.compute_bytes = self.scheduler.buffer_bytes();
         reserved
@@ -67,15 +70,13 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         key: K,
         feed: impl FnOnce(&mut Feed<'_>, &Io),
     ) -> Result<Outputs<'_, Io>> {
-        if session.id != self.session {
-            return Err(Error::Usage("this plan belongs to another session".into()));
-        }
+        self.check_session(session)?;
         Cancel::check()?;
         let backends = session.backends()?.clone();
         if !Arc::ptr_eq(&backends, &self.scheduler.backends) {
             (self.live, self.scheduler) = (None, Scheduler::new(session.device().clone(), backends));
             // If there is no longer room for the largest key, there may be for this one.
-            let _ = self.reserve(session);
+            let _ = self.reserve(session, self.largest.clone());
         }
         let live = match self.live.take() {
             Some(live) if live.key == key => live,
@@ -105,6 +106,14 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
     /// How often the plan was built, and how much memory it holds.
     pub fn stats(&self) -> PlanStats {
         self.stats
+    }
+
+    fn check_session(&self, session: &Session) -> Result<()> {
+        if session.id == self.session {
+            Ok(())
+        } else {
+            Err(Error::Usage("this plan belongs to another session".into()))
+        }
     }
 
     /// Records the graph for `key`, and runs the passes on it.

@@ -86,7 +86,11 @@ impl Runner {
         let largest =
             Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted: most_wanted.min(step_tokens) };
         let (llm, layers) = (llm.clone(), cache.layers.clone());
-        let plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
+        let mut plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
+        if long > 0 {
+            // With all tokens on one side of the switch the graph has fewer nodes, which may pack worse.
+            plan.reserve(&mut session, Key { tokens: [step_tokens, 0], ..largest })?;
+        }
         Ok(Self {
             blocks: Blocks::new(cache_tokens),
             context,

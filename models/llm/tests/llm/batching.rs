@@ -52,7 +52,7 @@ fn a_pool_too_small_for_the_batch_still_finishes_everyone() {
     assert!(engine.stats().preemptions > 0);
 }
 
-/// On an H100 this also meets the wrong replay that `ggml-rs/src/ffi/replay.rs` prevents.
+/// On an H100 this also meets the wrong replay that `ggml-rs/src/ffi/cuda_graphs.rs` prevents.
 #[test]
 fn random_joins_and_cancellations_change_no_reply() {
     let setups = [("llama3", 512, 3, 50), ("phi3", 768, 8, 100), ("phi3-partial", 256, 4, 2), ("qwen3", 2048, 16, 512)];

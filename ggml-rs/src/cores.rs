@@ -19,6 +19,11 @@ pub(crate) fn usable() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
+/// One for each physical core that the process may use.
+pub(crate) fn default_threads() -> usize {
+    num_cpus::get_physical().min(usable())
+}
+
 struct Watch {
     last: Option<(Instant, Option<Ticks>)>,
     /// The runs in progress, and the most at once since `last`.

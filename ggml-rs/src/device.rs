@@ -49,7 +49,7 @@ impl Device {
     pub(crate) fn from_raw(raw: &'static RawDevice) -> Self {
         Self {
             raw,
-            threads: num_cpus::get_physical().min(cores::usable()),
+            threads: cores::default_threads(),
             threads_are_fixed: false,
             kernels: Isa::chosen().unwrap_or_default(),
             allows_cuda_kernels: !kernels::are_off(),

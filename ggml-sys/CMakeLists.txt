@@ -41,6 +41,23 @@ if(TARGET ggml-cuda)
         TARGET_DIRECTORY ggml-cuda PROPERTIES COMPILE_DEFINITIONS "${redirections}")
 endif()
 
+# `metal/backend.cpp` defines these functions of ggml's Metal back end in terms of the stock ones.
+if(TARGET ggml-metal)
+    set(metal "${GGML_SOURCE_DIR}/src/ggml-metal")
+    function(step_aside file)
+        list(TRANSFORM ARGN REPLACE "^.+$" "ggml_metal_\\0=ggml_metal_stock_\\0")
+        set_source_files_properties("${metal}/${file}" TARGET_DIRECTORY ggml-metal PROPERTIES COMPILE_DEFINITIONS "${ARGN}")
+    endfunction()
+    step_aside(ggml-metal-device.m device_get_library device_supports_op library_compile_pipeline)
+    step_aside(ggml-metal-context.m graph_compute)
+    step_aside(ggml-metal-ops.cpp op_init op_encode)
+    set_source_files_properties("${metal}/ggml-metal-device.m" TARGET_DIRECTORY ggml-metal
+        PROPERTIES COMPILE_OPTIONS "-include${CMAKE_CURRENT_SOURCE_DIR}/metal/defer-library.h")
+    target_sources(ggml-metal PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/metal/backend.cpp")
+    target_include_directories(ggml-metal PRIVATE "${metal}")
+    target_compile_features(ggml-metal PRIVATE cxx_std_17)
+endif()
+
 file(GLOB shim CONFIGURE_DEPENDS shim/*.cpp)
 if(NOT GGML_RS_STRICT_DEVICE)
     list(FILTER shim EXCLUDE REGEX "/strict[^/]*$")

@@ -237,7 +237,7 @@ typedef void (*gm_progress_callback)(void *data, gm_stage stage, uint64_t done, 
 typedef struct gm_load_options {
     // `sizeof(gm_load_options)`.
     size_t size;
-    // Null is the best device.
+    // Null is the best device for the model.
     const struct gm_device *device;
     // CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     size_t threads;

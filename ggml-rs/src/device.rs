@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::ffi::rpc::Connection;
-use crate::ffi::{self, Backends, RawDevice};
+use crate::ffi::{self, Backends, RawDevice, WeightSlabs};
 use crate::kernels::{self, Isa, Packing};
 use crate::memory::{Memory, available_on_host};
 use crate::quirks::Quirks;
@@ -29,6 +29,8 @@ pub struct Device {
     pub(crate) allows_cuda_kernels: bool,
     /// Those of `raw`, unless a test wants others.
     pub(crate) quirks: Quirks,
+    /// Where weights go, if this is a [`Loader`](crate::Loader)'s.
+    pub(crate) weight_slabs: Option<Arc<WeightSlabs>>,
     _connection: Option<Arc<Connection>>,
     group: Option<Arc<Group>>,
 }
@@ -54,6 +56,7 @@ impl Device {
             kernels: Isa::chosen().unwrap_or_default(),
             allows_cuda_kernels: !kernels::are_off(),
             quirks: raw.quirks,
+            weight_slabs: None,
             _connection: None,
             group: None,
         }
@@ -83,7 +86,10 @@ impl Device {
     /// A group's devices in order, or just this one.
     pub fn members(&self) -> Vec<Self> {
         let Self { threads, threads_are_fixed, kernels, allows_cuda_kernels, .. } = *self;
-        let alike = |member: &Self| Self { threads, threads_are_fixed, kernels, allows_cuda_kernels, ..member.clone() };
+        let alike = |member: &Self| {
+            let weight_slabs = self.weight_slabs.clone();
+            Self { threads, threads_are_fixed, kernels, allows_cuda_kernels, weight_slabs, ..member.clone() }
+        };
         self.parts().iter().map(alike).collect()
     }
 
@@ -219,7 +225,8 @@ impl Device {
 
     pub(crate) fn out_of_memory(&self, what: &str, needed: u64) -> Error {
         let available = self.memory().map_or(0, |memory| memory.available);
-        Error::OutOfMemory { what: what.to_owned(), device: self.raw.name.clone(), needed, available }
+        let (what, device) = (what.to_owned(), self.raw.name.clone());
+        Error::OutOfMemory { what, device, needed, available, advice: String::new() }
     }
 }
 

@@ -39,9 +39,9 @@ pub enum Error {
     NoDevice { wanted: String, found: Vec<String> },
 
     /// A buffer does not fit.
-    #[error("{what} needs {:.2} on {device}, and {:.2} is available", ByteSize(*needed), ByteSize(*available))]
+    #[error("{what} needs {:.2} on {device}, and {:.2} is available{advice}", ByteSize(*needed), ByteSize(*available))]
     #[non_exhaustive]
-    OutOfMemory { what: String, device: String, needed: u64, available: u64 },
+    OutOfMemory { what: String, device: String, needed: u64, available: u64, advice: String },
 
     /// A back end failed.
     #[error("{action} failed: {cause}")]

@@ -34,6 +34,7 @@ mod dtype;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
+mod footprint;
 mod graph;
 mod host;
 mod id;
@@ -63,6 +64,7 @@ pub use device::Device;
 pub use device_kind::DeviceKind;
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use footprint::Role;
 pub use graph::{
     AttendOptions, Conv1dOptions, Conv2dOptions, Graph, Index, Interpolation, Lstm, LstmState, Mask, Operand, Rope,
     Tensor, Yarn,

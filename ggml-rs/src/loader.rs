@@ -3,7 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use crate::ffi::WeightSlabs;
+use crate::footprint::{self, Role, converted_type};
 use crate::{Cancel, Checkpoint, DType, Device, Error, Experts, HostTensor, Matrix, Result, Table, Weight};
 
 /// Reads tensors under a name prefix, checks their shapes and uploads them, one at a time.
@@ -29,8 +32,9 @@ struct Tally {
 
 impl<'c> Loader<'c> {
     pub(crate) fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
-        let (device, prefix) = (device.clone(), String::new());
-        Self { checkpoint, device, prefix, target: None, on_progress: None, tally: Rc::default() }
+        let mut device = device.clone();
+        device.weight_slabs = Some(Arc::new(WeightSlabs::expecting(checkpoint.data_bytes())));
+        Self { checkpoint, device, prefix: String::new(), target: None, on_progress: None, tally: Rc::default() }
     }
 
     /// Converts matrices to `dtype` and tables to [`DType::finer`]; weights stay F32.
@@ -63,7 +67,19 @@ impl<'c> Loader<'c> {
     /// A loader for another device, such as one [member](Device::members) of a group.
     #[must_use]
     pub fn on(&self, device: &Device) -> Self {
-        Self { device: device.clone(), ..self.clone() }
+        let mut device = device.clone();
+        device.weight_slabs.clone_from(&self.device.weight_slabs);
+        Self { device, ..self.clone() }
+    }
+
+    /// Fails, before anything is read, if the weights would not fit on the device. The error names a type that would.
+    ///
+    /// `role` says what becomes of the tensor with that full name.
+    pub fn check_room(&self, role: impl Fn(&str) -> Role) -> Result<()> {
+        footprint::check_room(self.checkpoint, &self.device, self.target, &role)?;
+        let bytes = footprint::weight_bytes(self.checkpoint, self.target, &role);
+        self.device.weight_slabs.iter().for_each(|slabs| slabs.expect(bytes));
+        Ok(())
     }
 
     /// The device that tensors go to.
@@ -132,12 +148,9 @@ impl<'c> Loader<'c> {
 
     /// Gives `tensor` the type that a matrix gets. Converting parts before joining them keeps peak memory low.
     pub fn convert(&self, tensor: HostTensor) -> Result<HostTensor> {
-        let Some(wanted) = self.target.filter(|wanted| !(wanted.is_quantized() && tensor.dtype().is_quantized()))
-        else {
-            return Ok(tensor);
-        };
         let row = tensor.shape().last().copied().unwrap_or(1);
-        let used = wanted.fitting(row);
+        let used = converted_type(tensor.dtype(), row, self.target);
+        let Some(wanted) = self.target.filter(|wanted| wanted.fitting(row) == used) else { return Ok(tensor) };
         if used != wanted && !self.tally.fallbacks.borrow().contains(&(wanted, used)) {
             self.tally.fallbacks.borrow_mut().push((wanted, used));
             tracing::warn!("rows of {row} values do not divide into {wanted} blocks, so such tensors use {used}");

@@ -95,6 +95,9 @@ pub(crate) struct Quirks {
     /// Allocations past the working set succeed.
     /// Source: `ggml-metal/ggml-metal-device.m`, `recommendedMaxWorkingSetSize`. Test: `the_working_set_is_never_left_exceeded`.
     pub(crate) overcommits: bool,
+    /// Each buffer has a residency set, and all of those are polled every 5 ms.
+    /// Source: `ggml-metal/ggml-metal-device.m`, `ggml_metal_rsets_init`. Test: `a_model_s_weights_share_a_few_buffers`.
+    pub(crate) polls_buffers: bool,
     /// Every op is accepted, whatever the device behind has, and strides travel as 32 bits.
     /// Source: `ggml-rpc/ggml-rpc.cpp`, `ggml_backend_rpc_device_supports_op`. Test: `a_worker_takes_rounded_weights_beside_the_local_cpu`.
     pub(crate) accepts_any_op: bool,
@@ -139,6 +142,7 @@ impl Quirks {
             // A worker's are reset as it takes its turn.
             confuses_cuda_graphs: kind == Cuda,
             overcommits: kind == Metal,
+            polls_buffers: kind == Metal,
             accepts_any_op: kind == Rpc,
             sends_by_recursion: kind == Rpc,
         }

@@ -13,6 +13,8 @@
 //! # Ok::<(), ggml_rs::Error>(())
 //! ```
 
+use std::sync::LazyLock;
+
 use crate::ffi::RawStrict;
 use crate::{Device, Result};
 
@@ -139,6 +141,30 @@ impl StrictDevice {
     pub fn counts(&self) -> StrictCounts {
         self.0.counts()
     }
+}
+
+/// The value of `GGML_TEST_DEVICE` that makes the Metal emulator a device of every program built with this feature.
+pub const METAL_EMULATOR: &str = "metal-emulator";
+
+/// `GGML_TEST_DEVICE` in lower case, or `cpu`.
+pub fn device_name() -> String {
+    std::env::var("GGML_TEST_DEVICE").map_or("cpu".into(), |name| name.to_lowercase())
+}
+
+/// The device that [`device_name`] names, which may be `strict`. It has one thread, because tests run side by side.
+///
+/// # Panics
+/// If there is no such device.
+pub fn device() -> Device {
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| {
+        let device = match device_name().as_str() {
+            "strict" => StrictDevice::new(StrictOptions::default()).map(|strict| strict.device()),
+            METAL_EMULATOR => Device::named("metal"),
+            name => Device::named(name),
+        };
+        device.unwrap_or_else(|error| panic!("GGML_TEST_DEVICE: {error}")).with_threads(1)
+    });
+    DEVICE.clone()
 }
 
 /// The CPU with ggml's kernels, giving signals of any length the layout that long ones have on CUDA.

@@ -16,7 +16,7 @@ use crate::{DType, TtsOptions};
 pub struct gm_load_options {
     /// `sizeof(gm_load_options)`.
     pub size: usize,
-    /// Null is the best device.
+    /// Null is the best device for the model.
     pub device: *const gm_device,
     /// CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     pub threads: usize,
@@ -42,17 +42,15 @@ unsafe impl Growable for gm_load_options {}
 pub(super) unsafe fn read_load_options(options: *const gm_load_options) -> Outcome<(TtsOptions, Watch)> {
     let mut wanted = TtsOptions::default();
     // SAFETY: the caller's promise.
-    let (threads, watch) = unsafe {
+    let watch = unsafe {
         let options = sized::read(options)?;
         let dtype = optional_text("quantize", options.quantize)?.map(str::parse::<DType>).transpose();
         wanted.load.quantize = dtype.map_err(|error| invalid("quantize", format_args!("is unknown: {error}")))?;
         wanted.dac = optional_text("codec", options.codec)?.map(Into::into);
         wanted.load.device = options.device.as_ref().map(|device| device.device.clone());
         wanted.load.progress = reporter(options.progress, UserData(options.progress_data));
-        (options.threads, Watch::new(options.cancel))
+        wanted.load.threads = Some(options.threads).filter(|&threads| threads > 0);
+        Watch::new(options.cancel)
     };
-    if threads > 0 {
-        wanted.load.device = Some(wanted.load.resolve_device()?.with_threads(threads));
-    }
     Ok((wanted, watch))
 }

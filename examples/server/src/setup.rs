@@ -96,7 +96,8 @@ impl<'a> Setup<'a> {
         options.slots = args.tts_slots;
         options.voices.clone_from(&args.voices);
         options.default_voice.clone_from(&args.default_voice);
-        server.watching(&loading.load.resolve_device()?).with_tts(&name, load_tts(&name, &loading)?, &options)
+        // Only a named device can be a worker's, and be lost.
+        loading.load.device.iter().fold(server, Server::watching).with_tts(&name, load_tts(&name, &loading)?, &options)
     }
 
     fn add_moshi(&self, server: Server) -> Result<Server> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use ggml_models::dia::Release;
-use ggml_models::{DEFAULT_VOICE, DType, TtsOptions, piper};
+use ggml_models::{DEFAULT_VOICE, DType, Device, TtsOptions, piper};
 use ggml_terminal::{DEVICE_HEADING, DeviceArgs};
 
 const VOICES: &str = "Voices";
@@ -200,7 +200,7 @@ impl Args {
     pub fn options(&self) -> Result<TtsOptions> {
         let mut options = TtsOptions::default();
         options.load = self.device().load_options(self.isq)?;
-        let members = options.load.resolve_device()?.members();
+        let members = options.load.device.as_ref().map_or(Vec::new(), Device::members);
         if members.len() > 1 {
             ggml_terminal::warn(format_args!("speech runs on one device, so only {} is used", members[0].name()));
         }

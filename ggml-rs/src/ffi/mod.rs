@@ -8,6 +8,8 @@ mod buffer;
 mod context;
 mod cuda_graphs;
 mod cuda_kernels;
+#[cfg(all(feature = "strict-device", target_os = "linux"))]
+mod emulator;
 mod exit;
 mod fragmentation;
 mod kernel;
@@ -17,6 +19,7 @@ mod quantize;
 mod registry;
 pub(crate) mod rpc;
 mod scheduler;
+mod slabs;
 mod splits;
 mod stopwatch;
 mod storage;
@@ -30,11 +33,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::io::Write;
 
 pub(crate) use backends::Backends;
-pub(crate) use buffer::Slab;
 use ggml_sys as sys;
 pub(crate) use quantize::{convert, type_name};
 pub(crate) use registry::{RawDevice, devices};
 pub(crate) use scheduler::Scheduler;
+pub(crate) use slabs::{Slab, WeightSlabs};
 pub(crate) use storage::Storage;
 #[cfg(feature = "strict-device")]
 pub(crate) use strict::RawStrict;
@@ -99,8 +102,9 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mu
     // SAFETY: ggml passes a terminated string.
     let text = unsafe { string(text) };
     // A panic in the application's subscriber must not unwind into C.
-    let _ = std::panic::catch_unwind(|| match level {
-        sys::GGML_LOG_LEVEL_ERROR | sys::GGML_LOG_LEVEL_WARN => tracing::info!(target: "ggml", "{text}"),
+    let _ = std::panic::catch_unwind(|| match (level, text.strip_prefix("notice: ")) {
+        (_, Some(notice)) => tracing::info!(target: "ggml_notice", "{notice}"),
+        (sys::GGML_LOG_LEVEL_ERROR | sys::GGML_LOG_LEVEL_WARN, _) => tracing::info!(target: "ggml", "{text}"),
         _ => tracing::debug!(target: "ggml", "{text}"),
     });
     if level == sys::GGML_LOG_LEVEL_ERROR {

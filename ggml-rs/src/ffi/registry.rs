@@ -61,6 +61,8 @@ fn discover() -> Result<Vec<RawDevice>> {
         if let Some(folder) = module_folder() {
             caught("loading back ends", sys::ggml_try_backend_load_all_from_path(folder.as_ptr()))?;
         }
+        #[cfg(all(feature = "strict-device", target_os = "linux"))]
+        super::emulator::register()?;
         caught("listing devices", sys::ggml_try_backend_dev_count(&mut count))?;
     }
     // SAFETY: each index is below the count.
@@ -102,7 +104,8 @@ unsafe fn describe(handle: sys::ggml_backend_dev_t) -> Option<RawDevice> {
             (_, "Vulkan") => DeviceKind::Vulkan,
             _ => DeviceKind::Other,
         };
-        Some(RawDevice::new(handle, kind))
+        // Metal lists a device with no name where there is no GPU.
+        Some(RawDevice::new(handle, kind)).filter(|device| !device.name.is_empty())
     }
 }
 

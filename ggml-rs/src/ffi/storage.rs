@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use ggml_sys as sys;
 
-use super::buffer::{Buffer, Place, Slab};
+use super::buffer::Buffer;
 use super::context::Context;
 use super::exit::Call;
+use super::slabs::{Place, Slab};
 use super::{caught, refused, rpc};
 use crate::dtype::check_shape;
 use crate::kernels::Packing;

@@ -58,5 +58,6 @@ fn allocate<T>(needed: u64, what: &str, attempt: impl FnOnce() -> Option<T>) -> 
         device: "the host".into(),
         needed,
         available: available_on_host().unwrap_or(0),
+        advice: String::new(),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use ggml_rs::testing::{StrictDevice, StrictOptions};
+use ggml_rs::testing::{self, StrictDevice, StrictOptions};
 use ggml_rs::{DType, Device, Graph, HostTensor, Matrix, Result, Session, Tensor, Weight};
 
 pub fn strict() -> StrictDevice {
@@ -14,6 +14,7 @@ pub fn strict_with(change: impl FnOnce(StrictOptions) -> StrictOptions) -> Stric
 }
 
 /// Runs `test` on the CPU, on a strict device, and on one that leaves `abs` to the CPU, which splits a graph in three.
+/// It also runs on the device that `GGML_TEST_DEVICE` names.
 /// The strict devices must end with nothing alive, and ggml must never have planned a graph by itself.
 pub fn on_each_device(test: impl Fn(&Device, &mut Session)) {
     let run = |device: Device| {
@@ -21,6 +22,9 @@ pub fn on_each_device(test: impl Fn(&Device, &mut Session)) {
         test(&device, &mut Session::new(&device).unwrap());
     };
     run(Device::cpu().unwrap().with_threads(1));
+    if !matches!(testing::device_name().as_str(), "cpu" | "strict") {
+        run(testing::device());
+    }
     for strict in [strict(), strict_with(|options| options.refuse("ABS"))] {
         run(strict.device());
         assert_clean(&strict);

@@ -2,21 +2,11 @@
 
 use std::fmt::Debug;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use ggml_rs::testing::{StrictDevice, StrictOptions};
-use ggml_rs::{DType, Device, DeviceKind, Graph, HostTensor, Matrix, Result, Session, State, Tensor, Weight};
+pub use ggml_rs::testing::device;
+use ggml_rs::{DType, DeviceKind, Graph, HostTensor, Matrix, Result, Session, State, Tensor, Weight};
 
 use crate::array::Array;
-
-/// One thread, because ggml's threads spin and tests run side by side.
-pub fn device() -> Device {
-    static DEVICE: LazyLock<Device> = LazyLock::new(|| match std::env::var("GGML_TEST_DEVICE").as_deref() {
-        Ok("strict") => StrictDevice::new(StrictOptions::default()).unwrap().device(),
-        name => Device::named(name.unwrap_or("cpu")).unwrap().with_threads(1),
-    });
-    DEVICE.clone()
-}
 
 pub fn session() -> Session {
     Session::new(&device()).unwrap()

@@ -8,8 +8,10 @@ use crate::{Reporter, Result, Stage};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// `None` is [`Device::best`].
+    /// `None` is [`Device::best`], or the CPU for a model that is too small to gain by a GPU.
     pub device: Option<Device>,
+    /// Fixes the device's CPU threads: see [`Device::with_threads`].
+    pub threads: Option<usize>,
     /// The type to convert matrices to: see [`Loader::quantize`]. Codecs and vocoders stay F32.
     pub quantize: Option<DType>,
     /// Told about downloads and loading.
@@ -31,7 +33,11 @@ impl LoadOptions {
 
     /// The chosen device, or the best one.
     pub fn resolve_device(&self) -> Result<Device> {
-        Ok(self.device.clone().map_or_else(Device::best, Ok)?)
+        let device = self.device.clone().map_or_else(Device::best, Ok)?;
+        Ok(match self.threads {
+            Some(threads) => device.with_threads(threads),
+            None => device,
+        })
     }
 
     /// Calls `load` with a loader that follows these options.

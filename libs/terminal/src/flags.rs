@@ -30,18 +30,22 @@ impl DeviceArgs {
 
     /// The device, with its default threads for none or zero.
     pub fn open(&self) -> anyhow::Result<Device> {
-        let device = Device::named(&self.device)?;
-        let Some(asked) = self.threads.filter(|&threads| threads > 0) else { return Ok(device) };
-        let device = device.with_threads(asked);
-        if device.threads() < asked {
-            warn(format_args!("using {} threads instead of {asked}, as there are no more cores", device.threads()));
-        }
-        Ok(device)
+        Ok(self.load_options(None)?.resolve_device()?)
     }
 
-    /// Options that load onto the device, with progress bars.
+    /// Options that load onto the device, with progress bars. `auto` is left for the model to settle.
     pub fn load_options(&self, quantize: Option<DType>) -> anyhow::Result<LoadOptions> {
-        let mut options = LoadOptions::default().on(self.open()?).quantized(quantize);
+        let mut options = LoadOptions::default().quantized(quantize);
+        if !self.device.trim().eq_ignore_ascii_case("auto") {
+            options.device = Some(Device::named(&self.device)?);
+        }
+        options.threads = self.threads.filter(|&threads| threads > 0);
+        if let Some(asked) = options.threads {
+            let granted = Device::cpu()?.with_threads(asked).threads();
+            if granted < asked {
+                warn(format_args!("using {granted} threads instead of {asked}, as there are no more cores"));
+            }
+        }
         options.progress = progress_bars();
         Ok(options)
     }

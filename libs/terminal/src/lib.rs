@@ -20,6 +20,9 @@ pub use crate::flags::{DEVICE_HEADING, DeviceArgs, OutputArgs, list_devices};
 pub use crate::signals::{catching_ctrl_c, interruptible};
 pub use crate::stderr::{clear_progress, note, profiled, progress_bars, warn};
 
+/// The log target on which the libraries explain a wait.
+const NOTICES: &str = "ggml_notice";
+
 /// Parses a command line, and [`run`]s `program` with it. It adds `--list-devices`, which like `--help` needs no other flag.
 pub fn run_with<A: Parser>(
     line: impl IntoIterator<Item = OsString>,
@@ -40,7 +43,7 @@ pub fn run_with<A: Parser>(
 /// Setting `GGML_LOG` shows ggml's own log too.
 pub fn run(program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     let level = if std::env::var_os("GGML_LOG").is_some() { Level::DEBUG } else { Level::WARN };
-    let ours = Targets::new().with_target("ggml", level);
+    let ours = Targets::new().with_target("ggml", level).with_target(NOTICES, Level::INFO);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Log.with_filter(ours)));
     let outcome = program();
     clear_progress();
@@ -61,7 +64,11 @@ struct Log;
 
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let label = if *event.metadata().level() <= Level::WARN { "warning" } else { "ggml" };
+        let label = match event.metadata() {
+            about if about.target() == NOTICES => "note",
+            about if *about.level() <= Level::WARN => "warning",
+            _ => "ggml",
+        };
         event.record(&mut |_: &Field, value: &dyn Debug| note(format_args!("{label}: {value:?}")));
     }
 }

@@ -1,7 +1,7 @@
 //! The three ways that Dia's tensors are named and shaped.
 
 use ggml_common::Error;
-use ggml_rs::Checkpoint;
+use ggml_rs::{Checkpoint, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {
@@ -21,5 +21,14 @@ impl Layout {
         ];
         let found = marks.into_iter().find(|(_, name)| checkpoint.tensor(name).is_some());
         found.map(|(layout, _)| layout).ok_or_else(|| Error::model(checkpoint.path(), "these are not Dia's weights"))
+    }
+
+    /// In any layout. The codec in a GGUF loads by itself.
+    pub(crate) fn role(name: &str) -> Role {
+        match name {
+            _ if name.starts_with("audio_encoder.") => Role::Unused,
+            _ if ["embedding", "logits_dense", ".heads."].iter().any(|part| name.contains(part)) => Role::Table,
+            _ => Role::Matrix,
+        }
     }
 }

@@ -38,7 +38,7 @@ pub use convert::convert;
 pub use family::Family;
 use ggml_common::{LoadOptions, Result};
 use ggml_dac::Dac;
-use ggml_rs::Checkpoint;
+use ggml_rs::{Checkpoint, DType};
 use ggml_speech::TtsInfo;
 
 use crate::config::Config;
@@ -61,11 +61,18 @@ impl Dia {
 
     /// Loads safetensors in transformers' or nari-labs' layout (a folder, or a file beside its `config.json`), one of
     /// TTS.cpp's GGUFs, or one from [`convert`].
+    ///
+    /// On a GPU, a file that is all F32 loads as F16 unless the options name a type. That halves its memory and its time.
     pub fn load(path: impl AsRef<Path>, dac: Dac, options: &LoadOptions) -> Result<Self> {
         let checkpoint = Checkpoint::open(&path)?;
         let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
         config.check_codec(&dac, path.as_ref())?;
-        Ok(Self::new(options.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?, dac))
+        let is_f32 = checkpoint.tensors().all(|info| info.dtype == Some(DType::F32));
+        let model = options.with_loader(&checkpoint, |loader| {
+            let halved = (is_f32 && !loader.device().capabilities().uses_host_threads).then_some(DType::F16);
+            Ok(Model::load(&loader.quantize(options.quantize.or(halved)), layout, config)?)
+        })?;
+        Ok(Self::new(model, dac))
     }
 
     /// Loads a GGUF that holds the codec too. With CPU threads to spare, the two load side by side.

@@ -22,6 +22,7 @@ pub(crate) struct Model {
 
 impl Model {
     pub(crate) fn load(loader: &Loader, layout: Layout, config: Config) -> Result<Self> {
+        loader.check_room(Layout::role)?;
         let encoder = Encoder::load(&Weights::of_stack(loader, layout, "encoder", config.encoder), config.encoder)?;
         let decoder = Decoder::load(&Weights::of_stack(loader, layout, "decoder", config.decoder), &config)?;
         let (device, encoder, decoder) = (loader.device().clone(), Arc::new(encoder), Arc::new(decoder));

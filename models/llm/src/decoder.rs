@@ -1,7 +1,7 @@
 //! What every family shares: an embedding, a stack of its blocks, a norm and a head.
 
 use ggml_nn::{KvCache, RmsNorm};
-use ggml_rs::{Graph, Matrix, Result, Table, Tensor};
+use ggml_rs::{Graph, Matrix, Result, Role, Table, Tensor};
 
 use crate::arch;
 use crate::block::{Batch, Block, Context, Layer};
@@ -23,6 +23,16 @@ pub(crate) struct Decoder {
     blocks: Vec<Box<dyn Block>>,
     norm: RmsNorm,
     head: Matrix,
+}
+
+/// What [`Decoder::load`] does with the tensor of that name.
+pub(crate) fn role(name: &str, config: &Config) -> Role {
+    let is = |names: Name| name.strip_suffix(".weight").is_some_and(|layer| names.contains(&layer));
+    match (is(EMBEDDING), is(HEAD)) {
+        (_, true) if config.tied && !config.stores_head_alone => Role::Unused,
+        (false, false) => Role::Matrix,
+        _ => Role::Table,
+    }
 }
 
 impl Decoder {

@@ -11,7 +11,7 @@ use ggml_nn::KvCache;
 use ggml_rs::{Checkpoint, DType, Device};
 
 use crate::config::{Config, gguf, json};
-use crate::decoder::Decoder;
+use crate::decoder::{Decoder, role};
 use crate::options::DEFAULT_CONTEXT;
 use crate::weights::Weights;
 use crate::{ReplyOptions, arch, layout, tying};
@@ -72,6 +72,7 @@ impl Llm {
         }
         let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
         options.with_loader(&checkpoint, |loader| {
+            loader.check_room(|name| role(name, &config))?;
             let decoder = Decoder::load(&Weights::new(loader, None), config)?;
             Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))
         })

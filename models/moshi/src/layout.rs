@@ -1,7 +1,7 @@
 //! The two ways that the depformer's tensors are named. The temporal transformer's are the same in both.
 
 use ggml_common::Error;
-use ggml_rs::{Checkpoint, HostTensor, Loader, Matrix, Result};
+use ggml_rs::{Checkpoint, HostTensor, Loader, Matrix, Result, Role};
 
 use crate::frame::CODEBOOKS;
 
@@ -22,6 +22,12 @@ impl Layout {
                 "these are not Moshi's weights, in the `moshi` package's layout or candle's",
             )
         })
+    }
+
+    /// In either layout. PersonaPlex's unused steps count too, as they are smaller than one call's cache.
+    pub(crate) fn role(name: &str) -> Role {
+        let is_table = ["emb.", "linears.", "text_linear.", "linear_out.weight"].iter().any(|part| name.contains(part));
+        if is_table && !name.contains("gating") { Role::Table } else { Role::Matrix }
     }
 
     /// The projection of the temporal transformer's output.

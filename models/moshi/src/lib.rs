@@ -90,7 +90,10 @@ impl Moshi {
             let problem = format!("its rate, frame, codebooks and codes are {found:?}, and the model needs {needed:?}");
             return Err(Error::model(&files.mimi, problem));
         }
-        let model = load.with_loader(&checkpoint, |loader| Ok(Model::load(loader, layout, config)?))?;
+        let model = load.with_loader(&checkpoint, |loader| {
+            loader.check_room(Layout::role)?;
+            Ok(Model::load(loader, layout, config)?)
+        })?;
         Ok(Self { model: Arc::new(model), mimi, tokenizer: Arc::new(tokenizer) })
     }
 

@@ -51,12 +51,17 @@ impl Piper {
     /// Loads an ONNX export, with the settings in the file of the same name with `.json` added, or our own GGUF, or a
     /// folder with one of them.
     ///
-    /// The weights stay F32, whatever [`LoadOptions::quantize`] is.
+    /// The weights stay F32, whatever [`LoadOptions::quantize`] is. Unless a device is chosen, only a high-quality voice
+    /// goes to a GPU: the others speak a sentence on the CPU in less time than a GPU takes to start.
     pub fn load(path: &Path, options: &LoadOptions) -> Result<Self> {
         Self::from_files(&Files::open(path)?, options)
     }
 
     fn from_files(files: &Files, options: &LoadOptions) -> Result<Self> {
+        let mut options = options.clone();
+        if options.device.is_none() && !Vits::is_high_quality(&files.weights) {
+            options.device = Some(Device::cpu()?);
+        }
         let (model, device) = options.with_loader(&files.weights, |loader| {
             Ok((Vits::load(&loader.quantize(None), &files.spacings)?, loader.device().clone()))
         })?;

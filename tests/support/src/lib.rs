@@ -12,10 +12,10 @@ pub mod seeded;
 pub mod signals;
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use ggml_rs::testing::{StrictDevice, StrictOptions};
-use ggml_rs::{DType, Device, HostTensor};
+pub use ggml_rs::testing::device;
+use ggml_rs::testing::device_name;
+use ggml_rs::{DType, HostTensor};
 
 /// A path under `tests/fixtures`.
 pub fn fixture(name: &str) -> PathBuf {
@@ -42,16 +42,6 @@ pub fn read_wav(path: &Path) -> (u32, Vec<f32>) {
     (spec.sample_rate, samples)
 }
 
-/// The device named by `GGML_TEST_DEVICE`, which may be `strict`, or the CPU. It has one thread, because tests run side
-/// by side.
-pub fn device() -> Device {
-    static DEVICE: LazyLock<Device> = LazyLock::new(|| match device_name().as_str() {
-        "strict" => StrictDevice::new(StrictOptions::default()).unwrap().device(),
-        name => Device::named(name).unwrap().with_threads(1),
-    });
-    DEVICE.clone()
-}
-
 /// Whether [`device`] is a real GPU. These round the operands of an F32 product to 11 bits.
 pub fn rounds_operands() -> bool {
     !matches!(device_name().as_str(), "cpu" | "strict")
@@ -60,10 +50,6 @@ pub fn rounds_operands() -> bool {
 /// How close a waveform must be to its reference, in decibels.
 pub fn least_audio_db() -> f64 {
     if rounds_operands() { 45.0 } else { 50.0 }
-}
-
-fn device_name() -> String {
-    std::env::var("GGML_TEST_DEVICE").unwrap_or("cpu".into()).to_lowercase()
 }
 
 /// The signal-to-noise ratio of `actual`, in decibels.

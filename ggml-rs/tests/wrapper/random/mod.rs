@@ -30,7 +30,7 @@ use std::env;
 use std::ops::Range;
 
 use ggml_rs::testing::cpu_with_cuda_s_layout;
-use ggml_rs::{Device, Session};
+use ggml_rs::{Device, DeviceKind, Session};
 
 use crate::support::device;
 use coverage::Tally;
@@ -66,8 +66,8 @@ fn run(seeds: Range<u64>, device: &Device) {
     println!("seeds {seeds:?} on {device}: {tally}");
     println!("{}", supervisor::FINISHED);
     assert_eq!(failures, 0, "seeds failed");
-    if env::var("GGML_TEST_DEVICE").is_ok_and(|name| name == "strict") {
-        assert_eq!(device.fallbacks(), [""; 0], "the strict device lacks rules for some ops");
+    if device.kind() == DeviceKind::Metal {
+        assert_eq!(device.fallbacks(), [""; 0], "Metal lacks some ops");
     }
     let gaps = tally.gaps(stock.foreign_weight.is_some());
     assert!(seeds.end - seeds.start < SEEDS_FOR_COVERAGE || gaps.is_empty(), "the graphs never had: {gaps:#?}");

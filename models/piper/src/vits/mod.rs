@@ -8,7 +8,7 @@ mod spline;
 mod vocoder;
 
 use ggml_common::{Error, Result};
-use ggml_rs::{Device, HostTensor, Loader, Weight};
+use ggml_rs::{Checkpoint, Device, HostTensor, Loader, Weight};
 
 use duration::DurationPredictor;
 use encoder::TextEncoder;
@@ -48,6 +48,11 @@ impl Vits {
             encoder,
             speakers,
         })
+    }
+
+    /// Such a voice has two convolutions in each residual step of its vocoder, where the others have one.
+    pub(crate) fn is_high_quality(weights: &Checkpoint) -> bool {
+        weights.tensor("dec.resblocks.0.convs1.0.weight").is_some()
     }
 
     pub(crate) fn speakers(&self) -> usize {

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, llm, server, moshi, resnet (the default
-#                             is these), dia, mimi, mimi-real, dia-full, llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, metal, llm, server, moshi, resnet (the
+#                             default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -51,6 +51,59 @@ suite_kernels() {
         GGML_RS_KERNELS=off "$program" --quiet --skip own_kernels --skip strict --skip extremes
         [[ $(uname -m) != x86_64 ]] || GGML_RS_KERNELS=avx2 "$program" --quiet --skip strict --skip extremes
     done
+}
+
+# on_metal PATTERN ARGUMENT...: runs the test programs of some crates on the Metal emulator, and fails if no test passes.
+on_metal() {
+    local programs program log passed=
+    programs=$(test_programs "$1")
+    for program in $programs; do
+        log=$(GGML_TEST_DEVICE=metal-emulator "$program" --quiet "${@:2}" 2>&1) || { echo "$log"; return 1; }
+        grep -E '^test result: ok. [1-9]' <<<"$log" && passed=yes
+    done
+    [[ $passed ]]
+}
+
+metal_parity() {
+    on_metal 'tests/devices|models/kokoro|examples/resnet' every_model_matches a_whole_pass_matches a_small_resnet_matches
+}
+
+metal_self_test() {
+    GGML_TEST_DEVICE=metal-emulator "$target/debug/tts-cli" --self-test --device metal >"$target/metal/self-test.log" 2>&1 ||
+        { cat "$target/metal/self-test.log"; return 1; }
+    tail -n 1 "$target/metal/self-test.log"
+}
+
+metal_ops() {
+    on_metal ggml-rs --skip strict:: --skip random:: --skip extremes:: --skip kernels:: --skip compile:: "$@"
+}
+
+# Most of the time goes to compiling a kernel for each weight type, so the tests of every type are left to metal-long.
+suite_metal() {
+    local quick=(--skip in_every_type --skip types_that_are_only_read)
+    tests/metal/build.sh
+    metal_ops "${quick[@]}"
+    on_metal 'ggml-rs|tests/devices' --ignored metal
+    GGML_EMULATOR_COMPUTE=cpu on_metal ggml-rs extremes:: --skip strict::
+    metal_self_test
+    metal_parity
+    GGML_EMULATOR_COMPUTE=reversed metal_parity
+    GGML_EMULATOR_LANGUAGE=300 metal_self_test
+    GGML_RANDOM_GRAPHS=1500 GGML_EMULATOR_COMPUTE=reversed on_metal ggml-rs random::graphs in_metal_s_layout
+    "$PYTHON" tests/bench/run.py "$cases" metal --programs "$target/debug"
+}
+
+suite_metal-long() {
+    local variant
+    tests/metal/build.sh
+    for variant in COMPUTE=shaders COMPUTE=reversed LANGUAGE=300 FAMILY=6; do (
+        export "GGML_EMULATOR_$variant"
+        echo "$variant"
+        metal_self_test
+        metal_ops
+        metal_parity
+        GGML_RANDOM_GRAPHS=20000 on_metal ggml-rs random::graphs in_metal_s_layout
+    ) done
 }
 
 suite_hub() {
@@ -140,7 +193,7 @@ suite_llm-full() {
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
 }
 
-(($#)) || set -- strict kernels hub piper whisper kokoro llm server moshi resnet
+(($#)) || set -- strict kernels hub piper whisper kokoro metal llm server moshi resnet
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

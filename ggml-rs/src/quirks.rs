@@ -19,9 +19,12 @@ pub(crate) struct Quirks {
     /// The bytes that an operand of a product or a softmax must start on.
     /// Source: `ggml-vulkan/ggml-vulkan.cpp`, `minStorageBufferOffsetAlignment`. Test: `views_that_start_anywhere`.
     pub(crate) alignment: usize,
-    /// A product reads a matrix's rows in groups of up to eight, even past the last.
+    /// A product reads a matrix's rows in groups of up to 16, even past the last.
     /// Source: `ggml-metal/kernels/mul_mv.metal`, `kernel_mul_mv_t_t_impl`. Test: `a_product_reads_rows_past_a_matrix_s_last`.
     pub(crate) reads_past_rows: bool,
+    /// Float rows of at least 32 values are read in pairs, also those of a computed matrix, which has no spare rows.
+    /// Source: `ggml-metal/ggml-metal-device.cpp`, `ggml_metal_library_get_pipeline_mul_mv`. Test: `attention_over_long_sequences`.
+    pub(crate) reads_rows_in_pairs: bool,
     /// A copy looks at two strides, and takes the view for a stack of whole transposed matrices.
     /// Source: `ggml-cuda/cpy.cu`, `can_be_transposed`. Test: `views_that_resemble_a_transpose`.
     pub(crate) mistakes_transposes: bool,
@@ -85,6 +88,12 @@ pub(crate) struct Quirks {
     /// From this many steps, a signal is faster stored channel by channel: a gather starts a block for each narrow row.
     /// Source: `ggml-cuda/getrows.cu`, `k_get_rows_float`. Test: `cuda_s_layout_agrees_with_the_plain_one`.
     pub(crate) channel_major_from: Option<usize>,
+    /// A product takes any stride between its matrix's rows, so that they may overlap. cuBLAS does not.
+    /// Source: `ggml-metal/kernels/mul_mm.metal`, `args.nb01*(r0 + lr0)`. Test: `long_convolutions_one_after_another`.
+    pub(crate) multiplies_overlapping_rows: bool,
+    /// There is no kernel for an LSTM, each of whose steps takes some ten small ones, with a barrier after most.
+    /// Source: `ggml-metal/ggml-metal-ops.cpp`, `ggml_metal_op_concurrency_reset`. Test: `both_directions_of_an_lstm_run_as_one`.
+    pub(crate) pairs_lstms: bool,
     /// With F32 sums and over 16 rows, a product first converts its whole F16 matrix to F32.
     /// Source: `ggml-cuda/mmf.cu`, `ggml_cuda_should_use_mmf`. Test: `a_few_dozen_rows_meet_an_f16_matrix_in_groups`.
     pub(crate) widens_f16_matrices: bool,
@@ -118,6 +127,7 @@ impl Quirks {
             loads_in_fours: gpu,
             alignment: if gpu { 256 } else { 16 },
             reads_past_rows: gpu,
+            reads_rows_in_pairs: may_be(Metal),
             mistakes_transposes: gpu,
             converts_only_dense_rows: true,
             rope_takes_no_gap: gpu,
@@ -127,7 +137,7 @@ impl Quirks {
             most_expert_rows: if gpu { 4096 } else { usize::MAX },
             gelu_table: may_be(Cpu),
             attention_sums_in_f16: kind == Cpu,
-            attention_rounds_f32: gpu,
+            attention_rounds_f32: gpu && kind != Metal,
             lacks_odd_head_sizes: may_be(Metal),
             caps_few_head_sizes: may_be(Cuda),
             scans_past_mask: gpu,
@@ -137,7 +147,13 @@ impl Quirks {
             fuses_any_snake: gpu,
             fuses_unaligned_gain: gpu,
             // Below this, the extra ops cost more than they save.
-            channel_major_from: (kind == Cuda).then_some(256),
+            channel_major_from: match kind {
+                Cuda => Some(256),
+                Metal => Some(64),
+                _ => None,
+            },
+            multiplies_overlapping_rows: kind == Metal,
+            pairs_lstms: kind == Metal,
             widens_f16_matrices: kind == Cuda,
             // A worker's are reset as it takes its turn.
             confuses_cuda_graphs: kind == Cuda,

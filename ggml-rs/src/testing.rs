@@ -18,10 +18,10 @@ use std::sync::LazyLock;
 use crate::ffi::RawStrict;
 use crate::{Device, Result};
 
-/// A ggml back end that computes on one CPU thread and is as unforgiving as Metal.
+/// A ggml back end that computes on one CPU thread, and has a GPU's memory and Metal's ops.
 ///
 /// The host cannot touch its memory, and new buffers are full of NaN. It refuses the types and strides that Metal
-/// refuses. Where Metal would assert, read out of line or fuse ops wrongly, it aborts the process and says why. Its
+/// refuses. Where Metal's kernels would read out of line or race, it aborts the process and says why. Its
 /// rounding is the CPU's.
 ///
 /// Each is a device of its own, which lasts as long as the process. Clones share it.
@@ -169,7 +169,11 @@ pub fn device() -> Device {
 
 /// The CPU with ggml's kernels, giving signals of any length the layout that long ones have on CUDA.
 pub fn cpu_with_cuda_s_layout() -> Result<Device> {
-    let mut device = Device::cpu()?.with_threads(1).with_stock_kernels();
+    Ok(with_any_signal_by_channel(Device::cpu()?.with_threads(1).with_stock_kernels()))
+}
+
+/// `device`, storing even the shortest signal channel by channel.
+pub fn with_any_signal_by_channel(mut device: Device) -> Device {
     device.quirks.channel_major_from = Some(1);
-    Ok(device)
+    device
 }

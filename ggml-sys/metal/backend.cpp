@@ -1,8 +1,9 @@
 // Stands between the parts of ggml's Metal back end. `CMakeLists.txt` renames the stock functions that these replace.
 //
 // Stock ggml compiles every shader library as it lists its devices, reports BF16 even if the shading language left those
-// kernels out, and aborts on a kernel that it lacks.
+// kernels out, aborts on a kernel that it lacks, and can give two live tensors the same memory.
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -10,6 +11,7 @@
 
 #include "ggml-impl.h"
 #include "ggml-metal-context.h"
+#include "ggml-metal-fusion.h"
 #include "ggml-metal-ops.h"
 
 extern "C" {
@@ -17,6 +19,8 @@ decltype(ggml_metal_library_init) ggml_metal_stock_library_init;
 decltype(ggml_metal_library_compile_pipeline) ggml_metal_stock_library_compile_pipeline;
 decltype(ggml_metal_device_supports_op) ggml_metal_stock_device_supports_op;
 decltype(ggml_metal_graph_compute) ggml_metal_stock_graph_compute;
+decltype(ggml_metal_graph_optimize) ggml_metal_stock_graph_optimize;
+decltype(ggml_metal_fusion_add_alloc_deps) ggml_metal_stock_fusion_add_alloc_deps;
 decltype(ggml_metal_op_init) ggml_metal_stock_op_init;
 decltype(ggml_metal_op_encode) ggml_metal_stock_op_encode;
 }
@@ -38,6 +42,8 @@ Shared &shared() {
 
 // Several threads encode parts of one graph.
 thread_local const ggml_cgraph *being_encoded;
+
+thread_local std::function<void()> after_reordering;
 
 // Below version 3.1 the language has no BF16. The version follows macOS, and the SDK of the program that loaded us.
 void withdraw_missing_bf16(ggml_metal_device_t device, ggml_metal_library_t library) {
@@ -79,6 +85,24 @@ ggml_metal_pipeline_with_params ggml_metal_library_compile_pipeline(ggml_metal_l
         throw std::runtime_error(std::string("Metal has no pipeline for ") + kernel);
     }
     return compiled;
+}
+
+// This keeps the sources of neighbours that look fusable alive until the last of them. Stock ggml reorders afterwards, and
+// can move that node ahead of those sources, which corrupts the memory plan.
+void ggml_metal_fusion_add_alloc_deps(void *plan, void (*keep)(void *, ggml_tensor *, ggml_tensor *), ggml_cgraph *graph) {
+    after_reordering = [=] {
+        // The scheduler makes a view of what is kept, and cannot make one of overlapping rows.
+        auto keep_owner = [&](ggml_tensor *source, ggml_tensor *until) { keep(plan, source->view_src ? source->view_src : source, until); };
+        const auto call = [](void *function, ggml_tensor *source, ggml_tensor *until) {
+            (*static_cast<decltype(keep_owner) *>(function))(source, until);
+        };
+        ggml_metal_stock_fusion_add_alloc_deps(&keep_owner, call, graph);
+    };
+}
+
+void ggml_metal_graph_optimize(ggml_metal_t backend, ggml_cgraph *graph) {
+    ggml_metal_stock_graph_optimize(backend, graph);
+    after_reordering();
 }
 
 ggml_metal_op_t ggml_metal_op_init(ggml_metal_device_t device, ggml_metal_cmd_buf_t commands, ggml_cgraph *graph,

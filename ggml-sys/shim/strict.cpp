@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "ggml-backend-impl.h"
 #include "strict-memory.h"
@@ -59,7 +60,7 @@ thread_local enum class Step { OTHER, SPLIT, WAITED_AFTER_SPLIT } last_step = St
 // Like Metal, this does not ask whether there is a buffer.
 char *locate(const ggml_tensor *tensor) {
     const ggml_backend_buffer_t buffer = tensor->view_src ? tensor->view_src->buffer : tensor->buffer;
-    char *bytes = memory(buffer).find(tensor->data, ggml_nbytes(tensor) + metal::scratch_bytes(tensor));
+    char *bytes = memory(buffer).find(tensor->data, ggml_nbytes(tensor));
     metal::demand(tensor, bytes != nullptr, "a tensor to lie inside its buffer");
     return bytes;
 }
@@ -217,6 +218,10 @@ void run(ggml_backend_t backend, const ggml_tensor *op) {
     if (metal::is_product(op) && !first->view_src && first->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
         metal::demand(op, memory(first->buffer).find(first->data, metal::bytes_read(op)), "room after a matrix's last row");
     }
+    if (metal::is_product(op) && first->buffer->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
+        const size_t room = ggml_nbytes(first->view_src ? first->view_src : first) - first->view_offs;
+        metal::demand(op, metal::bytes_read(op) <= room, "room after a computed matrix's last row");
+    }
     check_values(&node);
     // Metal sums attention in F32, where the CPU would use the values' type.
     std::vector<float> keys, values;
@@ -231,7 +236,6 @@ void run(ggml_backend_t backend, const ggml_tensor *op) {
     } else {
         run_on_cpu(backend, &node);
     }
-    std::memset(static_cast<char *>(node.data) + ggml_nbytes(op), POISON, metal::scratch_bytes(op));
 }
 
 ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
@@ -253,7 +257,6 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
             continue;
         }
         metal::demand(op, device.accepts(op), "an op that it accepts");
-        metal::check_fusions(graph, op);
         if (fails || stream(backend).doomed) {
             std::memset(locate(op), POISON, ggml_nbytes(op));
         } else {
@@ -338,9 +341,6 @@ ggml_backend_dev_t ggml_strict_new(ggml_strict_options options) {
     buffers.get_name = [](ggml_backend_buffer_type_t type) { return ggml_backend_dev_name(type->device); };
     buffers.alloc_buffer = allocate;
     buffers.get_alignment = [](ggml_backend_buffer_type_t) { return size_t{32}; };
-    buffers.get_alloc_size = [](ggml_backend_buffer_type_t, const ggml_tensor *tensor) {
-        return ggml_nbytes(tensor) + metal::scratch_bytes(tensor);
-    };
 
     self->handle = {{}, &self->reg, self};
     ggml_backend_device_i &calls = self->handle.iface;

@@ -1,5 +1,5 @@
-// The strict test device, which the `strict-device` feature builds: a back end that computes on the CPU and is as
-// unforgiving as Metal. What would crash or go wrong on Metal aborts here, with a message that says why.
+// The strict test device, which the `strict-device` feature builds: a back end that computes on the CPU, has a GPU's
+// memory and Metal's ops, and can be made to fail.
 #pragma once
 
 #include "ggml-backend.h"

@@ -1,8 +1,8 @@
 """Every model at full size through ggml's Metal encoder, on the emulator. These are counts, and nothing is timed.
 
-The emulator aborts on a failed assertion, an oversize dispatch or a binding outside its buffer. Piper and Kokoro have their
-published weights, and the CPU computes what was encoded, so that their sentences get real lengths. The others have zeros,
-in sparse files, and nothing is computed.
+The emulator aborts on a failed assertion, an oversize dispatch or a binding outside its buffer. Piper and Kokoro have
+their published weights, and the CPU computes what was encoded, so that their sentences get real lengths. The others
+have zeros, in sparse files, and nothing is computed.
 """
 
 import json
@@ -18,7 +18,7 @@ from harness import ROOT, Bench, run
 
 SENTENCE = "When the train finally reached the coast, the children ran down to the water."
 # What these sentences took before any graph was tuned for Metal.
-UNTUNED_PIPER_THREADGROUPS, UNTUNED_KOKORO_DISPATCHES = 1, 1
+UNTUNED_PIPER_THREADGROUPS, UNTUNED_KOKORO_DISPATCHES = 8_849_680, 13_558
 MAX_BUFFERS = 40
 DAC_FRAMES, DAC_FRAMES_A_SECOND = 861, 44100 / 512
 ITEM_BYTES = {"F32": 4, "BF16": 2}
@@ -43,7 +43,9 @@ def encode(bench: Bench, name: str, program: str, *arguments: object, compute: s
     emulator = {"GGML_TEST_DEVICE": "metal-emulator", "GGML_EMULATOR_COMPUTE": compute, "GGML_EMULATOR_LOG": str(log)}
     run([bench.programs / program, *arguments], emulator | more)
     encoded = Encoded([line for line in map(json.loads, log.read_text().splitlines()) if "kernels" in line])
-    bench.report.check(f"{name}: buffers of weights", max(g["weight_buffers"] for g in encoded.graphs), most=MAX_BUFFERS)
+    bench.report.check(
+        f"{name}: buffers of weights", max(g["weight_buffers"] for g in encoded.graphs), most=MAX_BUFFERS
+    )
     return encoded
 
 
@@ -66,6 +68,7 @@ def write_models(folder: Path) -> None:
     sys.path.append(str(ROOT / "tests/oracles"))
     import make_dia_case
     import make_full_size_llm as llms
+    import make_mimi_case
 
     def write(name: str, build: Any, config: Any, dtype: str) -> None:
         config.save_pretrained(folder / name)
@@ -76,7 +79,8 @@ def write_models(folder: Path) -> None:
     dia, dac = make_dia_case.configs("full")
     write("dia", tf.DiaForConditionalGeneration, dia, "F32")
     write("dac", tf.DacModel, dac, "F32")
-    write("mimi", tf.MimiModel, tf.MimiConfig(), "F32")
+    tf.MimiConfig().save_pretrained(folder / "mimi")
+    write_zeros(folder / "mimi/model.safetensors", make_mimi_case.stored_shapes(tf.MimiConfig()), "F32")
     for name in ("r1-distill-qwen-1.5b", "phi-3.5-mini"):
         config, *tokenizer = llms.MODELS[name]
         write(name, tf.AutoModelForCausalLM.from_config, tf.AutoConfig.for_model(**llms.COMMON | config), "BF16")
@@ -112,7 +116,7 @@ def dia(bench: Bench, models: Path) -> None:
     moved = encode(bench, "DAC", "codec-cli", "decode", *codec, codes, sound).total("bytes", "stored_bytes")
     bench.report.check("DAC: GB moved for a second of audio", moved / DAC_FRAMES * DAC_FRAMES_A_SECOND / 1e9, most=4.5)
 
-    # The longest text, and for the F32 caches the longest run.
+    # With zeros Dia never stops by itself, so each run fills its caches.
     speak = ["--model-path", models / "dia", "--dac-path", models / "dac", "--use-metal", "--save-path", sound]
     speak += ["--prompt", f"[S1] {SENTENCE}", "--topk", 35, "--temperature", 1.3, "--seed", 1]
     for dtype, more in [("F16", []), ("F32", ["--isq", "F32"]), ("Q4_0", ["--isq", "Q4"])]:
@@ -120,7 +124,9 @@ def dia(bench: Bench, models: Path) -> None:
         # A step is the only graph with attention over a few queries.
         is_step = [any("flash_attn_ext_vec" in name for name in graph["kernels"]) for graph in encoded.graphs]
         steps = [moved for moved, is_one in zip(encoded.each("bytes"), is_step, strict=True) if is_one]
-        bench.report.check(f"Dia in {dtype}: most MB beyond weights and caches, in {len(steps)} steps", max(steps) / 1e6, most=20)
+        bench.report.check(
+            f"Dia in {dtype}: most MB beyond weights and caches, in {len(steps)} steps", max(steps) / 1e6, most=20
+        )
 
 
 def others(bench: Bench, models: Path) -> None:

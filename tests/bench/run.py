@@ -12,6 +12,7 @@ import calls
 import duplex
 import gpu
 import llm
+import metal
 import mimi
 import server
 import speech
@@ -20,7 +21,7 @@ from harness import Bench, build
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
 ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server, server.fairness, calls.calls]
 ON_GPU = [gpu.gpu, gpu.llms, duplex.moshi, calls.calls]
-SUITES = {suite.__name__: suite for suite in ON_CPU + ON_GPU}
+SUITES = {suite.__name__: suite for suite in [*ON_CPU, *ON_GPU, metal.metal]}
 
 
 def main() -> None:

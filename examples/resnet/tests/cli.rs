@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use ggml_test_support::{fixture, read_json, seeded, write_safetensors};
+use ggml_test_support::{device, fixture, read_json, rounds_operands, seeded, write_safetensors};
 use tempfile::TempDir;
 
 fn run(model: &Path, picture: &Path) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_resnet"));
-    command.args(["--device", "cpu", "--top", "1000", "--model"]).args([model, picture]).output().unwrap()
+    let device = if rounds_operands() { device().name().to_owned() } else { "cpu".into() };
+    command.args(["--device", &device, "--top", "1000", "--model"]).args([model, picture]).output().unwrap()
 }
 
 /// `exact.png` needs no resizing. For the others, the reference rounds to 8 bits between its two passes.
@@ -28,7 +29,8 @@ fn compare(model: &Path, case: &Path) {
         };
         let worst = classes.iter().map(error).fold(0.0, f32::max);
         println!("{picture}: probabilities within {worst:e}");
-        assert!(worst <= if picture == "exact.png" { 1e-5 } else { 0.02 }, "{picture}: {worst}");
+        let exact = if rounds_operands() { 2e-3 } else { 1e-5 };
+        assert!(worst <= if picture == "exact.png" { exact } else { 0.02 }, "{picture}: {worst}");
     }
 }
 

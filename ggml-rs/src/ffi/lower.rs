@@ -9,7 +9,7 @@ use super::context::Context;
 use super::fragmentation::{MAX_COPIES, MAX_LIVE, long_lived};
 use super::kernel::{Job, Panic};
 use super::splits::{Split, backend_for, splits};
-use super::{Backends, Storage, translate};
+use super::{Backends, Storage, computes, paired_lstm, translate};
 use crate::id::unique_id;
 use crate::ir::{Node, Op, Program, Words};
 use crate::{Error, Result};
@@ -92,11 +92,19 @@ impl Lowered {
                 // Views go first, as one between two of this node's ops would keep them from fusing.
                 sys::ggml_build_forward_expand(self.graph, args[args.len() - 1]);
             }
+            // The scheduler cannot copy overlapping windows from another back end.
+            if matches!(node.op, Op::SlidingProduct) && !self.lies_on(args[0], node.device) {
+                args[0] = sys::ggml_cont(self.context.raw, args[0]);
+            }
             let tensor = match &node.op {
                 Op::Stored(stored) => self.stored[stored.slot].tensor,
                 Op::Kernel(kernel) => {
                     self.jobs.push(Job::new(kernel.clone(), self.panic.clone()));
                     self.jobs[self.jobs.len() - 1].node(self.context.raw, &mut args, &node.shape)
+                }
+                Op::PairedLstm => {
+                    let append = |op| sys::ggml_build_forward_expand(self.graph, op);
+                    paired_lstm::scan(&self.context, [args[0], args[1]], node.shape[0] - 2, append)
                 }
                 _ => translate::op(&self.context, node, &args)?,
             };
@@ -115,12 +123,20 @@ impl Lowered {
                 self.placed.push((tensor, node.device));
             }
             for made in (before..sys::ggml_graph_n_nodes(self.graph)).map(|at| sys::ggml_graph_node(self.graph, at)) {
-                if (*made).view_src.is_null() || (*made).op == sys::GGML_OP_SET_ROWS {
+                if computes(&*made) {
                     self.placed.push((made, backend_for(made, node.device, backends)?));
                 }
             }
             Ok(tensor)
         }
+    }
+
+    /// # Safety
+    /// `tensor` is one of the graph's.
+    unsafe fn lies_on(&self, tensor: Raw, backend: usize) -> bool {
+        // SAFETY: the caller's promise.
+        let viewed = unsafe { (*tensor).view_src };
+        self.placed.iter().rev().any(|&place| place == (if viewed.is_null() { tensor } else { viewed }, backend))
     }
 
     /// See `super::fragmentation`.

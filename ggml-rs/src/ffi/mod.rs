@@ -14,6 +14,7 @@ mod exit;
 mod fragmentation;
 mod kernel;
 mod lower;
+mod paired_lstm;
 mod pool;
 mod quantize;
 mod registry;
@@ -44,6 +45,11 @@ pub(crate) use strict::RawStrict;
 pub(crate) use translate::runs;
 
 use crate::{Error, Result};
+
+/// Whether a node of one of our graphs does work, and is not just a view.
+fn computes(node: &sys::ggml_tensor) -> bool {
+    !matches!(node.op, sys::GGML_OP_VIEW | sys::GGML_OP_RESHAPE)
+}
 
 /// Copies one of ggml's strings.
 ///
@@ -107,7 +113,8 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mu
         (sys::GGML_LOG_LEVEL_ERROR | sys::GGML_LOG_LEVEL_WARN, _) => tracing::info!(target: "ggml", "{text}"),
         _ => tracing::debug!(target: "ggml", "{text}"),
     });
-    if level == sys::GGML_LOG_LEVEL_ERROR {
+    // Metal ends with these words whatever kept it from starting.
+    if level == sys::GGML_LOG_LEVEL_ERROR && !text.contains("failed to allocate context") {
         let _ = LOGGED_ERROR.try_with(|last| last.set(Some(text)));
     }
 }

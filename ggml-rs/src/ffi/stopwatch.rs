@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ggml_sys as sys;
 
-use super::{cuda_kernels, string};
+use super::{computes, cuda_kernels, string};
 use crate::Profile;
 
 thread_local! {
@@ -19,7 +19,7 @@ pub(super) unsafe extern "C" fn time_node(node: *mut sys::ggml_tensor, is_before
     let node = unsafe { &*node };
     if is_before {
         STARTED.set(Some(Instant::now()));
-        return node.view_src.is_null() || node.op == sys::GGML_OP_SET_ROWS;
+        return computes(node);
     }
     let time = STARTED.take().map(|started| started.elapsed()).unwrap_or_default();
     // SAFETY: ggml's names are terminated, and a product has a first source.

@@ -22,6 +22,8 @@ const REPACK_ROWS: usize = 8;
 
 /// Weights that share a buffer each start on one.
 const CACHE_LINE: usize = 64;
+/// The most rows that a product reads as a group.
+const ROW_GROUP: usize = 16;
 
 /// Bytes of a matrix that are worth a thread to pack.
 const LEAST_FOR_A_THREAD: usize = 1 << 20;
@@ -162,8 +164,8 @@ impl Storage {
             let bytes = sys::ggml_backend_buft_get_alloc_size(kind, tensor);
             let spare_rows = match *shape {
                 _ if !device.raw.quirks.reads_past_rows => 0,
-                [rows, _] => rows.next_multiple_of(8) - rows,
-                [_, rows, _] if slab_of_states.is_none() => rows.next_multiple_of(8) - rows,
+                [rows, _] => rows.next_multiple_of(ROW_GROUP) - rows,
+                [_, rows, _] if slab_of_states.is_none() => rows.next_multiple_of(ROW_GROUP) - rows,
                 _ => 0,
             };
             let bytes = bytes + spare_rows * (*tensor).nb[1];

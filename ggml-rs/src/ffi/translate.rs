@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use ggml_sys as sys;
 
 use super::context::{Context, extents};
-use super::{RawDevice, cuda_kernels};
+use super::{RawDevice, cuda_kernels, paired_lstm};
 use crate::ir::{AttendArgs, Binary, Gate, Node, Op, Program, Reduction, Rotation, Scalar, Unary, View};
 use crate::{Error, Pairing, Result};
 
@@ -13,7 +13,11 @@ type Raw = *mut sys::ggml_tensor;
 
 /// The most tensors that [`view`] of each argument and [`op`] make for a node.
 pub(super) fn most_tensors(node: &Node) -> usize {
-    if matches!(node.op, Op::AddAll | Op::FusedSnake) { 3 * node.args.len() } else { node.args.len() + 1 }
+    match node.op {
+        Op::AddAll | Op::FusedSnake | Op::SlidingProduct => 3 * node.args.len(),
+        Op::PairedLstm => node.shape[0] * paired_lstm::TENSORS_IN_A_STEP,
+        _ => node.args.len() + 1,
+    }
 }
 
 /// Whether `device` has a kernel for `node`, which is ready to be lowered, and whose arguments are in `program`.
@@ -26,7 +30,12 @@ pub(crate) fn runs(device: &RawDevice, program: &Program, node: &Node) -> Result
             view(&context, context.tensor(type_id(base.scalar), &base.shape), arg)
         };
         let args: Vec<_> = node.args.iter().map(stand_in).collect();
-        device.supports(op(&context, node, &args)?)
+        if !matches!(node.op, Op::PairedLstm) {
+            return device.supports(op(&context, node, &args)?);
+        }
+        let mut ops = Vec::new();
+        paired_lstm::scan(&context, [args[0], args[1]], 1, |op| ops.extend([op, (*op).src[1]]));
+        ops.into_iter().filter(|op| !op.is_null()).try_fold(true, |all, op| Ok(all && device.supports(op)?))
     }
 }
 
@@ -97,6 +106,14 @@ pub(super) unsafe fn op(context: &Context, node: &Node, args: &[Raw]) -> Result<
                 pool
             }
             Op::Linear | Op::MatMul => with_f32_sums(sys::ggml_mul_mat(c, a, b)),
+            Op::SlidingProduct => {
+                // ggml makes no view with more values than its source, so the sizes are set afterwards.
+                let [windows, kernel] = [a, b].map(|base| &mut *sys::ggml_view_4d(c, base, 1, 1, 1, 1, 0, 0, 0, 0));
+                (windows.ne, windows.nb) = ([(*b).ne[0], ne[0], ne[2], 1], (*a).nb);
+                // Only the first operand of a product can broadcast.
+                (kernel.ne, kernel.nb) = ([(*b).ne[0], ne[1], ne[2], 1], [(*b).nb[0], (*b).nb[1], 0, 0]);
+                with_f32_sums(sys::ggml_mul_mat(c, windows, kernel))
+            }
             Op::Cuda(kernel) => cuda_kernels::node(context, kernel, &node.shape, args)?,
             Op::Experts => with_f32_sums(sys::ggml_mul_mat_id(c, a, b, third)),
             Op::Gather => sys::ggml_get_rows(c, a, b),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::limits::MAX_TERMS;
 use super::{Binary, Dims, Op, Program, Reduction, Scalar, Unary, View, Words};
 use crate::dtype::check_shape;
 use crate::error::{Checked, require};
@@ -83,6 +84,15 @@ impl Program {
         let (a, b) = if commutes && b.count() > a.count() { (b, a) } else { (a, b) };
         let a = self.expand(a, &shape)?;
         self.push(Op::Binary(op), vec![a, b], &shape)
+    }
+
+    /// The sum of at least one term. All are F32 with dense rows, and have one shape.
+    pub(crate) fn add_all(&mut self, mut terms: Vec<View>) -> Checked<View> {
+        while terms.len() > 1 {
+            let (shape, first) = (terms[0].shape, terms.drain(..terms.len().min(MAX_TERMS)).collect());
+            terms.insert(0, self.push(Op::AddAll, first, &shape)?);
+        }
+        Ok(terms[0])
     }
 
     /// The axis stays, with size one.

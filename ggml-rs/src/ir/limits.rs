@@ -17,6 +17,9 @@ pub(crate) const MAX_SIDE: usize = 32 * MAX_GRID;
 /// Along a row, some kernels start a block for 512 values.
 pub(crate) const MAX_ROW: usize = 512 * MAX_GRID;
 
+/// CUDA and Metal add this many operands in one kernel.
+pub(crate) const MAX_TERMS: usize = 8;
+
 pub(crate) fn check_row(width: usize) -> Checked<()> {
     require!(width <= MAX_ROW, "a row has {width} values, and this op takes at most {MAX_ROW}");
     Ok(())

@@ -5,6 +5,7 @@ mod cuda;
 mod dims;
 pub(crate) mod limits;
 mod op;
+pub(crate) mod paired_lstm;
 mod print;
 mod view;
 

@@ -83,8 +83,14 @@ pub(crate) enum Op {
     Alias,
     /// The sum of two or more arguments of one shape.
     AddAll,
-    /// A snake with one pair of factors for each row, in the form that CUDA fuses.
+    /// A snake with one pair of factors for each row, in the form that CUDA and Metal fuse.
     FusedSnake,
+    /// A dense `[batch, time, inputs]` and a kernel of `[outputs, taps * inputs]` give `[batch, outputs, windows]`, of
+    /// at most `time - taps + 1`. It is one product, with the signal's overlapping windows as the rows of a matrix.
+    SlidingProduct,
+    /// The recurrent matrices of two directions, and [a workspace](super::paired_lstm) that nothing else reads. The
+    /// result is that workspace after every step.
+    PairedLstm,
     Cuda(CudaKernel),
     Argmax,
     /// Largest first.

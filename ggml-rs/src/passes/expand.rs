@@ -3,6 +3,7 @@
 use super::rewrite::{Replacement, Rewriter};
 use crate::DType;
 use crate::error::Checked;
+use crate::ir::limits::MAX_TERMS;
 use crate::ir::{Binary, Gate, Node, Op, Reduction, Scalar, Unary, View};
 
 /// One thread goes through a window, so a long axis is reduced in stages.
@@ -27,6 +28,11 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             r.binary(Binary::Mul, gate, up)?
         }
         (Op::Unary(Unary::Cumsum), &[x]) if x.width() > quirks.longest_cumsum => cumsum(r, x)?,
+        // A sum along the last axis starts a group of threads for each result.
+        (&Op::Reduce(Reduction::Sum, 0), &[x]) if x.rank() > 1 && (2..=MAX_TERMS).contains(&x.shape[0]) => {
+            let x = r.dense(x)?;
+            r.add_all((0..x.shape[0]).map(|at| x.narrow(0, at..at + 1)).collect::<Checked<_>>()?)?
+        }
         (&Op::Reduce(Reduction::Sum, axis), &[x]) if axis + 1 < x.rank() => {
             let last = x.rank() - 1;
             r.reduce(Reduction::Sum, x.transpose(axis, last), last)?.transpose(axis, last)

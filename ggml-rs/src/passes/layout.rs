@@ -1,14 +1,13 @@
 //! Stores long `[time, channels]` signals channel by channel, behind a transposed view, where that is faster.
 //!
-//! In that layout a convolution needs no gather, and CUDA computes a snake in one kernel instead of five.
+//! In that layout a convolution needs no gather, a snake is one kernel instead of five, and other ops start a
+//! group of threads for each channel instead of each step.
 
 use super::rewrite::{Replacement, Rewriter};
 use crate::dtype::element_count;
 use crate::error::Checked;
+use crate::ir::limits::MAX_BATCH;
 use crate::ir::{Node, Op, Scalar, Slide, View};
-
-/// CUDA adds this many operands in one kernel.
-const MAX_TERMS: usize = 8;
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let Some(least_steps) = r.quirks().channel_major_from else { return Ok(None) };
@@ -23,7 +22,9 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     };
     let by_channel = match (&node.op, &node.args[..]) {
         (&Op::Conv([Slide::STILL, slide]), &[kernel, x]) if x.shape[..2] == [1, 1] && slide.stride == 1 => {
-            convolve(r, kernel, x, slide, node.shape[1])?
+            let is_plain = r.scalar(kernel) == Scalar::F32 && r.packing(kernel).is_none();
+            let convolve = if r.quirks().multiplies_overlapping_rows { by_windows } else { by_taps };
+            if is_plain && kernel.shape[0] == node.shape[1] { convolve(r, kernel, x, slide)? } else { None }
         }
         (Op::Snake, &[x, alpha, inverse]) if is_factor(alpha) && is_factor(inverse) => {
             let (rows, column) = (x.transpose(0, 1), [x.width(), 1]);
@@ -33,18 +34,19 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let b = r.flatten(b)?;
             Some(r.binary(op, a.transpose(0, 1), b.transpose(0, 1))?)
         }
+        (&Op::Unary(op), &[x]) if !op.is_by_rows() && is_channel_major(x) => Some(r.unary(op, x.transpose(0, 1))?),
         _ => None,
     };
     Ok(by_channel.map(|rows| rows.transpose(0, 1)))
 }
 
 /// `[outputs, steps]`. One product gives each tap's share of every output, and the shares are added with their delays.
-fn convolve(r: &mut Rewriter, kernel: View, x: View, slide: Slide, outputs: usize) -> Replacement {
+fn by_taps(r: &mut Rewriter, kernel: View, x: View, slide: Slide) -> Replacement {
     let (Slide { taps, dilation, before, steps, .. }, [.., given, channels]) = (slide, x.dims4());
+    let outputs = kernel.shape[0];
     // cuBLAS's fastest kernels want rows that start on 16 bytes.
     let time = if taps == 1 { steps } else { (steps + (taps - 1) * dilation).next_multiple_of(4) };
-    let is_plain = r.scalar(kernel) == Scalar::F32 && r.packing(kernel).is_none() && kernel.shape[0] == outputs;
-    if !is_plain || element_count(&[time, taps, outputs.max(channels)]).is_err() {
+    if element_count(&[time, taps, outputs.max(channels)]).is_err() {
         return Ok(None);
     }
     let row = r.reshape(x, &[given * channels])?;
@@ -54,11 +56,31 @@ fn convolve(r: &mut Rewriter, kernel: View, x: View, slide: Slide, outputs: usiz
     let shares = shares.relabel(&[outputs, taps * time]);
 
     let delayed = |tap: usize| tap * (time + dilation);
-    let mut terms: Vec<_> =
-        (0..taps).map(|tap| shares.narrow(1, delayed(tap)..delayed(tap) + steps)).collect::<Checked<_>>()?;
-    while terms.len() > 1 {
-        let first = terms.drain(..terms.len().min(MAX_TERMS)).collect();
-        terms.insert(0, r.push(Op::AddAll, first, &[outputs, steps])?);
+    let terms = (0..taps).map(|tap| shares.narrow(1, delayed(tap)..delayed(tap) + steps)).collect::<Checked<_>>()?;
+    r.add_all(terms).map(Some)
+}
+
+/// `[outputs, steps]`. With channels last, a window is consecutive values, so a product reads it where it lies. A dilated
+/// convolution is a plain one of each phase: the steps that lie `dilation` apart.
+fn by_windows(r: &mut Rewriter, kernel: View, x: View, slide: Slide) -> Replacement {
+    let (Slide { taps, before, steps, .. }, [.., given, channels]) = (slide, x.dims4());
+    let phases = if taps == 1 { 1 } else { slide.dilation };
+    // The result's rows are narrowed to `steps`, and must still start on a multiple of four values.
+    let each = if phases == 1 { steps } else { steps.div_ceil(phases).next_multiple_of(4) };
+    // Windows are read in pairs.
+    let length = each.next_multiple_of(2) + taps - 1;
+    let is_loadable = channels.is_multiple_of(4) || !kernel.width().is_multiple_of(4);
+    if !is_loadable || phases > MAX_BATCH || element_count(&[length, phases, kernel.shape[0].max(channels)]).is_err() {
+        return Ok(None);
     }
-    Ok(terms.pop())
+    let (x, after) = (r.reshape(x, &[given, channels])?, length * phases - before - given);
+    let padded = if x.is_dense() {
+        r.pad(x.relabel(&[x.count()]), 0, before * channels, after * channels)?
+    } else {
+        r.pad(x.transpose(0, 1), 1, before, after)?.transpose(0, 1)
+    };
+    let by_phase = r.reshape(padded, &[length, phases, channels])?.transpose(0, 1);
+    let shape = [phases, kernel.shape[0], each];
+    let in_time = r.push(Op::SlidingProduct, vec![by_phase, kernel], &shape)?.move_last(0);
+    r.reshape(in_time, &[shape[1], each * phases])?.narrow(1, 0..steps).map(Some)
 }

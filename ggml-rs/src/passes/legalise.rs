@@ -9,7 +9,10 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     if let (Op::Copy, &[x]) = (&node.op, &node.args[..]) {
         return r.legal_copy(x, node.scalar).map(Some);
     }
-    let args: Vec<_> = (0..node.args.len()).map(|at| r.legal_arg(node, at)).collect::<Checked<_>>()?;
+    let mut args: Vec<_> = (0..node.args.len()).map(|at| r.legal_arg(node, at)).collect::<Checked<_>>()?;
+    if matches!(node.op, Op::Linear | Op::MatMul) {
+        args[0] = r.with_room_for_a_pair(args[0])?;
+    }
     (args != node.args).then(|| r.with_args(node, args)).transpose()
 }
 
@@ -44,9 +47,16 @@ impl Rewriter<'_> {
             (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_) | Op::Cuda(CudaKernel::Product(_)), _)
             | (Op::Kernel(Kernel::Product(_) | Kernel::ColumnSums(_) | Kernel::TopK), _) => self.ordered(x),
             (Op::Unary(op), _) if op.is_by_rows() => self.aligned(x),
-            (Op::Linear | Op::MatMul | Op::Experts | Op::Argmax | Op::Argsort | Op::MaxPool { .. }, _) => {
-                self.aligned(x)
-            }
+            (
+                Op::Linear
+                | Op::MatMul
+                | Op::SlidingProduct
+                | Op::Experts
+                | Op::Argmax
+                | Op::Argsort
+                | Op::MaxPool { .. },
+                _,
+            ) => self.aligned(x),
             _ => self.dense(x),
         }
     }
@@ -68,17 +78,21 @@ impl Rewriter<'_> {
 
     /// `x` as F32 with no gaps, copied if it is not.
     pub(super) fn dense(&mut self, x: View) -> Checked<View> {
-        if self.is_loadable(x) && x.is_dense() { Ok(x) } else { self.legal_copy(x, Scalar::F32) }
+        if self.is_loadable(x) && x.is_dense() { Ok(x) } else { self.loadable_copy(x) }
     }
 
     /// As [`Self::dense`], and starting where any kernel can.
     pub(super) fn aligned(&mut self, x: View) -> Checked<View> {
-        if self.is_aligned(x) { self.dense(x) } else { self.legal_copy(x, Scalar::F32) }
+        if self.is_aligned(x) { self.dense(x) } else { self.loadable_copy(x) }
     }
 
     /// `x` as row-major F32 that may have gaps between rows, copied if it is not.
     pub(super) fn ordered(&mut self, x: View) -> Checked<View> {
-        if self.is_loadable(x) && x.is_ordered() { Ok(x) } else { self.legal_copy(x, Scalar::F32) }
+        if self.is_loadable(x) && x.is_ordered() { Ok(x) } else { self.loadable_copy(x) }
+    }
+
+    fn loadable_copy(&mut self, x: View) -> Checked<View> {
+        self.copy_once(x, |r| r.legal_copy(x, Scalar::F32))
     }
 
     fn is_loadable(&self, x: View) -> bool {
@@ -91,13 +105,27 @@ impl Rewriter<'_> {
         (x.offset * size).is_multiple_of(self.quirks().alignment)
     }
 
-    /// Whether a product with the rows of `x` would read beyond a weight or a state, which may end its buffer. Rows of
-    /// F32 and F16 are read in pairs.
+    /// Whether a product with the rows of `x` would read beyond a weight or a state, which may end its buffer.
     pub(super) fn is_read_past(&self, x: View) -> bool {
+        self.quirks().reads_past_rows && self.is_stored(x) && self.lacks_room_for_a_pair(x)
+    }
+
+    /// A computed matrix may end the compute buffer.
+    fn with_room_for_a_pair(&mut self, x: View) -> Checked<View> {
+        let is_paired = self.quirks().reads_rows_in_pairs && x.width() >= 32;
+        if !is_paired || self.is_stored(x) || !self.lacks_room_for_a_pair(x) {
+            return Ok(x);
+        }
+        let x = if self.scalar(x) == Scalar::F32 { x } else { self.legal_copy(x, Scalar::F32)? };
+        let all = View::whole(x.node, &[self.nodes[x.node].shape.count()]);
+        Ok(x.on(self.pad(all, 0, 0, x.ggml_strides()[1])?.node))
+    }
+
+    fn lacks_room_for_a_pair(&self, x: View) -> bool {
         let rows = x.rank() - 2;
         let in_pairs = x.shape.with(rows, x.shape[rows].next_multiple_of(2));
         let span: usize = in_pairs.iter().rev().zip(x.ggml_strides()).map(|(size, stride)| (size - 1) * stride).sum();
-        self.quirks().reads_past_rows && self.is_stored(x) && x.offset + span >= self.nodes[x.node].shape.count()
+        x.offset + span >= self.nodes[x.node].shape.count()
     }
 }
 

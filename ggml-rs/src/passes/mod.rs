@@ -7,6 +7,7 @@ mod fuse;
 mod kernels;
 mod layout;
 mod legalise;
+mod paired_lstm;
 mod place;
 mod prevent_fusion;
 mod rewrite;
@@ -45,9 +46,10 @@ pub(crate) struct Member {
 
 type Pass = fn(Program, &Target) -> Result<Program>;
 
-const PASSES: [(&str, Pass); 10] = [
+const PASSES: [(&str, Pass); 11] = [
     ("place", place::run),
     ("layout", |program, target| rewrite(program, target, layout::rule)),
+    ("paired LSTM", |program, target| rewrite(program, target, paired_lstm::rule)),
     ("unroll", |program, target| rewrite(program, target, unroll::rule)),
     ("fuse", |program, target| rewrite(program, target, fuse::rule)),
     ("expand", |program, target| rewrite(program, target, expand::rule)),

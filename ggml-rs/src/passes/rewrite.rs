@@ -1,10 +1,11 @@
 //! Applies one rule to every node of a program.
 
+use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 
 use super::{Member, Target};
 use crate::error::Checked;
-use crate::ir::{Node, Op, Origin, Program, View};
+use crate::ir::{Node, Op, Origin, Program, Scalar, View};
 use crate::quirks::Quirks;
 use crate::{Error, Result};
 
@@ -18,6 +19,8 @@ pub(super) type Replacement = Checked<Option<View>>;
 pub(super) struct Rewriter<'t> {
     program: Program,
     pub(super) target: &'t Target<'t>,
+    /// By the view and the device.
+    copies: HashMap<(View, usize), View>,
 }
 
 /// Calls `rule` for each live node in order, with its arguments already in the new program.
@@ -27,7 +30,7 @@ pub(super) fn rewrite(
     mut rule: impl FnMut(&mut Rewriter, &Node) -> Replacement,
 ) -> Result<Program> {
     old.count_readers();
-    let mut r = Rewriter { program: Program::new(MAX_NODES), target };
+    let mut r = Rewriter { program: Program::new(MAX_NODES), target, copies: HashMap::new() };
     r.nodes.reserve(old.nodes.len());
     let mut is_output = vec![false; old.nodes.len()];
     old.outputs.iter().for_each(|&node| is_output[node] = true);
@@ -66,6 +69,17 @@ impl Rewriter<'_> {
         runs.then(|| self.with_args(&other, other.args.clone())).transpose()
     }
 
+    /// The dense copy of `x` that `copy` makes, or an earlier one. Only an F32 view that no write can change is shared.
+    pub(super) fn copy_once(&mut self, x: View, copy: impl FnOnce(&mut Self) -> Checked<View>) -> Checked<View> {
+        if self.is_state(x) || self.scalar(x) != Scalar::F32 {
+            return copy(self);
+        }
+        let key = (x, self.device);
+        let shared = self.copies.get(&key).copied().map_or_else(|| copy(self), Ok)?;
+        self.copies.insert(key, shared);
+        Ok(shared)
+    }
+
     fn replace(
         &mut self,
         node: &mut Node,
@@ -77,7 +91,7 @@ impl Rewriter<'_> {
             let base = stand_ins[arg.node];
             *arg = match arg.rebase(base) {
                 Some(view) => view,
-                None => arg.on(self.duplicate(base)?.node),
+                None => arg.on(self.copy_once(base, |r| r.duplicate(base))?.node),
             };
         }
         let view = match rule(self, node)? {

@@ -95,7 +95,7 @@ fn work_follows_its_weights_and_then_its_latest_operand() {
 }
 
 #[test]
-fn only_a_long_signal_on_cuda_is_stored_by_channel() {
+fn only_a_long_signal_on_a_gpu_is_stored_by_channel() {
     let unit = |steps: usize| {
         move |p: &mut Program| {
             let (x, factor) = (p.input(&[steps + 2, 4]), p.weight(&[4]));
@@ -107,7 +107,9 @@ fn only_a_long_signal_on_cuda_is_stored_by_channel() {
     // The one copy is that of the output, back to rows of channels.
     assert_eq!(ops("unroll", Cuda, unit(258)), "MatMul AddAll Add FusedSnake Copy");
     assert_eq!(ops("unroll", Cuda, unit(255)), "Gather Linear Add Snake");
-    assert_eq!(ops("unroll", Metal, unit(258)), "Gather Linear Add Snake");
+    assert_eq!(ops("unroll", Metal, unit(64)), "SlidingProduct Add FusedSnake Copy");
+    assert_eq!(ops("unroll", Metal, unit(63)), "Gather Linear Add Snake");
+    assert_eq!(ops("unroll", Cpu, unit(258)), "Gather Linear Add Snake");
 }
 
 #[test]

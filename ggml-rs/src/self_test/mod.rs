@@ -5,7 +5,7 @@ mod checks;
 use std::env::consts::{ARCH, OS};
 use std::io::{self, Write};
 
-use crate::{Device, DeviceKind, Result, Session};
+use crate::{DType, Device, DeviceKind, Result, Session};
 use checks::Check;
 
 /// Runs every kind of op, each weight type, attention over a cache and a change of plan on `device`, and compares the
@@ -39,6 +39,8 @@ fn describe(device: &Device, report: &mut impl Write) -> io::Result<()> {
         Err(error) => writeln!(report, "found:   nothing: {error}")?,
     }
     writeln!(report, "testing: {device}, {}, CPU threads: {}", memory(device), device.threads())?;
+    // Metal compiles its shaders now, and not in the middle of a line. If that fails, so does every check.
+    let _ = device.raw.can_multiply(DType::F32, 1);
     if device.kind() == DeviceKind::Cpu {
         writeln!(
             report,

@@ -45,6 +45,9 @@ fn host_out_of_memory() {
             let many_nodes = || evaluate(session, |g| (0..10_000).fold(crate::support::ramp(g, [1]), |x, _| x + 1.0));
             assert_fails(with_little_memory(ROOM, many_nodes), "scheduling");
 
+            if device.name().starts_with("MTL") {
+                return;
+            }
             // ggml's CPU kernel rounds these activations to F16 in a work buffer, and throws if it cannot have one.
             let w = matrix(&device.clone().with_stock_kernels(), DType::F16, [2, 1 << 12]);
             let mut plan = session.plan((), move |g, ()| filled(g, [9000, 1 << 12], 1.0).linear(&w).output()).unwrap();

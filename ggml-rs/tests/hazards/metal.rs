@@ -1,4 +1,4 @@
-//! What Metal accepts and then asserts on or gets wrong. The strict device aborts if any of it reaches ggml.
+//! What Metal accepts and then asserts on or gets wrong. The emulator shows it if any of that reaches ggml.
 
 use ggml_rs::testing::{StrictDevice, StrictOptions};
 use ggml_rs::{DType, Device, DeviceKind, Session, Table, Tensor};
@@ -79,6 +79,21 @@ fn more_matrices_in_a_product_than_16_bits_count() {
             let doubled = evaluate(session, move |g| ramp(g, shape).matmul(filled(g, [1, 1], 2.0)));
             assert_near(doubled, counting(BATCH).iter().map(|x| 2.0 * x), 0.0);
         }
+    });
+}
+
+#[test]
+fn a_product_that_follows_a_norm_by_chance_is_moved_ahead_of_it() {
+    let logs: Vec<_> = counting(16).iter().map(|at| at - 15.0 + (1.0 - (-1f32).exp()).ln()).collect();
+    let rms = (logs.iter().map(|y| y * y).sum::<f32>() / 16.0).sqrt();
+    on_each_device(|_, session| {
+        let plan = session.plan((), |g, ()| {
+            let normed = (ramp(g, [1, 16]) + 1.0).log_softmax().rms_norm(0.0);
+            [normed, ramp(g, [64]) * ramp(g, [64])].map(Tensor::output)
+        });
+        let mut plan = plan.unwrap();
+        let out = plan.run(session, (), |_, _| {}).unwrap();
+        assert_near(out.get(out.io[0]).map(<[_]>::to_vec), logs.iter().map(|y| y / rms), 1e-4);
     });
 }
 

@@ -1,12 +1,13 @@
-//! Raw ggml on the strict device: it must catch what the CPU forgives, or the other tests would prove nothing.
+//! Raw ggml on the strict device and the Metal emulator: they must catch what the CPU forgives, or the other tests would
+//! prove nothing.
 
 use std::process::Output;
 use std::ptr::null_mut;
 
-use ggml_rs::Device;
+use ggml_rs::{Device, testing};
 use ggml_sys::*;
 
-use crate::support::{counting, in_child};
+use crate::support::{assert_near, counting, in_child};
 
 type Raw = *mut ggml_tensor;
 
@@ -15,23 +16,28 @@ struct Program {
     c: *mut ggml_context,
     backends: Vec<ggml_backend_t>,
     scheduler: ggml_backend_sched_t,
-    strict: ggml_backend_dev_t,
+    device: ggml_backend_dev_t,
 }
 
 impl Program {
     fn new(on_strict: bool) -> Self {
         Device::cpu().unwrap(); // loads the CPU module, if it is one
         let options = ggml_strict_options { budget: 1 << 30, overcommit: false, bf16: true, compiles: true };
+        // SAFETY: any options are valid.
+        Self::on(on_strict.then(|| unsafe { ggml_strict_new(options) }))
+    }
+
+    fn on(gpu: Option<ggml_backend_dev_t>) -> Self {
         // SAFETY: the back ends are live and the CPU is last.
         unsafe {
-            let (strict, cpu) = (ggml_strict_new(options), ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
-            let devices = &[strict, cpu][usize::from(!on_strict)..];
+            let devices: Vec<_> =
+                gpu.into_iter().chain([ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU)]).collect();
             let mut backends: Vec<_> =
                 devices.iter().map(|&device| ggml_backend_dev_init(device, null_mut())).collect();
             let scheduler =
                 ggml_backend_sched_new(backends.as_mut_ptr(), null_mut(), backends.len() as i32, 64, false, false);
             let c = ggml_init(ggml_init_params { mem_size: 1 << 20, mem_buffer: null_mut(), no_alloc: true });
-            Self { c, backends, scheduler, strict }
+            Self { c, backends, scheduler, device: devices[0] }
         }
     }
 
@@ -139,50 +145,90 @@ fn memory_that_was_never_set_is_nan_and_an_unreserved_graph_counts_as_a_replan()
     unsafe {
         let copy = ggml_cont(program.c, program.input(GGML_TYPE_F32, &[5]));
         assert!(program.compute(program.allocate(copy), copy).iter().all(|value| value.is_nan()));
-        assert_eq!(ggml_strict_count(program.strict).replans, 1);
+        assert_eq!(ggml_strict_count(program.device).replans, 1);
+    }
+}
+
+type Build = fn(&Program) -> Raw;
+
+fn floats(p: &Program, extents: &[i64]) -> Raw {
+    p.input(GGML_TYPE_F32, extents)
+}
+
+#[test]
+#[ignore = "needs GGML_TEST_DEVICE=metal-emulator"]
+fn what_metal_asserts_on_or_gets_wrong_shows_on_the_emulator() {
+    fn attention(p: &Program, queries: [i64; 3]) -> Raw {
+        let kv = floats(p, &[queries[0], 1]);
+        // SAFETY: the head sizes agree, and one key head serves any number.
+        unsafe { ggml_flash_attn_ext(p.c, floats(p, &queries), kv, kv, null_mut(), 1.0, 0.0, 0.0) }
+    }
+    // SAFETY: each graph is one that ggml's constructors accept.
+    let cases: [(&str, Build); 7] = unsafe {
+        [
+            ("nothing", |p| ggml_norm(p.c, attention(p, [32, 2, 2]), 0.0)),
+            ("many matrices", |p| ggml_mul_mat(p.c, floats(p, &[1]), floats(p, &[1, 1, 65537]))),
+            ("a head size with no kernel", |p| attention(p, [320, 1, 1])),
+            ("many queries", |p| attention(p, [32, 65536, 1])),
+            ("a shift after a norm", |p| ggml_scale_bias(p.c, ggml_norm(p.c, floats(p, &[3]), 0.0), 1.0, 1.0)),
+            ("a norm times itself", |p| {
+                let normed = ggml_rms_norm(p.c, floats(p, &[3]), 0.0);
+                ggml_mul(p.c, normed, normed)
+            }),
+            ("a sum that takes a step again", |p| {
+                let sum = ggml_add(p.c, floats(p, &[3]), floats(p, &[3]));
+                ggml_add(p.c, ggml_add(p.c, sum, floats(p, &[3])), sum)
+            }),
+        ]
+    };
+    assert_eq!(testing::device_name(), testing::METAL_EMULATOR);
+    for (fault, build) in cases {
+        // SAFETY: the result and the inputs are F32, and allocated before they are set.
+        let compute = |gpu| unsafe {
+            let program = Program::on(gpu);
+            let result = build(&program);
+            let (graph, mut tensor) = (program.allocate(result), ggml_get_first_tensor(program.c));
+            while !tensor.is_null() {
+                if (*tensor).op == GGML_OP_NONE {
+                    let values: Vec<f32> = (1..=ggml_nelements(tensor)).map(|at| (at % 7) as f32).collect();
+                    ggml_backend_tensor_set(tensor, values.as_ptr().cast(), 0, ggml_nbytes(tensor));
+                }
+                tensor = ggml_get_next_tensor(program.c, tensor);
+            }
+            program.compute(graph, result)
+        };
+        let compare = || {
+            testing::device();
+            let expected = compute(None);
+            println!("the CPU is done");
+            // SAFETY: the name is terminated, and the emulator is listed by now.
+            assert_near(Ok(compute(Some(unsafe { ggml_backend_dev_by_name(c"MTL0".as_ptr()) }))), expected, 1e-2);
+        };
+        let Some(output) = in_child(fault, compare) else { continue };
+        assert!(String::from_utf8_lossy(&output.stdout).contains("the CPU is done"), "{fault}: {output:?}");
+        assert_eq!(output.status.success(), fault == "nothing", "{fault}: {output:?}");
     }
 }
 
 #[test]
-fn what_goes_wrong_on_metal_aborts_with_the_reason() {
-    fn floats(p: &Program, extents: &[i64]) -> Raw {
-        p.input(GGML_TYPE_F32, extents)
-    }
-    fn attention(p: &Program, queries: [i64; 3]) -> Raw {
-        let kv = p.input(GGML_TYPE_F16, &[queries[0], 1]);
-        // SAFETY: the head sizes agree, and one key head serves any number.
-        unsafe { ggml_flash_attn_ext(p.c, floats(p, &queries), kv, kv, null_mut(), 1.0, 0.0, 0.0) }
-    }
-    type Build = fn(&Program) -> Raw;
+fn what_the_emulator_forgives_aborts_the_strict_device_with_the_reason() {
     // SAFETY: each graph is one that ggml's constructors accept.
-    let cases: [(&str, Build); 11] = unsafe {
+    let cases: [(&str, Build); 5] = unsafe {
         [
             ("multiple of four", |p| ggml_sin(p.c, ggml_view_1d(p.c, floats(p, &[9]), 8, 4))),
-            ("batches that 16 bits", |p| ggml_mul_mat(p.c, floats(p, &[1]), floats(p, &[1, 1, 32768]))),
             ("room after a matrix", |p| {
                 let matrix = ggml_new_tensor_2d(p.c, GGML_TYPE_F32, 32, 3);
                 let buffer = ggml_backend_alloc_ctx_tensors(p.c, p.backends[0]);
                 ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
                 ggml_mul_mat(p.c, matrix, floats(p, &[32]))
             }),
-            ("a kernel for these head sizes", |p| attention(p, [320, 1, 1])),
-            ("65535 queries", |p| attention(p, [32, 65536, 1])),
-            ("heads and sequences", |p| attention(p, [32, 1, 32768])),
+            ("room after a computed matrix", |p| ggml_mul_mat(p.c, floats(p, &[32, 3]), floats(p, &[32]))),
             ("named once", |p| {
                 ggml_set_rows(p.c, floats(p, &[1, 2]), floats(p, &[1, 2]), p.input(GGML_TYPE_I32, &[2]))
             }),
             ("apart from its sources", |p| {
                 let x = floats(p, &[3]);
                 ggml_cpy(p.c, ggml_view_1d(p.c, x, 2, 0), ggml_view_1d(p.c, x, 2, 4))
-            }),
-            ("no bias after a norm", |p| ggml_scale_bias(p.c, ggml_norm(p.c, floats(p, &[3]), 0.0), 1.0, 1.0)),
-            ("MUL giving [1, 1, 1, 3]: Metal needs no step", |p| {
-                let normed = ggml_rms_norm(p.c, floats(p, &[3]), 0.0);
-                ggml_mul(p.c, normed, normed)
-            }),
-            ("ADD giving [1, 1, 1, 3]: Metal needs no step", |p| {
-                let sum = ggml_add(p.c, floats(p, &[3]), floats(p, &[3]));
-                ggml_add(p.c, ggml_add(p.c, sum, floats(p, &[3])), sum)
             }),
         ]
     };

@@ -110,7 +110,7 @@ pub fn in_child(case: &str, body: impl FnOnce()) -> Option<Output> {
     let mut child = Command::new(std::env::current_exe().unwrap());
     // Core dumps go to the working directory, and ggml would start a debugger to print a backtrace.
     child.current_dir(folder.path()).env("GGML_NO_BACKTRACE", "1").env(CASE, case);
-    Some(child.args([test.name().unwrap(), "--exact", "--nocapture"]).output().unwrap())
+    Some(child.args([test.name().unwrap(), "--exact", "--nocapture", "--include-ignored"]).output().unwrap())
 }
 
 #[track_caller]

@@ -12,6 +12,7 @@ mod files;
 mod fusion;
 mod gguf;
 mod host;
+mod layout;
 mod loading;
 mod ops;
 mod plans;

@@ -15,7 +15,8 @@ fn rust_under(folder: &Path) -> String {
 #[test]
 fn each_quirk_s_source_and_test_exist() {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let tests = rust_under(here) + &rust_under(&here.join("../examples/rpc-worker"));
+    let tests =
+        [".", "../examples/rpc-worker", "../tests/devices"].map(|folder| rust_under(&here.join(folder))).concat();
     let (_, fields) = include_str!("../../src/quirks.rs").split_once("struct Quirks {").unwrap();
     let lines: Vec<_> = fields.lines().take_while(|&line| line != "}").collect();
     let notes: Vec<_> = lines.windows(2).filter(|pair| pair[1].contains("pub(crate)")).collect();

@@ -19,4 +19,4 @@ macro_rules! modules {
     )+};
 }
 
-modules!(attention, custom, errors, extremes, loading, ops, plans, products, pytorch, ranking);
+modules!(attention, custom, errors, extremes, layout, loading, ops, plans, products, pytorch, ranking);

@@ -9,6 +9,8 @@ use ggml_rs::{Input, Output, Plan, Session, Tensor, Weight};
 /// The steps that a window aims to take and to give, without its overlap.
 const WINDOW_INPUTS: usize = 512;
 const WINDOW_OUTPUTS: usize = 2048;
+/// A GPU's windows are this many times as long, as it waits for each to end.
+const GPU_WINDOWS: usize = 16;
 
 /// A network whose output depends only on nearby input.
 pub(crate) trait Local {
@@ -48,7 +50,9 @@ impl Windowed {
         network: impl Send + 'static + Fn(&T) -> &dyn Local,
     ) -> Result<Self> {
         let geometry = network(&owner).geometry();
-        let window = WINDOW_INPUTS.min(WINDOW_OUTPUTS / geometry.stride).max(4 * geometry.reach) + 2 * geometry.reach;
+        let factor = if session.device().capabilities().is_launch_bound { GPU_WINDOWS } else { 1 };
+        let window =
+            (factor * WINDOW_INPUTS.min(WINDOW_OUTPUTS / geometry.stride)).max(4 * geometry.reach) + 2 * geometry.reach;
         let plan = session.plan(window, move |g, steps| {
             let (input, x) = g.input([steps, geometry.inputs]);
             (input, network(&owner).forward(x, speaker.as_ref()).output())

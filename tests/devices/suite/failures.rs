@@ -21,10 +21,11 @@ fn a_failed_load_frees_everything_and_the_next_works() {
     for case in models::one_of_each() {
         let strict = strict();
         drop(case.load(&strict.device()).unwrap());
-        for nth in some_of(strict.counts().allocations) {
+        for nth in 1..=strict.counts().allocations {
             strict.fail(Fault::Allocation, nth);
             let error = case.load(&strict.device()).err().expect("the load must fail").to_string();
-            assert!(error.contains("B on Strict") && strict.counts().buffers == 0, "{}: {error}", case.name);
+            let names_the_buffer = error.contains("B on Strict") || error.contains("a compute buffer on Strict");
+            assert!(names_the_buffer && strict.counts().buffers == 0, "{}: {error}", case.name);
         }
         case.assert_right(&run(&case.load(&strict.device()).unwrap()).unwrap());
     }

@@ -3,6 +3,8 @@
 mod choosing;
 mod exiting;
 mod failures;
+mod memory;
+mod metal;
 mod models;
 mod parity;
 mod sharing;
@@ -29,7 +31,8 @@ fn in_child(name: &str, variables: &[(&str, &str)]) -> Option<Output> {
     }
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.envs(variables.iter().copied());
-    let output = child.args([name, "--exact", "--nocapture"]).env("GGML_TEST_CHILD", "1").output().unwrap();
+    let output =
+        child.args([name, "--exact", "--nocapture", "--include-ignored"]).env("GGML_TEST_CHILD", "1").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"), "there is no test called {name}");
     Some(output)
 }

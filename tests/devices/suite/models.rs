@@ -33,7 +33,11 @@ impl Case {
     }
 
     pub fn load_as(&self, device: &Device, dtype: DType) -> Result<Model> {
-        (self.load)(&LoadOptions::default().on(device.clone()).quantized(dtype))
+        self.load_with(&LoadOptions::default().on(device.clone()).quantized(dtype))
+    }
+
+    pub fn load_with(&self, options: &LoadOptions) -> Result<Model> {
+        (self.load)(options)
     }
 
     /// A wrong token, or a wrong step at a seam, costs far more than the margin.
@@ -63,7 +67,7 @@ pub fn all() -> Vec<Case> {
     one_of_each().into_iter().chain(tiny::MODELS.into_iter().filter(|&name| name != "phi3").map(llm)).collect()
 }
 
-fn dia() -> Case {
+pub fn dia() -> Case {
     let files = tempfile::tempdir().unwrap();
     let dia::Case { dia, dac, expected, audio } = dia::Case::write("june-ends", files.path());
     let mut request = Request::new(&expected.prompt);

@@ -8,7 +8,7 @@
 namespace {
 
 // As `MTLGPUFamily`.
-constexpr long APPLE_1 = 1001, APPLE_8 = 1008, METAL_3 = 5001;
+constexpr long APPLE_1 = 1001, METAL_3 = 5001;
 
 // Half of a Mac's memory, of which the working set is two thirds.
 size_t max_buffer_length() { return settings().working_set / 4 * 3; }
@@ -19,7 +19,7 @@ extern "C" Object *MTLCreateSystemDefaultDevice() { return settings().broken == 
 extern "C" Object *MTLCopyAllDevices() { return new Array; }
 
 METHOD("name", Object) { return (new String("Apple M2"))->autorelease(); };
-METHOD("supportsFamily:", Object, long family) { return (family >= APPLE_1 && family <= APPLE_8) || family == METAL_3; };
+METHOD("supportsFamily:", Object, long family) { return (family >= APPLE_1 && family < APPLE_1 + settings().family) || family == METAL_3; };
 METHOD("hasUnifiedMemory", Object) { return true; };
 METHOD("maxThreadgroupMemoryLength", Object) { return MAX_THREADGROUP_MEMORY; };
 METHOD("maxBufferLength", Object) { return max_buffer_length(); };

@@ -58,7 +58,7 @@ METHOD("dispatchThreadgroups:threadsPerThreadgroup:", Encoder, Size grid, Size g
     const char *name = dispatch.kernel->name.c_str();
     const size_t memory = std::reduce(dispatch.threadgroup_bytes.begin(), dispatch.threadgroup_bytes.end());
     DEMAND(memory <= MAX_THREADGROUP_MEMORY, "%s has %zu bytes of threadgroup memory", name, memory);
-    DEMAND(group.count() > 0 && group.count() <= settings().max_threads, "%s has %zu threads in a group", name, group.count());
+    DEMAND(group.count() > 0 && group.count() <= MAX_THREADS, "%s has %zu threads in a group", name, group.count());
     DEMAND(grid.count() > 0 && std::max({grid.x, grid.y, grid.z}) <= INT32_MAX, "%s has a grid of %zu by %zu by %zu", name,
            grid.x, grid.y, grid.z);
     dispatch.grid = grid;

@@ -27,7 +27,6 @@ switch_stacks:
 
 namespace {
 
-constexpr unsigned MAX_THREADS = 1024;
 constexpr unsigned SAVED_REGISTERS = 6;
 // No power of two, so that the stacks' tops do not share cache sets.
 constexpr size_t STACK_WORDS = 4096 + 8;

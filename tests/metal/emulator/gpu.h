@@ -7,6 +7,7 @@
 
 #include "launch.h"
 
+constexpr unsigned MAX_THREADS = 1024;
 constexpr size_t MAX_THREADGROUP_MEMORY = 32768;
 
 // As `MTLSize`.

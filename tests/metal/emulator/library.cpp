@@ -140,5 +140,5 @@ METHOD("newComputePipelineStateWithFunction:error:", Object, Function *function,
     return pipeline;
 };
 
-METHOD("maxTotalThreadsPerThreadgroup", Pipeline) { return settings().max_threads; };
+METHOD("maxTotalThreadsPerThreadgroup", Pipeline) { return size_t{MAX_THREADS}; };
 METHOD("threadExecutionWidth", Pipeline) { return size_t{SIMD_WIDTH}; };

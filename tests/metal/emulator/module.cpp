@@ -54,9 +54,10 @@ void check_binding(const ggml_tensor *node, const ggml_tensor *tensor) {
     DEMAND(offset <= buffer->size && length <= buffer->size - offset, "%s has a tensor outside its buffer", ggml_op_desc(node));
 }
 
+// Rows that overlap or repeat count once.
 void count_rows(Counts &counts, const ggml_tensor *tensor, int64_t rows) {
     const bool is_stored = buffer_of(tensor)->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
-    (is_stored ? counts.stored_bytes : counts.bytes) += ggml_row_size(tensor->type, tensor->ne[0]) * rows;
+    (is_stored ? counts.stored_bytes : counts.bytes) += std::min(ggml_row_size(tensor->type, tensor->ne[0]) * rows, ggml_nbytes(tensor));
 }
 
 void count_bytes(Counts &counts, std::span<const ggml_tensor *> fused) {
@@ -122,6 +123,9 @@ int __wrap_ggml_metal_op_encode(ggml_metal_op_t encoder, int index) {
 ggml_status __wrap_ggml_metal_graph_compute(ggml_metal_t backend, ggml_cgraph *graph) {
     const std::lock_guard lock(encoding.mutex);
     for (const ggml_tensor *node : std::span(graph->nodes, graph->n_nodes)) {
+        if (ggml_op_is_empty(node->op)) {
+            continue; // a view is not encoded, and may be of the CPU's memory
+        }
         for (const ggml_tensor *source : node->src) {
             if (source) {
                 check_binding(node, source);

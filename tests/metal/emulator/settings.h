@@ -19,8 +19,8 @@ struct Settings {
     bool is_reversed = compute == "reversed";
     bool runs_shaders = is_reversed || compute == "shaders";
     std::string language = variable("LANGUAGE", "320");
+    long family = std::stol(variable("FAMILY", "8"));
     size_t working_set = std::stoul(variable("MIB", "10922")) << 20;
-    size_t max_threads = std::stoul(variable("THREADS", "1024"));
     std::string broken = variable("BROKEN", "");
     std::string log = variable("LOG", "");
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-INSTANCE = re.compile(r'template\s*\[\[host_name\(((?:\s*"[^"]*")+)\s*\)\]\]\s*kernel\s+[\w:]+\s+([^;]+);')
+INSTANCE = re.compile(r'template\s*\[\[host_name\(((?:\s*"[^"]*")+)\s*\)\]\]\s*kernel\s+[\w:]+\s+([^;]+>)[^;]*;')
 PLAIN_KERNEL = re.compile(r'(?:\[\[host_name\("(\w+)"\)\]\]|[;}])\s*kernel\s+void\s+(\w+)')
 FUNCTION_CONSTANT = re.compile(r"constant\s+(\w+)\s+(\w+)\s*\[\[function_constant\(([^\]]+)\)\]\];")
 
@@ -25,6 +25,8 @@ REWRITES = [
     (r"(?m)^constant (\w+\s+\w+\s*=)", r"constexpr \1"),
     (r"constant float \* val", "const float * val"),
     (r"(?m)^\s*#pragma.*$", ""),
+    # Attention and norms divide by an absent operand's size, for an address that they never read. A GPU does not trap.
+    (r"%(args\.(?:ne3[123]\b|nef[123]\[\d\]))", r"%(\1 ? \1 : 1)"),
     # Here fa_vec_common.metal counts on lanes that run in lockstep, and ours take turns.
     (r"if \(tiisg == 0\) \{(?=[^{}]*\{\s*ss\[2\*qq \+ 0\] = \(s_t\))", r"simdgroup_barrier(); \g<0>"),
 ]
@@ -38,7 +40,7 @@ def run_clang(clang: str, source: str, *flags: str) -> str:
 def kernels(library: str) -> dict[str, str]:
     """The function that each kernel's name stands for."""
     instances = {"".join(re.findall(r'"([^"]*)"', match[1])): match[2] for match in INSTANCE.finditer(library)}
-    return instances | {match[1] or match[2]: match[2] for match in PLAIN_KERNEL.finditer(library)}
+    return {match[1] or match[2]: match[2] for match in PLAIN_KERNEL.finditer(library)} | instances
 
 
 def arguments(library: str, function: str) -> list[str]:

@@ -29,7 +29,7 @@ mod writer;
 use std::env;
 use std::ops::Range;
 
-use ggml_rs::testing::cpu_with_cuda_s_layout;
+use ggml_rs::testing::{METAL_EMULATOR, cpu_with_cuda_s_layout, device_name, with_any_signal_by_channel};
 use ggml_rs::{Device, DeviceKind, Session};
 
 use crate::support::device;
@@ -107,6 +107,12 @@ fn with_stock_kernels() {
 #[test]
 fn in_cuda_s_layout() {
     try_graphs("in_cuda_s_layout", Some("cpu"), || cpu_with_cuda_s_layout().unwrap(), 8);
+}
+
+#[test]
+fn in_metal_s_layout() {
+    let metal = if device_name() == METAL_EMULATOR { METAL_EMULATOR } else { "strict" };
+    try_graphs("in_metal_s_layout", Some(metal), || with_any_signal_by_channel(device()), 8);
 }
 
 /// Threads that spin are very slow on a busy machine, so they get few of the seeds.

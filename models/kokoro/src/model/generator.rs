@@ -4,7 +4,7 @@ use ggml_common::Result;
 use ggml_nn::{Conv1d, ConvTranspose1d, Snake};
 use ggml_rs::{Conv1dOptions, HostTensor, Loader, Matrix, Tensor};
 
-use super::layers::AdaptiveNorm;
+use super::layers::AdaptiveNorms;
 use super::sizes::Sizes;
 use super::source::{BINS, HOP, WINDOW, stft_basis};
 
@@ -99,37 +99,33 @@ impl Stage {
 
 /// Residual steps of a dilated convolution and a plain one.
 #[derive(Debug)]
-struct SnakeBlock(Vec<[SnakeConv; 2]>);
+struct SnakeBlock {
+    /// One for each convolution.
+    norms: AdaptiveNorms,
+    convs: Vec<(Snake, Conv1d)>,
+}
 
 impl SnakeBlock {
     fn load(loader: &Loader, style: usize, width: usize, taps: usize) -> Result<Self> {
-        let conv = |which: usize, step: usize, dilation| -> Result<_> {
-            let part = |name| loader.at(format!("{name}{which}.{step}"));
-            Ok(SnakeConv {
-                norm: AdaptiveNorm::load(&part("adain"), style, width)?,
-                snake: Snake::load(loader, &format!("alpha{which}.{step}"), width, 0.0)?,
-                conv: Conv1d::load(&part("convs"), [width, width, taps], Conv1d::same(taps, dilation))?,
-            })
+        let step = |(step, dilation)| [(format!("1.{step}"), dilation), (format!("2.{step}"), 1)];
+        let layers: Vec<_> = DILATIONS.into_iter().enumerate().flat_map(step).collect();
+        let conv = |(place, dilation): &(String, usize)| {
+            let snake = Snake::load(loader, &format!("alpha{place}"), width, 0.0)?;
+            Ok((
+                snake,
+                Conv1d::load(&loader.at(format!("convs{place}")), [width, width, taps], Conv1d::same(taps, *dilation))?,
+            ))
         };
-        let steps =
-            DILATIONS.into_iter().enumerate().map(|(step, dilation)| Ok([conv(1, step, dilation)?, conv(2, step, 1)?]));
-        steps.collect::<Result<_>>().map(Self)
+        let norms: Vec<_> = layers.iter().map(|(place, _)| (format!("adain{place}"), width)).collect();
+        Ok(Self {
+            norms: AdaptiveNorms::load(loader, style, &norms)?,
+            convs: layers.iter().map(conv).collect::<Result<_>>()?,
+        })
     }
 
     fn forward<'g>(&self, x: Tensor<'g>, style: Tensor<'g>) -> Tensor<'g> {
-        self.0.iter().fold(x, |x, [first, second]| second.forward(first.forward(x, style), style) + x)
-    }
-}
-
-#[derive(Debug)]
-struct SnakeConv {
-    norm: AdaptiveNorm,
-    snake: Snake,
-    conv: Conv1d,
-}
-
-impl SnakeConv {
-    fn forward<'g>(&self, x: Tensor<'g>, style: Tensor<'g>) -> Tensor<'g> {
-        self.conv.forward(self.snake.forward(self.norm.over_time(x, style)))
+        let norms = self.norms.of(style);
+        let layer = |at: usize, x| self.convs[at].1.forward(self.convs[at].0.forward(norms[at].over_time(x)));
+        (0..DILATIONS.len()).fold(x, |x, step| layer(2 * step + 1, layer(2 * step, x)) + x)
     }
 }

@@ -4,7 +4,7 @@ use ggml_common::Result;
 use ggml_nn::Linear;
 use ggml_rs::{Loader, Tensor};
 
-use super::layers::{AdaptiveNorm, Block};
+use super::layers::{AdaptiveNorms, Block};
 use super::lstm::Lstm;
 use super::sizes::Sizes;
 
@@ -13,19 +13,20 @@ const LONGEST: usize = 50;
 
 #[derive(Debug)]
 pub(crate) struct Durations {
-    encoder: Vec<(Lstm, AdaptiveNorm)>,
+    encoder: [Lstm; 3],
+    norms: AdaptiveNorms,
     lstm: Lstm,
     project: Linear,
 }
 
 impl Durations {
     pub(super) fn load(loader: &Loader, Sizes { style, hidden, .. }: Sizes) -> Result<Self> {
-        let layer = |index: usize| {
-            let part = |offset| loader.at("text_encoder.lstms").at(2 * index + offset);
-            Ok((Lstm::load(&part(0), hidden + style, hidden)?, AdaptiveNorm::load(&part(1), style, hidden)?))
-        };
+        // LSTMs and norms take turns in this list.
+        let layers = loader.at("text_encoder.lstms");
+        let lstm = |index| Lstm::load(&layers.at(index), hidden + style, hidden);
         Ok(Self {
-            encoder: (0..3).map(layer).collect::<Result<_>>()?,
+            encoder: [lstm(0)?, lstm(2)?, lstm(4)?],
+            norms: AdaptiveNorms::load(&layers, style, &[1, 3, 5].map(|index| (index, hidden)))?,
             lstm: Lstm::load(&loader.at("lstm"), hidden + style, hidden)?,
             project: Linear::load(&loader.at("duration_proj.linear_layer"), [LONGEST, hidden])?,
         })
@@ -34,9 +35,11 @@ impl Durations {
     /// From ALBERT's `[ids, hidden]` to the features `[ids, hidden + style]`, and durations in frames `[ids, 1]`.
     pub(crate) fn forward<'g>(&self, x: Tensor<'g>, style: Tensor<'g>) -> [Tensor<'g>; 2] {
         let styles = style.expand([x.dim(0), style.dim(-1)]);
-        let features = self.encoder.iter().fold(x.concat(styles, -1), |x, (lstm, norm)| {
-            norm.over_channels(lstm.forward(x), style).concat(styles, -1)
-        });
+        let features = self
+            .encoder
+            .iter()
+            .zip(self.norms.of(style))
+            .fold(x.concat(styles, -1), |x, (lstm, norm)| norm.over_channels(lstm.forward(x)).concat(styles, -1));
         [features, self.project.forward(self.lstm.forward(features)).sigmoid().sum(-1)]
     }
 }

@@ -168,7 +168,7 @@ impl Device {
 
     /// Leaves this device's matrices and sessions to ggml's kernels, as `GGML_RS_KERNELS=off` does for all.
     ///
-    /// Otherwise an x86-64 CPU with AVX2 or AVX-512, and a Hopper GPU, multiply with this crate's own, which are faster.
+    /// Otherwise a CPU with AVX2, AVX-512 or NEON, and a Hopper GPU, multiply with this crate's own.
     #[must_use]
     pub fn with_stock_kernels(self) -> Self {
         Self { kernels: None, allows_cuda_kernels: false, ..self }
@@ -181,7 +181,8 @@ impl Device {
 
     /// How our own kernels would lay out such a matrix, if they take it on this device.
     pub(crate) fn packing(&self, dtype: DType, shape: [usize; 2]) -> Option<Packing> {
-        Packing::new(self.kernels.filter(|_| self.kind() == DeviceKind::Cpu)?, dtype, shape)
+        let isa = self.kernels.filter(|_| self.kind() == DeviceKind::Cpu && !kernels::is_left_to_ggml(dtype))?;
+        Packing::new(isa, dtype, shape)
     }
 
     /// The name that [`Device::named`] takes.

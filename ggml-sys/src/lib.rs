@@ -10,7 +10,7 @@ mod bindings;
 mod cpu;
 
 pub use bindings::*;
-pub use cpu::{UnsupportedCpu, check_cpu};
+pub use cpu::{UnsupportedCpu, check_cpu, required_cpu_features};
 
 /// Where the build put the back-end modules, or `None` when the back ends are linked in.
 pub const MODULE_DIR: Option<&str> =

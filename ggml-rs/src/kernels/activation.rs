@@ -38,7 +38,18 @@ impl Activation<'_> {
         macro_rules! each {
             (|$x:ident $(, $other:ident)*| $result:expr) => {{
                 $(let $other = &$other[channels.clone()];)*
-                for vector in 0..values.len().div_ceil(S::LANES) {
+                // NEON has no masked loads, so whole runs save it a test for each vector.
+                let runs = if cfg!(target_arch = "aarch64") { values.len() / RUN } else { 0 };
+                for run in 0..runs {
+                    let (values, out) = (&values.as_chunks::<RUN>().0[run], &mut out[run * stride..][..RUN]);
+                    $(let $other = &$other.as_chunks::<RUN>().0[run];)*
+                    for vector in 0..RUN / S::LANES {
+                        let $x = s.load(&values[vector * S::LANES..]);
+                        $(let $other = s.load(&$other[vector * S::LANES..]);)*
+                        s.store($result, &mut out[vector * S::LANES..]);
+                    }
+                }
+                for vector in runs * RUN / S::LANES..values.len().div_ceil(S::LANES) {
                     let at = vector * S::LANES;
                     let $x = s.load_some(&values[at..]);
                     $(let $other = s.load_some(&$other[at..]);)*

@@ -1,7 +1,7 @@
 //! Sums down the columns of a matrix, for which ggml would first transpose it.
 
 use super::simd::{MAX_LANES, Simd};
-use super::{Isa, Rows, Worker};
+use super::{Isa, Rows, Worker, with_simd};
 
 /// Short sums in F32 and a long one in F64 keep tall columns as exact as short ones.
 const BLOCK_ROWS: usize = 32;
@@ -16,12 +16,7 @@ pub(crate) struct ColumnSums<'d> {
 impl ColumnSums<'_> {
     /// Computes one thread's share. A task has whole columns, so the result does not depend on the threads.
     pub(crate) fn run(&self, isa: Isa, worker: &mut Worker) {
-        match isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(s) => self.run_with(s, worker),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(s) => self.run_with(s, worker),
-        }
+        with_simd!(isa, |s| self.run_with(s, worker))
     }
 
     fn run_with<S: Simd>(&self, s: S, worker: &mut Worker) {

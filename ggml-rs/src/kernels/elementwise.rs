@@ -1,7 +1,7 @@
 //! Functions that ggml computes one value at a time.
 
 use super::simd::{Lanes, Simd};
-use super::{Isa, Worker, math};
+use super::{Isa, Worker, math, with_simd};
 
 /// Values in one task.
 const PIECE: usize = 1 << 13;
@@ -28,12 +28,7 @@ impl Function {
 
     /// Computes one thread's share of a result as long as `x`.
     pub(crate) fn run(self, isa: Isa, x: &[f32], worker: &mut Worker) {
-        match isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(s) => self.run_with(s, x, worker),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(s) => self.run_with(s, x, worker),
-        }
+        with_simd!(isa, |s| self.run_with(s, x, worker))
     }
 
     fn run_with<S: Simd>(self, s: S, x: &[f32], worker: &mut Worker) {

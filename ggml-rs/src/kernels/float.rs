@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::activation::RUN;
 use super::product::{Ahead, Product};
-use super::simd::Simd;
+use super::simd::{Simd, unrolled};
 use super::tasks::{Grid, Worker};
 
 /// The most rows in a task: a multiple of every tile.
@@ -28,11 +28,17 @@ pub(super) trait Element {
     fn mul_add<S: Simd>(s: S, weights: S::Floats, x: S::Floats, sums: S::Floats) -> S::Floats {
         s.mul_add(weights, x, sums)
     }
+
+    /// One of a step's values as F32.
+    #[inline(always)]
+    fn value<S: Simd>(_: S, weights: S::Floats, _which: usize) -> S::Floats {
+        weights
+    }
 }
 
 pub(super) struct F32;
 pub(super) struct F16;
-/// Two neighbours. Activations are rounded to such pairs too.
+/// Two neighbours. Activations are rounded to BF16 too, and paired unless they are multiplied by lane.
 pub(super) struct Bf16Pair;
 
 impl Element for F32 {
@@ -67,6 +73,11 @@ impl Element for Bf16Pair {
     #[inline(always)]
     fn mul_add<S: Simd>(s: S, weights: S::Floats, x: S::Floats, sums: S::Floats) -> S::Floats {
         s.dot_bf16(weights, x, sums)
+    }
+
+    #[inline(always)]
+    fn value<S: Simd>(s: S, weights: S::Floats, which: usize) -> S::Floats {
+        s.with_bits(if which == 0 { s.shift_left(s.bits(weights), 16) } else { s.and(s.bits(weights), 0xffff_0000) })
     }
 }
 
@@ -150,6 +161,9 @@ pub(super) fn add_run<S: Simd, E: Element, const ROWS: usize>(
     x: &[[f32; RUN]],
     ahead: &mut Ahead,
 ) {
+    if const { S::MULTIPLIES_BY_LANE } {
+        return add_run_by_lanes::<S, E, ROWS>(s, sums, weights, &x[..ROWS]);
+    }
     let (x, step_bytes) = (&x[..ROWS], 2 * S::LANES * E::BYTES);
     for (at, weights) in (0..RUN).zip(weights.chunks_exact(step_bytes)) {
         ahead.fetch(s, step_bytes);
@@ -158,6 +172,38 @@ pub(super) fn add_run<S: Simd, E: Element, const ROWS: usize>(
             let x = s.splat(x[row][at]);
             sums[row] = [E::mul_add(s, weights[0], x, sums[row][0]), E::mul_add(s, weights[1], x, sums[row][1])];
         }
+    }
+}
+
+/// As [`add_run`], four channels at a time.
+#[inline(always)]
+fn add_run_by_lanes<S: Simd, E: Element, const ROWS: usize>(
+    s: S,
+    sums: &mut [[S::Floats; 2]; ROWS],
+    weights: &[u8],
+    x: &[[f32; RUN]],
+) {
+    let step_bytes = 2 * S::LANES * E::BYTES;
+    // Channel `$at` of some weights, times each row's `$x`.
+    macro_rules! add {
+        ($weights:ident, $at:ident, |$row:ident| $x:expr) => {{
+            let step = &$weights[$at / E::VALUES * step_bytes..];
+            let weights = unrolled!(half in [0 1] => E::value(s, E::load(s, &step[half * step_bytes / 2..]), $at % E::VALUES));
+            for $row in 0..ROWS {
+                sums[$row] = unrolled!(half in [0 1] => s.mul_add(weights[half], $x, sums[$row][half]));
+            }
+        }};
+    }
+    let fours = weights.chunks_exact(4 / E::VALUES * step_bytes);
+    let (done, rest) = (4 * fours.len(), fours.remainder());
+    for (four, weights) in (0..RUN / 4).zip(fours) {
+        unrolled!(at in [0 1 2 3] => add!(weights, at, |row| {
+            // More rows leave no register for each.
+            if ROWS <= 4 { s.splat_each(&x[row].as_chunks().0[four])[at] } else { s.splat(x[row][4 * four + at]) }
+        }));
+    }
+    for at in 0..rest.len() / step_bytes * E::VALUES {
+        add!(rest, at, |row| s.splat(x[row][done + at]));
     }
 }
 
@@ -185,7 +231,7 @@ pub(super) fn copy_rows<S: Simd>(
                 }
                 if pair {
                     for run in copy.chunks_mut(stride) {
-                        round_to_pairs(&mut run[..RUN]);
+                        round_to_bf16::<S>(&mut run[..RUN]);
                     }
                 }
             }
@@ -193,15 +239,19 @@ pub(super) fn copy_rows<S: Simd>(
     );
 }
 
-/// Leaves a run's values as BF16 in its first half.
+/// Leaves a run's values as BF16 in its first half, or in place if they are to be multiplied by lane.
 #[inline(always)]
-fn round_to_pairs(run: &mut [f32]) {
+fn round_to_bf16<S: Simd>(run: &mut [f32]) {
     let mut rounded = [0u16; RUN];
     for (rounded, value) in rounded.iter_mut().zip(&*run) {
         let bits = value.to_bits();
         *rounded = if value.is_nan() { 0x7fc0 } else { (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16 };
     }
-    bytemuck::cast_slice_mut(run)[..RUN].copy_from_slice(&rounded);
+    if S::MULTIPLIES_BY_LANE {
+        run.iter_mut().zip(rounded).for_each(|(value, bits)| *value = f32::from_bits(u32::from(bits) << 16));
+    } else {
+        bytemuck::cast_slice_mut(run)[..RUN].copy_from_slice(&rounded);
+    }
 }
 
 /// One panel, a few rows and some of their channels.

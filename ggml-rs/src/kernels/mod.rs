@@ -3,7 +3,10 @@
 //! ggml's make a pass over the weights for each row of the input, or pad the rows to four. These read each weight once
 //! for up to eight rows, and work in tiles beyond that. They know nothing of ggml: `crate::ffi` runs them on its threads.
 
-#![cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "only x86-64 has an instruction set here"))]
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(unused, reason = "no other architecture has an instruction set here")
+)]
 
 mod activation;
 mod attention;
@@ -16,8 +19,12 @@ mod join;
 mod math;
 mod packing;
 mod product;
+#[cfg(target_arch = "x86_64")]
 mod quantized;
+#[cfg(target_arch = "aarch64")]
+mod quantized_neon;
 mod ranking;
+mod rounding;
 mod simd;
 mod tasks;
 #[cfg(test)]
@@ -37,6 +44,7 @@ pub(crate) use tasks::{Queue, Worker};
 
 use self::activation::Activation;
 use self::simd::Lanes;
+use crate::DType;
 
 fn named() -> OsString {
     std::env::var_os("GGML_RS_KERNELS").unwrap_or_default()
@@ -47,6 +55,19 @@ pub(crate) fn are_off() -> bool {
     named().eq_ignore_ascii_case("off")
 }
 
+/// Whether ggml multiplies by matrices of this type, as it does on Arm unless ours are named or are ahead in
+/// `tests/bench/arm/count.sh`. That depends on the extensions that ggml was built with.
+pub(crate) fn is_left_to_ggml(dtype: DType) -> bool {
+    let has = |extension| ggml_sys::required_cpu_features().any(|name| name == extension);
+    let is_behind = match dtype {
+        DType::F16 => has("fp16"),
+        DType::Q4_0 | DType::Q8_0 | DType::Q4_K => has("dotprod"),
+        DType::Q5_K => has("dotprod") && !has("i8mm"),
+        _ => false,
+    };
+    is_behind && named().is_empty()
+}
+
 /// An instruction set that has kernels, and that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Isa {
@@ -54,7 +75,27 @@ pub(crate) enum Isa {
     Avx512(simd::Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     Avx2(simd::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(simd::Level),
 }
+
+/// Evaluates `$kernel` with the [`simd::Simd`] that an [`Isa`] has for floats.
+macro_rules! with_simd {
+    ($isa:expr, |$s:ident| $kernel:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512($s) => $kernel,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2($s) => $kernel,
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(_) => {
+                let $s = $crate::kernels::simd::NEON;
+                $kernel
+            }
+        }
+    };
+}
+use with_simd;
 
 impl Isa {
     /// The fastest first.
@@ -65,7 +106,9 @@ impl Isa {
             .into_iter()
             .chain(simd::Avx2::detect().map(Self::Avx2))
             .collect();
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        return simd::Level::detect().map(Self::Neon).collect();
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         Vec::new()
     }
 
@@ -93,16 +136,16 @@ impl Isa {
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(level) => level.name(),
         }
     }
 
     fn lanes(self) -> usize {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => simd::Avx512::<false>::LANES,
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => simd::Avx2::LANES,
+        fn of<S: Lanes>(_: S) -> usize {
+            S::LANES
         }
+        with_simd!(self, |s| of(s))
     }
 }
 

@@ -1,7 +1,7 @@
 //! `activation(x) @ matrixᵀ + bias + residual`, as a linear layer or a convolution.
 
 use super::simd::Simd;
-use super::{Activation, Isa, Packing, Rows, Worker, float, formats, quantized, winograd};
+use super::{Activation, Isa, Packing, Rows, Worker, float, formats, winograd, with_simd};
 use crate::DType;
 
 /// The rows of the input that one row of the result reads: `taps` of them, after `before` rows of zeros.
@@ -43,36 +43,49 @@ pub(crate) struct Product<'d> {
 impl Product<'_> {
     /// Computes one thread's share.
     pub(crate) fn run(&self, worker: &mut Worker) {
-        match self.packing.isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(s) => match s.with_bf16().filter(|_| self.packing.dtype == DType::BF16) {
-                Some(s) => float::multiply::<_, float::Bf16Pair>(s, self, worker),
-                None => self.run_with(s, worker),
-            },
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(s) => self.run_with(s, worker),
-        }
-    }
-
-    fn run_with<S: Simd>(&self, s: S, worker: &mut Worker) {
-        if let Some(tile_rows) = winograd::tile_rows(self) {
-            return winograd::convolve(s, self, tile_rows, worker);
-        }
         let multiply = match self.packing.dtype {
-            DType::F32 => float::multiply::<S, float::F32>,
-            DType::F16 => float::multiply::<S, float::F16>,
-            DType::BF16 => float::multiply::<S, float::Bf16Pair>,
-            DType::Q4_0 => quantized::multiply::<S, formats::Q4_0>,
-            DType::Q4_1 => quantized::multiply::<S, formats::Q4_1>,
-            DType::Q5_0 => quantized::multiply::<S, formats::Q5_0>,
-            DType::Q5_1 => quantized::multiply::<S, formats::Q5_1>,
-            DType::Q8_0 => quantized::multiply::<S, formats::Q8_0>,
-            DType::Q4_K => quantized::multiply::<S, formats::Q4_K>,
-            DType::Q5_K => quantized::multiply::<S, formats::Q5_K>,
-            DType::Q6_K => quantized::multiply::<S, formats::Q6_K>,
+            DType::F32 => Self::run_floats::<float::F32>,
+            DType::F16 => Self::run_floats::<float::F16>,
+            DType::BF16 => Self::run_bf16,
+            DType::Q4_0 => Self::run_quantized::<formats::Q4_0>,
+            DType::Q4_1 => Self::run_quantized::<formats::Q4_1>,
+            DType::Q5_0 => Self::run_quantized::<formats::Q5_0>,
+            DType::Q5_1 => Self::run_quantized::<formats::Q5_1>,
+            DType::Q8_0 => Self::run_quantized::<formats::Q8_0>,
+            DType::Q4_K => Self::run_quantized::<formats::Q4_K>,
+            DType::Q5_K => Self::run_quantized::<formats::Q5_K>,
+            DType::Q6_K => Self::run_quantized::<formats::Q6_K>,
             other => unreachable!("{other} is never packed"),
         };
-        multiply(s, self, worker);
+        multiply(self, worker);
+    }
+
+    fn run_floats<E: float::Element>(&self, worker: &mut Worker) {
+        with_simd!(self.packing.isa, |s| match winograd::tile_rows(self) {
+            Some(tile_rows) => winograd::convolve(s, self, tile_rows, worker),
+            None => float::multiply::<_, E>(s, self, worker),
+        })
+    }
+
+    fn run_bf16(&self, worker: &mut Worker) {
+        #[cfg(target_arch = "x86_64")]
+        if let Isa::Avx512(s) = self.packing.isa
+            && let Some(s) = s.with_bf16()
+        {
+            return float::multiply::<_, float::Bf16Pair>(s, self, worker);
+        }
+        self.run_floats::<float::Bf16Pair>(worker);
+    }
+
+    fn run_quantized<F: formats::Format>(&self, worker: &mut Worker) {
+        match self.packing.isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(s) => super::quantized::multiply::<_, F>(s, self, worker),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(s) => super::quantized::multiply::<_, F>(s, self, worker),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(level) => super::quantized_neon::multiply::<F>(level, self, worker),
+        }
     }
 
     /// One vector's worth of a row of the result, or less at the row's end.

@@ -5,6 +5,7 @@ use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRng};
 
 use super::attention::{Attention, Strided};
+use super::columns::ColumnSums;
 use super::join::Join;
 use super::product::Product;
 use super::*;
@@ -119,7 +120,7 @@ proptest! {
 
     /// With activations that 8 bits hold exactly, nothing is left but the rounding of sums.
     #[test]
-    #[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
     fn products_are_exact_for_whole_numbers(
         dtype in select([&FLOATS[..], &QUANTIZED].concat()),
         (outputs, blocks, rows, threads) in (1..70usize, 1..4usize, 1..30usize, 1..5usize),
@@ -143,7 +144,7 @@ proptest! {
     }
 
     #[test]
-    #[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
     fn activations_windows_biases_and_residuals_are_applied(
         dtype in select(vec![DType::F32, DType::F32, DType::F16, DType::BF16, DType::Q8_0, DType::Q4_K]),
         (outputs, count, gap, threads) in (1..40usize, prop_oneof![1..30usize, 140..300usize], 0..3usize, 1..5usize),
@@ -226,7 +227,7 @@ proptest! {
     }
 
     #[test]
-    #[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
     fn a_row_s_result_depends_on_neither_the_batch_nor_the_threads(
         dtype in select([&FLOATS[..], &QUANTIZED].concat()),
         (rows, threads) in (2..40usize, 2..9usize),
@@ -240,10 +241,28 @@ proptest! {
             prop_assert_eq!(multiply(&plain(packing, &packed, x(&data)), threads), alone);
         }
     }
+
+    #[test]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
+    fn columns_are_summed_with_or_without_their_centres(
+        (count, width, gap, threads, has_centres) in (1..80usize, 1..300usize, 0..3usize, 1..5usize, any::<bool>()),
+        mut rng in seeded(),
+    ) {
+        let (data, centres) = (values(&mut rng, count * (width + gap)), values(&mut rng, width));
+        let x = Rows { data: &data, count, width, stride: width + gap };
+        let sums = ColumnSums { x, centres: has_centres.then_some(&centres) };
+        for isa in Isa::available() {
+            for (column, actual) in run(width, threads, |worker| sums.run(isa, worker)).into_iter().enumerate() {
+                let term = |x: f64| if has_centres { (x - f64::from(centres[column])).powi(2) } else { x };
+                let expected: f64 = (0..count).map(|row| term(x.row(row)[column].into())).sum();
+                prop_assert!((f64::from(actual) - expected).abs() < 1e-6 * count as f64, "{isa:?}: {actual}, not {expected}");
+            }
+        }
+    }
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
 fn activations_hold_at_extremes_and_keep_nan() {
     let identity = HostTensor::from_f32("w", [1, 1], &[1.0]).unwrap();
     let sizes = [0.0, 1e-30, 1e-3, 1.5, 87.0, 89.0, 1e3, 99_999.0, 1e7, 3e38];
@@ -285,7 +304,7 @@ fn activations_hold_at_extremes_and_keep_nan() {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
 fn functions_are_the_library_s() {
     let sweep = (-12_000..12_000).map(|step| step as f32 / 1000.0);
     let extremes = [1e-30, 1e-5, 90.0, 3e38].into_iter().flat_map(|size| [size, -size]);
@@ -317,7 +336,7 @@ fn functions_are_the_library_s() {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
 fn wide_convolutions_take_the_short_cut_and_keep_their_precision() {
     let mut rng = TestRng::deterministic_rng(proptest::test_runner::RngAlgorithm::ChaCha);
     for (taps, dilation, rows, width, outputs) in
@@ -340,6 +359,14 @@ fn wide_convolutions_take_the_short_cut_and_keep_their_precision() {
             assert!([2, 7].into_iter().all(|threads| multiply(&product, threads) == multiply(&product, 1)));
         }
     }
+}
+
+/// The other tests pass for whatever is available, so this shows that they missed no level.
+#[test]
+#[ignore = "needs GGML_TEST_KERNELS to name this CPU's instruction sets: tests/platforms/arm.sh"]
+fn each_instruction_set_is_detected() {
+    let names: Vec<_> = Isa::available().into_iter().map(Isa::name).collect();
+    assert_eq!(names.join(" "), std::env::var("GGML_TEST_KERNELS").unwrap());
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn outcome_in(dtype: DType, device: &Device, taps: usize, [before, after]: [Step
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
 fn own_kernels_fuse_and_agree_with_ggml_s() {
     for (taps, name) in [(1, "linear F32"), (3, "conv1d F32")] {
         for (first, &before) in BEFORE.iter().enumerate() {
@@ -131,7 +131,7 @@ fn cuda_kernels_fuse_and_agree_with_ggml_s_on_the_cpu() {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
 fn own_kernels_sum_columns_and_absorb_squared_distances() {
     let steps: [Step; 8] = [
         |x| x,

@@ -33,11 +33,12 @@ impl std::error::Error for UnsupportedCpu {}
 ///
 /// Only x86-64 and AArch64 are checked.
 pub fn check_cpu() -> Result<(), UnsupportedCpu> {
-    let missing: Vec<_> = required().filter(|name| detect(name) == Some(false)).collect();
+    let missing: Vec<_> = required_cpu_features().filter(|name| detect(name) == Some(false)).collect();
     if missing.is_empty() { Ok(()) } else { Err(UnsupportedCpu { missing }) }
 }
 
-fn required() -> impl Iterator<Item = &'static str> {
+/// The instruction sets that ggml was built to use, such as `avx2` or `dotprod`.
+pub fn required_cpu_features() -> impl Iterator<Item = &'static str> {
     unsafe extern "C" {
         #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_required_cpu_features")]
         static ggml_required_cpu_features: [c_char; 0];

@@ -31,7 +31,7 @@ fn the_profile_shows_whose_kernels_ran() {
         command.args(["-p", &desk.case.expected.prompt]).env("GGML_RS_KERNELS", kernels);
         command
     };
-    for (kernels, are_ours) in [("", cfg!(target_arch = "x86_64")), ("off", false)] {
+    for (kernels, are_ours) in [("", cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))), ("off", false)] {
         let (ran, audio) = desk.succeeds(&mut with_kernels(kernels));
         assert!(snr_db(&audio, &desk.case.audio) > 50.0);
         assert_eq!(

@@ -8,7 +8,7 @@ mod tiled;
 
 use super::math::tanh;
 use super::simd::{Lanes, Portable};
-use super::{Isa, Worker};
+use super::{Isa, Worker, with_simd};
 
 /// Keys whose scores are normalised together.
 const TILE: usize = 32;
@@ -62,15 +62,9 @@ impl<T: Cached> Attention<'_, T> {
         // Tiles keep a copy of some heads, which must stay small.
         let is_tiled = self.queries >= TILED_QUERIES && self.size <= 1024;
         match isa {
-            #[cfg(target_arch = "x86_64")]
-            Some(Isa::Avx512(s)) if is_tiled => tiled::attend(s, self, worker),
-            #[cfg(target_arch = "x86_64")]
-            Some(Isa::Avx2(s)) if is_tiled => tiled::attend(s, self, worker),
-            #[cfg(target_arch = "x86_64")]
-            Some(Isa::Avx512(s)) => single::attend(s, self, worker),
-            #[cfg(target_arch = "x86_64")]
-            Some(Isa::Avx2(s)) => single::attend(s, self, worker),
-            _ => single::attend(Portable, self, worker),
+            Some(isa) if is_tiled => with_simd!(isa, |s| tiled::attend(s, self, worker)),
+            Some(isa) => with_simd!(isa, |s| single::attend(s, self, worker)),
+            None => single::attend(Portable, self, worker),
         }
     }
 

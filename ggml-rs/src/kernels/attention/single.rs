@@ -5,10 +5,13 @@ use std::ops::Range;
 use super::{Attention, Cached, TILE};
 use crate::kernels::Worker;
 use crate::kernels::math::exp;
-use crate::kernels::simd::Lanes;
+use crate::kernels::simd::{Lanes, unrolled};
 
 /// The most query heads that one pass serves: as many as leave their sums in registers.
 const MAX_HEADS: usize = 4;
+
+/// The most vectors of sums in one loop. Each takes two of NEON's registers.
+const MAX_SUMS: usize = if cfg!(target_arch = "aarch64") { 8 } else { 16 };
 
 /// The most heads that go through the keys together.
 const MAX_IN_SWEEP: usize = 32;
@@ -126,7 +129,7 @@ impl Ahead {
     #[inline(always)]
     fn fetch<S: Lanes>(&mut self, s: S, bytes: usize) {
         for _ in 0..bytes.div_ceil(64) {
-            if self.rows == 0 {
+            if !S::PREFETCHES || self.rows == 0 {
                 return;
             }
             s.prefetch(self.row.wrapping_add(self.offset));
@@ -202,9 +205,13 @@ impl<T: Cached> Pass<'_, T> {
         }
 
         let (seen, mut at) = (&self.seen[..self.count], 0);
-        while size - at >= 4 * S::LANES {
+        while const { 4 * HEADS <= MAX_SUMS } && size - at >= 4 * S::LANES {
             mix::<S, T, HEADS, 4>(s, &weights, (values, &mut ahead[1]), seen, at, out);
             at += 4 * S::LANES;
+        }
+        while const { 4 * HEADS > MAX_SUMS } && size - at >= 2 * S::LANES {
+            mix::<S, T, HEADS, 2>(s, &weights, (values, &mut ahead[1]), seen, at, out);
+            at += 2 * S::LANES;
         }
         for at in (at..size).step_by(S::LANES) {
             mix::<S, T, HEADS, 1>(s, &weights, (values, &mut ahead[1]), seen, at, out);
@@ -213,17 +220,21 @@ impl<T: Cached> Pass<'_, T> {
 }
 
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "it indexes the keys and each head's sums")]
 fn dots<S: Lanes, T: Cached, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys: [&[T]; 4]) -> [[f32; 4]; HEADS] {
     let mut sums = [[s.splat(0.0); 4]; HEADS];
-    for vector in 0..keys[0].len() / S::LANES {
-        let span = vector * S::LANES..(vector + 1) * S::LANES;
-        for (at, key) in keys.iter().enumerate() {
-            let key = T::load(s, &key[span.clone()]);
-            for head in 0..HEADS {
-                sums[head][at] = s.mul_add(s.load(&q[head][span.clone()]), key, sums[head][at]);
+    let together = const { if 4 * HEADS <= MAX_SUMS { 4 } else { 2 } };
+    unrolled!(first in [0 2] => if first.is_multiple_of(together) {
+        for vector in 0..keys[0].len() / S::LANES {
+            let span = vector * S::LANES..(vector + 1) * S::LANES;
+            for at in first..first + together {
+                let key = T::load(s, &keys[at][span.clone()]);
+                for head in 0..HEADS {
+                    sums[head][at] = s.mul_add(s.load(&q[head][span.clone()]), key, sums[head][at]);
+                }
             }
         }
-    }
+    });
     let mut dots = [[0.0; 4]; HEADS];
     for (dots, sums) in dots.iter_mut().zip(sums) {
         *dots = s.sum_each(sums);

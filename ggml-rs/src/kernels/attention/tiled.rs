@@ -6,7 +6,7 @@ use super::{Attention, Cached, Strided, TILE};
 use crate::kernels::Worker;
 use crate::kernels::float::aligned;
 use crate::kernels::math::exp;
-use crate::kernels::simd::{Lanes, MAX_LANES};
+use crate::kernels::simd::{Lanes, MAX_LANES, unrolled};
 
 /// A value for each lane of a block.
 type Pair<S> = [<S as Lanes>::Floats; 2];
@@ -85,10 +85,14 @@ impl<T: Cached> Block<'_, T> {
             {
                 let mut sums = [[s.splat(0.0); 2]; ROWS];
                 for (keys, q) in keys.chunks_exact(ROWS * 16).zip(q.chunks_exact(16 * width)) {
+                    if const { S::MULTIPLIES_BY_LANE } {
+                        add_scores_by_lanes(s, &mut sums, keys, q);
+                        continue;
+                    }
                     for at in 0..16 {
                         let q = load_pair(s, &q[at * width..]);
                         for (row, sums) in sums.iter_mut().enumerate() {
-                            *sums = add_scaled(s, *sums, q, keys[row * 16 + at]);
+                            *sums = add_scaled(s, *sums, q, s.splat(keys[row * 16 + at]));
                         }
                     }
                 }
@@ -114,8 +118,15 @@ impl<T: Cached> Block<'_, T> {
                     let values = &values[start / 16 * ROWS * 16..][..ROWS * 16];
                     for (values, weights) in values.chunks_exact(16).zip(weights.chunks_exact(width)) {
                         let (values, weights) = (&values[start % 16..][..ROWS], load_pair(s, weights));
+                        if const { S::MULTIPLIES_BY_LANE } {
+                            for (sums, values) in sums.as_chunks_mut::<4>().0.iter_mut().zip(values.as_chunks().0) {
+                                let values = s.splat_each(values);
+                                *sums = unrolled!(at in [0 1 2 3] => add_scaled(s, sums[at], weights, values[at]));
+                            }
+                            continue;
+                        }
                         for (sums, &value) in sums.iter_mut().zip(values) {
-                            *sums = add_scaled(s, *sums, weights, value);
+                            *sums = add_scaled(s, *sums, weights, s.splat(value));
                         }
                     }
                 }
@@ -160,12 +171,35 @@ impl<T: Cached> Block<'_, T> {
         for key in 0..TILE - seen.leading_zeros() as usize {
             let (row, out) =
                 (&cached[key * cache.strides[2]..][..size], &mut out[key / ROWS * ROWS * size + key % ROWS * 16..]);
+            // NEON gains by checking bounds once for 16 values. x86 then loses the unrolling of the loops above.
+            if cfg!(target_arch = "aarch64") {
+                for (piece, stored) in row.as_chunks::<16>().0.iter().enumerate() {
+                    let out = &mut out[piece * ROWS * 16..][..16];
+                    for (stored, out) in stored.chunks_exact(S::LANES).zip(out.chunks_exact_mut(S::LANES)) {
+                        s.store(if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored) }, out);
+                    }
+                }
+                continue;
+            }
             for (vector, stored) in row.chunks_exact(S::LANES).enumerate() {
                 let (at, values) =
                     (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored) });
                 s.store(values, &mut out[at / 16 * ROWS * 16 + at % 16..]);
             }
         }
+    }
+}
+
+/// Adds the products of 16 channels: `keys` is `[ROWS, 16]`, and `q` is `[16, lanes]`.
+#[inline(always)]
+fn add_scores_by_lanes<S: Lanes, const ROWS: usize>(s: S, sums: &mut [Pair<S>; ROWS], keys: &[f32], q: &[f32]) {
+    for four in 0..4 {
+        unrolled!(at in [0 1 2 3] => {
+            let q = load_pair(s, &q[(4 * four + at) * 2 * S::LANES..]);
+            for (row, sums) in sums.iter_mut().enumerate() {
+                *sums = add_scaled(s, *sums, q, s.splat_each(&keys.as_chunks().0[row * 4 + four])[at]);
+            }
+        });
     }
 }
 
@@ -192,8 +226,8 @@ fn soften<S: Lanes>(s: S, weights: &mut [f32], tops: &mut Pair<S>, totals: &mut 
 }
 
 #[inline(always)]
-fn add_scaled<S: Lanes>(s: S, sums: Pair<S>, x: Pair<S>, factor: f32) -> Pair<S> {
-    [s.mul_add(x[0], s.splat(factor), sums[0]), s.mul_add(x[1], s.splat(factor), sums[1])]
+fn add_scaled<S: Lanes>(s: S, sums: Pair<S>, x: Pair<S>, factor: S::Floats) -> Pair<S> {
+    [s.mul_add(x[0], factor, sums[0]), s.mul_add(x[1], factor, sums[1])]
 }
 
 #[inline(always)]

@@ -8,8 +8,12 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
+#[cfg(target_arch = "aarch64")]
+pub(super) use neon::{I8MM, Level, NEON, Neon, reloaded};
 pub(super) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
@@ -21,6 +25,10 @@ pub(super) const MAX_LANES: usize = 16;
 pub(crate) trait Lanes: Copy {
     /// Values of 32 bits in a vector.
     const LANES: usize;
+    /// Whether [`Self::prefetch`] does anything.
+    const PREFETCHES: bool = true;
+    /// Whether a lane of one vector can multiply all of another, which makes [`Self::splat_each`] one load.
+    const MULTIPLIES_BY_LANE: bool = false;
     type Floats: Copy;
 
     /// Calls `kernel` in a function that is compiled for this instruction set.
@@ -38,7 +46,7 @@ pub(crate) trait Lanes: Copy {
     fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `a * b + c`.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
-    /// `b` if either is NaN, as for [`Self::min`].
+    /// NaN if `b` is, as for [`Self::min`]. If only `a` is, either of them.
     fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// The nearest integers, to values below 2²².
@@ -49,6 +57,11 @@ pub(crate) trait Lanes: Copy {
     fn sum_each(self, x: [Self::Floats; 4]) -> [f32; 4];
     /// Of lanes that are not NaN.
     fn largest(self, x: Self::Floats) -> f32;
+
+    #[inline(always)]
+    fn splat_each(self, values: &[f32; 4]) -> [Self::Floats; 4] {
+        unrolled!(at in [0 1 2 3] => self.splat(values[at]))
+    }
 }
 
 /// All that products need beyond that.
@@ -85,8 +98,36 @@ pub(super) trait Simd: Lanes {
     fn bias_bytes(self, x: Self::Ints) -> Self::Ints;
     /// `start` plus the products of each lane's four bytes in `codes[i]` with the four signed bytes of `x[i]`.
     ///
-    /// Codes are unsigned and have `bits` bits, or come from [`Self::bias_bytes`]. No byte of `x` is -128.
+    /// There are four or eight codes. They are unsigned and have `bits` bits, or come from [`Self::bias_bytes`]. No byte
+    /// of `x` is -128.
     fn dot_bytes(self, start: Self::Ints, codes: &[Self::Ints], x: &[i32], bits: usize) -> Self::Ints;
+
+    /// One unsigned byte of each lane.
+    #[inline(always)]
+    fn byte_as_float(self, x: Self::Ints, byte: usize) -> Self::Floats {
+        self.float(self.and(self.shift_right(x, 8 * byte), 0xff))
+    }
+
+    /// In each byte, `bits` bits moved from one position to another, and zeros around them.
+    #[inline(always)]
+    fn move_fields(self, x: Self::Ints, from: usize, to: usize, bits: usize) -> Self::Ints {
+        let fields = self.and(self.shift_right(x, from), 0x0101_0101 * ((1 << bits) - 1));
+        if to == 0 { fields } else { self.shift_left(fields, to) }
+    }
+
+    /// `high`, whose bytes have no low nibbles, with those of `x` from bit 0 or 4.
+    #[inline(always)]
+    fn over_nibbles(self, high: Self::Ints, x: Self::Ints, from: usize) -> Self::Ints {
+        self.or(self.move_fields(x, from, 0, 4), high)
+    }
+
+    /// The four bits of one nibble of each lane, each as the fifth bit of a byte.
+    #[inline(always)]
+    fn spread_bits(self, x: Self::Ints, nibble: usize) -> Self::Ints {
+        // The product has a copy of the four bits for each byte, placed so that a different one is its fifth.
+        let copies = self.mul_ints(self.and(self.shift_right(x, 4 * nibble), 0xf), self.splat_int(0x0204_0810));
+        self.and(copies, 0x1010_1010)
+    }
 
     /// `sums` plus the products of each lane's two BF16 values in `a` and `b`.
     #[inline(always)]
@@ -132,17 +173,26 @@ fn widened_dot_bf16<S: Simd>(s: S, a: S::Floats, b: S::Floats, sums: S::Floats) 
     s.mul_add(s.with_bits(s.shift_left(a, 16)), s.with_bits(s.shift_left(b, 16)), sums)
 }
 
+/// The array of an expression's values for some constants. The compiler would not unroll so long a loop of NEON's vectors.
+macro_rules! unrolled {
+    ($at:ident in [$($value:literal)+] => $result:expr) => {
+        [$({ let $at: usize = $value; $result }),+]
+    };
+}
+pub(super) use unrolled;
+
 /// Implements methods whose bodies are intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)+) => {$(
+    ($($(#[$doc:meta])* $visibility:vis $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)+) => {$(
+        $(#[$doc])*
         #[inline(always)]
-        fn $name(self, $($argument: $type),*) -> $result {
+        $visibility fn $name(self, $($argument: $type),*) -> $result {
             // SAFETY: `self` proves that the CPU has the instructions. A body that loads or stores first cuts its slice
             // to the size of the access, or masks the lanes beyond it, and needs no alignment.
             unsafe { $body }
         }
     )+};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;

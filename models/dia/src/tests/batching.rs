@@ -78,7 +78,7 @@ fn each_request_gets_the_codes_that_it_gets_alone() {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "there are no kernels for this CPU")]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "other CPUs may leave these types to ggml")]
 fn own_kernels_round_alike_alone_and_in_a_batch() {
     for dtype in [DType::F16, DType::Q8_0, DType::Q4_0] {
         let cpu = ggml_rs::Device::cpu().unwrap().with_threads(1);

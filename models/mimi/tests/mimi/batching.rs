@@ -11,7 +11,8 @@ use crate::open;
 
 /// ggml's CPU kernels round differently for each number of rows. Ours do not, and a GPU always has the same number.
 fn is_exact() -> bool {
-    let has_own_kernels = cfg!(target_arch = "x86_64") && !std::env::var("GGML_RS_KERNELS").is_ok_and(|v| v == "off");
+    let has_own_kernels = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+        && !std::env::var("GGML_RS_KERNELS").is_ok_and(|v| v == "off");
     has_own_kernels || device().kind() != DeviceKind::Cpu
 }
 

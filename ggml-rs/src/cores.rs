@@ -19,9 +19,25 @@ pub(crate) fn usable() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// One for each physical core that the process may use.
+/// One for each physical core that the process may use. Apple's efficiency cores are left out, as every op would wait
+/// for them.
 pub(crate) fn default_threads() -> usize {
+    #[cfg(target_vendor = "apple")]
+    if let Some(cores) = fast_cores(crate::ffi::sysctl::number, crate::ffi::sysctl::text) {
+        return cores.min(usable());
+    }
     num_cpus::get_physical().min(usable())
+}
+
+/// Apple lists the kinds of core from the fastest down, since macOS 12. The second is not always the efficiency cores.
+#[cfg(any(target_vendor = "apple", test))]
+fn fast_cores(number: impl Fn(&str) -> Option<u64>, text: impl Fn(&str) -> Option<String>) -> Option<usize> {
+    let is_fast = |&level: &u64| {
+        level == 0 || text(&format!("hw.perflevel{level}.name")).is_some_and(|name| name != "Efficiency")
+    };
+    let levels = (0..number("hw.nperflevels")?).filter(is_fast);
+    let cores: u64 = levels.filter_map(|level| number(&format!("hw.perflevel{level}.physicalcpu"))).sum();
+    (cores > 0).then_some(cores as usize)
 }
 
 struct Watch {
@@ -122,6 +138,26 @@ impl Ticks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_mac_s_efficiency_cores_are_left_out() {
+        let fast = |levels: &[(u64, Option<&str>)]| {
+            let level = |name: &str, key: &str| {
+                levels.get(name.strip_prefix("hw.perflevel")?.strip_suffix(key)?.parse::<usize>().ok()?)
+            };
+            let number = |name: &str| match name {
+                "hw.nperflevels" => Some(levels.len() as u64),
+                _ => Some(level(name, ".physicalcpu")?.0),
+            };
+            fast_cores(number, |name| Some(level(name, ".name")?.1?.into()))
+        };
+        assert_eq!(fast(&[(4, Some("Performance")), (6, Some("Efficiency"))]), Some(4), "M4");
+        assert_eq!(fast(&[(6, Some("Super")), (12, Some("Performance"))]), Some(18), "M5 Max");
+        assert_eq!(fast(&[(8, None), (2, None)]), Some(8), "a system that names no level");
+        assert_eq!(fast(&[(6, Some("Standard"))]), Some(6), "one kind of core");
+        assert_eq!(fast(&[]), None);
+        assert_eq!(fast_cores(|_| None, |_| None), None);
+    }
 
     /// The free cores after 100 ticks, given each of four cores' user and low-priority time, and our own.
     fn free(allowed: &str, used: [(u32, u32); 4], ours: u32, nice: i32) -> Option<usize> {

@@ -26,6 +26,8 @@ mod stopwatch;
 mod storage;
 #[cfg(feature = "strict-device")]
 mod strict;
+#[cfg(target_vendor = "apple")]
+pub(crate) mod sysctl;
 mod translate;
 mod turns;
 

@@ -4,7 +4,12 @@
 #[path = "linux.rs"]
 pub(crate) mod host;
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(target_os = "macos")]
+#[path = "macos.rs"]
+pub(crate) mod host;
+
+/// On Windows ggml's own figure stands: the free and standby pages.
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
 pub(crate) mod host {
     pub(crate) fn unfilled() -> Option<u64> {
         None

@@ -42,6 +42,7 @@ pub fn system(out: &Path, plan: &Plan) {
     }
     for library in plan.system_libs(env::var("CXXSTDLIB").ok().as_deref()) {
         match &library {
+            SystemLib::Library(name) if plan.embeds(name) => println!("cargo::rustc-link-lib=static:-bundle={name}"),
             SystemLib::Library(name) => println!("cargo::rustc-link-lib={name}"),
             SystemLib::Framework(name) => println!("cargo::rustc-link-lib=framework={name}"),
         }

@@ -178,6 +178,11 @@ impl Plan {
         names.into_iter().map(|name| SystemLib::Library(name.into())).chain(frameworks).collect()
     }
 
+    /// Whether a system library goes into the program. Windows has neither of MinGW's two as a DLL.
+    pub fn embeds(&self, library: &str) -> bool {
+        self.os == "windows" && !self.dynamic && matches!(library, "stdc++" | "pthread")
+    }
+
     fn cxx_runtime(&self) -> Option<&'static str> {
         match self.os.as_str() {
             _ if self.msvc => None, // each object names it

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "the build script uses the rest of its modules")]
 
+#[path = "../../build/deployment.rs"]
+mod deployment;
 #[path = "../../build/plan.rs"]
 mod plan;
 #[path = "../../build/rename/mod.rs"]

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::process::Command;
 
+use crate::deployment::DeploymentTarget;
 use crate::plan::{Plan, SystemLib};
 use crate::run;
 
@@ -163,6 +164,26 @@ fn apple_targets_name_their_architecture_and_sdk() {
     let dynamic = plan(MAC, &["DYNAMIC_BACKENDS"]);
     assert_eq!((dynamic.defines()["CMAKE_INSTALL_RPATH"], dynamic.c_flags().len()), ("@loader_path", 0));
     assert_eq!(plan(LINUX, &["DYNAMIC_BACKENDS"]).defines()["CMAKE_INSTALL_RPATH"], "$ORIGIN");
+}
+
+#[test]
+fn the_deployment_target_is_rustc_s_unless_ggml_needs_a_later_one() {
+    let cases = [
+        (MAC, "MACOSX_DEPLOYMENT_TARGET", None, "11.0", false),
+        (MAC, "MACOSX_DEPLOYMENT_TARGET", Some("14.2"), "14.2", false),
+        (INTEL_MAC, "MACOSX_DEPLOYMENT_TARGET", None, "11.0", true),
+        (INTEL_MAC, "MACOSX_DEPLOYMENT_TARGET", Some("12"), "12.0", false),
+        (IOS, "IPHONEOS_DEPLOYMENT_TARGET", Some("12.4"), "14.0", true),
+        (IOS, "IPHONEOS_DEPLOYMENT_TARGET", Some("16.4"), "16.4", false),
+        (SIMULATOR, "IPHONEOS_DEPLOYMENT_TARGET", None, "14.0", false),
+    ];
+    for (target, variable, set, version, raised) in cases {
+        let mut rustc = Command::new("rustc");
+        rustc.env_remove(variable).envs(set.map(|value| (variable, value)));
+        let expected = DeploymentTarget { variable: variable.into(), version: version.into(), raised };
+        assert_eq!(DeploymentTarget::ask(rustc, target), Ok(expected), "{target} {set:?}");
+    }
+    assert!(DeploymentTarget::ask(Command::new("rustc"), LINUX).unwrap_err().contains(LINUX));
 }
 
 #[test]

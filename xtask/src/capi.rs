@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+
+use crate::options::Options;
+use crate::tools::{cargo, rustc, target_dir};
 
 const USAGE: &str = "usage: cargo xtask capi [OPTIONS]
   --features LIST  features of ggml-models, such as cuda, vulkan or portable
@@ -16,19 +19,11 @@ const USAGE: &str = "usage: cargo xtask capi [OPTIONS]
   --prefix FOLDER  where to install (default: target/capi)
   --reuse-tests    link the unoptimised code that `cargo test --workspace` builds; only with --prefix";
 
-#[derive(Default)]
-struct Options<'a> {
-    features: Vec<&'a str>,
-    no_hub: bool,
-    profile: Option<&'a str>,
-    target: Option<&'a str>,
-    prefix: Option<&'a str>,
-    reuse_tests: bool,
-}
+const IOS_VERSION: &str = "IPHONEOS_DEPLOYMENT_TARGET";
 
 /// What cargo and rustc said while they built.
 #[derive(Default)]
-struct Built {
+pub struct Built {
     /// The root package's libraries.
     files: Vec<PathBuf>,
     /// Where its build script wrote.
@@ -44,58 +39,17 @@ pub fn build(arguments: &[&str]) -> Result<()> {
         println!("{USAGE}");
         return Ok(());
     }
-    let options = parse(arguments)?;
+    let options = Options::parse(arguments, USAGE)?;
+    let Options { features, no_hub, profile, target, prefix, reuse_tests } = &options;
+    let is_custom = !features.is_empty() || *no_hub || profile.is_some() || target.is_some();
+    ensure!(!(*reuse_tests && is_custom), "--reuse-tests takes the tests' own features, profile and target");
+    ensure!(!*reuse_tests || prefix.is_some(), "--reuse-tests needs --prefix, as its code is not optimised");
     let target_dir = target_dir()?;
     let built = if options.reuse_tests { link_tested(&target_dir.join("xtask/capi"))? } else { compile(&options)? };
     let prefix = options.prefix.map_or(target_dir.join("capi"), PathBuf::from);
     install(&built, &prefix).with_context(|| format!("cannot install into {}", prefix.display()))?;
     println!("installed the C library in {}", prefix.display());
     Ok(())
-}
-
-fn parse<'a>(arguments: &[&'a str]) -> Result<Options<'a>> {
-    let (mut options, mut arguments) = (Options::default(), arguments.iter().copied());
-    while let Some(argument) = arguments.next() {
-        let (name, joined) = argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
-        let mut value = || joined.or_else(|| arguments.next()).with_context(|| format!("{name} needs a value"));
-        match name {
-            "--features" => options.features.extend(value()?.split([',', ' ']).filter(|name| !name.is_empty())),
-            "--profile" => options.profile = Some(value()?),
-            "--target" => options.target = Some(value()?),
-            "--prefix" => options.prefix = Some(value()?),
-            "--no-hub" if joined.is_none() => options.no_hub = true,
-            "--reuse-tests" if joined.is_none() => options.reuse_tests = true,
-            _ => bail!("unknown option `{argument}`\n{USAGE}"),
-        }
-    }
-    let Options { features, no_hub, profile, target, reuse_tests, .. } = &options;
-    ensure!(!features.contains(&"dynamic-backends"), "the C library holds ggml, so `dynamic-backends` does not apply");
-    let is_custom = !features.is_empty() || *no_hub || profile.is_some() || target.is_some();
-    ensure!(!(*reuse_tests && is_custom), "--reuse-tests takes the tests' own features, profile and target");
-    ensure!(!*reuse_tests || options.prefix.is_some(), "--reuse-tests needs --prefix, as its code is not optimised");
-    Ok(options)
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(crate::root());
-    // `cargo run` describes this package in these, and build scripts that watch them would run again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
-            cargo.env_remove(name);
-        }
-    }
-    cargo
-}
-
-fn rustc() -> Command {
-    Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-}
-
-fn target_dir() -> Result<PathBuf> {
-    let output = cargo().args(["metadata", "--format-version=1", "--no-deps"]).stderr(Stdio::inherit()).output()?;
-    let metadata: Value = serde_json::from_slice(&output.stdout).context("cargo cannot read the workspace")?;
-    Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
 }
 
 /// Has rustc list the archive's needs, and names the shared library so that programs record no path to it.
@@ -110,12 +64,20 @@ fn rustc_flags(target: Option<&str>) -> Vec<&'static str> {
     flags
 }
 
-fn compile(options: &Options) -> Result<Built> {
+/// The package and features, as cargo takes them.
+pub fn select(options: &Options) -> Vec<String> {
     let features = [&[if options.no_hub { "capi" } else { "capi,hub" }], &options.features[..]].concat();
+    vec!["--package=ggml-models".into(), format!("--features={}", features.join(","))]
+}
+
+pub fn compile(options: &Options) -> Result<Built> {
     let mut cargo = cargo();
-    cargo.args(["rustc", "--package=ggml-models", "--lib", "--crate-type=staticlib,cdylib", "--message-format=json"]);
-    cargo.args(["--features", &features.join(","), "--profile", options.profile.unwrap_or("release")]);
-    cargo.args(options.target.map(|target| format!("--target={target}")));
+    cargo.args(["rustc", "--lib", "--crate-type=staticlib,cdylib", "--message-format=json"]);
+    cargo.args(select(options)).args(options.for_cargo());
+    // iOS's counterpart of the deployment target in .cargo/config.toml.
+    if options.target.is_some_and(|target| target.contains("-ios")) && env::var_os(IOS_VERSION).is_none() {
+        cargo.env(IOS_VERSION, "16.0");
+    }
     run_cargo(cargo.arg("--").args(rustc_flags(options.target)))
 }
 
@@ -177,7 +139,7 @@ fn run_cargo(cargo: &mut Command) -> Result<Built> {
     Ok(built)
 }
 
-fn install(built: &Built, prefix: &Path) -> Result<()> {
+pub fn install(built: &Built, prefix: &Path) -> Result<()> {
     let (include, lib) = (prefix.join("include"), prefix.join("lib"));
     fs::create_dir_all(&include)?;
     fs::create_dir_all(lib.join("pkgconfig"))?;
@@ -202,7 +164,7 @@ fn install(built: &Built, prefix: &Path) -> Result<()> {
 }
 
 /// The old file is removed, not overwritten, as a running program may have it mapped.
-fn copy_into(file: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn copy_into(file: &Path, folder: &Path) -> Result<PathBuf> {
     let copy = folder.join(file.file_name().context("a file has no name")?);
     let _ = fs::remove_file(&copy);
     fs::copy(file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;

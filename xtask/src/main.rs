@@ -1,10 +1,14 @@
 //! Maintenance commands.
 
 mod capi;
+mod dist;
+mod licences;
+mod options;
 mod package;
 #[allow(dead_code, reason = "the build script uses the rest")]
 #[path = "../../ggml-sys/build/source.rs"]
 mod source;
+mod tools;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +20,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   package           write each crate to target/package, with its licences and ggml's source
   bindings          regenerate ggml-sys/src/bindings.rs (needs libclang)
   bindings --check  fail if the committed bindings are out of date
-  capi [OPTIONS]    build the C library into target/capi (--help lists the options)";
+  capi [OPTIONS]    build the C library into target/capi (--help lists the options)
+  dist [OPTIONS]    write an archive of portable programs and the C library to target/dist";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -29,6 +34,7 @@ fn main() -> Result<()> {
             ensure!(fs::read_to_string(committed)? == bindings()?, "the bindings are stale: run `cargo xtask bindings`")
         }
         ["capi", ref options @ ..] => capi::build(options)?,
+        ["dist", ref options @ ..] => dist::build(options)?,
         _ => bail!(USAGE),
     }
     Ok(())

@@ -54,3 +54,4 @@ jobs:
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - run: tests/platforms/check.sh
       - run: tests/platforms/check.sh oldest
+      - run: tests/platforms/apple.sh types dependent

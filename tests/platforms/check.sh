@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks on how the project builds and what it depends on, none of which compiles ggml. See docs/building.md.
 #
-#   tests/platforms/check.sh [CHECK...]    trees, licences, workflows, apple, tools, cuda (the default is these), oldest
+#   tests/platforms/check.sh [CHECK...]    trees, licences, workflows, tools, cuda (the default is these), oldest
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/platforms/common.sh
@@ -47,11 +47,9 @@ check_licences() {
 check_workflows() {
     lint_tools
     actionlint .github/workflows/*.yml
-    shellcheck --external-sources tests/install.sh tests/safety/older-cpu.sh tests/platforms/*.sh \
+    shellcheck --external-sources tests/{dist,install}.sh tests/safety/older-cpu.sh tests/platforms/{,apple/}*.sh \
         libs/audio/tests/fixtures/make.sh
 }
-
-check_apple() { tests/platforms/apple.sh; }
 
 # refuses VARIABLE MESSAGE: with that tool missing, the build script says one line.
 refuses() {
@@ -89,9 +87,5 @@ check_oldest() {
     echo "the libraries type-check for Linux and Windows on $(rustc --version)"
 }
 
-(($#)) || set -- trees licences workflows apple tools cuda
-for check; do
-    declare -F "check_$check" >/dev/null || { echo "there is no check called $check" >&2; exit 2; }
-    echo "-- $check"
-    ("check_$check")
-done
+(($#)) || set -- trees licences workflows tools cuda
+run_checks "$@"

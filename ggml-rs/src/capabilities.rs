@@ -15,17 +15,25 @@ pub struct Capabilities {
     pub is_launch_bound: bool,
     /// About how many more rows double the time of a large product with one.
     pub cheap_rows: usize,
+    /// Whether [`top_k`](crate::Tensor::top_k) of a few dozen values takes less time than bringing a long row to the host.
+    /// If so, it also ranks a NaN highest, and gives the first of equal values.
+    pub ranks_cheaply: bool,
+    /// Whether it is a GPU on which a convolution needs no scratch memory, so that a longer signal fits at once.
+    pub convolves_directly: bool,
 }
 
 impl Device {
     /// How this device, or a group's first member, spends its time.
     pub fn capabilities(&self) -> Capabilities {
         let is_host = self.kind() == DeviceKind::Cpu;
+        let has_cuda_kernels = self.allows_cuda_kernels && self.raw.has_cuda_kernels();
         Capabilities {
             uses_host_threads: is_host,
             overlaps_sessions: !is_host && self.kind() != DeviceKind::Rpc,
             is_launch_bound: !is_host,
             cheap_rows: if is_host { 8 } else { 64 },
+            ranks_cheaply: has_cuda_kernels,
+            convolves_directly: has_cuda_kernels,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use crate::error::{Checked, require};
-use crate::ffi::Scheduler;
+use crate::ffi::{Received, Scheduler};
 use crate::{Error, Result};
 
 /// Names an input of one build of a graph.
@@ -135,11 +135,11 @@ pub struct Outputs<'p, Io> {
     /// The handles that the plan's closure returned.
     pub io: &'p Io,
     graph: u64,
-    results: &'p [Vec<f32>],
+    results: &'p [Received],
 }
 
 impl<'p, Io> Outputs<'p, Io> {
-    pub(crate) fn new(io: &'p Io, graph: u64, results: &'p [Vec<f32>]) -> Self {
+    pub(crate) fn new(io: &'p Io, graph: u64, results: &'p [Received]) -> Self {
         Self { io, graph, results }
     }
 
@@ -150,6 +150,6 @@ impl<'p, Io> Outputs<'p, Io> {
             let problem = "the output belongs to another graph".into();
             return Err(Error::Op { op: "get", operands: "output".into(), problem, location: Location::caller() });
         }
-        Ok(&self.results[output.slot])
+        Ok(self.results[output.slot].values())
     }
 }

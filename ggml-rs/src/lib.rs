@@ -79,4 +79,5 @@ pub use profile::Profile;
 pub use rpc::RpcWorker;
 pub use self_test::self_test;
 pub use session::{Session, State};
+pub use threads::share_out;
 pub use weights::{Experts, Matrix, Table, Weight};

@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::ffi::{self, Scheduler};
+use crate::ffi::{self, Received, Scheduler};
 use crate::graph::{Recording, StateUse};
 use crate::io::InputRule;
 use crate::ir::Node;
-use crate::memory::zeroed;
 use crate::passes::{self, Member, Target};
 use crate::{Cancel, DeviceKind, Error, Feed, Graph, Outputs, Result, Session};
 
@@ -43,7 +42,7 @@ struct Live<K, Io> {
     id: u64,
     inputs: Vec<InputRule>,
     states: Vec<StateUse>,
-    results: Vec<Vec<f32>>,
+    results: Vec<Received>,
 }
 
 impl<K: Clone + PartialEq, Io> Plan<K, Io> {
@@ -98,7 +97,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
             }
         })?;
         for (slot, values) in live.results.iter_mut().enumerate() {
-            self.scheduler.read_output(slot, bytemuck::cast_slice_mut(values))?;
+            self.scheduler.read_output(slot, values)?;
         }
         Ok(Outputs::new(&live.io, live.id, &live.results))
     }
@@ -146,7 +145,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         self.stats.compute_bytes = bytes;
 
         let sizes = program.outputs.iter().map(|&node| program.nodes[node].shape.count());
-        let results = sizes.map(|size| zeroed(size, "an output")).collect::<Result<_>>()?;
+        let results = sizes.map(Received::new).collect::<Result<_>>()?;
         Ok(Live { key, io, id, inputs, states, results })
     }
 }

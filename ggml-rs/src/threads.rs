@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::{self, LocalKey};
 
 /// Calls `work` on up to `threads` threads, this one included, which all draw from `parts`. Gives each call's result.
-pub(crate) fn share_out<P: ExactSizeIterator + Send, R: Send>(
+pub fn share_out<P: ExactSizeIterator + Send, R: Send>(
     parts: P,
     threads: usize,
     work: impl Fn(&mut dyn Iterator<Item = P::Item>) -> R + Sync,

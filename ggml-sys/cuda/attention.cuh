@@ -39,6 +39,7 @@ struct Rope {
 struct Problem {
     Heads q;
     half *keys, *values; // [rows, kv_heads, size]
+    int64_t row_stride; // of both, in values
     int first_row, sequence_rows, length; // sequence `s` sees `length` rows from `first_row + s * sequence_rows`
     const half *mask; // zero where a key is seen; may be null
     int64_t mask_sequence_stride, mask_query_stride;
@@ -46,6 +47,7 @@ struct Problem {
     const int *new_rows; // one for each token, all distinct; null if nothing is written
     Rope rope;
     bool rotates_new_keys;
+    bool has_early_inputs; // whether no kernel writes the mask, the new rows, the positions or the divisors
     int tokens, queries, heads, kv_heads, size; // `queries` in each sequence
     float scale;
     float *result;
@@ -55,28 +57,31 @@ struct Problem {
 
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 
-// Two values of a head, and the angle that turns them.
+// Two values of a head, and how fast they turn.
 struct Pair {
+    const Rope &rope;
     int first, second;
-    float cosine = 1.0f, sine = 0.0f;
+    float frequency, divisor;
     bool turns;
 
-    __device__ Pair(const Rope &rope, bool rotates, int token, int pair) : turns(rotates && 2 * pair < rope.dims) {
+    __device__ Pair(const Rope &rope, int pair) : rope(rope), turns(rope.positions && 2 * pair < rope.dims) {
         first = turns && rope.pairs_halves ? pair : 2 * pair;
         second = first + (turns && rope.pairs_halves ? rope.dims / 2 : 1);
-        if (turns) {
-            const float divisor = rope.divisors ? __ldcg(rope.divisors + pair) : 1.0f;
-            const float angle = __ldcg(rope.positions + token) * exp2f(pair * rope.log2_ratio) / divisor * rope.position_scale;
-            sincospif(angle * 0.318309886f, &sine, &cosine); // unlike fast math's `sinf`, exact for large angles
-            sine *= rope.gain;
-            cosine *= rope.gain;
-        }
+        frequency = exp2f(pair * rope.log2_ratio);
+        divisor = turns && rope.divisors ? __ldcg(rope.divisors + pair) : 1.0f;
+    }
+
+    // Its cosine and sine.
+    __device__ float2 angle(int position) const {
+        float cosine, sine;
+        sincospif(position * frequency / divisor * rope.position_scale * 0.318309886f, &sine, &cosine); // unlike fast math's `sinf`, exact for large angles
+        return {cosine * rope.gain, sine * rope.gain};
     }
 
     __device__ float2 load(const float *head) const { return {__ldcg(head + first), __ldcg(head + second)}; }
 
-    __device__ float2 turn(float2 x) const {
-        return turns ? float2{x.x * cosine - x.y * sine, x.x * sine + x.y * cosine} : x;
+    __device__ float2 turn(float2 x, float2 angle) const {
+        return turns ? float2{x.x * angle.x - x.y * angle.y, x.x * angle.y + x.y * angle.x} : x;
     }
 
     __device__ void store(half *head, float2 x) const {
@@ -85,23 +90,20 @@ struct Pair {
     }
 };
 
-// Writes the new rows that this block will read, and its share of all. Blocks that write one row write the same bits.
-template <int SIZE> static __device__ __forceinline__ void append(const Problem &p, int kv_head, int first_row, int end_row) {
-    const int lane = threadIdx.x % WARP_SIZE;
-    const int own_row = lane < p.tokens ? __ldcg(p.new_rows + lane) : -1;
-    const bool is_share = blockIdx.x == 0 && lane == blockIdx.z;
-    unsigned wanted = __ballot_sync(~0u, is_share || (own_row >= first_row && own_row < end_row));
+// Writes the new rows of the `wanted` tokens. A lane has one token's row and position. Blocks that write one row write
+// the same bits.
+template <int SIZE>
+static __device__ __forceinline__ void append(const Problem &p, const Pair &pair, int kv_head, unsigned wanted, int own_row, int own_position) {
     for (int turn = 0; wanted; wanted &= wanted - 1, turn++) {
-        const int token = __ffs(wanted) - 1;
-        const int64_t at = (int64_t(__shfl_sync(~0u, own_row, token)) * p.kv_heads + kv_head) * SIZE;
-        // A pair of warps takes a token, and each thread one pair of its values.
-        const int pair = threadIdx.x % (2 * WARP_SIZE);
-        if (turn % (WARPS / 2) == threadIdx.x / (2 * WARP_SIZE) && pair < SIZE / 2) {
-            const Pair of_key(p.rope, p.rotates_new_keys, token, pair);
-            const float2 key = of_key.load(p.new_keys.at(token, kv_head));
-            const float2 value = of_key.load(p.new_values.at(token, kv_head));
-            of_key.store(p.keys + at, of_key.turn(key));
-            of_key.store(p.values + at, value);
+        const int token = __ffs(wanted) - 1, position = __shfl_sync(~0u, own_position, token);
+        const int64_t at = __shfl_sync(~0u, own_row, token) * p.row_stride + kv_head * SIZE;
+        // Each thread takes one pair of a token's values.
+        if (turn % (2 * THREADS / SIZE) == threadIdx.x / (SIZE / 2)) {
+            const float2 key = pair.load(p.new_keys.at(token, kv_head));
+            const float2 value = pair.load(p.new_values.at(token, kv_head));
+            const float2 turned = pair.turn(key, pair.angle(position));
+            pair.store(p.keys + at, p.rotates_new_keys ? turned : key);
+            pair.store(p.values + at, value);
         }
     }
 }
@@ -121,17 +123,26 @@ static __device__ __forceinline__ uint32_t word(uint4 words, int at) {
 struct Softmax {
     float sum = 0.0f, top = -FLT_MAX, total = 0.0f;
 
-    __device__ void add(Softmax other) {
-        const float both = fmaxf(top, other.top);
-        const float own = exp2f(top - both), others = exp2f(other.top - both);
-        *this = {sum * own + other.sum * others, both, total * own + other.total * others};
+    template <int COUNT> static __device__ __forceinline__ Softmax of(const Softmax (&parts)[COUNT]) {
+        Softmax all;
+#pragma unroll
+        for (int at = 0; at < COUNT; at++) {
+            all.top = fmaxf(all.top, parts[at].top);
+        }
+#pragma unroll
+        for (int at = 0; at < COUNT; at++) {
+            const float weight = exp2f(parts[at].top - all.top);
+            all.sum += parts[at].sum * weight;
+            all.total += parts[at].total * weight;
+        }
+        return all;
     }
 };
 
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 
 // The grid is splits by groups of heads by tokens.
-template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(const Problem p) {
+template <int SIZE> static __global__ void __launch_bounds__(THREADS, 2) attend(const __grid_constant__ Problem p) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
     // A query's high and low parts are rows `head` and `head + 8` of the product. The padding spreads rows over banks.
     __shared__ alignas(16) half query[2][BLOCK_HEADS][SIZE + 32];
@@ -150,15 +161,16 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(con
     const int first_key = blockIdx.x * p.split_keys;
     const int keys = min(p.split_keys, p.length - first_key);
     const int first_row = p.first_row + token / p.queries * p.sequence_rows + first_key;
-    const auto head_in = [&](const half *cache, int key) { return cache + (int64_t(first_row + key) * p.kv_heads + kv_head) * SIZE; };
+    const auto head_in = [&](const half *cache, int key) { return cache + (first_row + key) * p.row_stride + kv_head * SIZE; };
 
-    ggml_cuda_pdl_lc();
     // The cache may still be being written, so it is only brought nearer.
     for (int key = threadIdx.x / 2; key < min(keys, 4 * BLOCK_KEYS); key += THREADS / 2) {
         prefetch(head_in(p.keys, key) + threadIdx.x % 2 * SIZE / 2);
         prefetch(head_in(p.values, key) + threadIdx.x % 2 * SIZE / 2);
     }
-    ggml_cuda_pdl_sync();
+    if (!p.has_early_inputs) {
+        ggml_cuda_pdl_sync();
+    }
 
     // A lane has the scores of four of its warp's keys, for head `quad`.
     const auto own_key = [&](int start, int at) { return start + at / 2 * 8 + 2 * in_quad + at % 2; };
@@ -168,48 +180,18 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(con
 #pragma unroll
         for (int at = 0; at < 4; at++) {
             const int key = own_key(start, at);
-            marks[at] = key >= keys ? half(1.0f) : p.mask ? __ldcg(p.mask + mask_row + key) : half(0.0f);
+            marks[at] = key >= keys ? half(1.0f) : half(0.0f);
+            if (key < keys && p.mask) {
+                marks[at] = __ldcg(p.mask + mask_row + key);
+            }
         }
     };
     load_marks(warp * WARP_KEYS);
 
-    constexpr int HEADS_AT_ONCE = THREADS / (SIZE / 2);
-    const Pair pair(p.rope, p.rope.positions, token, threadIdx.x % (SIZE / 2));
-    float2 plain[BLOCK_HEADS / HEADS_AT_ONCE];
-#pragma unroll
-    for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
-        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
-        plain[turn] = head < heads ? pair.load(p.q.at(token, first_head + head)) : float2{};
-    }
-    if (p.new_rows) {
-        append<SIZE>(p, kv_head, first_row, first_row + keys);
-    }
-#pragma unroll
-    for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
-        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
-        const float2 turned = pair.turn(plain[turn]);
-        const float2 x = {turned.x * p.scale, turned.y * p.scale};
-        const float2 high = __half22float2(__float22half2_rn(x));
-        pair.store(query[0][head], high);
-        pair.store(query[1][head], {x.x - high.x, x.y - high.y});
-    }
-    __syncthreads();
-
-    float top = -FLT_MAX, total = 0.0f;
-    float2 sums[SIZE / 64][8] = {};
-    for (int start = warp * WARP_KEYS; start < keys; start += BLOCK_KEYS) {
-        bool sees[4];
-#pragma unroll
-        for (int at = 0; at < 4; at++) {
-            sees[at] = __half2float(marks[at]) == 0.0f;
-        }
-        load_marks(start + BLOCK_KEYS);
-        if (!__any_sync(~0u, sees[0] || sees[1] || sees[2] || sees[3])) {
-            continue;
-        }
-
+    bool sees[4];
+    uint4 k[2][SIZE / 32], v[4][SIZE / 64];
+    const auto load_keys = [&](int start) {
         // A product sums its terms in any order, so each lane takes eight values that lie together.
-        uint4 k[2][SIZE / 32], v[4][SIZE / 64];
 #pragma unroll
         for (int at = 0; at < 2 * SIZE / 32; at++) {
             const half *head = head_in(p.keys, min(start + at % 2 * 8 + quad, keys - 1));
@@ -220,6 +202,62 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(con
             // A hidden value is not read, as zero times NaN would show it.
             const uint4 *head = reinterpret_cast<const uint4 *>(head_in(p.values, own_key(start, at % 4)));
             v[at % 4][at / 4] = sees[at % 4] ? __ldcg(head + at / 4 * 8 + quad) : uint4{};
+        }
+    };
+    const auto sees_any = [&] {
+#pragma unroll
+        for (int at = 0; at < 4; at++) {
+            sees[at] = __half2float(marks[at]) == 0.0f;
+        }
+        return __any_sync(~0u, sees[0] || sees[1] || sees[2] || sees[3]);
+    };
+
+    const int lane = threadIdx.x % WARP_SIZE;
+    const int own_row = p.new_rows && lane < p.tokens ? __ldcg(p.new_rows + lane) : -1;
+    const int own_position = p.rope.positions && lane < p.tokens ? __ldcg(p.rope.positions + lane) : 0;
+    const Pair pair(p.rope, threadIdx.x % (SIZE / 2));
+    const float2 angle = pair.angle(__shfl_sync(~0u, own_position, token));
+    // A block writes the new rows that it will read, and its share of all.
+    const unsigned new_reads = __ballot_sync(~0u, own_row >= first_row && own_row < first_row + keys);
+    const unsigned share = p.new_rows && blockIdx.x == 0 ? 1u << token : 0;
+    const bool loads_early = sees_any() && !new_reads;
+    ggml_cuda_pdl_sync();
+    ggml_cuda_pdl_lc();
+
+    constexpr int HEADS_AT_ONCE = THREADS / (SIZE / 2);
+    float2 plain[BLOCK_HEADS / HEADS_AT_ONCE];
+#pragma unroll
+    for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
+        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
+        plain[turn] = pair.load(p.q.at(token, first_head + min(head, heads - 1)));
+    }
+    if (loads_early) {
+        load_keys(warp * WARP_KEYS);
+    }
+    append<SIZE>(p, pair, kv_head, new_reads | share, own_row, own_position);
+#pragma unroll
+    for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
+        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
+        const float2 turned = pair.turn(plain[turn], angle);
+        const float2 x = {turned.x * p.scale, turned.y * p.scale};
+        const float2 high = __half22float2(__float22half2_rn(x));
+        pair.store(query[0][head], high);
+        pair.store(query[1][head], {x.x - high.x, x.y - high.y});
+    }
+    __syncthreads();
+
+    float top = -FLT_MAX, total = 0.0f;
+    float2 sums[SIZE / 64][8] = {};
+    for (int start = warp * WARP_KEYS; start < keys; start += BLOCK_KEYS) {
+        const bool is_seen = sees_any();
+        if (is_seen && (start >= BLOCK_KEYS || !loads_early)) {
+            load_keys(start);
+        }
+        if (start + BLOCK_KEYS < keys) {
+            load_marks(start + BLOCK_KEYS);
+        }
+        if (!is_seen) {
+            continue;
         }
 
         float2 of_high[2] = {}, of_low[2] = {};
@@ -277,24 +315,32 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(con
     }
     __syncthreads();
 
-#pragma unroll 4
-    for (int at = threadIdx.x; at < heads * SIZE; at += THREADS) {
-        const int head = at / SIZE, value = at % SIZE;
-        Softmax all;
+    // A warp joins the warps' sums of one head at a time.
+#pragma unroll
+    for (int head = warp; head < BLOCK_HEADS; head += WARPS) {
+        if (head >= heads) {
+            break;
+        }
+        Softmax parts[WARPS];
 #pragma unroll
         for (int other = 0; other < WARPS; other++) {
-            all.add({warp_sums[other][head][value], warp_weights[other][head].x, warp_weights[other][head].y});
+            parts[other] = {0.0f, warp_weights[other][head].x, warp_weights[other][head].y};
         }
         const int64_t row = int64_t(token) * p.heads + first_head + head;
-        if (gridDim.x == 1) {
-            p.result[row * SIZE + value] = all.sum / all.total;
-            continue;
+        float *to = gridDim.x == 1 ? p.result + row * SIZE : p.partials + (row * gridDim.x + blockIdx.x) * (SIZE + 2);
+        Softmax all;
+#pragma unroll
+        for (int value = 0; value < SIZE; value += WARP_SIZE) {
+#pragma unroll
+            for (int other = 0; other < WARPS; other++) {
+                parts[other].sum = warp_sums[other][head][value + lane];
+            }
+            all = Softmax::of(parts);
+            to[value + lane] = gridDim.x == 1 ? all.sum / all.total : all.sum;
         }
-        float *partial = p.partials + (row * gridDim.x + blockIdx.x) * (SIZE + 2);
-        partial[value] = all.sum;
-        if (value == 0) {
-            partial[SIZE] = all.top;
-            partial[SIZE + 1] = all.total;
+        if (gridDim.x > 1 && lane == 0) {
+            to[SIZE] = all.top;
+            to[SIZE + 1] = all.total;
         }
     }
 #else
@@ -304,26 +350,20 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS) attend(con
 }
 
 // A block for each head of each token, and a thread for each of its values.
-template <int SIZE> static __global__ void __launch_bounds__(SIZE, 1) join_splits(const float *partials, int splits, float *result) {
+template <int SIZE, int MOST> static __global__ void __launch_bounds__(SIZE, 1) join_splits(const float *partials, int splits, float *result) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
-    constexpr int AT_ONCE = 16;
+    partials += int64_t(blockIdx.x) * splits * (SIZE + 2);
     ggml_cuda_pdl_lc();
     ggml_cuda_pdl_sync();
-    Softmax all;
-    for (int first = 0; first < splits; first += AT_ONCE) {
-        Softmax loaded[AT_ONCE];
+    Softmax parts[MOST];
 #pragma unroll
-        for (int at = 0; at < AT_ONCE; at++) {
-            if (first + at < splits) {
-                const float *partial = partials + (int64_t(blockIdx.x) * splits + first + at) * (SIZE + 2);
-                loaded[at] = {__ldcg(partial + threadIdx.x), __ldcg(partial + SIZE), __ldcg(partial + SIZE + 1)};
-            }
-        }
-#pragma unroll
-        for (int at = 0; at < AT_ONCE; at++) {
-            all.add(loaded[at]);
+    for (int at = 0; at < MOST; at++) {
+        if (at < splits) {
+            const float *partial = partials + at * (SIZE + 2);
+            parts[at] = {__ldcg(partial + threadIdx.x), __ldcg(partial + SIZE), __ldcg(partial + SIZE + 1)};
         }
     }
+    const Softmax all = Softmax::of(parts);
     result[int64_t(blockIdx.x) * SIZE + threadIdx.x] = all.sum / all.total;
 #else
     GGML_UNUSED_VARS(partials, splits, result);
@@ -343,7 +383,8 @@ template <int SIZE> static void launch(Problem p, ggml_backend_cuda_context &con
     }
     launch_early<attend<SIZE>>(context, dim3(splits, groups, p.tokens), THREADS, 0, p);
     if (splits > 1) {
-        launch_early<join_splits<SIZE>>(context, p.tokens * p.heads, SIZE, 0, p.partials, splits, p.result);
+        const auto join = splits <= 8 ? launch_early<join_splits<SIZE, 8>, float *, int, float *> : launch_early<join_splits<SIZE, MAX_SPLITS>, float *, int, float *>;
+        join(context, p.tokens * p.heads, SIZE, 0, p.partials, splits, p.result);
     }
 }
 

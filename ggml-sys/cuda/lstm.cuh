@@ -11,6 +11,8 @@ namespace ggml_rs::lstm {
 
 constexpr int WARPS = 8;
 constexpr int MAX_UNITS = 512;
+constexpr int RESIDENT_BLOCKS = 2; // on a multiprocessor
+constexpr int LEAST_MULTIPROCESSORS = MAX_UNITS / WARPS / RESIDENT_BLOCKS;
 constexpr int MAX_SEQUENCES = WARP_SIZE;
 
 struct Problem {
@@ -32,7 +34,7 @@ static __device__ __forceinline__ float precise_tanh(float x) {
     return 2.0f * sigmoid(2.0f * x) - 1.0f;
 }
 
-static __global__ void __launch_bounds__(WARPS * WARP_SIZE) run_steps(const Problem p) {
+static __global__ void __launch_bounds__(WARPS * WARP_SIZE, RESIDENT_BLOCKS) run_steps(const Problem p) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
     const int lane = threadIdx.x % WARP_SIZE;
     const int unit = min(int(blockIdx.x * WARPS + threadIdx.x / WARP_SIZE), p.units - 1);
@@ -92,7 +94,7 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE) run_steps(const Prob
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 }
 
-// The card must have a multiprocessor for each block.
+// All blocks must be on the card at once.
 static void launch(Problem p, ggml_backend_cuda_context &context) {
     void *arguments[] = {&p};
     CUDA_CHECK(cudaLaunchCooperativeKernel(run_steps, divide_up(p.units, WARPS), WARPS * WARP_SIZE, arguments, 0, context.stream()));

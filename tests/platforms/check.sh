@@ -66,7 +66,7 @@ check_tools() {
     refuses CXX 'a C++ compiler'
 }
 
-# Compiles our kernels for a card that runs them, and for one that is too old. It needs no GPU.
+# Compiles our kernels for Hopper, for Ampere, and for a card that is too old. It needs no GPU.
 check_cuda() {
     local pin ggml
     conda cuda cuda-{nvcc-tools,nvcc-impl,nvvm-tools,nvvm-impl,crt-tools}=13.0 \
@@ -74,7 +74,7 @@ check_cuda() {
     pin=$(cargo metadata --format-version 1 --locked --manifest-path vendor/pin/Cargo.toml)
     ggml=$(grep -oP '"manifest_path":"\K[^"]*/llama-cpp-sys-2-[^/]*' <<<"$pin")/llama.cpp/ggml
     nvcc -std=c++17 -O3 -use_fast_math -extended-lambda -Werror all-warnings -Xcompiler -Wall,-Wno-unused-function,-Werror \
-        -gencode arch=compute_75,code=sm_75 -gencode arch=compute_90,code=sm_90 \
+        --threads 0 -gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 \
         -I"$ggml/include" -I"$ggml/src" -c ggml-sys/cuda/backend.cu -o "$platforms/cuda/backend.o"
 }
 

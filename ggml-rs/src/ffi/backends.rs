@@ -73,11 +73,13 @@ impl Backends {
         let devices: Vec<_> = gpus.chain([cpu]).collect();
         let running = devices.iter().map(|device| Backend::start(device)).collect::<Result<Vec<_>>>()?;
         let handle = running[running.len() - 1].0;
+        // Beside a GPU the CPU is seldom needed, so its threads wait for a run that needs them.
+        let threads = if device.raws().any(|member| member.kind == DeviceKind::Cpu) { device.threads() } else { 1 };
         // SAFETY: the type is that of the CPU back end's function, and `handle` is that back end.
         let pool = unsafe {
             let set_abort = cpu.function::<SetAbort>(c"ggml_backend_set_abort_callback").ok_or_else(no_function)?;
             set_abort(handle, Some(is_cancelled), null_mut());
-            Mutex::new(Some(Pool::start(cpu, handle, device.threads(), &mut None)?))
+            Mutex::new(Some(Pool::start(cpu, handle, threads, &mut None)?))
         };
         Ok(Self { running, devices, pool, device: device.clone() })
     }
@@ -85,8 +87,8 @@ impl Backends {
     /// Counts a run on the CPU for as long as the result is kept, and fits the threads to the cores that it can have.
     ///
     /// The pool is replaced, as its spare threads would spin. The caller holds the session.
-    pub(super) fn begin_run(&self) -> Result<Option<Run>> {
-        let Some(cpu) = self.device.raws().find(|member| member.kind == DeviceKind::Cpu) else { return Ok(None) };
+    pub(super) fn begin_run(&self, uses_cpu: bool) -> Result<Option<Run>> {
+        let Some(&cpu) = self.devices.last().filter(|_| uses_cpu) else { return Ok(None) };
         let (run, mut pool) = (Run::begin(), self.pool.lock().unwrap_or_else(PoisonError::into_inner));
         let threads = self.device.threads().min(if self.device.threads_are_fixed { usize::MAX } else { run.share() });
         if pool.as_ref().is_none_or(|pool| pool.threads != threads) {

@@ -29,6 +29,8 @@ pub(super) struct Lowered {
     pub(super) placed: Vec<(Raw, usize)>,
     /// Empty in a session that has only the CPU.
     pub(super) splits: Vec<Split>,
+    /// Whether the CPU has any part in it.
+    pub(super) uses_cpu: bool,
     /// The graph's nodes and leaves together.
     pub(super) tensor_count: usize,
     pub(super) panic: Panic,
@@ -50,6 +52,7 @@ impl Lowered {
             constants: Vec::new(),
             placed: Vec::new(),
             splits: Vec::new(),
+            uses_cpu: false,
             tensor_count: 0,
             panic: Panic::default(),
             context,
@@ -62,6 +65,7 @@ impl Lowered {
             tensors.push(unsafe { lowered.add(program, node, &tensors, backends)? });
         }
         lowered.outputs = program.outputs.iter().map(|&node| tensors[node]).collect();
+        lowered.uses_cpu = lowered.placed.iter().any(|&(_, backend)| backend + 1 == backends.devices.len());
         // SAFETY: these are the new graph's own tensors and lists.
         unsafe {
             lowered.outputs.iter().for_each(|&output| sys::ggml_set_output(output));

@@ -18,7 +18,7 @@ use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
 use super::stopwatch::time_node;
 use super::turns::Turn;
-use super::{Backends, Storage, caught, computed, refused, rpc, take_logged_error};
+use super::{Backends, Received, Storage, caught, computed, refused, rpc, take_logged_error};
 use crate::ir::Program;
 use crate::memory::host;
 use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
@@ -26,11 +26,21 @@ use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
 /// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
 const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
 
+/// CUDA puts an upload of up to this size in its queue of commands, with no wait.
+const QUEUED_BYTES: usize = 64 << 10;
+
+/// Locking an output's pages takes about as long as it saves in this many runs.
+const RUNS_TO_PIN: usize = 40;
+
 pub(crate) struct Scheduler {
     raw: Option<Raw>,
     live: Option<Lowered>,
     /// Whether the live graph has run for a profile.
     was_timed: bool,
+    /// How often the live graph has run.
+    runs: usize,
+    /// If the live graph runs on CUDA alone, the small inputs that go in its stream ahead of the next run, by slot.
+    queued: Option<Vec<Vec<u8>>>,
     device: Device,
     pub(crate) backends: Arc<Backends>,
 }
@@ -46,7 +56,7 @@ struct Raw {
 
 impl Scheduler {
     pub(crate) fn new(device: Device, backends: Arc<Backends>) -> Self {
-        Self { raw: None, live: None, was_timed: false, device, backends }
+        Self { raw: None, live: None, was_timed: false, runs: 0, queued: None, device, backends }
     }
 
     /// Plans `program` and grows the buffers to fit it. No graph is live afterwards.
@@ -130,22 +140,35 @@ impl Scheduler {
             // SAFETY: the graph has just been allocated.
             unsafe { upload(tensor, bytemuck::cast_slice(&words.0))? };
         }
-        (self.raw, self.live, self.was_timed) = (Some(raw), Some(lowered), false);
+        // The scheduler would copy an input to another back end without waiting for its upload.
+        let is_on_cuda = self.backends.devices[0].kind == DeviceKind::Cuda
+            && lowered.placed.iter().all(|&(_, backend)| backend == 0)
+            && !lowered.splits.is_empty();
+        self.queued = is_on_cuda.then(|| vec![Vec::new(); lowered.inputs.len()]);
+        (self.raw, self.live, self.was_timed, self.runs) = (Some(raw), Some(lowered), false, 0);
         Ok(())
     }
 
     /// Sets an input of the live graph. One that nothing reads has no memory, and is skipped.
     pub(crate) fn set_input(&mut self, slot: usize, bytes: &[u8]) -> Result<()> {
         let _call = Call::begin()?;
-        match self.live.as_ref().ok_or_else(no_graph)?.inputs.get(slot) {
-            // SAFETY: the live graph is allocated.
-            Some(&tensor) if !tensor.is_null() => unsafe { upload(tensor, bytes) },
-            _ => Ok(()),
+        let inputs = &self.live.as_ref().ok_or_else(no_graph)?.inputs;
+        let Some(&tensor) = inputs.get(slot).filter(|tensor| !tensor.is_null()) else { return Ok(()) };
+        // SAFETY: the live graph is allocated.
+        unsafe {
+            match self.queued.as_mut().filter(|_| bytes.len() <= QUEUED_BYTES) {
+                Some(queued) => check_size(tensor, bytes).map(|()| bytes.clone_into(&mut queued[slot])),
+                None => upload(tensor, bytes),
+            }
         }
     }
 
-    pub(crate) fn read_output(&mut self, slot: usize, bytes: &mut [u8]) -> Result<()> {
-        let _call = Call::begin()?;
+    pub(crate) fn read_output(&mut self, slot: usize, received: &mut Received) -> Result<()> {
+        let call = Call::begin()?;
+        if self.queued.is_some() && self.runs == RUNS_TO_PIN {
+            received.pin(self.backends.devices[0], &call);
+        }
+        let bytes = received.bytes_mut();
         let tensor = *self.live.as_ref().and_then(|live| live.outputs.get(slot)).ok_or_else(no_graph)?;
         // SAFETY: the live graph is allocated, and the size is checked first.
         unsafe {
@@ -196,9 +219,24 @@ impl Scheduler {
 
     fn compute_here(&mut self, timed: bool) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
-        let (_run, action) = (self.backends.begin_run()?, format!("computing on {}", self.device.name()));
+        let (_run, action) = (self.backends.begin_run(live.uses_cpu)?, format!("computing on {}", self.device.name()));
         // SAFETY: the scheduler is idle, and the callback takes no data.
         unsafe { sys::ggml_backend_sched_set_eval_callback(raw.owned.handle, timed.then_some(time_node), null_mut()) };
+        let queued = live.inputs.iter().zip(self.queued.iter().flatten());
+        for (&tensor, bytes) in queued.filter(|(_, bytes)| !bytes.is_empty()) {
+            // SAFETY: the tensor is on this back end, which throws nothing here, and has this size. CUDA has read
+            // pageable memory by the time that it returns.
+            unsafe {
+                sys::ggml_backend_tensor_set_async(
+                    self.backends.running[0].0,
+                    tensor,
+                    bytes.as_ptr().cast(),
+                    0,
+                    bytes.len(),
+                )
+            };
+        }
+        self.runs = self.runs.saturating_add(1);
         // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive.
         let outcome = unsafe {
             computed(&action, |status| sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, status))

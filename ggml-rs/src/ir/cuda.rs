@@ -1,8 +1,7 @@
 //! Our own CUDA kernels. `ggml-sys/cuda/backend.cu` has their arguments' shapes, and their limits.
 
-use super::op::Rotation;
+use super::op::{Rotation, Slide};
 use crate::DType;
-use crate::kernels::Before;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CudaKernel {
@@ -12,6 +11,31 @@ pub(crate) enum CudaKernel {
     Lstm {
         reverse: bool,
     },
+    Convolution(CudaConvolution),
+    Channels(CudaChannels),
+    /// As `Op::TopK`.
+    TopK,
+}
+
+/// Its arguments are an F32 kernel, `[time, channels]`, and then each one named here, as rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CudaConvolution {
+    pub(crate) slide: Slide,
+    pub(crate) has_bias: bool,
+    pub(crate) has_residual: bool,
+}
+
+/// Steps that treat each channel by itself, in this order. Its arguments are `[time, channels]`, and then a row for each
+/// factor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct CudaChannels {
+    /// Of a norm over time.
+    pub(crate) eps: Option<f32>,
+    pub(crate) has_scale: bool,
+    pub(crate) has_shift: bool,
+    /// Of a leaky ReLU, which excludes a snake.
+    pub(crate) slope: Option<f32>,
+    pub(crate) has_snake: bool,
 }
 
 /// A few rows times a matrix in ggml's layout. Its arguments are the matrix, the input, and then each one named here, all
@@ -19,12 +43,23 @@ pub(crate) enum CudaKernel {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CudaProduct {
     pub(crate) dtype: DType,
-    pub(crate) before: Before,
+    /// Of an RMS norm before it, which takes a gain.
+    pub(crate) eps: Option<f32>,
     pub(crate) has_bias: bool,
     pub(crate) has_residual: bool,
+    /// Whether each row of the result goes on with as many other values. They take rows, and a bias for those.
+    pub(crate) has_neighbour: bool,
+    /// Whether the result is SwiGLU of the halves of the outputs. Nothing is added to those.
+    pub(crate) is_gated: bool,
 }
 
-/// A few queries over an F16 cache. Its arguments are the queries, the whole states of keys and of values, and then
+impl CudaProduct {
+    pub(crate) fn new(dtype: DType, eps: Option<f32>) -> Self {
+        Self { dtype, eps, has_bias: false, has_residual: false, has_neighbour: false, is_gated: false }
+    }
+}
+
+/// A few queries over an F16 cache. Its arguments are the queries, all rows of keys and of values, and then
 /// those named here.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CudaAttention {

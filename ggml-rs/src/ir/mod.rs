@@ -12,7 +12,7 @@ mod view;
 use std::panic::Location;
 
 pub(crate) use build::broadcast;
-pub(crate) use cuda::{CacheRows, CudaAttention, CudaKernel, CudaProduct};
+pub(crate) use cuda::{CacheRows, CudaAttention, CudaChannels, CudaConvolution, CudaKernel, CudaProduct};
 pub(crate) use dims::Dims;
 pub use op::Pairing;
 pub(crate) use op::{

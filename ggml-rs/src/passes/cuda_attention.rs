@@ -14,16 +14,20 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement
     let AttendArgs { q, k, v, mask, bias, sinks } = attend.name_args(&node.args);
     let ([batch, queries, heads, size], kv_heads) = (q.dims4(), k.shape[2]);
     let is_plain = bias.is_none() && sinks.is_none() && attend.soft_cap.is_none() && queries <= MAX_QUERIES;
-    let window = r.cache_rows(k).filter(|&rows| is_plain && r.cache_rows(v) == Some(rows));
+    // One state may hold keys and values side by side.
+    let row_heads = if k.node == v.node && v.offset == k.offset + kv_heads * size { 2 * kv_heads } else { kv_heads };
+    let caches = [(k, 0), (v, row_heads - kv_heads)];
+    let [of_keys, of_values] = caches.map(|(cache, first_head)| r.cache_rows(cache, first_head, row_heads));
+    let window = of_keys.filter(|_| is_plain && of_keys == of_values);
     let Some(window) = window else { return Ok(None) };
     let tokens = batch * queries;
 
     let q = r.reshape(q, &[tokens, heads, size])?;
     let (q, rope) = r.before_rope(q).map_or((q, None), |(plain, rope)| (plain, Some(rope)));
     let mut args = vec![r.ordered(q)?];
-    for cache in [k, v] {
-        let rows = r.nodes[cache.node].shape.count() / (kv_heads * size);
-        args.push(View::whole(cache.node, &[rows, kv_heads, size]));
+    for (cache, first_head) in caches {
+        let rows = r.nodes[cache.node].shape.count() / (row_heads * size);
+        args.push(View::whole(cache.node, &[rows, row_heads, size]).narrow(1, first_head..first_head + kv_heads)?);
     }
     if let Some(mask) = mask {
         let Some(mask) = mask.reshape(&[mask.shape[0], mask.shape[2], mask.shape[3]])? else { return Ok(None) };
@@ -63,14 +67,19 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement
 }
 
 impl Rewriter<'_> {
-    /// The rows that `[batch, keys, heads, size]` shows, if it is whole rows of an F16 state on this device.
-    fn cache_rows(&self, cache: View) -> Option<CacheRows> {
-        let (state, [batch, length, heads, size]) = (&self.nodes[cache.node], cache.dims4());
-        let (width, stride) = (heads * size, if batch > 1 { cache.ggml_strides()[3] } else { 0 });
+    /// The rows that `[batch, keys, heads, size]` shows, if it is the heads from `first_head` on of consecutive rows of an F16
+    /// state on this device.
+    fn cache_rows(&self, cache: View, first_head: usize, row_heads: usize) -> Option<CacheRows> {
+        let (state, [batch, length, _, size]) = (&self.nodes[cache.node], cache.dims4());
+        let [.., key_stride, sequence_stride] = cache.ggml_strides();
+        let (width, stride) = (row_heads * size, if batch > 1 { sequence_stride } else { 0 });
+        let start = cache.offset.checked_sub(first_head * size)?;
         let is_cache = self.is_state(cache) && state.scalar == Scalar::Float(DType::F16) && state.device == self.device;
-        let has_whole_rows = cache.narrow(0, 0..1).is_ok_and(|sequence| sequence.is_dense())
-            && [cache.offset, stride, state.shape.count()].iter().all(|count| count.is_multiple_of(width));
-        (is_cache && has_whole_rows).then(|| CacheRows { first: cache.offset / width, stride: stride / width, length })
+        let has_rows =
+            cache.narrow(0, 0..1).and_then(|sequence| sequence.narrow(1, 0..1)).is_ok_and(|row| row.is_dense())
+                && (length == 1 || key_stride == width)
+                && [start, stride, state.shape.count()].iter().all(|count| count.is_multiple_of(width));
+        (is_cache && has_rows).then(|| CacheRows { first: start / width, stride: stride / width, length })
     }
 
     /// The values and the indices of the write that made `cache`, if it has a row for each token and can wait until now.

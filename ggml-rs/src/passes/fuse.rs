@@ -2,27 +2,19 @@
 //!
 //! An activation is then computed as the product reads its input, and a bias and a residual as it writes its result.
 
+use super::cuda_fuse;
 use super::rewrite::{Replacement, Rewriter};
-use crate::DType;
 use crate::error::Checked;
-use crate::ir::{Binary, CudaKernel, CudaProduct, Gate, Node, Op, Reduction, Scalar, Slide, Unary, View};
+use crate::ir::{Binary, CudaKernel, Gate, Node, Op, Reduction, Slide, Unary, View};
 use crate::kernels::{Before, Fused, Kernel, Window};
 
-/// What `ggml-sys/cuda/backend.cu` takes.
-const CUDA_TYPES: [DType; 6] = [DType::F16, DType::BF16, DType::Q8_0, DType::Q4_0, DType::Q4_K, DType::Q6_K];
-const MAX_CUDA_ROWS: usize = 8;
-const MAX_CUDA_SIDE: usize = 1 << 24;
-
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
+    if r.member().uses_cuda_kernels
+        && let Some(fused) = cuda_fuse::rule(r, node)?
+    {
+        return Ok(Some(fused));
+    }
     let (op, args) = match (&node.op, &node.args[..]) {
-        (Op::Linear, &[matrix, x]) if r.member().uses_cuda_kernels => {
-            let Some(dtype) = r.cuda_type(matrix, x) else { return Ok(None) };
-            let activation =
-                r.activation(x).filter(|(before, _)| matches!(before, Before::RmsNorm { .. } | Before::SwiGlu));
-            let (before, operands) = activation.unwrap_or((Before::Nothing, vec![x]));
-            let product = CudaProduct { dtype, before, has_bias: false, has_residual: false };
-            (Op::Cuda(CudaKernel::Product(product)), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
-        }
         (Op::Linear | Op::Conv(_), &[matrix, x]) => {
             let Some(packing) = r.packing(matrix) else { return Ok(None) };
             let window = own_window(r, node).unwrap_or(Window::ONE_ROW);
@@ -58,34 +50,26 @@ pub(super) fn own_window(r: &Rewriter, node: &Node) -> Option<Window> {
 }
 
 impl Rewriter<'_> {
-    fn as_rows(&mut self, operands: &[View], width: usize) -> Checked<Vec<View>> {
+    pub(super) fn as_rows(&mut self, operands: &[View], width: usize) -> Checked<Vec<View>> {
         operands.iter().map(|&x| self.reshape(x, &[x.count() / width, width])).collect()
-    }
-
-    /// The type of `matrix`, if our CUDA kernel takes this product. It reads the matrix before earlier ops have ended.
-    fn cuda_type(&self, matrix: View, x: View) -> Option<DType> {
-        let dtype = CUDA_TYPES.into_iter().find(|&dtype| self.scalar(matrix) == Scalar::Float(dtype))?;
-        let is_weight = self.is_stored(matrix) && !self.is_state(matrix) && self.is_whole(matrix);
-        let fits = matrix.rank() == 2 && matrix.shape.iter().all(|&side| side <= MAX_CUDA_SIDE);
-        (is_weight && fits && x.count() / x.width() <= MAX_CUDA_ROWS).then_some(dtype)
     }
 
     /// The op and arguments of the node that `view` is all of, if this node can do that work instead.
     ///
     /// It cannot if that reads a state, which may have been written since.
-    fn movable(&self, view: View) -> Option<(&Op, &[View])> {
+    pub(super) fn movable(&self, view: View) -> Option<(&Op, &[View])> {
         let node = &self.nodes[view.node];
         let reads_state = node.args.iter().any(|&arg| self.is_state(arg));
         (self.is_whole(view) && node.device == self.device && !reads_state).then_some((&node.op, &node.args))
     }
 
     /// As [`Self::movable`], for a node whose own rows have `width` values.
-    fn movable_rows(&self, view: View, width: usize) -> Option<(&Op, &[View])> {
+    pub(super) fn movable_rows(&self, view: View, width: usize) -> Option<(&Op, &[View])> {
         self.movable(view).filter(|_| self.nodes[view.node].shape.last() == Some(&width))
     }
 
     /// How the rows `x` were made, and from which operands.
-    fn activation(&self, x: View) -> Option<(Before, Vec<View>)> {
+    pub(super) fn activation(&self, x: View) -> Option<(Before, Vec<View>)> {
         let step = |view| self.movable_rows(view, x.width());
         let per_channel = |view| is_row(view, x.width()).then_some(view);
         match self.movable(x)? {
@@ -122,7 +106,10 @@ impl Rewriter<'_> {
         let mut op = op.clone();
         let (outputs, has_bias, has_residual) = match &mut op {
             Op::Kernel(Kernel::Product(own)) => (own.packing.outputs, &mut own.has_bias, &mut own.has_residual),
-            Op::Cuda(CudaKernel::Product(own)) => (args[0].shape[0], &mut own.has_bias, &mut own.has_residual),
+            Op::Cuda(CudaKernel::Product(own)) if !own.has_neighbour && !own.is_gated => {
+                (args[0].shape[0], &mut own.has_bias, &mut own.has_residual)
+            }
+            Op::Cuda(CudaKernel::Convolution(own)) => (args[0].shape[0], &mut own.has_bias, &mut own.has_residual),
             _ => return None,
         };
         let is_bias = !*has_bias && product.width() == outputs && is_row(other, outputs);
@@ -132,6 +119,6 @@ impl Rewriter<'_> {
     }
 }
 
-fn is_row(view: View, width: usize) -> bool {
+pub(super) fn is_row(view: View, width: usize) -> bool {
     view.width() == width && view.count() == width
 }

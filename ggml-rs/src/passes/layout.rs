@@ -11,7 +11,7 @@ use crate::ir::{Node, Op, Scalar, Slide, View};
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let Some(least_steps) = r.quirks().channel_major_from else { return Ok(None) };
-    if node.shape.len() != 2 || node.shape[0] < least_steps {
+    if node.shape.len() != 2 || node.shape[0] < least_steps || r.member().uses_cuda_kernels {
         return Ok(None);
     }
     let is_channel_major = |x: View| x.shape == node.shape && !x.has_dense_rows() && x.transpose(0, 1).has_dense_rows();

@@ -23,7 +23,7 @@ impl Rewriter<'_> {
         match (&node.op, at) {
             // Matrices, tables, states and masks, and what an earlier pass has prepared.
             (Op::Linear | Op::Experts | Op::WriteRows | Op::Kernel(Kernel::Product(_) | Kernel::LookUp(_)), 0)
-            | (Op::Cuda(CudaKernel::Product(_) | CudaKernel::Lstm { .. }), 0)
+            | (Op::Cuda(CudaKernel::Product(_) | CudaKernel::Convolution(_) | CudaKernel::Lstm { .. }), 0)
             | (Op::Cuda(CudaKernel::Attention(_)), _)
             | (Op::FlashAttend(_) | Op::Kernel(Kernel::Attention { .. }) | Op::AddAll, _)
             | (Op::FusedSnake | Op::AttentionSoftmax { .. }, 1..) => Ok(x),
@@ -44,7 +44,8 @@ impl Rewriter<'_> {
             (Op::Binary(Binary::Mul), _) if quirks.fuses_unaligned_gain && node.args.iter().any(is_norm) => {
                 self.aligned(x)
             }
-            (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_) | Op::Cuda(CudaKernel::Product(_)), _)
+            (Op::Cuda(CudaKernel::Lstm { .. }), _) => self.dense(x),
+            (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_) | Op::Cuda(_), _)
             | (Op::Kernel(Kernel::Product(_) | Kernel::ColumnSums(_) | Kernel::TopK), _) => self.ordered(x),
             (Op::Unary(op), _) if op.is_by_rows() => self.aligned(x),
             (

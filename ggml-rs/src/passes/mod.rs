@@ -2,6 +2,7 @@
 
 mod attention;
 mod cuda_attention;
+mod cuda_fuse;
 mod expand;
 mod fuse;
 mod kernels;

@@ -4,10 +4,10 @@ use super::{Member, PASSES, Target};
 use crate::DeviceKind::{self, Cpu, Cuda, Metal};
 use crate::error::Checked;
 use crate::ir::{
-    Attend, Binary, CacheRows, CudaKernel, CudaProduct, Node, Op, Program, Reduction, Rotation, Scalar, Slide, Stored,
-    Unary, View,
+    Attend, Binary, CacheRows, CudaChannels, CudaConvolution, CudaKernel, CudaProduct, Gate, Node, Op, Program,
+    Reduction, Rotation, Scalar, Slide, Stored, Unary, View,
 };
-use crate::kernels::{Before, Isa, Packing};
+use crate::kernels::{Isa, Packing};
 use crate::quirks::Quirks;
 use crate::{DType, Pairing, Result};
 
@@ -160,14 +160,68 @@ fn our_cuda_product_takes_a_few_rows_of_a_weight_with_its_norm_bias_and_residual
         let own = |node: &Node| if let Op::Cuda(CudaKernel::Product(product)) = node.op { Some(product) } else { None };
         computed(&program.unwrap()).map(own).collect::<Vec<_>>()
     };
-    for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 2), (DType::Q8_0, 5), (DType::Q4_0, 8)] {
-        let whole = CudaProduct { dtype, before: Before::RmsNorm { eps: 0.5 }, has_bias: true, has_residual: true };
+    for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 2), (DType::Q8_0, 5), (DType::Q4_0, 32)] {
+        let whole = CudaProduct { has_bias: true, has_residual: true, ..CudaProduct::new(dtype, Some(0.5)) };
         assert_eq!(fused(true, dtype, rows, false), [Some(whole)]);
     }
     assert_eq!(fused(false, DType::F16, 1, false), [None; 5]);
     assert_eq!(fused(true, DType::F32, 1, false), [None; 5]);
-    assert_eq!(fused(true, DType::F16, 9, false), [None; 5]);
+    assert_eq!(fused(true, DType::Q8_0, 33, false), [None; 5]);
     assert_eq!(fused(true, DType::F16, 1, true), [None; 5]);
+}
+
+#[test]
+fn our_cuda_product_takes_in_a_gate_only_of_its_own_halves() {
+    let is_gated = |outputs: usize, starts: [usize; 2], is_read_again: bool| {
+        let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+            let args = vec![p.memory(&[outputs, 32], F16, |_| {}), p.input(&[2, 32])];
+            let product = p.push(Op::Linear, args, &[2, outputs])?;
+            p.outputs.extend(is_read_again.then_some(product.node));
+            let [gate, up] = starts.map(|start| product.narrow(1, start..start + outputs / 2));
+            p.push(Op::Gated(Gate::Silu), vec![gate?, up?], &[2, outputs / 2])
+        });
+        computed(&program.unwrap()).any(|node| matches!(node.op, Op::Cuda(CudaKernel::Product(own)) if own.is_gated))
+    };
+    assert!(is_gated(32, [0, 16], false));
+    assert!(!is_gated(32, [0, 16], true) && !is_gated(32, [16, 0], false) && !is_gated(32, [0, 8], false));
+    assert!(!is_gated(24, [0, 12], false));
+}
+
+#[test]
+fn our_cuda_attention_reads_keys_and_values_that_lie_side_by_side() {
+    let window = |row_heads: usize| {
+        let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+            let (q, cache) =
+                (p.input(&[2, 1, 2, 64]), p.memory(&[3, 8, row_heads, 64], F16, |own| own.is_state = true));
+            let seen = cache.narrow(0, 1..3)?.narrow(1, 0..5)?;
+            let attend = Attend { scale: 1.0, soft_cap: None, has_mask: false, has_bias: false, has_sinks: false };
+            p.push(Op::Attend(attend), vec![q, seen.narrow(2, 0..2)?, seen.narrow(2, 2..4)?], &q.shape)
+        });
+        let own =
+            |node: &Node| if let Op::Cuda(CudaKernel::Attention(own)) = node.op { Some(own.window) } else { None };
+        computed(&program.unwrap()).find_map(own)
+    };
+    assert_eq!([4, 5].map(window), [Some(CacheRows { first: 8, stride: 8, length: 5 }), None]);
+}
+
+#[test]
+fn our_cuda_kernels_take_a_long_signal_s_norm_snake_and_convolution() {
+    let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+        let (x, row) = (p.input(&[300, 4]), p.weight(&[4]));
+        let normed = p.unary(Unary::LayerNorm { eps: 0.5 }, x.transpose(0, 1))?;
+        let scaled = p.binary(Binary::Mul, normed.transpose(0, 1), row)?;
+        let shifted = p.binary(Binary::Add, scaled, row)?;
+        let activated = p.push(Op::Snake, vec![shifted, row, row], &x.shape)?;
+        let y = p.conv(activated, 4)?;
+        let biased = p.binary(Binary::Add, y, row)?;
+        p.binary(Binary::Add, x.narrow(0, 1..299)?, biased)
+    });
+    let own = |node: &Node| if let Op::Cuda(kernel) = node.op { Some(kernel) } else { None };
+    let slide = Slide { taps: 3, steps: 298, ..Slide::STILL };
+    let convolution = CudaKernel::Convolution(CudaConvolution { slide, has_bias: true, has_residual: true });
+    let channels = CudaChannels { eps: Some(0.5), has_scale: true, has_shift: true, slope: None, has_snake: true };
+    let expected = [CudaKernel::Channels(channels), convolution];
+    assert_eq!(computed(&program.unwrap()).map(own).collect::<Vec<_>>(), expected.map(Some));
 }
 
 #[test]

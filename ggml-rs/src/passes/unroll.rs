@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cuda_fuse;
 use super::fuse::own_window;
 use super::rewrite::{Replacement, Rewriter};
 use crate::error::Checked;
@@ -10,6 +11,9 @@ use crate::ir::{Binary, CudaKernel, Node, Op, Scalar, Slide, Unary, View, Window
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     Ok(Some(match (&node.op, &node.args[..]) {
         (&Op::Conv(windows), &[kernel, x]) if own_window(r, node).is_none() => {
+            if let Some(whole) = cuda_fuse::convolution(r, node)? {
+                return Ok(Some(whole));
+            }
             let taps = gather_taps(r, x, windows, 0.0, Order::ByWindow)?;
             let rows = r.reshape(taps, &[node.shape[0], kernel.width()])?;
             r.push(Op::Linear, vec![kernel, rows], &node.shape)?

@@ -1,6 +1,6 @@
 //! Our own CUDA kernels, against F64. They need `GGML_TEST_DEVICE=cuda` and a card that has them.
 
-use ggml_rs::{DType, Device, DeviceKind, Lstm, LstmState, Matrix, Profile, Session};
+use ggml_rs::{Conv1dOptions, DType, Device, DeviceKind, Lstm, LstmState, Matrix, Profile, Session};
 
 use crate::array::{Array, Rotation, rms_norm, sigmoid};
 use crate::attention::rope_of;
@@ -18,12 +18,12 @@ const TYPES: [(DType, f64); 6] = [
 
 const EPS: f32 = 1e-5;
 
-/// The test device, if it must run our kernels.
-pub fn hopper() -> Option<Device> {
+/// The test device, if it runs our kernels. The cards that they have run on must.
+pub fn card() -> Option<Device> {
     let device = device();
     let is_hopper = ["H100", "H200"].iter().any(|card| device.description().contains(card));
     let is_off = std::env::var("GGML_RS_KERNELS").is_ok_and(|named| named.eq_ignore_ascii_case("off"));
-    if device.kind() == DeviceKind::Cuda && is_hopper && !is_off {
+    if device.capabilities().ranks_cheaply || (device.kind() == DeviceKind::Cuda && is_hopper && !is_off) {
         return Some(device);
     }
     eprintln!("not run: {device} uses none of our CUDA kernels");
@@ -52,10 +52,11 @@ fn names(profile: &Profile) -> Vec<String> {
 }
 
 /// The widths fill part of a chunk, part of a block's warps, and their rings several times, from rows of each alignment.
-/// The heights give a block part of a tile, several tiles, and more results than it can hold.
+/// The heights give a block part of a tile, several tiles, and more results than it can hold. From 9 rows on, the
+/// inputs are in one slice or in many.
 #[test]
 fn one_kernel_does_a_product_and_its_neighbours_in_any_shape() {
-    let Some(device) = hopper() else { return };
+    let Some(device) = card() else { return };
     let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
     let shapes = [
         [1, 1],
@@ -67,40 +68,48 @@ fn one_kernel_does_a_product_and_its_neighbours_in_any_shape() {
         [20, 8448],
         [4500, 256],
         [150, 768],
+        [40, 2048],
+        [33, 100],
         [70_001, 32],
+        [16, 33],
+        [48, 96],
+        [32, 2304],
+        [4400, 512],
+        [32, 2048],
     ];
     for (dtype, tolerance) in TYPES {
         for shape @ [outputs, inputs] in shapes.into_iter().filter(|shape| dtype.fitting(shape[1]) == dtype) {
             let (matrix, values) = stored(&device, dtype, shape);
-            for rows in 1..=8 {
-                let (before, has_bias, has_residual) = (rng.below(3), rng.one_in(2), rng.one_in(2));
-                let [x, up, gain, bias, residual] =
-                    [&[rows, inputs][..], &[rows, inputs], &[inputs], &[outputs], &[rows, outputs]]
-                        .map(|shape| noise(&mut rng, shape));
-                let activated = match before {
-                    0 => x.clone(),
-                    1 => x.map_rows(|row| rms_norm(row, EPS.into())).zip(&gain, |x, gain| x * gain).unwrap(),
-                    _ => x.zip(&up, |gate, up| gate / (1.0 + (-gate).exp()) * up).unwrap(),
-                };
+            for rows in (1..=8).chain([9, 16, 17, 32].into_iter().filter(|_| inputs % 4 == 0)) {
+                let (has_norm, is_gated) = (rng.one_in(2), outputs % 16 == 0 && rng.one_in(2));
+                let [has_bias, has_residual] = [(); 2].map(|()| !is_gated && rng.one_in(2));
+                let [x, gain, bias, residual] =
+                    [&[rows, inputs][..], &[inputs], &[outputs], &[rows, outputs]].map(|shape| noise(&mut rng, shape));
+                let normed = || x.map_rows(|row| rms_norm(row, EPS.into())).zip(&gain, |x, gain| x * gain).unwrap();
                 let addends = [(has_bias, bias), (has_residual, residual)];
                 let addends: Vec<_> = addends.into_iter().filter_map(|(has, addend)| has.then_some(addend)).collect();
                 let add = |sum: Array, addend| sum.zip(addend, |a, b| a + b).unwrap();
-                let expected = addends.iter().fold(activated.linear(&values).unwrap(), add);
+                let plain = if has_norm { normed() } else { x.clone() }.linear(&values).unwrap();
+                let mut expected = addends.iter().fold(plain, add);
+                if is_gated {
+                    let [gate, up] = [0, outputs / 2].map(|at| expected.narrow(1, at..at + outputs / 2).unwrap());
+                    expected = gate.zip(&up, |gate, up| gate * sigmoid(gate) * up).unwrap();
+                }
 
-                // Rows with gaps, as the halves of one product have.
+                // Rows with gaps, as the parts of one product have.
                 let (x, matrix) = (x.pad(1, 0, inputs, f64::NAN).unwrap(), matrix.clone());
                 let (actual, profile) = Profile::record(|| {
                     evaluate(&mut session, move |g| {
                         let x = constant(g, &x).narrow(1, 0..inputs);
-                        let activated = match before {
-                            0 => x,
-                            1 => x.rms_norm(EPS) * constant(g, &gain),
-                            _ => x.swiglu(constant(g, &up)),
-                        };
-                        addends.iter().fold(activated.linear(&matrix), |sum, addend| sum + constant(g, addend))
+                        let y = if has_norm { x.rms_norm(EPS) * constant(g, &gain) } else { x }.linear(&matrix);
+                        if is_gated {
+                            let [gate, up] = y.split(1, [outputs / 2; 2]);
+                            return gate.swiglu(up);
+                        }
+                        addends.iter().fold(y, |sum, addend| sum + constant(g, addend))
                     })
                 });
-                let case = (dtype, shape, rows, before, has_bias, has_residual);
+                let case = (dtype, shape, rows, has_norm, has_bias, has_residual, is_gated);
                 assert_close(&actual.unwrap(), &expected, tolerance, case);
                 assert_eq!(names(&profile), [format!("linear {dtype}")], "{case:?}");
             }
@@ -108,14 +117,40 @@ fn one_kernel_does_a_product_and_its_neighbours_in_any_shape() {
     }
 }
 
+/// As Dia does with its two rows of guidance, of which only the first goes through cross-attention.
 #[test]
-fn a_row_gets_the_same_bits_in_any_batch_and_on_every_run() {
-    let Some(device) = hopper() else { return };
+fn a_product_writes_the_biased_rows_that_are_joined_to_its_own() {
+    let Some(device) = card() else { return };
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for rows in [1, 3, 16] {
+        let (matrix, values) = stored(&device, DType::F16, [300, 64]);
+        let [x, both, bias] = [&[rows, 64][..], &[rows, 600], &[300]].map(|shape| noise(&mut rng, shape));
+        let add =
+            |half: usize, other: &Array| both.narrow(1, half..half + 300).unwrap().zip(other, |a, b| a + b).unwrap();
+        let expected = add(0, &x.linear(&values).unwrap()).concat(&add(300, &bias), 1).unwrap();
+        let expected = expected.zip(&both, |a, b| a + b).unwrap();
+        let (actual, profile) = Profile::record(|| {
+            evaluate(&mut session, move |g| {
+                let both = constant(g, &both);
+                let [first, second] = both.split(1, [300; 2]);
+                (first + constant(g, &x).linear(&matrix)).concat(second + constant(g, &bias), 1) + both
+            })
+        });
+        assert_close(&actual.unwrap(), &expected, 1e-5, rows);
+        let mut ran = names(&profile);
+        ran.sort();
+        assert_eq!(ran, ["add", "linear F16"], "{rows} rows");
+    }
+}
+
+#[test]
+fn a_row_gets_the_same_bits_in_any_batch_of_its_kernel_and_on_every_run() {
+    let Some(device) = card() else { return };
     let mut session = Session::new(&device).unwrap();
-    for (dtype, _) in TYPES {
-        let ((matrix, _), x) = (stored(&device, dtype, [600, 4352]), noise(&mut Rng(1), &[8, 4352]));
+    for (dtype, batches) in TYPES.into_iter().flat_map(|(dtype, _)| [(dtype, 1..=8), (dtype, 9..=32)]) {
+        let ((matrix, _), x) = (stored(&device, dtype, [600, 4352]), noise(&mut Rng(1), &[*batches.end(), 4352]));
         let all = product(&mut session, &x, &matrix).to_f32();
-        for rows in 1..=8 {
+        for rows in batches {
             let (x, matrix) = (x.to_f32()[..rows * 4352].to_vec(), matrix.clone());
             let plan = session.plan((), move |g, ()| g.constant([rows, 4352], &x).linear(&matrix).output());
             let mut plan = plan.unwrap();
@@ -130,12 +165,12 @@ fn a_row_gets_the_same_bits_in_any_batch_and_on_every_run() {
 
 #[test]
 fn each_row_keeps_its_own_range_and_its_own_nan() {
-    let Some(device) = hopper() else { return };
+    let Some(device) = card() else { return };
     let mut session = Session::new(&device).unwrap();
     let scales = [1e-20, 1.0, 1.0, 1e20, 1.0];
-    for (dtype, tolerance) in TYPES {
-        let ((matrix, values), plain) = (stored(&device, dtype, [40, 512]), noise(&mut Rng(1), &[5, 512]));
-        let mut x = plain.zip(&Array::from_fn(&[5, 1], |at| scales[at[0]]), |x, scale| x * scale).unwrap();
+    for ((dtype, tolerance), rows) in TYPES.into_iter().flat_map(|of_type| [(of_type, 5), (of_type, 15)]) {
+        let ((matrix, values), plain) = (stored(&device, dtype, [40, 512]), noise(&mut Rng(1), &[rows, 512]));
+        let mut x = plain.zip(&Array::from_fn(&[rows, 1], |at| scales[at[0] % 5]), |x, scale| x * scale).unwrap();
         x.data[512 + 300] = f64::NAN;
         x.data[2 * 512 + 7] = f64::INFINITY;
         let (actual, expected) = (product(&mut session, &x, &matrix), plain.linear(&values).unwrap());
@@ -150,12 +185,150 @@ fn each_row_keeps_its_own_range_and_its_own_nan() {
 
 #[test]
 fn ggml_s_kernels_get_other_types_more_rows_and_a_device_that_asks_for_them() {
-    let Some(device) = hopper() else { return };
+    let Some(device) = card() else { return };
     let stock = device.clone().with_stock_kernels();
-    for (device, dtype, rows) in [(&device, DType::Q5_0, 1), (&device, DType::F16, 9), (&stock, DType::F16, 1)] {
+    for (device, dtype, rows) in [(&device, DType::Q5_0, 1), (&device, DType::Q8_0, 33), (&stock, DType::F16, 1)] {
         let (matrix, x) = (stored(device, dtype, [32, 64]).0, Rng(1).array(&[rows, 64]));
         let (_, profile) = Profile::record(|| product(&mut Session::new(device).unwrap(), &x, &matrix));
         assert_eq!(names(&profile), [format!("mul_mat {dtype}")]);
+    }
+}
+
+/// Steps, channels, outputs, taps, stride, dilation, and the padding before and after. They take each size of tile, and
+/// both ways to load and to store.
+const CONVOLUTIONS: [[usize; 8]; 9] = [
+    [17, 1, 1, 1, 1, 1, 0, 0],
+    [40, 22, 5, 3, 1, 2, 2, 7],
+    [301, 36, 70, 7, 1, 9, 27, 27],
+    [200, 8, 33, 12, 6, 1, 3, 3],
+    [3, 100, 64, 2, 1, 1, 20, 0],
+    [9000, 4, 192, 2, 1, 3, 0, 3],
+    [9001, 4, 250, 1, 1, 1, 0, 0],
+    [40_000, 4, 1, 3, 1, 1, 1, 1],
+    [30_000, 4, 64, 1, 1, 1, 0, 0],
+];
+
+/// TF32 holds these operands exactly, so only the sums round.
+#[test]
+fn one_kernel_does_a_convolution_with_its_bias_and_residual() {
+    let Some(device) = card() else { return };
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for (turn, case @ [given, channels, outputs, taps, stride, dilation, before, after]) in (0..).zip(CONVOLUTIONS) {
+        let (x, (kernel, values)) =
+            (rng.array(&[given, channels]), stored(&device, DType::F32, [outputs, taps * channels]));
+        let plain = x.conv1d(&values, stride, dilation, (before, after)).unwrap();
+        let addends = [(turn % 4 != 0, noise(&mut rng, &[outputs])), (turn % 3 != 0, noise(&mut rng, &plain.shape))];
+        let addends: Vec<_> = addends.into_iter().filter_map(|(has, addend)| has.then_some(addend)).collect();
+        let expected = addends.iter().fold(plain, |sum, addend| sum.zip(addend, |a, b| a + b).unwrap());
+        let x = x.pad(1, 0, channels, f64::NAN).unwrap();
+        let options = Conv1dOptions::default().stride(stride).dilation(dilation).padding(before, after);
+        let (actual, profile) = Profile::record(|| {
+            evaluate(&mut session, move |g| {
+                let y = constant(g, &x).narrow(1, 0..channels).conv1d(&kernel, options);
+                addends.iter().fold(y, |sum, addend| sum + constant(g, addend))
+            })
+        });
+        assert_close(&actual.unwrap(), &expected, 1e-5, case);
+        assert_eq!(names(&profile), ["conv1d"], "{case:?}");
+    }
+}
+
+#[test]
+fn a_convolution_rounds_to_nearest_and_keeps_a_nan_within_its_reach() {
+    let Some(device) = card() else { return };
+    // Just below 1, which is the nearest value with 11 bits.
+    let almost = 1.0 - 1e-6;
+    let mut x = Array::from_fn(&[40, 4], |_| almost);
+    x.data[20 * 4] = f32::from_bits(0x7fff_ffff).into();
+    let kernel = Matrix::new(&device, host("kernel", &Array::from_fn(&[1, 12], |_| almost))).unwrap();
+    let convolve = evaluate(&mut Session::new(&device).unwrap(), move |g| {
+        constant(g, &x).conv1d(&kernel, Conv1dOptions::default())
+    });
+    for (step, value) in convolve.unwrap().data.into_iter().enumerate() {
+        assert!(if (18..=20).contains(&step) { value.is_nan() } else { value == 12.0 }, "{value} at {step}");
+    }
+}
+
+/// The means are far larger than the deviations, which a sum of squares would lose.
+#[test]
+fn one_kernel_does_a_norm_over_time_with_its_scale_shift_and_activation() {
+    let Some(device) = card() else { return };
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for shape @ [steps, channels] in [[5, 2], [70, 33], [513, 96], [40_000, 5]] {
+        let (x, rows) = (rng.array(&shape).map(|x| x + 16.0), [(); 4].map(|()| rng.array(&[channels])));
+        let means = x.sum(0).unwrap().map(|sum| sum / steps as f64);
+        let squares = Array::from_fn(&shape, |at| (x.at(at) - means.data[at[1]]).powi(2)).sum(0).unwrap();
+        for case @ [has_norm, is_affine, is_snake] in
+            [[true; 3], [true, true, false], [true, false, false], [false, false, true]]
+        {
+            let expected = Array::from_fn(&shape, |at| {
+                let of = |row: &Array| row.data[at[1]];
+                let deviation = (of(&squares) / steps as f64 + f64::from(EPS)).sqrt();
+                let y = if has_norm { (x.at(at) - of(&means)) / deviation } else { x.at(at) };
+                let y = if is_affine { y * of(&rows[0]) + of(&rows[1]) } else { y };
+                if is_snake { y + (y * of(&rows[2])).sin().powi(2) * of(&rows[3]) } else { y.max(y / 4.0) }
+            });
+            let (x, rows) = (x.pad(1, 0, channels, f64::NAN).unwrap(), rows.clone());
+            let (actual, profile) = Profile::record(|| {
+                evaluate(&mut session, move |g| {
+                    let (x, row) = (constant(g, &x).narrow(1, 0..channels), |at: usize| constant(g, &rows[at]));
+                    let y = if has_norm { x.transpose(0, 1).layer_norm(EPS).transpose(0, 1) } else { x };
+                    let y = if is_affine { y * row(0) + row(1) } else { y };
+                    if is_snake { y.snake(row(2), row(3)) } else { y.leaky_relu(0.25) }
+                })
+            });
+            assert_close(&actual.unwrap(), &expected, 1e-5, (shape, case));
+            assert_eq!(names(&profile), ["by channel"], "{shape:?}, {case:?}");
+        }
+    }
+}
+
+/// The widths take one launch, two and three. With one level, all values are equal.
+#[test]
+fn a_ranking_puts_a_nan_first_and_the_first_of_equal_values() {
+    let Some(device) = card() else { return };
+    assert!(device.capabilities().ranks_cheaply && !device.clone().with_stock_kernels().capabilities().ranks_cheaply);
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for (width, k) in [(1, 1), (9, 9), (300, 256), (4097, 64), (151_936, 1), (151_936, 64), (151_936, 256)] {
+        let levels = [1, 7, 1 << 20];
+        let mut x = Array::from_fn(&[3, width], |at| rng.below(levels[at[0]]) as f64 - 4.0);
+        for odd in [f64::NEG_INFINITY, f64::INFINITY, -0.0, f64::NAN, -f64::NAN] {
+            x.data[width + rng.below(2 * width)] = odd;
+        }
+        let ranked = |row: &[f64]| {
+            let mut positions: Vec<_> = (0..width).collect();
+            let order = |at: usize| (row[at].is_nan(), if row[at].is_nan() { 0.0 } else { row[at] });
+            positions.sort_by(|&a, &b| order(b).partial_cmp(&order(a)).unwrap());
+            positions[..k].iter().map(|&at| at as f64).collect::<Vec<_>>()
+        };
+        let expected: Vec<_> = x.data.chunks(width).flat_map(ranked).collect();
+        let (actual, profile) = Profile::record(|| evaluate(&mut session, move |g| constant(g, &x).top_k(k).1.float()));
+        assert!(actual.unwrap().data == expected, "{k} of {width}");
+        assert!(names(&profile).contains(&"top_k".into()), "{k} of {width}");
+    }
+}
+
+/// Small inputs go in the stream, and a large output is page-locked after some runs.
+#[test]
+fn each_run_gets_its_own_inputs_and_gives_its_own_outputs() {
+    let Some(device) = card() else { return };
+    let mut session = Session::new(&device).unwrap();
+    let plan = session.plan(40_000, |g, count| {
+        let ((small, shift), (large, x)) = (g.input([1]), g.input([count]));
+        (small, large, [(x + shift).output(), (shift * 2.0).output()])
+    });
+    let mut plan = plan.unwrap();
+    for (turn, count) in (0u8..).zip([40_000, 3, 20_001].into_iter().flat_map(|count| [count; 45])) {
+        let (shift, x) = (f32::from(turn), (0..count).map(|at| (at * usize::from(turn)) as f32).collect::<Vec<_>>());
+        // What a refused run was given must not linger.
+        assert!(plan.run(&mut session, count, |feed, io| feed.set(io.0, &[f32::NAN])).is_err());
+        let out = plan.run(&mut session, count, |feed, io| {
+            feed.set(io.0, &[shift]);
+            feed.set(io.1, &x);
+        });
+        let out = out.unwrap();
+        assert!(out.get(out.io.2[0]).unwrap().iter().copied().eq(x.iter().map(|x| x + shift)), "run {turn}");
+        assert_eq!(out.get(out.io.2[1]).unwrap(), [2.0 * shift]);
     }
 }
 
@@ -227,7 +400,7 @@ fn check_decoding(session: &mut Session, sizes: [usize; 6], rotation: Option<Rot
 
 #[test]
 fn one_kernel_rotates_writes_and_attends() {
-    let Some(device) = hopper() else { return };
+    let Some(device) = card() else { return };
     let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
     for size in [64, 128] {
         let plain = Rotation { base: 1e4, halves: true, dims: size, position_scale: 1.0, divisors: None, gain: 1.0 };
@@ -243,9 +416,32 @@ fn one_kernel_rotates_writes_and_attends() {
     }
 }
 
+/// As in Moshi's depformer.
+#[test]
+fn one_kernel_attends_to_keys_and_values_that_lie_side_by_side() {
+    let Some(device) = card() else { return };
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for (length, heads) in [(1, 3), (5, 1), (90, 2)] {
+        let (both, q) = (rng.array(&[3, 100, 2 * heads, 64]), noise(&mut rng, &[2, 1, heads, 64]));
+        let seen = |first| both.narrow(0, 1..3)?.narrow(1, 0..length)?.narrow(2, first..first + heads);
+        let expected = q.attend(&seen(0).unwrap(), &seen(heads).unwrap(), None, 0.25).unwrap();
+        let state = session.state(DType::F16, [300, 2 * heads, 64]).unwrap();
+        let (actual, profile) = Profile::record(|| {
+            evaluate(&mut session, move |g| {
+                let rows = constant(g, &both).reshape([300, 2 * heads, 64]);
+                let cache = g.write_rows(&state, g.constant_indices(0..300), rows).reshape([3, 100, 2 * heads, 64]);
+                let [k, v] = cache.narrow(0, 1..3).narrow(1, 0..length).split(2, [heads; 2]);
+                constant(g, &q).attend(k, v, None, 0.25)
+            })
+        });
+        assert_close(&actual.unwrap(), &expected, 2e-3, (length, heads));
+        assert!(names(&profile).contains(&"attend".into()), "{length} keys of {heads} heads");
+    }
+}
+
 #[test]
 fn one_kernel_runs_an_lstm() {
-    let Some(device) = hopper() else { return };
+    let Some(device) = card() else { return };
     let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
     for ([batch, time, size], dtype, reverse) in
         [([1, 40, 256], DType::F32, false), ([32, 3, 13], DType::F16, true), ([2, 5, 512], DType::F32, true)]

@@ -116,12 +116,12 @@ fn own_kernels_fuse_and_agree_with_ggml_s() {
 
 #[test]
 fn cuda_kernels_fuse_and_agree_with_ggml_s_on_the_cpu() {
-    let (Some(device), [_, stock]) = (crate::cuda_kernels::hopper(), devices()) else { return };
+    let (Some(device), [_, stock]) = (crate::cuda_kernels::card(), devices()) else { return };
     for (first, &before) in BEFORE.iter().enumerate() {
         for (second, &after) in AFTER.iter().enumerate() {
             let (actual, ours) = outcome_in(DType::F16, &device, 1, [before, after]);
             assert_close(&actual, &outcome(&stock, 1, [before, after]).0, 1e-5, (first, second));
-            let is_absorbed = [0, 4, 5].contains(&first) && second < 4;
+            let is_absorbed = [0, 4].contains(&first) && second < 4;
             assert!(
                 ours.contains(&"linear F16".into()) && (!is_absorbed || ours.len() == 1),
                 "{first}, {second}: {ours:?}"

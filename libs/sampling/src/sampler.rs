@@ -55,6 +55,23 @@ impl Sampler {
         })
     }
 
+    /// Whether the `count` largest logits are always enough for [`Self::sample_among`].
+    pub fn needs_only(&self, count: usize) -> bool {
+        let SamplingOptions { temperature, top_k, logprobs, .. } = self.options;
+        let needed = if temperature == 0.0 { 1 } else { top_k };
+        (1..count).contains(&needed) && logprobs.is_none() && !has_penalties(&self.options)
+    }
+
+    /// Chooses the token that [`Self::sample`] would, from as many of the largest logits as it
+    /// [needs](Self::needs_only). Of equal ones they must be the first, and a NaN counts as largest.
+    pub fn sample_among(&mut self, largest: impl IntoIterator<Item = Candidate>) -> Result<Sample> {
+        let mut largest: Vec<_> = largest.into_iter().collect();
+        largest.sort_unstable_by_key(|candidate| candidate.id);
+        largest.iter().try_for_each(|&candidate| check_logit(candidate))?;
+        let sample = self.sample(&largest.iter().map(|candidate| candidate.logit).collect::<Vec<_>>())?;
+        Ok(Sample { id: largest[sample.id as usize].id, ..sample })
+    }
+
     /// Chooses a token. A logit of minus infinity rules its token out; NaN and plus infinity are errors.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Sample> {
         let Self { options, random, counts, penalized, candidates } = self;
@@ -72,7 +89,7 @@ impl Sampler {
             filter(scores, best.logit, options, candidates);
             draw(candidates, options.temperature, random).unwrap_or(best.id)
         };
-        if options.repetition_penalty != 1.0 || options.frequency_penalty != 0.0 || options.presence_penalty != 0.0 {
+        if has_penalties(options) {
             *counts.entry(id).or_default() += 1;
         }
         let logprobs = options.logprobs.map(|count| {
@@ -90,9 +107,23 @@ impl Sampler {
     }
 }
 
+fn has_penalties(options: &SamplingOptions) -> bool {
+    options.repetition_penalty != 1.0 || options.frequency_penalty != 0.0 || options.presence_penalty != 0.0
+}
+
+fn broken(problem: &str) -> Error {
+    Error::Request(format!("cannot sample: {problem}"))
+}
+
+fn check_logit(Candidate { id, logit }: Candidate) -> Result<()> {
+    if logit.is_nan() || logit == f32::INFINITY {
+        return Err(broken(&format!("the logit of token {id} is {logit}; the weights may be damaged")));
+    }
+    Ok(())
+}
+
 /// The first of the largest logits, in one pass that also checks them.
 fn checked_best(logits: &[f32]) -> Result<Candidate> {
-    let broken = |problem| Error::Request(format!("cannot sample: {problem}"));
     let mut best = Candidate { id: 0, logit: f32::NEG_INFINITY };
     for (start, chunk) in (0..).step_by(64).zip(logits.chunks(64)) {
         // This test has no branch, so it vectorises, and it passes over nearly every chunk.
@@ -100,14 +131,13 @@ fn checked_best(logits: &[f32]) -> Result<Candidate> {
             continue;
         }
         for (id, &logit) in (start..).zip(chunk) {
-            if logit.is_nan() || logit == f32::INFINITY {
-                return Err(broken(format!("the logit of token {id} is {logit}; the weights may be damaged")));
-            } else if logit > best.logit {
+            check_logit(Candidate { id, logit })?;
+            if logit > best.logit {
                 best = Candidate { id, logit };
             }
         }
     }
-    if best.logit.is_finite() { Ok(best) } else { Err(broken("no token has a finite logit".into())) }
+    if best.logit.is_finite() { Ok(best) } else { Err(broken("no token has a finite logit")) }
 }
 
 fn penalize(logits: &mut [f32], counts: &HashMap<u32, u32>, options: &SamplingOptions) {
@@ -162,5 +192,54 @@ fn filter(logits: &[f32], top: f32, options: &SamplingOptions, kept: &mut Vec<Ca
     }
     if top_p < 1.0 {
         keep_mass(kept, f64::from(top_p) * total, top, temperature);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_of_largest(logits: &[f32], count: usize) -> Vec<Candidate> {
+        let mut all: Vec<_> = (0..).zip(logits).map(|(id, &logit)| Candidate { id, logit }).collect();
+        all.sort_by(|a, b| b.logit.total_cmp(&a.logit));
+        all[..count].to_vec()
+    }
+
+    #[test]
+    fn the_largest_logits_give_the_tokens_that_all_do() {
+        let mut random = Random::new(Some(1));
+        for (temperature, top_k, top_p, min_p) in [(0.0, 0, 1.0, 0.0), (2.0, 63, 1.0, 0.0), (3.0, 40, 0.8, 0.3)] {
+            let options = SamplingOptions { seed: Some(5), min_p, ..SamplingOptions::new(temperature, top_k, top_p) };
+            let [mut of_all, mut of_few] = [(); 2].map(|()| Sampler::new(&options, &[]).unwrap());
+            assert!(of_few.needs_only(64));
+            for _ in 0..200 {
+                // With many ties.
+                let logits: Vec<_> = (0..1000).map(|_| (random.normal() * 8.0).round() / 4.0 + 20.0).collect();
+                let sample = of_few.sample_among(first_of_largest(&logits, 64)).unwrap();
+                assert_eq!(sample, of_all.sample(&logits).unwrap());
+            }
+        }
+    }
+
+    #[test]
+    fn penalties_logprobs_and_a_wide_top_k_need_all_logits() {
+        let greedy = SamplingOptions::greedy;
+        for options in [
+            SamplingOptions::new(1.0, 0, 0.5),
+            SamplingOptions::new(1.0, 64, 1.0),
+            SamplingOptions { logprobs: Some(0), ..greedy() },
+            SamplingOptions { repetition_penalty: 1.1, ..greedy() },
+            SamplingOptions { frequency_penalty: 0.1, ..greedy() },
+            SamplingOptions { presence_penalty: -0.1, ..greedy() },
+        ] {
+            assert!(!Sampler::new(&options, &[]).unwrap().needs_only(64), "{options:?}");
+        }
+    }
+
+    #[test]
+    fn a_nan_among_the_largest_is_named_by_its_token() {
+        let largest = [Candidate { id: 900, logit: f32::NAN }, Candidate { id: 4, logit: 1.0 }];
+        let error = Sampler::new(&SamplingOptions::greedy(), &[]).unwrap().sample_among(largest).unwrap_err();
+        assert!(error.to_string().contains("token 900 is NaN"), "{error}");
     }
 }

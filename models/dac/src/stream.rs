@@ -13,6 +13,9 @@ const BODY: usize = 64;
 /// A GPU is idle in the early blocks of a smaller window than this.
 const GPU_BODY: usize = 128;
 
+/// This needs no more memory than that, on a GPU that convolves directly.
+const DIRECT_BODY: usize = 384;
+
 impl Dac {
     /// Starts a stream of codes.
     pub fn track(&self) -> Track {
@@ -107,11 +110,15 @@ impl Decoder {
     }
 
     /// The audio of whole frames of codes. It is faster than a [`Track`], as no part has to come early, and on a GPU
-    /// the scratch memory doubles for it.
+    /// the scratch memory grows for it.
     pub fn decode_all(&mut self, codes: &[u32]) -> Result<Vec<f32>> {
         let (mut track, mut audio) = (self.dac.track(), Vec::new());
         track.push(codes).and_then(|()| track.end())?;
-        let body = if self.dac.device.capabilities().is_launch_bound { GPU_BODY } else { BODY };
+        let body = match self.dac.device.capabilities() {
+            device if device.convolves_directly => DIRECT_BODY,
+            device if device.is_launch_bound => GPU_BODY,
+            _ => BODY,
+        };
         audio.reserve(codes.len() / track.codebooks * self.dac.hop());
         self.decode_in(Some(body), &mut track, &mut audio).map(|()| audio)
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ggml_common::{Error, RequestId, Result};
 use ggml_dac::Track;
-use ggml_rs::Cancel;
+use ggml_rs::{Cancel, share_out};
 use ggml_speech::{Request, SpeechEvent, SpeechStats, SpeechSummary, check_finite};
 
 use crate::Dia;
@@ -16,6 +16,9 @@ use crate::generate::Generation;
 use crate::runner::{Extent, Lane, Runner};
 
 const MAX_STREAMS: usize = 256;
+
+/// Drawing for fewer takes less time than starting a thread.
+const STREAMS_A_THREAD: usize = 4;
 
 /// The size of a [`Batch`]. Its caches are allocated in full when it is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -196,16 +199,19 @@ impl Batch {
         let started = Instant::now();
         let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
         let logits = self.runner.step(&lanes).inspect_err(|_| self.needs_clearing = true)?;
-        for (job, logits) in self.running.iter_mut().zip(logits) {
-            match job.generation.advance(&logits) {
-                Ok(frame) => job.codes.extend(frame.unwrap_or_default()),
-                Err(error) => {
-                    // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
-                    self.needs_clearing |= !job.generation.is_complete();
-                    job.failure = Some(error);
+        let device = &self.dia.model.device;
+        let idle_cores = if device.capabilities().overlaps_sessions { device.threads() } else { 1 };
+        let threads = idle_cores.min(self.running.len() / STREAMS_A_THREAD);
+        share_out(self.running.iter_mut().zip(logits), threads, |jobs| {
+            for (job, logits) in jobs {
+                match job.generation.advance(&logits) {
+                    Ok(frame) => job.codes.extend(frame.unwrap_or_default()),
+                    Err(error) => job.failure = Some(error),
                 }
             }
-        }
+        });
+        // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
+        self.needs_clearing |= self.running.iter().any(|job| job.failure.is_some() && !job.generation.is_complete());
         let time = started.elapsed();
         self.running.iter_mut().for_each(|job| job.stats.decode += time);
         self.retire();

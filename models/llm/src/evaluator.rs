@@ -3,7 +3,7 @@
 use ggml_common::{Error, Reporter, Result, Stage};
 
 use crate::cache::Sequence;
-use crate::runner::{Piece, Runner};
+use crate::runner::{Logits, Piece, Runner};
 use crate::{Llm, RunOptions};
 
 /// One sequence that is fed ids and gives logits.
@@ -33,7 +33,7 @@ impl Llm {
     pub fn evaluator(&self, options: &RunOptions) -> Result<Evaluator> {
         Ok(Evaluator {
             llm: self.clone(),
-            runner: Runner::new(self, options, usize::MAX)?,
+            runner: Runner::new(self, options, usize::MAX, Logits::All)?,
             sequence: Sequence::default(),
         })
     }
@@ -109,11 +109,10 @@ impl Evaluator {
         let fits = self.runner.blocks.grow(&mut self.sequence, ids.len());
         debug_assert!(fits, "the pool holds a whole context");
 
-        let vocab = self.runner.vocab;
         for ids in ids[self.ids().len()..].chunks(self.runner.step_tokens) {
             let wanted = first_wanted.saturating_sub(self.ids().len()).min(ids.len())..ids.len();
-            match self.runner.run(&mut [Piece { sequence: &mut self.sequence, ids, wanted }]) {
-                Ok(logits) => logits.chunks(vocab).for_each(&mut each),
+            match self.runner.run(&mut [Piece { sequence: &mut self.sequence, ids, wanted }], Logits::All) {
+                Ok(logits) => logits.for_each(&mut each),
                 Err(error) => {
                     self.truncate(0);
                     return self.runner.clear().and(Err(error));

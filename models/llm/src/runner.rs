@@ -1,6 +1,7 @@
 //! Runs the decoder on pieces of several sequences at once. It owns the session, the cache and the plan.
 
 use std::ops::Range;
+use std::slice::Chunks;
 
 use ggml_common::{Error, Result};
 use ggml_nn::{CacheWindow, KvCache};
@@ -19,6 +20,17 @@ pub(crate) struct Piece<'s> {
     pub wanted: Range<usize>,
 }
 
+/// How many of a token's logits come back when only the largest are needed.
+pub(crate) const LARGEST: usize = 64;
+
+/// What a run gives for each wanted token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Logits {
+    All,
+    /// The [`LARGEST`], and then their ids.
+    Largest,
+}
+
 /// What fixes a graph's shapes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Key {
@@ -26,6 +38,7 @@ struct Key {
     tokens: [usize; 2],
     window: usize,
     wanted: usize,
+    logits: Logits,
 }
 
 struct Io {
@@ -47,6 +60,8 @@ pub(crate) struct Runner {
     /// The window of the latest run.
     pub window: usize,
     pub vocab: usize,
+    /// Whether a run may ask for [`Logits::Largest`].
+    pub ranks: bool,
     switch: Option<usize>,
     sliding_windows: Vec<Option<usize>>,
     session: Session,
@@ -55,8 +70,9 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens.
-    pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize) -> Result<Self> {
+    /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens, and the
+    /// `fewest` that one asks for are these.
+    pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize, fewest: Logits) -> Result<Self> {
         let Decoder { config, placement, sliding_windows, .. } = llm.decoder();
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let asked = options.cache_tokens.unwrap_or(context);
@@ -83,13 +99,18 @@ impl Runner {
         let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));
         let switch = config.rope.switch().filter(|&switch| switch < context);
         let long = switch.map_or(0, |_| step_tokens / 2);
-        let largest =
-            Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted: most_wanted.min(step_tokens) };
+        let wanted = most_wanted.min(step_tokens);
+        let largest = Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted, logits: Logits::All };
+        let head = if config.tied { placement.first() } else { placement.last() };
+        let ranks = fewest == Logits::Largest && config.vocab > LARGEST && head.capabilities().ranks_cheaply;
         let (llm, layers) = (llm.clone(), cache.layers.clone());
         let mut plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
         if long > 0 {
             // With all tokens on one side of the switch the graph has fewer nodes, which may pack worse.
             plan.reserve(&mut session, Key { tokens: [step_tokens, 0], ..largest })?;
+        }
+        if ranks {
+            plan.reserve(&mut session, Key { logits: Logits::Largest, ..largest })?;
         }
         Ok(Self {
             blocks: Blocks::new(cache_tokens),
@@ -98,6 +119,7 @@ impl Runner {
             step_tokens,
             window: 0,
             vocab: config.vocab,
+            ranks,
             switch,
             sliding_windows: sliding_windows.clone(),
             session,
@@ -130,11 +152,11 @@ impl Runner {
     }
 
     /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
-    pub(crate) fn run(&mut self, pieces: &mut [Piece]) -> Result<&[f32]> {
+    pub(crate) fn run(&mut self, pieces: &mut [Piece], logits: Logits) -> Result<Chunks<'_, f32>> {
         let inputs = Inputs::new(pieces, &self.sliding_windows);
         let tokens = inputs.positions.each_ref().map(Vec::len);
         self.window = inputs.window;
-        let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len() };
+        let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len(), logits };
         let outputs = self.plan.run(&mut self.session, key, |feed, io| {
             feed.set(io.ids, &inputs.ids);
             feed.set(io.slots, &inputs.slots);
@@ -149,7 +171,8 @@ impl Runner {
         for piece in pieces {
             piece.sequence.ids.extend(piece.ids);
         }
-        Ok(outputs.io.logits.map_or(Ok(&[][..]), |logits| outputs.get(logits))?)
+        let rows = outputs.io.logits.map_or(Ok(&[][..]), |rows| outputs.get(rows))?;
+        Ok(rows.chunks(if logits == Logits::All { self.vocab } else { 2 * LARGEST }))
     }
 
     /// Wipes the cache after a failure. The caller must empty every sequence.
@@ -176,13 +199,20 @@ fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[KvCache], cache_tok
     let sides = key.tokens.map(|count| optional(count, cache_tokens));
     let positions = sides.map(|side| side.map(|(_, positions)| positions));
     let batch = Batch { ids, positions, rows: slots, windows, wanted };
+    let logits = decoder.forward(g, cache, &batch).map(|all| match key.logits {
+        Logits::All => all,
+        Logits::Largest => {
+            let (largest, ids) = all.top_k(LARGEST);
+            largest.concat(ids.float(), -1)
+        }
+    });
     Io {
         ids: ids_input,
         positions: sides.map(|side| side.map(|(input, _)| input)),
         slots: slots_input,
         masks,
         wanted: wanted_input,
-        logits: decoder.forward(g, cache, &batch).map(|logits| logits.output()),
+        logits: logits.map(|logits| logits.output()),
     }
 }
 

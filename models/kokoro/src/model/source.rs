@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use ggml_common::Result;
-use ggml_rs::Loader;
+use ggml_rs::{Loader, share_out};
 
 use super::sizes::{FRAME_SAMPLES, SAMPLE_RATE};
 
@@ -20,26 +20,35 @@ const VOICED_NOISE: f32 = 0.003;
 const UNVOICED_NOISE: f32 = AMPLITUDE / 3.0;
 /// The samples for each value of the pitch.
 const STEP: usize = FRAME_SAMPLES / 2;
+/// The samples that a thread takes at a time.
+const PART: usize = 8 * STEP;
+/// More take longer to start than they save.
+const MAX_THREADS: usize = 8;
 
 /// How much of each harmonic is taken.
 #[derive(Debug)]
 pub(crate) struct Source {
     weights: Vec<f32>,
     bias: f32,
+    threads: usize,
 }
 
 impl Source {
     pub(super) fn load(loader: &Loader) -> Result<Self> {
         let read = |name, count| loader.read(name, [count])?.to_f32();
-        Ok(Self { weights: read("weight", HARMONICS)?, bias: read("bias", 1)?[0] })
+        Ok(Self {
+            weights: read("weight", HARMONICS)?,
+            bias: read("bias", 1)?[0],
+            threads: loader.device().threads().min(MAX_THREADS),
+        })
     }
 
     /// `[samples / HOP + 1, 2 * BINS]`: magnitudes, then phases. A standard normal `noise` is as strong as in training.
     pub(crate) fn spectrum(&self, pitch: &[f32], noise: impl FnMut() -> f32) -> Vec<f32> {
-        transform(&self.wave(pitch, noise))
+        transform(&self.wave(pitch, noise), self.threads)
     }
 
-    fn wave(&self, pitch: &[f32], mut noise: impl FnMut() -> f32) -> Vec<f32> {
+    fn wave(&self, pitch: &[f32], noise: impl FnMut() -> f32) -> Vec<f32> {
         // The phases at the middle of each step. They grow large, so they are rounded just as the export rounds them.
         let mut turns = [0.0; HARMONICS];
         let advance = |&hertz: &f32| {
@@ -53,17 +62,23 @@ impl Source {
         // The weighted sum of the harmonics' noises is one noise.
         let (last, spread) = (pitch.len() - 1, self.weights.iter().map(|weight| weight * weight).sum::<f32>().sqrt());
 
-        let sample = |at: usize| {
+        let sample = |at: usize, noise: f32| {
             if pitch[at / STEP] <= UNVOICED {
-                return (self.bias + noise() * spread * UNVOICED_NOISE).tanh();
+                return (self.bias + noise * spread * UNVOICED_NOISE).tanh();
             }
             let place = ((at as f32 + 0.5) / STEP as f32 - 0.5).clamp(0.0, last as f32);
             let (before, after, share) = (phases[place as usize], phases[last.min(place as usize + 1)], place.fract());
             let sine = |harmonic: usize| (before[harmonic] * (1.0 - share) + after[harmonic] * share).sin();
             let sum: f32 = self.weights.iter().enumerate().map(|(harmonic, weight)| sine(harmonic) * weight).sum();
-            (AMPLITUDE * sum + self.bias + noise() * spread * VOICED_NOISE).tanh()
+            (AMPLITUDE * sum + self.bias + noise * spread * VOICED_NOISE).tanh()
         };
-        (0..pitch.len() * STEP).map(sample).collect()
+        let mut wave: Vec<_> = std::iter::repeat_with(noise).take(pitch.len() * STEP).collect();
+        share_out(wave.chunks_mut(PART).enumerate(), self.threads, |parts| {
+            for (part, values) in parts {
+                (part * PART..).zip(values).for_each(|(at, value)| *value = sample(at, *value));
+            }
+        });
+        wave
     }
 }
 
@@ -75,7 +90,7 @@ pub(super) fn stft_basis(bin: usize, sample: usize) -> [f64; 2] {
 }
 
 /// Windows are centred on each hop, with the wave reflected at its ends.
-fn transform(wave: &[f32]) -> Vec<f32> {
+fn transform(wave: &[f32], threads: usize) -> Vec<f32> {
     /// Less than this is rounding, which must not decide a phase.
     const ZERO: f64 = 1e-12;
 
@@ -83,15 +98,20 @@ fn transform(wave: &[f32]) -> Vec<f32> {
     let padded = wave[1..=half].iter().rev().chain(wave).chain(wave[end - half..end].iter().rev());
     let padded: Vec<_> = padded.map(|&sample| f64::from(sample)).collect();
     let basis: [[_; BINS]; WINDOW] = std::array::from_fn(|sample| std::array::from_fn(|bin| stft_basis(bin, sample)));
-    let mut spectrum = Vec::with_capacity((wave.len() / HOP + 1) * 2 * BINS);
-    for window in padded.windows(WINDOW).step_by(HOP) {
+    let of_window = |window: &[f64]| {
         let mut sums = [[0.0; 2]; BINS];
         for (sample, waves) in window.iter().zip(&basis) {
             sums.as_flattened_mut().iter_mut().zip(waves.as_flattened()).for_each(|(sum, wave)| *sum += sample * wave);
         }
         let sums = sums.map(|parts| parts.map(|part| if part.abs() < ZERO { 0.0 } else { part as f32 }));
-        spectrum.extend(sums.map(|[real, imaginary]| real.hypot(imaginary)));
-        spectrum.extend(sums.map(|[real, imaginary]| imaginary.atan2(real)));
-    }
-    spectrum
+        [sums.map(|[real, imaginary]| real.hypot(imaginary)), sums.map(|[real, imaginary]| imaginary.atan2(real))]
+    };
+    let mut spectrum = vec![[[0.0; BINS]; 2]; wave.len() / HOP + 1];
+    share_out(spectrum.chunks_mut(PART / HOP).enumerate(), threads, |parts| {
+        for (part, rows) in parts {
+            let windows = padded[part * PART..].windows(WINDOW).step_by(HOP);
+            rows.iter_mut().zip(windows).for_each(|(row, window)| *row = of_window(window));
+        }
+    });
+    spectrum.into_flattened().into_flattened()
 }

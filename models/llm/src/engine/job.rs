@@ -2,8 +2,10 @@
 
 use ggml_chat::{Prompt, ReplyDecoder, Sampler, Tokenizer};
 use ggml_common::{RequestId, Result};
+use ggml_sampling::Candidate;
 
 use crate::cache::Sequence;
+use crate::runner::{LARGEST, Logits};
 use crate::{Chunk, FinishReason, Reply, ReplyOptions};
 
 #[derive(Debug)]
@@ -22,7 +24,7 @@ pub(super) struct Job {
     /// Whether a stop id or a stop string has ended it sooner.
     stopped: bool,
     ignore_stop_ids: bool,
-    sampler: Sampler,
+    pub sampler: Sampler,
     decoder: ReplyDecoder,
     reply: Reply,
 }
@@ -69,8 +71,14 @@ impl Job {
     }
 
     /// Chooses the next token. After an error the job is as it was.
-    pub(crate) fn advance(&mut self, logits: &[f32], stop_ids: &[u32]) -> Result<Chunk> {
-        let sample = self.sampler.sample(logits)?;
+    pub(crate) fn advance(&mut self, logits: &[f32], kind: Logits, stop_ids: &[u32]) -> Result<Chunk> {
+        let sample = match kind {
+            Logits::All => self.sampler.sample(logits)?,
+            Logits::Largest => {
+                let pairs = logits.iter().zip(&logits[LARGEST..]);
+                self.sampler.sample_among(pairs.map(|(&logit, &id)| Candidate { id: id as u32, logit }))?
+            }
+        };
         let is_stop = stop_ids.contains(&sample.id);
         let mut chunk = Chunk::default();
         if !(is_stop && self.ignore_stop_ids) {

@@ -14,7 +14,7 @@ use ggml_rs::PlanStats;
 use self::budget::divide_budget;
 use self::job::Job;
 use crate::cache::{BLOCK, Sequence};
-use crate::runner::{Piece, Runner};
+use crate::runner::{LARGEST, Logits, Piece, Runner};
 use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions};
 
 /// What happened to a request in a step. Unless it is cancelled, each gets chunks and then exactly one other event.
@@ -96,7 +96,7 @@ impl Llm {
     pub fn engine(&self, options: &RunOptions) -> Result<Engine> {
         Ok(Engine {
             llm: self.clone(),
-            runner: Runner::new(self, options, options.max_sequences)?,
+            runner: Runner::new(self, options, options.max_sequences, Logits::Largest)?,
             max_sequences: options.max_sequences,
             running: Vec::new(),
             waiting: VecDeque::new(),
@@ -203,16 +203,17 @@ impl Engine {
 
         let pending: Vec<_> = self.running.iter().map(Job::pending).collect();
         let counts = divide_budget(&pending, self.runner.step_tokens, self.llm.device().capabilities().cheap_rows);
+        let ranks = self.runner.ranks && self.running.iter().all(|job| job.sampler.needs_only(LARGEST));
+        let kind = if ranks { Logits::Largest } else { Logits::All };
         let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
             let wanted = count - usize::from(count == job.pending())..count;
             Piece { ids: &job.ids[job.sequence.ids.len()..][..count], sequence: &mut job.sequence, wanted }
         });
-        let vocab = self.runner.vocab;
-        let logits = self.runner.run(&mut pieces.collect::<Vec<_>>())?;
+        let logits = self.runner.run(&mut pieces.collect::<Vec<_>>(), kind)?;
         self.computed_tokens += counts.iter().sum::<usize>() as u64;
 
-        let ready = self.running.iter_mut().filter(|job| job.pending() == 0).zip(logits.chunks(vocab));
-        Ok(ready.map(|(job, logits)| (job.id, job.advance(logits, self.llm.tokenizer().stop_ids()))).collect())
+        let ready = self.running.iter_mut().filter(|job| job.pending() == 0).zip(logits);
+        Ok(ready.map(|(job, logits)| (job.id, job.advance(logits, kind, self.llm.tokenizer().stop_ids()))).collect())
     }
 
     /// A NaN in one sequence's keys can leak through the mask into another's logits. So a job that gets one is run

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ggml_llm::{Llm, ReplyOptions, SamplingOptions, convert};
-use ggml_rs::{Checkpoint, Value};
+use ggml_rs::{Checkpoint, Profile, Value};
 use ggml_test_support::llm::Gguf;
 use serde_json::json;
 
@@ -91,5 +91,24 @@ fn a_senseless_value_is_named() {
     for (key, value) in wrong.as_object().unwrap() {
         write_config(folder.path(), &json!({key: value}));
         assert_error(Llm::load(&folder, &options(None)), &["generation_config.json", key]);
+    }
+}
+
+/// Asking for log-probabilities brings all logits to the host, even from a device that would rank them itself.
+#[test]
+fn a_reply_is_the_same_from_the_largest_logits_as_from_all() {
+    let llm = load_f32(folder("llama"));
+    for (temperature, top_k, top_p) in [(0.0, 0, 1.0), (5.0, 63, 1.0), (2.5, 20, 0.8)] {
+        let [of_largest, of_all] = [None, Some(0)].map(|logprobs| {
+            let mut options = ReplyOptions::default().max_tokens(40);
+            options.sampling = SamplingOptions::new(temperature, top_k, top_p);
+            (options.sampling.seed, options.sampling.logprobs, options.ignore_stop_ids) = (Some(1), logprobs, true);
+            let mut engine = llm.engine(&context(64)).unwrap();
+            let (reply, profile) = Profile::record(|| engine.complete("Once", &options).unwrap().finish().unwrap());
+            assert_eq!(engine.stats().plan.growths, 0);
+            (reply.ids, profile.ops().iter().any(|&(name, ..)| name == "top_k"))
+        });
+        assert_eq!(of_largest.0, of_all.0);
+        assert_eq!([of_largest.1, of_all.1], [llm.device().capabilities().ranks_cheaply, false]);
     }
 }

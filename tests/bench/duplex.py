@@ -92,7 +92,7 @@ def moshi_case(bench: Bench, size: str) -> Path:
 def moshi(bench: Bench) -> None:
     size, held, timed = ("small", 2, 2) if bench.device == "cpu" else ("full", 300, 50)
     folder = moshi_case(bench, size)
-    for calls, most in [(1, 16), (8, 80)]:
+    for calls, most in [(1, 5), (8, 80)]:
         with bench.started:
             ours = bench.ours("moshi", folder, "--streams", calls)
             milliseconds = statistics.median([ours(f"{held} {timed}") for _ in range(bench.rounds)])

@@ -1,12 +1,15 @@
 """Models on a GPU. The targets are an H200's; another card is held to the same shares of its peers' speed."""
 
 import statistics
+from pathlib import Path
 
 from harness import Bench, Contestant, run
 from llm import DECODE, LATE_DECODE, LLAMA, PREFILL, QWEN, converted
-from speech import dia_case, yardstick
+from server import PROMPT_TOKENS, TOKENS
+from speech import KOKORO_LINE, dia_case, kokoro_case, yardstick
 
 STEPS_A_SECOND = 86.13
+CHATS, TOP_K = 16, 40
 
 
 def dia(bench: Bench, work: str, dtype: str, *more: object) -> Contestant:
@@ -24,7 +27,7 @@ def gpu(bench: Bench) -> None:
         least = on_h200[0] / (rates[peer] if is_h200 else on_h200[1])
         bench.report.compare(name, unit, rates["ours"], (peer, rates[peer]), least)
 
-    rows = [("F16", 1, (400, 443)), ("Q8_0", 1, (550, 631)), ("F16", many, (35 * STEPS_A_SECOND, 16 * 329))]
+    rows = [("F16", 1, (1000, 455)), ("Q8_0", 1, (1400, 646)), ("F16", many, (80 * STEPS_A_SECOND, 16 * 338))]
     for dtype, streams, on_h200 in rows:
         with bench.started:
             ours, bare = (
@@ -37,22 +40,52 @@ def gpu(bench: Bench) -> None:
             bench.report.check(f"{name}: times real time", rates["ours"] / STEPS_A_SECOND)
     first_audio = dia(bench, "dia-first-audio", "F16")
     seconds = statistics.median([first_audio("") for _ in range(1 + bench.rounds)][1:])
-    bench.report.check("Dia, F16: milliseconds to the first audio, when warm", 1000 * seconds, most=150)
+    bench.report.check("Dia, F16: milliseconds to the first audio, when warm", 1000 * seconds, most=50)
     codec = dia_case(bench) / "dac"
     rates = bench.race(str(steps), {"ours": bench.ours("dac", codec), "transformers": bench.peer("dac", codec)})
-    judge("DAC decode", "× real time", rates, "transformers", (250, 356))
+    judge("DAC decode", "× real time", rates, "transformers", (500, 392))
     if bench.profile:
         dia(bench, "dia-speak", "F16", "--profile")(str(steps // 4))
 
 
-def llms(bench: Bench) -> None:
-    """Against llama.cpp on the same ggml, card and file. Its `llama_peer` lies among the programs."""
-    for model, dtype in [(QWEN, "Q8_0"), (LLAMA, "Q4_0")]:
+def sentences(bench: Bench) -> None:
+    """Kokoro, a request at a time and then as many at once as there are chats."""
+    for streams, least in [(1, 200), (CHATS, 500)]:
         with bench.started:
-            gguf = converted(bench, model, dtype)
+            rates = bench.race(KOKORO_LINE, {"ours": bench.ours("kokoro", kokoro_case(bench), "--streams", streams)})
+            bench.report.check(f"Kokoro, {streams} at once: times real time", rates["ours"], least=least)
+
+
+def q4_k_m(bench: Bench, model: str) -> Path:
+    """From the Q4_0 file, as random weights lose nothing by being rounded twice."""
+    gguf = bench.work / f"{model}-Q4_K_M.gguf"
+    if not gguf.exists():
+        unfinished = gguf.with_suffix(".part")
+        run([bench.programs / "llama_peer", converted(bench, model, "Q4_0"), bench.threads, unfinished])
+        unfinished.rename(gguf)
+    return gguf
+
+
+def llms(bench: Bench) -> None:
+    """Against llama.cpp on the same ggml, card and file. Its two peers lie among the programs."""
+    works = [("prefill", PREFILL, 1), ("decode", DECODE, 2), ("decode after 2,000 tokens", LATE_DECODE, 2)]
+    for model, dtype in [(QWEN, "Q8_0"), (LLAMA, "Q4_0"), (LLAMA, "Q4_K_M")]:
+        gguf = q4_k_m(bench, model) if dtype == "Q4_K_M" else converted(bench, model, dtype)
+        with bench.started:
             peer = bench.start(bench.programs / "llama_peer", gguf, bench.threads)
             both = {"ours": bench.ours("llm", gguf), "peer": peer}
-            for work, line in [("prefill", PREFILL), ("decode", DECODE), ("decode after 2,000 tokens", LATE_DECODE)]:
+            for work, line, least in works:
                 rates = bench.race(line, both)
                 name = f"{model} {dtype} {work}"
-                bench.report.compare(name, "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), 1)
+                bench.report.compare(name, "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least)
+        if dtype != "Q4_K_M":
+            chats(bench, gguf)
+
+
+def chats(bench: Bench, gguf: Path) -> None:
+    """Ours is timed with its prompts and with sampling, and llama.cpp with neither."""
+    with bench.started:
+        peer = bench.start(bench.programs / "llama_batch_peer", gguf, bench.threads, CHATS)
+        both = {"ours": bench.ours("chats", gguf), "peer": lambda _: peer(f"{PROMPT_TOKENS} {TOKENS}")}
+        rates = bench.race(f"{CHATS} {TOKENS} {TOP_K}", both)
+    bench.report.compare(f"{gguf.stem}, {CHATS} chats", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), 1.3)

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::path::PathBuf;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
@@ -36,13 +37,14 @@ enum Work {
     Mimi,
     /// Given phoneme ids, seconds of audio a second
     Voice,
-    /// Given the code points of phonemes, seconds of audio a second
+    /// Given the code points of phonemes, seconds of audio a second for all streams together, each on its own thread
     Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
     /// Given numbers of frames to have heard and to time, milliseconds a frame for all calls together, with Mimi
     Moshi,
-    /// Given numbers of chats and of tokens for each, tokens a second for all together, with prompts and sampling
+    /// Given numbers of chats and of tokens for each, and a top-k unless they are greedy, tokens a second for all together,
+    /// with prompts and sampling
     Chats,
 }
 
@@ -137,7 +139,15 @@ fn main() -> Result<()> {
                 let phonemes: Option<String> = numbers.iter().map(|&code| char::from_u32(code as u32)).collect();
                 let (request, rate) =
                     (Request::new(phonemes.context("a number is no character")?), kokoro.info().sample_rate);
-                per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate)))
+                let speak = || anyhow::Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate));
+                per_second(|| {
+                    thread::scope(|scope| {
+                        let others: Vec<_> = (1..args.streams).map(|_| scope.spawn(speak)).collect();
+                        let joined =
+                            others.into_iter().map(|other| other.join().unwrap_or_else(|_| bail!("a stream panicked")));
+                        [speak()].into_iter().chain(joined).sum()
+                    })
+                })
             })
         }
         Work::Moshi => {
@@ -158,7 +168,7 @@ fn main() -> Result<()> {
         }
         Work::Chats => {
             let mut engine = Llm::load(&args.model, &options)?.engine(&RunOptions::default().cache_tokens(8192))?;
-            args.answer(|numbers| per_second(|| chat_together(&mut engine, numbers[0], numbers[1])))
+            args.answer(|numbers| per_second(|| chat_together(&mut engine, numbers[0], numbers[1], numbers.get(2))))
         }
         Work::Llm => {
             let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(4096))?;
@@ -230,9 +240,12 @@ fn speak_together(dia: &Dia, streams: usize, steps: usize) -> Result<f64> {
 }
 
 /// The tokens of all chats together. `server.py` sends the same ones.
-fn chat_together(engine: &mut Engine, chats: usize, tokens: usize) -> Result<f64> {
+fn chat_together(engine: &mut Engine, chats: usize, tokens: usize, top_k: Option<&usize>) -> Result<f64> {
     let (mut options, mut total) = (ReplyOptions::greedy().max_tokens(tokens), 0);
     options.ignore_stop_ids = true;
+    if let Some(&top_k) = top_k {
+        options.sampling = llm::SamplingOptions::new(0.8, top_k, 0.95);
+    }
     for chat in 0..chats {
         let messages = [Message::user(format!("Tell me story number {chat}."))];
         engine.submit(&engine.llm().tokenizer().chat_prompt(&messages, &Default::default())?, &options)?;

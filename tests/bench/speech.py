@@ -15,6 +15,7 @@ PHONEMES = (
     "ænd ðɛɹ pˈɛɹənts fˈɑːloʊd slˈoʊli wɪð ðə bˈæɡz."
 )
 KOKORO_PHONEMES = "wˌɛn ðə tɹˈAn fˈInəli ɹˈiʧt ðə kˈOst, ðə ʧˈɪldɹən ɹˈæn dˌWn tə ðə wˈɔTəɹ."
+KOKORO_LINE = " ".join(str(ord(symbol)) for symbol in KOKORO_PHONEMES)
 PARAGRAPH = (
     "The train left the station a few minutes after nine. Outside, the fields were still white with frost, and "
     "nobody in the carriage felt like talking. By noon the sun had come out, and we could see the sea. "
@@ -105,11 +106,16 @@ def start(bench: Bench) -> None:
     bench.report.check("Converted Dia Q4_K: seconds to start, load and exit", statistics.median(seconds[1:]), most=1)
 
 
-def kokoro(bench: Bench) -> None:
-    """One sentence against onnxruntime, and ten times the text against the usual."""
-    folder, line = bench.work / "kokoro", " ".join(str(ord(symbol)) for symbol in KOKORO_PHONEMES)
+def kokoro_case(bench: Bench) -> Path:
+    folder = bench.work / "kokoro"
     if not (folder / "kokoro.gguf").exists():
         run([sys.executable, ROOT / "tests/oracles/make_kokoro_cases.py", folder])
+    return folder
+
+
+def kokoro(bench: Bench) -> None:
+    """One sentence against onnxruntime, and ten times the text against the usual."""
+    folder, line = kokoro_case(bench), KOKORO_LINE
     with bench.started:
         rates = bench.race(line, {"ours": bench.ours("kokoro", folder), "onnxruntime": bench.peer("kokoro", folder)})
     bench.report.compare("Kokoro", "× real time", rates["ours"], ("onnxruntime", rates["onnxruntime"]), 1)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::ffi::rpc::Connection;
 use crate::ffi::{self, Backends, RawDevice, WeightSlabs};
@@ -29,8 +29,8 @@ pub struct Device {
     pub(crate) allows_cuda_kernels: bool,
     /// Those of `raw`, unless a test wants others.
     pub(crate) quirks: Quirks,
-    /// Where weights go, if this is a [`Loader`](crate::Loader)'s.
-    pub(crate) weight_slabs: Option<Arc<WeightSlabs>>,
+    /// Where weights go, while the [`Loader`](crate::Loader) that this came from lasts.
+    pub(crate) weight_slabs: Weak<WeightSlabs>,
     _connection: Option<Arc<Connection>>,
     group: Option<Arc<Group>>,
 }
@@ -56,7 +56,7 @@ impl Device {
             kernels: Isa::chosen().unwrap_or_default(),
             allows_cuda_kernels: !kernels::are_off(),
             quirks: raw.quirks,
-            weight_slabs: None,
+            weight_slabs: Weak::new(),
             _connection: None,
             group: None,
         }

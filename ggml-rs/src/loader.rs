@@ -20,6 +20,7 @@ pub struct Loader<'c> {
     target: Option<DType>,
     on_progress: Option<&'c dyn Fn(u64, u64)>,
     tally: Rc<Tally>,
+    slabs: Arc<WeightSlabs>,
 }
 
 /// What the clones of one loader have done together.
@@ -32,9 +33,9 @@ struct Tally {
 
 impl<'c> Loader<'c> {
     pub(crate) fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
-        let mut device = device.clone();
-        device.weight_slabs = Some(Arc::new(WeightSlabs::expecting(checkpoint.data_bytes())));
-        Self { checkpoint, device, prefix: String::new(), target: None, on_progress: None, tally: Rc::default() }
+        let (mut device, slabs) = (device.clone(), Arc::new(WeightSlabs::expecting(checkpoint.data_bytes())));
+        device.weight_slabs = Arc::downgrade(&slabs);
+        Self { checkpoint, device, prefix: String::new(), target: None, on_progress: None, tally: Rc::default(), slabs }
     }
 
     /// Converts matrices to `dtype` and tables to [`DType::finer`]; weights stay F32.
@@ -68,7 +69,7 @@ impl<'c> Loader<'c> {
     #[must_use]
     pub fn on(&self, device: &Device) -> Self {
         let mut device = device.clone();
-        device.weight_slabs.clone_from(&self.device.weight_slabs);
+        device.weight_slabs = Arc::downgrade(&self.slabs);
         Self { device, ..self.clone() }
     }
 
@@ -78,7 +79,7 @@ impl<'c> Loader<'c> {
     pub fn check_room(&self, role: impl Fn(&str) -> Role) -> Result<()> {
         footprint::check_room(self.checkpoint, &self.device, self.target, &role)?;
         let bytes = footprint::weight_bytes(self.checkpoint, self.target, &role);
-        self.device.weight_slabs.iter().for_each(|slabs| slabs.expect(bytes));
+        self.slabs.expect(bytes);
         Ok(())
     }
 

@@ -47,8 +47,8 @@ check_licences() {
 check_workflows() {
     lint_tools
     actionlint .github/workflows/*.yml
-    shellcheck --external-sources tests/{dist,install}.sh tests/safety/older-cpu.sh tests/platforms/{,apple/}*.sh \
-        libs/audio/tests/fixtures/make.sh
+    shellcheck --external-sources tests/{dist,install,slow}.sh tests/safety/older-cpu.sh tests/platforms/{,apple/}*.sh \
+        tests/metal/build.sh tests/bench/arm/count.sh libs/audio/tests/fixtures/make.sh
 }
 
 # refuses VARIABLE MESSAGE: with that tool missing, the build script says one line.

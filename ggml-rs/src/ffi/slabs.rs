@@ -142,7 +142,7 @@ impl Place {
         // SAFETY: the caller's promise.
         let allocate = |bytes| unsafe { Buffer::new(device, kind, bytes, what) }.map(Buffer::holding_weights);
         let shares = device.quirks.polls_buffers || (has_huge_pages(device) && bytes <= LARGEST_ON_HOST);
-        match device.weight_slabs.as_ref().filter(|_| shares) {
+        match device.weight_slabs.upgrade().filter(|_| shares) {
             Some(slabs) => slabs.place(device, kind, bytes, allocate),
             None => allocate(bytes).map(Self::all_of),
         }

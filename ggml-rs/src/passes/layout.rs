@@ -7,7 +7,7 @@ use super::rewrite::{Replacement, Rewriter};
 use crate::dtype::element_count;
 use crate::error::Checked;
 use crate::ir::limits::MAX_BATCH;
-use crate::ir::{Node, Op, Scalar, Slide, View};
+use crate::ir::{Dims, Node, Op, Scalar, Slide, View};
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let Some(least_steps) = r.quirks().channel_major_from else { return Ok(None) };
@@ -23,8 +23,11 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let by_channel = match (&node.op, &node.args[..]) {
         (&Op::Conv([Slide::STILL, slide]), &[kernel, x]) if x.shape[..2] == [1, 1] && slide.stride == 1 => {
             let is_plain = r.scalar(kernel) == Scalar::F32 && r.packing(kernel).is_none();
-            let convolve = if r.quirks().multiplies_overlapping_rows { by_windows } else { by_taps };
-            if is_plain && kernel.shape[0] == node.shape[1] { convolve(r, kernel, x, slide)? } else { None }
+            match (is_plain && kernel.shape[0] == node.shape[1], r.quirks().multiplies_overlapping_rows) {
+                (false, _) => None,
+                (true, false) => by_taps(r, kernel, x, slide)?,
+                (true, true) => by_windows(r, node, kernel, x, slide)?,
+            }
         }
         (Op::Snake, &[x, alpha, inverse]) if is_factor(alpha) && is_factor(inverse) => {
             let (rows, column) = (x.transpose(0, 1), [x.width(), 1]);
@@ -62,7 +65,7 @@ fn by_taps(r: &mut Rewriter, kernel: View, x: View, slide: Slide) -> Replacement
 
 /// `[outputs, steps]`. With channels last, a window is consecutive values, so a product reads it where it lies. A dilated
 /// convolution is a plain one of each phase: the steps that lie `dilation` apart.
-fn by_windows(r: &mut Rewriter, kernel: View, x: View, slide: Slide) -> Replacement {
+fn by_windows(r: &mut Rewriter, node: &Node, kernel: View, x: View, slide: Slide) -> Replacement {
     let (Slide { taps, before, steps, .. }, [.., given, channels]) = (slide, x.dims4());
     let phases = if taps == 1 { 1 } else { slide.dilation };
     // The result's rows are narrowed to `steps`, and must still start on a multiple of four values.
@@ -80,7 +83,13 @@ fn by_windows(r: &mut Rewriter, kernel: View, x: View, slide: Slide) -> Replacem
         r.pad(x.transpose(0, 1), 1, before, after)?.transpose(0, 1)
     };
     let by_phase = r.reshape(padded, &[length, phases, channels])?.transpose(0, 1);
-    let shape = [phases, kernel.shape[0], each];
-    let in_time = r.push(Op::SlidingProduct, vec![by_phase, kernel], &shape)?.move_last(0);
-    r.reshape(in_time, &[shape[1], each * phases])?.narrow(1, 0..steps).map(Some)
+    // The scheduler could not hand such windows to the CPU. Both operands will be dense by then.
+    let mut product = node.clone();
+    (product.op, product.shape) = (Op::SlidingProduct, Dims::from(&[phases, kernel.shape[0], each][..]));
+    product.args = [by_phase, kernel].map(|arg| View::whole(arg.node, &arg.shape)).into();
+    if !r.runs(&product)? {
+        return Ok(None);
+    }
+    let in_time = r.with_args(&product, vec![by_phase, kernel])?.move_last(0);
+    r.reshape(in_time, &[kernel.shape[0], each * phases])?.narrow(1, 0..steps).map(Some)
 }

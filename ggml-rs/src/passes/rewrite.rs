@@ -65,8 +65,11 @@ impl Rewriter<'_> {
     pub(super) fn if_runs(&mut self, node: &Node, op: Op, args: Vec<View>) -> Replacement {
         let mut other = node.clone();
         (other.op, other.args) = (op, args);
-        let runs = (self.target.runs)(self, &other).map_err(|error| error.to_string())?;
-        runs.then(|| self.with_args(&other, other.args.clone())).transpose()
+        self.runs(&other)?.then(|| self.with_args(&other, other.args.clone())).transpose()
+    }
+
+    pub(super) fn runs(&self, node: &Node) -> Checked<bool> {
+        (self.target.runs)(self, node).map_err(|error| error.to_string())
     }
 
     /// The dense copy of `x` that `copy` makes, or an earlier one. Only an F32 view that no write can change is shared.

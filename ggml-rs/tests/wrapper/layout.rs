@@ -35,16 +35,17 @@ fn long_convolutions_one_after_another() {
 }
 
 #[test]
-fn a_long_signal_comes_from_the_cpu() {
-    let lacking = StrictDevice::new(StrictOptions::default().refuse("TANH")).unwrap().device();
-    let (x, kernel) = (Rng(1).array(&[102, 8]), Rng(2).array(&[4, 3 * 8]));
-    let expected = x.map(f64::tanh).conv1d(&kernel, 1, 1, (0, 0)).unwrap();
-    let kernel = ggml_rs::Matrix::new(&lacking, host("kernel", &kernel)).unwrap();
-    let actual = evaluate(&mut Session::new(&lacking).unwrap(), move |g| {
-        constant(g, &x).tanh().conv1d(&kernel, Conv1dOptions::default())
-    });
-    assert_close(&actual.unwrap(), &expected, 1e-5, ());
-    assert_eq!(lacking.fallbacks(), ["TANH"]);
+fn a_long_signal_comes_from_the_cpu_or_goes_to_it() {
+    for op in ["TANH", "MUL_MAT"] {
+        let lacking = StrictDevice::new(StrictOptions::default().refuse(op)).unwrap().device();
+        let (x, kernel) = (Rng(1).array(&[102, 8]), Rng(2).array(&[4, 3 * 8]));
+        let expected = x.map(f64::tanh).conv1d(&kernel, 1, 1, (0, 0)).unwrap();
+        let actual = evaluate(&mut Session::new(&lacking).unwrap(), move |g| {
+            constant(g, &x).tanh().grouped_conv1d(constant(g, &kernel), 1, Conv1dOptions::default())
+        });
+        assert_close(&actual.unwrap(), &expected, 1e-5, op);
+        assert_eq!(lacking.fallbacks(), [op]);
+    }
 }
 
 /// One direction's weights.

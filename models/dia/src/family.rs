@@ -52,6 +52,7 @@ impl SpeechFamily for Family {
     }
 
     fn load(&self, path: &Path, _: bool, options: &LoadOptions) -> Result<Box<dyn Tts>> {
+        let options = &options.clone().on(options.resolve_device()?);
         let dia = match self.codec_for(path, options)? {
             codec if codec == path => Dia::load_with_its_codec(path, options)?,
             codec => Dia::load(path, Dac::load(codec, options)?, options)?,

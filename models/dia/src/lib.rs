@@ -55,6 +55,10 @@ pub struct Dia {
     info: TtsInfo,
 }
 
+fn is_all_f32(checkpoint: &Checkpoint) -> bool {
+    checkpoint.tensors().all(|info| info.dtype == Some(DType::F32))
+}
+
 impl Dia {
     /// The longest clip that [`Tts::clone_voice`](ggml_speech::Tts::clone_voice) takes.
     pub const MAX_CLIP_SECONDS: usize = voice::MAX_SECONDS;
@@ -67,9 +71,9 @@ impl Dia {
         let checkpoint = Checkpoint::open(&path)?;
         let (layout, config) = (Layout::of(&checkpoint)?, Config::read(&checkpoint)?);
         config.check_codec(&dac, path.as_ref())?;
-        let is_f32 = checkpoint.tensors().all(|info| info.dtype == Some(DType::F32));
         let model = options.with_loader(&checkpoint, |loader| {
-            let halved = (is_f32 && !loader.device().capabilities().uses_host_threads).then_some(DType::F16);
+            let halved =
+                (is_all_f32(&checkpoint) && !loader.device().capabilities().uses_host_threads).then_some(DType::F16);
             Ok(Model::load(&loader.quantize(options.quantize.or(halved)), layout, config)?)
         })?;
         Ok(Self::new(model, dac))
@@ -78,6 +82,7 @@ impl Dia {
     /// Loads a GGUF that holds the codec too. With CPU threads to spare, the two load side by side.
     pub fn load_with_its_codec(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let (path, device) = (path.as_ref(), options.resolve_device()?);
+        let options = &options.clone().on(device.clone());
         if !device.capabilities().uses_host_threads || device.threads() == 1 {
             return Self::load(path, Dac::load(path, options)?, options);
         }

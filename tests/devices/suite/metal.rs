@@ -75,6 +75,19 @@ fn a_missing_pipeline_is_an_error_and_the_session_goes_on() {
 
 #[test]
 #[ignore = "needs tests/metal/build.sh"]
+fn a_gpu_that_cannot_multiply_leaves_that_to_the_cpu() {
+    on_a_mac(&[("GGML_EMULATOR_FAMILY", "5")], || {
+        let metal = Device::named("metal")?;
+        for case in models::one_of_each() {
+            case.assert_right(&run(&case.load(&metal)?)?);
+        }
+        assert!(metal.fallbacks().iter().any(|op| op == "MUL_MAT"));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs tests/metal/build.sh"]
 fn listing_devices_and_using_the_cpu_compile_no_shaders() {
     let (stderr, libraries) = on_a_mac(&[], || {
         let all = Device::all()?;

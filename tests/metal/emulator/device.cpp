@@ -19,7 +19,7 @@ extern "C" Object *MTLCreateSystemDefaultDevice() { return settings().broken == 
 extern "C" Object *MTLCopyAllDevices() { return new Array; }
 
 METHOD("name", Object) { return (new String("Apple M2"))->autorelease(); };
-METHOD("supportsFamily:", Object, long family) { return (family >= APPLE_1 && family < APPLE_1 + settings().family) || family == METAL_3; };
+METHOD("supportsFamily:", Object, long family) { return (family >= APPLE_1 && family < APPLE_1 + settings().family) || (family == METAL_3 && settings().family > 5); };
 METHOD("hasUnifiedMemory", Object) { return true; };
 METHOD("maxThreadgroupMemoryLength", Object) { return MAX_THREADGROUP_MEMORY; };
 METHOD("maxBufferLength", Object) { return max_buffer_length(); };

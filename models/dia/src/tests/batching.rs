@@ -72,7 +72,8 @@ fn assert_same_alone(name: &str, release: Release, loading: &LoadOptions) -> (Ca
 #[test]
 fn each_request_gets_the_codes_that_it_gets_alone() {
     for (name, release) in [("june-ends", Release::June), ("april", Release::April)] {
-        let (case, codes) = assert_same_alone(name, release, &LoadOptions::default().on(device()));
+        let (case, codes) =
+            assert_same_alone(name, release, &LoadOptions::default().on(device()).quantized(DType::F32));
         assert_eq!(codes, case.expected.codes);
     }
 }

@@ -24,8 +24,10 @@ fn case(name: &str) -> (TempDir, Case) {
     (folder, case)
 }
 
+/// `None` is the stored type, on a GPU too.
 fn load(dia: &Path, dac: &Path, quantize: Option<DType>) -> Result<Dia> {
-    let options = LoadOptions::default().on(device()).quantized(quantize);
+    let stored = Checkpoint::open(dia).is_ok_and(|file| is_all_f32(&file)).then_some(DType::F32);
+    let options = LoadOptions::default().on(device()).quantized(quantize.or(stored));
     Dia::load(dia, Dac::load(dac, &options)?, &options)
 }
 

@@ -16,7 +16,7 @@ out=$CARGO_TARGET_DIR/$target/$profile
 minimum=13.0
 unset MACOSX_DEPLOYMENT_TARGET
 
-defined() { llvm-nm --extern-only --defined-only --just-symbol-name --quiet "$1" | grep '^_' | sort -u; }
+defined() { llvm-nm --no-llvm-bc --extern-only --defined-only --just-symbol-name --quiet "$1" | grep '^_' | sort -u; }
 
 # starts_on VERSION FILE: the program or library says that it needs that macOS, and needs nothing of macOS 15.
 starts_on() {

@@ -64,7 +64,7 @@ fn a_missing_pipeline_is_an_error_and_the_session_goes_on() {
                 let x = (0..steps).fold(g.constant([4], &[1.0; 4]), |x, _| x + 1.0);
                 if sums { x.sum(0) } else { x * 2.0 }.output()
             })?;
-            let error = plan.run(&mut session, true, |_, _| {}).err().expect("there is no pipeline").to_string();
+            let error = plan.run(&mut session, true, |_, _| {}).expect_err("there is no pipeline").to_string();
             assert!(error.contains("no pipeline for kernel_sum_rows"), "{error}");
             let out = plan.run(&mut session, false, |_, _| {})?;
             assert_eq!(out.get(*out.io)?, [2.0 * (1.0 + steps as f32); 4]);

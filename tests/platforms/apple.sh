@@ -49,9 +49,10 @@ check_library() {
     ! grep -E '^_(ggml|gguf)_|^_OBJC_CLASS_._GGML' "$out/capi/defined" || fail "the archive would clash with another ggml"
     echo "both libraries export the header's $(wc -l <<<"$declared") functions"
 
+    # The stand-in SDK lists only what live code imports, so the rest is stripped, as rustc strips it.
     for name in ggml_models ggml_models_static; do
         read -ra flags < <(PKG_CONFIG_PATH=$out/capi/lib/pkgconfig pkg-config --cflags --libs $name)
-        "$cross-link" -mmacosx-version-min=$minimum examples/c/speak.c -o "$out/speak-$name" "${flags[@]}"
+        "$cross-link" -mmacosx-version-min=$minimum -Wl,-dead_strip examples/c/speak.c -o "$out/speak-$name" "${flags[@]}"
     done
     [[ $(llvm-otool -L "$out/speak-ggml_models") == *@rpath/libggml_models.dylib* ]] || fail "the dylib is not found by rpath"
     starts_on $minimum "$out/speak-ggml_models_static"

@@ -49,6 +49,12 @@ def payloads(messages: list[bytes], kind: int) -> bytes:
     return b"".join(message[1:] for message in messages if message[0] == kind)
 
 
+def decoded(messages):
+    """One message at a time, as the reader has room for only a few seconds at once."""
+    reader = sphn.OpusStreamReader(RATE)
+    return np.concatenate([reader.append_bytes(message[1:]) for message in messages if message[0] == 1])
+
+
 def test_a_call_sends_the_microphone_and_plays_and_shows_the_answer(page: Page) -> None:
     urls: list[str] = []
     sent: list[bytes] = []
@@ -75,7 +81,7 @@ def test_a_call_sends_the_microphone_and_plays_and_shows_the_answer(page: Page) 
     query = parse_qs(urlsplit(urls[0]).query)
     assert query == {"text_prompt": ["You & I, at a café."], "voice_prompt": ["voice.pt"], "report_lag": ["true"]}
     # Kyutai's reader decodes both directions.
-    spoken, answer = (sphn.OpusStreamReader(RATE).append_bytes(payloads(own, 1)) for own in (sent, received))
+    spoken, answer = decoded(sent), decoded(received)
     assert len(spoken) >= len(answer) >= 2.5 * RATE and np.abs(spoken).max() > 0.05
     assert np.corrcoef(page.evaluate(f"played.slice(0, {RATE // 4})"), answer[: RATE // 4])[0, 1] > 0.9
     shown = page.locator("#transcript").text_content() or ""

@@ -168,7 +168,7 @@ impl Device {
 
     /// Leaves this device's matrices and sessions to ggml's kernels, as `GGML_RS_KERNELS=off` does for all.
     ///
-    /// Otherwise a CPU with AVX2, AVX-512 or NEON, and a Hopper GPU, multiply with this crate's own.
+    /// Otherwise a CPU with AVX2, AVX-512 or NEON, and a CUDA GPU from Ampere on, multiply with this crate's own.
     #[must_use]
     pub fn with_stock_kernels(self) -> Self {
         Self { kernels: None, allows_cuda_kernels: false, ..self }

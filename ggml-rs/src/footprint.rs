@@ -29,7 +29,7 @@ pub(crate) fn converted_type(stored: DType, row: usize, target: Option<DType>) -
         .map_or(stored, |target| target.fitting(row))
 }
 
-pub(crate) fn weight_bytes(checkpoint: &Checkpoint, target: Option<DType>, role: &dyn Fn(&str) -> Role) -> u64 {
+fn weight_bytes(checkpoint: &Checkpoint, target: Option<DType>, role: &dyn Fn(&str) -> Role) -> u64 {
     let bytes = |info: &TensorInfo| {
         let count = info.shape.iter().product::<usize>();
         let row = count.checked_div(*info.shape.first()?)?;
@@ -45,18 +45,19 @@ pub(crate) fn weight_bytes(checkpoint: &Checkpoint, target: Option<DType>, role:
     checkpoint.tensors().filter_map(bytes).sum()
 }
 
+/// Gives the weights' bytes, if they fit.
 pub(crate) fn check_room(
     checkpoint: &Checkpoint,
     device: &Device,
     target: Option<DType>,
     role: &dyn Fn(&str) -> Role,
-) -> Result<()> {
+) -> Result<u64> {
     let memories = device.members().iter().map(Device::memory).collect::<Result<Vec<_>>>()?;
     let needed = weight_bytes(checkpoint, target, role);
     let available = memories.iter().map(|memory| memory.available).sum();
     // A total of zero means that the back end does not know.
     if needed <= available || memories.iter().any(|memory| memory.total == 0) {
-        return Ok(());
+        return Ok(needed);
     }
     let sizes = LADDER.map(|dtype| (dtype, weight_bytes(checkpoint, Some(dtype), role)));
     let with_room = sizes.iter().find(|&&(_, bytes)| bytes as f64 * (1.0 + HEADROOM) <= available as f64);

@@ -77,9 +77,7 @@ impl<'c> Loader<'c> {
     ///
     /// `role` says what becomes of the tensor with that full name.
     pub fn check_room(&self, role: impl Fn(&str) -> Role) -> Result<()> {
-        footprint::check_room(self.checkpoint, &self.device, self.target, &role)?;
-        let bytes = footprint::weight_bytes(self.checkpoint, self.target, &role);
-        self.slabs.expect(bytes);
+        self.slabs.expect(footprint::check_room(self.checkpoint, &self.device, self.target, &role)?);
         Ok(())
     }
 

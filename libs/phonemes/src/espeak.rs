@@ -178,7 +178,7 @@ fn american(phonemes: &str) -> String {
 }
 
 /// Writes out the symbols that misaki abbreviates.
-fn expand(phonemes: &str) -> String {
+pub(crate) fn expand(phonemes: &str) -> String {
     let mut ipa = String::new();
     for phoneme in phonemes.chars() {
         match phoneme {

@@ -39,7 +39,10 @@ pub(crate) fn build(words: Vec<Word>, accent: Accent) -> Vec<Sentence> {
     let words: Vec<Word> = words.into_iter().flat_map(split_long_word).collect();
     let mut sentences = Vec::new();
     for words in words.split_inclusive(|word| word.ends_sentence) {
-        let phonemes: Vec<String> = (0..words.len()).map(|i| pronounce::in_context(words, i, accent)).collect();
+        let mut phonemes: Vec<String> = (0..words.len()).map(|i| pronounce::in_context(words, i, accent)).collect();
+        for (phonemes, word) in phonemes.iter_mut().zip(words) {
+            word.given.iter().for_each(|given| phonemes.clone_from(given));
+        }
         let mut ipa = espeak::transcribe(words, &phonemes, accent);
         ipa.iter_mut().zip(words).for_each(|(ipa, word)| ipa.extend(word.mark));
         let mut start = 0;
@@ -73,7 +76,7 @@ fn split_long_word(word: Word) -> Vec<Word> {
         return vec![word];
     }
     let letters: Vec<char> = word.text.chars().filter(char::is_ascii_alphabetic).collect();
-    let piece = |letters: &[char]| Word { text: letters.iter().collect(), mark: None, ends_sentence: false };
+    let piece = |letters: &[char]| Word::new(String::from_iter(letters), word.written.clone());
     let mut pieces: Vec<Word> = letters.chunks(LONGEST_WORD).map(piece).collect();
     if let Some(last) = pieces.last_mut() {
         (last.mark, last.ends_sentence) = (word.mark, word.ends_sentence);

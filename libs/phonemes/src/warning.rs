@@ -1,14 +1,21 @@
 //! What cannot be spoken.
 
 use std::fmt;
+use std::ops::Range;
 
 /// A run of characters that could not be spoken.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
-    pub(crate) text: String,
+    text: String,
+    /// Its bytes in the written text.
+    pub(crate) written: Range<usize>,
 }
 
 impl Warning {
+    pub(crate) fn new(text: &str, written: Range<usize>) -> Self {
+        Self { text: text[written.clone()].to_owned(), written }
+    }
+
     /// The characters, as they were in the text.
     pub fn text(&self) -> &str {
         &self.text

@@ -1,5 +1,7 @@
 //! What normalising gives, and pronouncing takes.
 
+use std::ops::Range;
+
 /// A word to say, and the pause after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Word {
@@ -8,9 +10,17 @@ pub(crate) struct Word {
     /// One of `, ; : . ! ?`.
     pub mark: Option<char>,
     pub ends_sentence: bool,
+    /// Its bytes in the written text. The words of one reading, such as those of "$4.50", share them.
+    pub written: Range<usize>,
+    /// Phonemes that the writer gave, which take the place of ours.
+    pub given: Option<String>,
 }
 
 impl Word {
+    pub(crate) fn new(text: impl Into<String>, written: Range<usize>) -> Self {
+        Self { text: text.into(), mark: None, ends_sentence: false, written, given: None }
+    }
+
     pub(crate) fn is_spelled(&self) -> bool {
         split_plural(&self.text).0.chars().all(|c| c.is_ascii_uppercase())
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
+use super::origins::Origins;
 use super::signs;
 use crate::Warning;
 
@@ -11,13 +12,15 @@ use crate::Warning;
 const NEGATION: char = '\u{338}';
 
 /// The text as printable ASCII, line feeds and known signs, with single spaces; and one warning per run left out.
-pub(crate) fn clean(text: &str) -> (String, Vec<Warning>) {
+pub(crate) fn clean(text: &str) -> (String, Origins, Vec<Warning>) {
     let mut cleaned = String::with_capacity(text.len());
+    let mut origins = Origins::default();
     let mut runs: Vec<Range<usize>> = Vec::new();
     // A run stays open across spaces and punctuation, so a foreign phrase is one warning.
     let mut run_is_open = false;
     let mut previous = ' ';
     for (start, c) in text.char_indices() {
+        origins.advance(&cleaned, start);
         let end = start + c.len_utf8();
         let next = text[end..].chars().next().unwrap_or(' ');
         if is_invisible(c) || (is_combining_mark(c) && !c.is_alphabetic()) {
@@ -56,7 +59,8 @@ pub(crate) fn clean(text: &str) -> (String, Vec<Warning>) {
         }
         previous = c;
     }
-    (cleaned, runs.into_iter().map(|run| Warning { text: text[run].to_owned() }).collect())
+    origins.advance(&cleaned, text.len());
+    (cleaned, origins, runs.into_iter().map(|run| Warning::new(text, run)).collect())
 }
 
 /// Appends the plain form of `c`, if it has one.

@@ -10,6 +10,7 @@ mod cursor;
 mod dashes;
 mod grouping;
 mod numbers;
+mod origins;
 mod primes;
 mod quantities;
 mod signs;
@@ -48,12 +49,12 @@ const READERS: [Reader; 22] = [
 
 /// The words of `text`, and the parts of it that cannot be spoken. `accent` picks the lexicon.
 pub(crate) fn read(text: &str, accent: Accent, wording: Accent) -> (Vec<Word>, Vec<Warning>) {
-    let (cleaned, warnings) = characters::clean(text);
-    let cleaned = primes::mark(&cleaned);
-    let mut words = Vec::new();
+    let (cleaned, in_text, warnings) = characters::clean(text);
+    let (marked, in_cleaned) = primes::mark(&cleaned);
+    let mut words: Vec<Word> = Vec::new();
     // Where the words just read began.
     let mut previous = None;
-    let mut c = Cursor::new(&cleaned);
+    let mut c = Cursor::new(&marked);
     while let Some(next) = c.peek() {
         let range = previous.take().and_then(|left| c.attempt(|c| dashes::range(c, left, wording)));
         if range.is_none() && (c.eat(" ") || c.attempt(markup).is_some()) {
@@ -69,15 +70,18 @@ pub(crate) fn read(text: &str, accent: Accent, wording: Accent) -> (Vec<Word>, V
             continue;
         };
         previous = Some(start);
+        // The possessive of something expanded: "2024's".
+        let can_own = c.previous_is(|c| is_alphanumeric(c) || c == '.');
+        let possessive = can_own.then(|| c.one_word_of(&["'s"])).flatten();
+        let written = in_text.trace(in_cleaned.trace(start.behind().len()..c.behind().len(), &cleaned), text);
         for text in spoken.split_whitespace() {
             match words.last_mut() {
                 Some(last) if text == "," => last.mark = Some(','),
-                _ => words.push(Word { text: text.to_owned(), mark: None, ends_sentence: false }),
+                _ => words.push(Word::new(text, written.clone())),
             }
         }
-        // The possessive of something expanded: "2024's".
-        if let Some(last) = words.last_mut().filter(|_| c.previous_is(|c| is_alphanumeric(c) || c == '.')) {
-            last.text += c.one_word_of(&["'s"]).unwrap_or("");
+        if let (Some(last), Some(possessive)) = (words.last_mut(), possessive) {
+            last.text += possessive;
         }
     }
     (words, warnings)

@@ -1,15 +1,18 @@
 //! Tells the marks for feet and inches from quotation marks.
 
 use super::cursor::{is_alphanumeric, is_digit, is_letter};
+use super::origins::Origins;
 
 /// How far ahead to look for the end of a quotation. The bound keeps the time linear.
 const LOOKAHEAD: usize = 200;
 
 /// Cleaned text with `′` and `″` for each quotation mark that follows a digit and closes no quotation.
-pub(crate) fn mark(text: &str) -> String {
+pub(crate) fn mark(text: &str) -> (String, Origins) {
     let mut marked = String::with_capacity(text.len());
+    let mut origins = Origins::default();
     let (mut in_single, mut in_double) = (false, false);
     for (i, c) in text.char_indices() {
+        origins.advance(&marked, i);
         let (behind, rest) = (&text[..i], &text[i + c.len_utf8()..]);
         let after_digit = behind.ends_with(is_digit);
         let opens = !behind.ends_with(is_alphanumeric) && rest.starts_with(|c: char| !" \n.,;:)".contains(c));
@@ -32,7 +35,8 @@ pub(crate) fn mark(text: &str) -> String {
             }
         }
     }
-    marked
+    origins.advance(&marked, text.len());
+    (marked, origins)
 }
 
 /// Whether the next double quotation mark can only close a quotation, as in: "a 12" pizza".

@@ -8,6 +8,7 @@ mod spelling;
 mod supplement;
 
 pub(crate) use self::grammar::{Stress, is_function_word, stress};
+pub(crate) use self::morphology::add_ending;
 pub(crate) use self::spelling::is_vowel;
 use crate::Accent;
 use crate::word::{Word, split_plural};
@@ -22,7 +23,7 @@ pub(crate) fn in_context(words: &[Word], i: usize, accent: Accent) -> String {
     let word = &words[i];
     if word.is_spelled() {
         let (letters, ending) = split_plural(&word.text);
-        return morphology::add_ending(&spell(letters, accent), ending.trim_start_matches('\''), accent);
+        return add_ending(&spell(letters, accent), ending.trim_start_matches('\''), accent);
     }
     let lower = |word: Option<&Word>| word.map(|word| word.text.to_ascii_lowercase()).unwrap_or_default();
     let previous = lower(words[..i].last().filter(|previous| previous.mark.is_none()));

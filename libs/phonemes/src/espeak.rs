@@ -82,6 +82,7 @@ fn special_form(word: &str, following: Following, accent: Accent) -> Option<&'st
         ("than", ..) => "ðɐn",
         ("has", Following::Consonant | Following::Vowel, _) => "hɐz",
         ("with", ..) => "wɪð",
+        ("hm" | "hmm" | "hmmm", ..) => "hˈəm",
         ("one", _, Accent::British) => "wˈɒn",
         _ => return None,
     })

@@ -10,6 +10,8 @@ pub(crate) struct Word {
     /// One of `, ; : . ! ?`.
     pub mark: Option<char>,
     pub ends_sentence: bool,
+    /// Whether it was written with "é" at its end, as "résumé" is.
+    pub has_acute: bool,
     /// Its bytes in the written text. The words of one reading, such as those of "$4.50", share them.
     pub written: Range<usize>,
     /// Phonemes that the writer gave, which take the place of ours.
@@ -18,7 +20,7 @@ pub(crate) struct Word {
 
 impl Word {
     pub(crate) fn new(text: impl Into<String>, written: Range<usize>) -> Self {
-        Self { text: text.into(), mark: None, ends_sentence: false, written, given: None }
+        Self { text: text.into(), mark: None, ends_sentence: false, has_acute: false, written, given: None }
     }
 
     pub(crate) fn is_spelled(&self) -> bool {

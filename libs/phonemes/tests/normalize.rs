@@ -49,6 +49,14 @@ fn numbers() {
             ("He said no. 5 left.", "He said no. five left."),
             ("World War II", "World War two"),
             ("Henry VIII", "Henry the eighth"),
+            ("Henry V won", "Henry the fifth won"),
+            ("I told Mary I would", "I told Mary I would"),
+            ("Super Bowl LVIII", "Super Bowl fifty eight"),
+            ("(iv) Wait", "four, Wait"),
+            ("3/8ths", "three eighths"),
+            ("2,000,000,000,000,000", "two quadrillion"),
+            ("1920x1080", "nineteen twenty by ten eighty"),
+            ("F-16s", "F sixteens"),
         ],
     );
     check(Accent::British, &[("105", "one hundred and five"), ("3,001", "three thousand and one")]);
@@ -73,6 +81,14 @@ fn years_and_dates() {
             ("in her 30s", "in her thirties"),
             ("May 2020", "May twenty twenty"),
             ("June 5-7", "June fifth to seventh"),
+            ("due oct. 9", "due October ninth"),
+            ("NOV 2ND", "November second"),
+            ("8-Feb-1999", "the eighth of February nineteen ninety nine"),
+            ("Sat. 3 May", "Saturday the third of May"),
+            ("6 may 1970", "the sixth of May nineteen seventy"),
+            ("all 6 may go", "all six may go"),
+            ("we march 10 miles", "we march ten miles"),
+            ("3Q24", "the third quarter of twenty four"),
         ],
     );
     check(
@@ -98,7 +114,9 @@ fn times() {
             ("10:00", "ten o'clock"),
             ("18:00", "eighteen hundred"),
             ("9am-5pm", "nine A M to five P M"),
-            ("12:30:15", "twelve thirty and fifteen seconds"),
+            ("at 12:30:15", "at twelve thirty and fifteen seconds"),
+            ("in 2:03:59", "in two hours three minutes and fifty nine seconds"),
+            ("0:01:00", "one minute"),
         ],
     );
 }
@@ -125,6 +143,12 @@ fn money() {
             ("$5-€10", "five dollars to ten euros"),
             ("-$8", "minus eight dollars"),
             ("$9/month", "nine dollars per month"),
+            ("€80/wk", "eighty euros per week"),
+            ("$7.5", "seven dollars and fifty cents"),
+            ("a $5 bill", "a five dollar bill"),
+            ("A$3", "three Australian dollars"),
+            ("50p", "fifty pence"),
+            ("the $ key", "the dollar key"),
         ],
     );
 }
@@ -155,6 +179,110 @@ fn units_and_signs() {
             ("#1", "number one"),
             ("C++ and C#", "C plus plus and C sharp"),
             ("2π", "two pi"),
+        ],
+    );
+}
+
+#[test]
+fn units_by_prefix_case_and_context() {
+    check(
+        Accent::American,
+        &[
+            ("3 TWh", "three terawatt hours"),
+            ("100 nF", "one hundred nanofarads"),
+            ("5.5 mmol/L", "five point five millimoles per liter"),
+            ("760 mmHg", "seven hundred sixty millimeters of mercury"),
+            ("20KG at 5 MPH", "twenty kilograms at five miles per hour"),
+            ("5 Cal State teams", "five Cal State teams"),
+            ("60 m2", "sixty square meters"),
+            ("a 5 km run", "a five kilometer run"),
+            ("ten km per kg", "ten kilometers per kilogram"),
+            ("the fuse blows at 13 A", "the fuse blows at thirteen amperes"),
+            ("seat 13A", "seat thirteen A"),
+            ("bake at 180 C", "bake at one hundred eighty degrees Celsius"),
+            ("6 in wide", "six inches wide"),
+            ("6 in high school", "six in high school"),
+        ],
+    );
+}
+
+#[test]
+fn phone_numbers_and_codes() {
+    check(
+        Accent::American,
+        &[
+            ("(415)-555-0187", "four one five, five five five, zero one eight seven"),
+            ("1-888-PLUMBER", "one, eight eight eight, plumber"),
+            ("800-555-0187 x12", "eight hundred, five five five, zero one eight seven, extension one two"),
+            ("555-0187 24 hours", "five five five, zero one eight seven twenty four hours"),
+            ("078-05-1120", "zero seven eight, zero five, one one two zero"),
+            ("your code is 4821", "your code is four eight two one"),
+            ("the war ending in 1945", "the war ending in nineteen forty five"),
+            ("10.0.0.21", "one zero dot zero dot zero dot two one"),
+            ("501(c)(3)", "five oh one C three"),
+        ],
+    );
+}
+
+#[test]
+fn postal_addresses() {
+    check(
+        Accent::American,
+        &[
+            ("350 W 42nd St", "three fifty West forty second Street"),
+            ("1205 Oak Ln, Austin, TX 78701", "twelve oh five Oak Lane, Austin, Texas seven eight seven zero one"),
+            ("Miami, Fla., is hot", "Miami, Florida, is hot"),
+            ("Jane Lee, MD", "Jane Lee, M D"),
+            ("250 Wall Street banks", "two hundred fifty Wall Street banks"),
+        ],
+    );
+}
+
+#[test]
+fn citation_marks_are_silent() {
+    check(
+        Accent::American,
+        &[
+            ("It floats [2, 5-7].", "It floats."),
+            ("It floats,[1][2] they say.[citation needed]", "It floats, they say."),
+            ("It floats[^why] well", "It floats well"),
+            ("It floats,³ and sinks¹² too†", "It floats, and sinks too"),
+            ("see [4] first", "see, four, first"),
+            ("x = [1, 2]", "X equals, one, two,"),
+            ("within [0, 1]", "within, zero, one,"),
+            ("x² and 9 miles²", "X squared and nine miles squared"),
+        ],
+    );
+}
+
+#[test]
+fn words_broken_across_lines() {
+    check(
+        Accent::American,
+        &[
+            ("a won-\nderful Dec-\r\nlaration", "a wonderful Declaration"),
+            ("under\u{ad}\nstand", "understand"),
+            ("Mont-\ngomery's", "Montgomery's"),
+            ("compli- cated", "complicated"),
+            ("one-\nsided", "one sided"),
+            ("Anglo-\nFrench", "Anglo French"),
+            ("pre-\nand post", "pre and post"),
+        ],
+    );
+}
+
+#[test]
+fn capitals() {
+    check(
+        Accent::American,
+        &[
+            ("MRS. DAY MET PROF. HILL", "Missus Day met Professor Hill"),
+            ("an MR scan in MS Word", "an M R scan in M S Word"),
+            ("HELP! IT HURTS", "help! it hurts"),
+            ("THE US ARMY CALLED US", "the U S army called us"),
+            ("NASA, WHO, IBM", "nasa, W H O, I B M"),
+            ("a PoC for the fbi", "a P O C for the F B I"),
+            ("gzip", "G zip"),
         ],
     );
 }
@@ -343,4 +471,35 @@ fn characters_and_punctuation() {
             ("## A **bold** move?!", "a bold move?"),
         ],
     );
+}
+
+/// `GGML_NEMO` names the folder of NeMo-text-processing's English cases, in which each line is `written~spoken`.
+#[test]
+#[ignore = "needs NeMo-text-processing's test cases"]
+fn nemo_s_cases() {
+    let letters = |text: &str| -> String {
+        let words = text.to_ascii_lowercase().replace('\'', "");
+        let words = words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| *word != "and");
+        words.map(|word| if word == "oh" { "zero" } else { word }).collect()
+    };
+    let (mut right, mut all) = (0, 0);
+    for entry in std::fs::read_dir(std::env::var_os("GGML_NEMO").expect("GGML_NEMO")).unwrap() {
+        let entry = entry.unwrap();
+        let name = entry.file_name().into_string().unwrap();
+        if ["punctuation", "special_text", "normalize_with_audio"].iter().any(|kind| name.contains(kind)) {
+            continue;
+        }
+        let cases = std::fs::read_to_string(entry.path()).unwrap();
+        let cases = cases.lines().filter_map(|line| line.split_once('~'));
+        for (written, spoken) in cases.filter(|(_, spoken)| !letters(spoken).is_empty()) {
+            let ours = normalize(written, Accent::American);
+            all += 1;
+            match letters(&ours) == letters(spoken) {
+                true => right += 1,
+                false => println!("{written}: {ours}, for {spoken}"),
+            }
+        }
+    }
+    println!("{right} of {all}");
+    assert!(all > 0 && right * 100 >= all * 85);
 }

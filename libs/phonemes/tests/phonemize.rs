@@ -27,6 +27,27 @@ fn sentences_end_where_a_reader_stops() {
 }
 
 #[test]
+fn an_abbreviation_s_dot_ends_a_sentence_only_before_a_new_one() {
+    for (text, count) in [
+        ("Stir in 3 tsp. sugar and 1 lb. of plums.", 1),
+        ("He is 6 ft. 2 in. tall.", 1),
+        ("It weighs 9 lbs. Porters carry it.", 2),
+        ("Pack socks, hats, etc. Anna has the tent.", 2),
+        ("Take vitamin C. Doctors agree.", 2),
+        ("Ask John C. Baker about it.", 1),
+        ("They left the U.S. Nobody noticed.", 2),
+        ("We meet at 5 p.m. Monday.", 1),
+        ("We meet at 5 p.m. Dinner follows.", 2),
+        ("It is Roe v. Wade again.", 1),
+        ("The approx. val. is low.", 1),
+        ("He paused . . . and left.", 1),
+        ("hello there. nice day.", 2),
+    ] {
+        assert_eq!(sentences(text).len(), count, "{:?}", sentences(text));
+    }
+}
+
+#[test]
 fn long_sentences_split_at_clauses_then_spaces_then_letters() {
     let clauses = sentences(&"the quick brown fox jumps, ".repeat(100));
     assert!(clauses.len() > 1 && clauses.iter().all(|piece| piece.ends_with("jumps,")));
@@ -75,9 +96,57 @@ fn grammar_picks_between_readings() {
         ("we have read", "ɹˈɛd"),
         ("close the door", "klˈəʊz"),
         ("a close friend", "klˈəʊs"),
+        ("Most owls live in trees.", "lˈɪv"),
+        ("Seat belts save lives.", "lˈaɪvz"),
+        ("She wound the rope around it.", "wˈaʊnd"),
+        ("The wound healed.", "wˈuːnd"),
+        ("The roof is made of lead.", "lˈɛd"),
+        ("She took the lead.", "lˈiːd"),
+        ("We caught a bass in the lake.", "bˈas"),
+        ("Turn up the bass.", "bˈeɪs"),
+        ("They had a blazing row.", "ɹˈaʊ"),
+        ("Energy use rose.", "jˈuːs"),
+        ("Use a knife.", "jˈuːz"),
+        ("I used to swim.", "jˈuːst"),
+        ("It is used to cut bread.", "jˈuːzd"),
+        ("Noise affects birds.", "fˈɛkts"),
+        ("The device records every call.", "kˈɔːdz"),
+        ("Medical records are private.", "ɹˈɛk"),
+        ("We export wine.", "spˈɔːt"),
+        ("She speaks Polish.", "pˈəʊlɪʃ"),
+        ("Polish your shoes.", "pˈɒlɪʃ"),
+        ("a glass of rosé", "zeɪ"),
     ] {
         assert!(ipa(text).contains(reading), "{text}: {}", ipa(text));
     }
+}
+
+#[test]
+fn endings_take_the_right_stem() {
+    for (word, expected) in [
+        ("lived", "lˈɪvd"),
+        ("bailed", "bˈeɪld"),
+        ("penned", "pˈɛnd"),
+        ("imagines", "ɪmˈadʒɪnz"),
+        ("residing", "ɹɪzˈaɪdɪŋ"),
+        ("poorest", "pˈɔːɹɪst"),
+        ("re-sign", "ɹˌiːsˈaɪn"),
+    ] {
+        assert_eq!(ipa(word), expected);
+    }
+    let american = Phonemizer::new(Accent::American).phonemize("terminated");
+    assert_eq!(american.sentences[0].misaki(), "tˈɜɹmənˌATᵻd");
+}
+
+#[test]
+fn interjections_and_dialect_are_sounds() {
+    for (written, standard) in [("Nooooo", "No"), ("goood", "good"), ("th' coast", "the coast"), ("didnt", "didn't")] {
+        assert_eq!(ipa(written), ipa(standard));
+    }
+    assert_eq!(ipa("Shhhh!"), "ʃʃ!");
+    assert_eq!(ipa("takin' it"), "tˈeɪkɪn ɪt");
+    assert_eq!(ipa("S-s-stop"), "stəstəstˈɒp");
+    assert_eq!(sentences("a t-test"), ["a T test"]);
 }
 
 #[test]

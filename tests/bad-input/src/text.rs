@@ -7,7 +7,7 @@ const PIPER_SYMBOLS: &str = " !,.:;?abdefhijklmnopstuvwzæðŋɐɑɒɔəɚɛɜɡ
 
 /// One of these is heard for each such digit, wherever it stands. The lower digits have too many readings to count.
 const DIGITS: [(char, &[&str]); 7] = [
-    ('3', &["three", "thir", "march"]),
+    ('3', &["three", "thir", "march", "cubic"]),
     ('4', &["four", "fort", "quarter", "april"]),
     ('5', &["five", "fif", "may"]),
     ('6', &["six", "june"]),
@@ -49,6 +49,7 @@ fn letters(words: &str) -> String {
 }
 
 fn check_nothing_is_lost(text: &str, heard: &str) {
+    let text = &without_citation_marks(text);
     for (digit, readings) in DIGITS {
         let count: usize = readings.iter().map(|reading| heard.matches(reading).count()).sum();
         assert!(count >= text.matches(digit).count(), "{text:?} loses a {digit}: {heard}");
@@ -57,6 +58,19 @@ fn check_nothing_is_lost(text: &str, heard: &str) {
     for word in text.split(|c: char| !c.is_ascii_lowercase()).filter(|word| word.len() >= 5) {
         assert!(heard.contains(word.strip_suffix('s').unwrap_or(word)), "{text:?} loses {word:?}: {heard}");
     }
+}
+
+/// The text without whatever is in square brackets and could be a mark such as "[1]" or "[citation needed]".
+fn without_citation_marks(text: &str) -> String {
+    let is_mark = |inside: &str| {
+        let has_note =
+            inside.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '^') || inside.starts_with("note ");
+        has_note || inside.ends_with(" needed") || inside.ends_with('?')
+    };
+    let after_mark =
+        |part| str::split_once(part, ']').filter(|(inside, _)| is_mark(inside)).map_or(part, |(_, rest)| rest);
+    let mut parts = text.split('[');
+    Vec::from_iter(parts.next().into_iter().chain(parts.map(after_mark))).join("[")
 }
 
 fn check_phonemes(text: &str, spoken: &Phonemized) {

@@ -1,5 +1,6 @@
 //! Dates and clock times.
 
+use super::abbreviations::{EndsBefore, skip_dot};
 use super::cursor::{Cursor, is_alphanumeric, is_capital, is_digit, is_letter};
 use super::{numbers, units};
 use crate::Accent;
@@ -10,6 +11,8 @@ const MONTHS: [&str; 12] = [
     "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
     "December",
 ];
+/// Months that are other words in lower case.
+const VERBS: [&str; 3] = ["may", "march", "mar"];
 const WEEKDAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 /// "2024-03-15", "15/3/2024", "3/15/24", "15.03.2024". The wording settles which of two small numbers is the day.
@@ -84,12 +87,12 @@ fn date(month: u64, day: u64, article: &str, accent: Accent) -> Option<String> {
 }
 
 /// "Mon-Fri", "Jan - Mar", and the list "Mon-Wed-Fri".
-pub(crate) fn named_range(c: &mut Cursor, _: Accent) -> Option<String> {
+pub(crate) fn named_range(c: &mut Cursor, accent: Accent) -> Option<String> {
     let mut names = vec![day_or_month_name(c)?];
     let next = |c: &mut Cursor| c.one_of(&["-", ".-", " - ", ". - "]).and_then(|_| day_or_month_name(c));
     names.extend(std::iter::from_fn(|| c.attempt(next)).take(MONTHS.len()));
-    if !c.behind().ends_with(names[names.len() - 1]) {
-        super::words::skip_abbreviation_dot(c);
+    if c.previous_word().len() < names[names.len() - 1].len() {
+        skip_dot(c, EndsBefore::OrdinaryWord, accent);
     }
     let are_alike = names.iter().all(|name| MONTHS.contains(name) == MONTHS.contains(&names[0]));
     (names.len() > 1 && are_alike).then(|| names.join(if names.len() == 2 { " to " } else { " , " }))
@@ -104,6 +107,15 @@ pub(crate) fn day_or_month_name(c: &mut Cursor) -> Option<&'static str> {
         let written = if is_short { name.get(..word.len()) } else { Some(*name) };
         written.is_some_and(|written| written.eq_ignore_ascii_case(word))
     })
+}
+
+/// "2Q22", "4Q2023".
+pub(crate) fn quarter(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let (article, is_free) = (article(c), !c.previous_is(is_alphanumeric));
+    let quarter = c.integer(1..=1).filter(|n| is_free && (1..=4).contains(n) && c.eat("Q"))?;
+    let year = c.integer(2..=2).map(|n| numbers::two_digits(n, accent));
+    let year = year.or_else(|| c.integer(4..=4).map(|n| numbers::year(n, accent))).filter(|_| !c.next_is(is_letter))?;
+    Some(format!("{article} {} quarter of {year}", numbers::ordinal(quarter, accent)))
 }
 
 /// "UTC-5", "GMT+05:30".
@@ -126,25 +138,44 @@ fn offset(c: &mut Cursor, accent: Accent) -> Option<String> {
 pub(crate) fn day_then_month(c: &mut Cursor, accent: Accent) -> Option<String> {
     let article = article(c);
     let days = days(c, accent)?;
-    c.one_of(&[" of ", " "])?;
-    let month = month(c)?;
-    if !c.behind().ends_with(month) {
-        super::words::skip_abbreviation_dot(c);
+    c.one_of(&[" of ", " OF ", " ", "-"])?;
+    let (month, written) = month(c)?;
+    if VERBS.contains(&written) && !is_year_next(*c) {
+        return None;
+    }
+    if written.len() < month.len() {
+        skip_dot(c, EndsBefore::OrdinaryWord, accent);
     }
     Some(format!("{article} {days} of {month}"))
 }
 
 /// "March 15", "Jan. 3rd", "Sept 2020".
 pub(crate) fn month_then_day(c: &mut Cursor, accent: Accent) -> Option<String> {
-    let month = month(c)?;
-    if !c.behind().ends_with(month) {
+    let (month, written) = month(c)?;
+    let has_dot = written.len() < month.len() && c.eat(".");
+    let gap = c.one_of(&[" ", "\n", "-"]).or(has_dot.then_some(""))?;
+    let days = c.attempt(|c| days(c, accent));
+    if VERBS.contains(&written) && !(days.is_some() && (c.previous_is(is_letter) || is_year_next(*c))) {
+        return None;
+    }
+    match days {
+        Some(days) => Some(format!("{month} {days}")),
+        None => (c.next_is(is_digit) && gap != "\n").then(|| month.to_owned()),
+    }
+}
+
+/// The "Sat." of "Sat. 3 May", which is a word unless a date follows.
+pub(crate) fn weekday(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let day = c.next_is(is_capital).then(|| day_or_month_name(c))?.filter(|name| WEEKDAYS.contains(name))?;
+    if c.previous_word().len() < day.len() {
         c.eat(".");
     }
-    c.expect(" ")?;
-    match c.attempt(|c| days(c, accent)) {
-        Some(days) => Some(format!("{month} {days}")),
-        None => c.next_is(is_digit).then(|| month.to_owned()),
-    }
+    let readers = [numeric_date, day_then_month, month_then_day];
+    readers.iter().find_map(|reader| reader(&mut c.after(",").after(" "), accent)).map(|_| day.to_owned())
+}
+
+fn is_year_next(c: Cursor) -> bool {
+    c.after(",").after(" ").after("-").integer(4..=4).is_some_and(|year| (1001..2100).contains(&year))
 }
 
 /// "the", unless the text has it already.
@@ -152,16 +183,20 @@ fn article(c: &Cursor) -> &'static str {
     if c.previous_word().eq_ignore_ascii_case("the") { "" } else { "the" }
 }
 
-fn month(c: &mut Cursor) -> Option<&'static str> {
+/// A month's name, and how it is written: whole or shortened, in any case.
+fn month<'a>(c: &mut Cursor<'a>) -> Option<(&'static str, &'a str)> {
     let word = c.take_while(is_letter);
-    MONTHS.into_iter().find(|month| word == *month || word == &month[..3] || (word == "Sept" && *month == "September"))
+    let short = if word.eq_ignore_ascii_case("sept") { "sep" } else { word };
+    let month =
+        MONTHS.into_iter().find(|month| month.eq_ignore_ascii_case(word) || month[..3].eq_ignore_ascii_case(short))?;
+    Some((month, word))
 }
 
 /// A day of the month, or a range of them.
 fn days(c: &mut Cursor, accent: Accent) -> Option<String> {
     let day = |c: &mut Cursor| {
         let day = c.integer(1..=2).filter(|day| (1..=31).contains(day))?;
-        c.one_word_of(&["st", "nd", "rd", "th"]);
+        c.one_word_of(&["st", "nd", "rd", "th", "ST", "ND", "RD", "TH"]);
         let goes_on = c.rest().strip_prefix([':', '.', ',', '/']).is_some_and(|rest| rest.starts_with(is_digit));
         let has_unit = units::read(&mut { *c }, false, accent).is_some();
         (!goes_on && !has_unit && !c.next_is(is_alphanumeric)).then(|| numbers::ordinal(day, accent))
@@ -170,6 +205,28 @@ fn days(c: &mut Cursor, accent: Accent) -> Option<String> {
     Some(match c.attempt(|c| c.expect("-").and_then(|_| day(c))) {
         Some(last) => format!("{first} to {last}"),
         None => first,
+    })
+}
+
+/// "2:03:59", unless what is around it makes it a time of day.
+pub(crate) fn duration(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let start = *c;
+    let part = |c: &mut Cursor| c.expect(":").and_then(|_| c.integer(2..=2)).filter(|n| *n < 60);
+    let parts = [(c.integer(1..=3)?, "hour"), (part(c)?, "minute"), (part(c)?, "second")];
+    let cues = ["at", "by", "from", "to", "until", "since", "before"];
+    let is_clock = cues.iter().any(|cue| cue.eq_ignore_ascii_case(start.previous_word()))
+        || start.behind().trim_end_matches([' ', ',', '-']).ends_with(is_digit)
+        || half_of_day(&mut { *c }, accent).is_some()
+        || c.next_word().starts_with(is_capital);
+    if (is_clock && parts[0].0 <= 24) || c.one_is_next(&[":", "-"]) {
+        return None;
+    }
+    let words = |(n, unit)| format!("{} {unit}{}", numbers::cardinal(n, accent), if n == 1 { "" } else { "s" });
+    let said: Vec<String> = parts.into_iter().filter(|(n, _)| *n > 0).map(words).collect();
+    Some(match &said[..] {
+        [] => words(parts[2]),
+        [only] => only.clone(),
+        [first @ .., last] => format!("{} and {last}", first.join(" ")),
     })
 }
 
@@ -193,7 +250,7 @@ fn time(c: &mut Cursor, accent: Accent) -> Option<String> {
     let with_colon = sixtieths(c, ":");
     let minutes = with_colon.or_else(|| sixtieths(c, "."));
     let seconds = with_colon.and_then(|_| sixtieths(c, ":"));
-    let half = c.attempt(half_of_day);
+    let half = c.attempt(|c| half_of_day(c, accent));
     if with_colon.is_none() && (half.is_none() || hour > 12) {
         return None;
     }
@@ -211,11 +268,12 @@ fn time(c: &mut Cursor, accent: Accent) -> Option<String> {
     Some(format!("{} {minutes} {seconds} {}", numbers::cardinal(hour, accent), half.unwrap_or("")))
 }
 
-fn half_of_day(c: &mut Cursor) -> Option<&'static str> {
+fn half_of_day(c: &mut Cursor, accent: Accent) -> Option<&'static str> {
     c.eat(" ");
     let written = c.one_word_of(&["am", "pm", "AM", "PM", "a.m", "p.m", "A.M", "P.M"])?;
     if written.contains('.') {
-        super::words::skip_abbreviation_dot(c);
+        let in_zone = c.after(". ").one_word_of(&["Eastern", "Central", "Mountain", "Pacific"]).is_some();
+        skip_dot(c, if in_zone { EndsBefore::FunctionWord } else { EndsBefore::OrdinaryWord }, accent);
     }
     Some(if written.starts_with(['a', 'A']) { "AM" } else { "PM" })
 }

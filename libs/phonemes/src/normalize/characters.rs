@@ -5,7 +5,7 @@ use std::ops::Range;
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
 use super::origins::Origins;
-use super::signs;
+use super::{citations, signs};
 use crate::Warning;
 
 /// The combining slash that strikes a sign out, as in "≮".
@@ -19,10 +19,20 @@ pub(crate) fn clean(text: &str) -> (String, Origins, Vec<Warning>) {
     // A run stays open across spaces and punctuation, so a foreign phrase is one warning.
     let mut run_is_open = false;
     let mut previous = ' ';
+    let mut in_note_mark = false;
     for (start, c) in text.char_indices() {
         origins.advance(&cleaned, start);
         let end = start + c.len_utf8();
         let next = text[end..].chars().next().unwrap_or(' ');
+        in_note_mark = match is_superscript(c) {
+            true => in_note_mark || (!is_superscript(previous) && citations::is_raised_mark(&cleaned, &text[start..])),
+            false => "†‡".contains(c) && !previous.is_whitespace(),
+        };
+        if in_note_mark {
+            continue;
+        }
+        // A soft hyphen shows at the end of a line.
+        let c = if c == '\u{ad}' && "\r\n".contains(next) { '-' } else { c };
         if is_invisible(c) || (is_combining_mark(c) && !c.is_alphabetic()) {
             if let Some(run) = runs.last_mut().filter(|run| run.end == start) {
                 run.end = end;
@@ -39,11 +49,14 @@ pub(crate) fn clean(text: &str) -> (String, Origins, Vec<Warning>) {
             negate(c, &mut cleaned);
         }
         let in_greek_word = is_greek(c) && (is_greek(previous) || is_greek(next));
-        if is_superscript(c) && !is_superscript(previous) && (is_superscript(next) || !"²³".contains(c)) {
+        // Raised digits in front of a word, as in "¹⁴C", are no power.
+        let is_prefix = previous.is_whitespace();
+        if is_superscript(c) && !is_superscript(previous) && !is_prefix && (is_superscript(next) || !"²³".contains(c))
+        {
             cleaned.push('^');
         }
         let is_prime = "′″".contains(c) && previous.is_numeric();
-        if is_prime || ("²³".contains(c) && !is_superscript(previous) && !is_superscript(next)) {
+        if is_prime || ("²³".contains(c) && !is_prefix && !is_superscript(previous) && !is_superscript(next)) {
             cleaned.push(c);
         } else if is_group_separator(c, &cleaned, &text[end..]) {
             cleaned.push(',');

@@ -16,12 +16,21 @@ impl<'a> Cursor<'a> {
         Self { text, position: 0 }
     }
 
+    pub(crate) fn at_end(text: &'a str) -> Self {
+        Self { text, position: text.len() }
+    }
+
     pub(crate) fn rest(&self) -> &'a str {
         &self.text[self.position..]
     }
 
     pub(crate) fn behind(&self) -> &'a str {
         &self.text[..self.position]
+    }
+
+    /// The text between `start` and here.
+    pub(crate) fn since(&self, start: Self) -> &'a str {
+        &self.text[start.position..self.position]
     }
 
     pub(crate) fn peek(&self) -> Option<char> {
@@ -46,6 +55,26 @@ impl<'a> Cursor<'a> {
     pub(crate) fn next_word(mut self) -> &'a str {
         self.eat(" ");
         self.take_while(is_letter)
+    }
+
+    /// The position after `prefix`, if that comes next.
+    pub(crate) fn after(mut self, prefix: &str) -> Self {
+        self.eat(prefix);
+        self
+    }
+
+    pub(crate) fn one_is_next(&self, prefixes: &[&str]) -> bool {
+        prefixes.iter().any(|prefix| self.rest().starts_with(prefix))
+    }
+
+    /// Whether a word nearby in the sentence starts with one of `cues`, which are in lower case with spaces between.
+    pub(crate) fn is_near(&self, cues: &str) -> bool {
+        const REACH: usize = 80;
+        let start = self.behind().char_indices().rev().take(REACH).last().map_or(self.position, |(i, _)| i);
+        let before = self.text[start..self.position].rsplit(". ").next().unwrap_or("");
+        let after: String = self.rest().chars().take(REACH).collect();
+        let around = format!("{before} {}", after.split(". ").next().unwrap_or("")).to_ascii_lowercase();
+        around.split(|c| !is_letter(c)).any(|word| cues.split(' ').any(|cue| word.starts_with(cue)))
     }
 
     /// Runs `reader`, and moves only if it succeeds.

@@ -2,7 +2,7 @@
 
 use super::cursor::{Cursor, Reader, is_alphanumeric, is_capital, is_digit, is_letter};
 use super::signs::is_subtraction;
-use super::{calendar, quantities};
+use super::{calendar, money, quantities};
 use crate::Accent;
 
 /// The minus of "-5", "-₹5", "1e-5", "n-1" and "5-3=2", which is not the hyphen of "COVID-19".
@@ -10,7 +10,7 @@ pub(crate) fn minus(c: &mut Cursor, _: Accent) -> Option<String> {
     let before = *c;
     c.expect("-").filter(|_| !c.next_is(|c| c == '-' || c == '>') && !before.previous_is(|c| c == '-'))?;
     let is_free = !before.previous_is(|c| is_alphanumeric(c) || "%)°′″²³.".contains(c));
-    let is_negated = quantities::starts_amount(*c)
+    let is_negated = money::starts_amount(*c)
         || c.next_is(|c| "π√∞".contains(c))
         || (before.behind().trim_end_matches(' ').ends_with(['=', '^']) && !c.next_is(char::is_whitespace));
     let is_exponent = before.behind().strip_suffix(['e', 'E']).is_some_and(|behind| behind.ends_with(is_digit));
@@ -64,7 +64,7 @@ fn end(mut c: Cursor, accent: Accent) -> Option<End> {
     if reads(&[calendar::times]) || c.one_word_of(&["noon", "midday", "midnight"]).is_some() {
         return Some(End::Time);
     }
-    if reads(&[quantities::money, quantities::ordinal, quantities::decade, quantities::fraction]) {
+    if reads(&[money::money, quantities::ordinal, quantities::decade, quantities::fraction]) {
         return Some(End::Amount);
     }
     if c.attempt(|c| quantities::measure(c, accent)).is_some() {

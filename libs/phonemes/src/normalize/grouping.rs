@@ -17,7 +17,7 @@ pub(crate) fn whole<'a>(c: &mut Cursor<'a>) -> &'a str {
     if can_go_on && (!in_list || c.rest().starts_with(",0")) {
         while group(c, ",", 3).is_some() {}
     }
-    &c.behind()[start.behind().len()..]
+    c.since(start)
 }
 
 fn group<'a>(c: &mut Cursor<'a>, separator: &str, length: usize) -> Option<&'a str> {

@@ -8,7 +8,9 @@ const SMALL: [&str; 20] = [
     "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
 ];
 const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
-const SCALES: [(u64, &str); 5] = [
+const SCALES: [(u128, &str); 7] = [
+    (1_000_000_000_000_000_000, "quintillion"),
+    (1_000_000_000_000_000, "quadrillion"),
     (1_000_000_000_000, "trillion"),
     (1_000_000_000, "billion"),
     (1_000_000, "million"),
@@ -17,15 +19,19 @@ const SCALES: [(u64, &str); 5] = [
 ];
 
 pub(crate) fn cardinal(n: u64, accent: Accent) -> String {
+    large(n.into(), accent)
+}
+
+fn large(n: u128, accent: Accent) -> String {
     let (head, rest) = match SCALES.iter().find(|(scale, _)| n >= *scale) {
-        Some((scale, name)) => (format!("{} {name}", cardinal(n / scale, accent)), n % scale),
+        Some((scale, name)) => (format!("{} {name}", large(n / scale, accent)), n % scale),
         None if n < 20 => return SMALL[n as usize].to_owned(),
         None => (TENS[n as usize / 10 - 2].to_owned(), n % 10),
     };
     match rest {
         0 => head,
-        1..100 if n > 100 && accent == Accent::British => format!("{head} and {}", cardinal(rest, accent)),
-        _ => format!("{head} {}", cardinal(rest, accent)),
+        1..100 if n > 100 && accent == Accent::British => format!("{head} and {}", large(rest, accent)),
+        _ => format!("{head} {}", large(rest, accent)),
     }
 }
 
@@ -45,13 +51,22 @@ pub(crate) fn ordinal(n: u64, accent: Accent) -> String {
     irregular.unwrap_or(words + "th")
 }
 
-/// A four-digit year: "nineteen oh five", "two thousand and one", "twenty twenty four".
+/// A year: "nineteen oh five", "two thousand and one", "twenty twenty four".
 pub(crate) fn year(n: u64, accent: Accent) -> String {
     if n % 1000 < 10 {
         return cardinal(n, accent);
     }
     let end = if n.is_multiple_of(100) { "hundred".to_owned() } else { two_digits(n % 100, accent) };
     format!("{} {end}", cardinal(n / 100, accent))
+}
+
+/// A number that names a house or the like: "seven oh eight", "twelve eleven".
+pub(crate) fn label(digits: &str, accent: Accent) -> String {
+    match digits.parse() {
+        Ok(n @ 100..10_000) if !digits.starts_with('0') => year(n, accent),
+        Ok(..100) => integer(digits, accent),
+        _ => digit_by_digit(digits),
+    }
 }
 
 /// The end of a year or a clock time: "oh five", "forty five".
@@ -71,10 +86,14 @@ pub(crate) fn digit_by_digit(digits: &str) -> String {
 /// Digits with or without separators: a cardinal, unless a leading zero or their length makes them look like a code.
 pub(crate) fn integer(written: &str, accent: Accent) -> String {
     let digits = written.replace([',', ' '], "");
-    let is_round = written.contains([',', ' ']) || written.ends_with("000");
-    let is_code = digits.starts_with('0') || digits.len() > if is_round { 15 } else { 9 };
+    let longest = match written.contains([',', ' ']) {
+        true => 21,
+        false if written.ends_with("000") => 15,
+        false => 9,
+    };
+    let is_code = digits.starts_with('0') || digits.len() > longest;
     match digits.parse() {
-        Ok(n) if !is_code => cardinal(n, accent),
+        Ok(n) if !is_code => large(n, accent),
         _ => digit_by_digit(&digits),
     }
 }
@@ -101,12 +120,15 @@ pub(crate) fn fraction(numerator: u64, denominator: u64, accent: Accent) -> Stri
     format!("{} {part}", cardinal(numerator, accent))
 }
 
-/// The value of a Roman numeral up to 39.
+/// The value of a Roman numeral up to 89.
 pub(crate) fn roman(numeral: &str) -> Option<u64> {
-    let units = numeral.trim_start_matches('X');
-    let tens = numeral.len() - units.len();
-    let units = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"].iter().position(|u| *u == units)?;
-    Some((tens * 10 + units) as u64).filter(|n| (1..40).contains(n))
+    const TENS: [&str; 9] = ["", "X", "XX", "XXX", "XL", "L", "LX", "LXX", "LXXX"];
+    const UNITS: [&str; 10] = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"];
+    let value = |(tens, written): (usize, &&str)| {
+        let rest = numeral.strip_prefix(written)?;
+        Some((tens * 10 + UNITS.iter().position(|units| *units == rest)?) as u64)
+    };
+    TENS.iter().enumerate().find_map(value).filter(|&n| n > 0)
 }
 
 pub(crate) fn is_common_fraction(numerator: u64, denominator: u64) -> bool {

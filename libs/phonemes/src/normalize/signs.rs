@@ -2,11 +2,15 @@
 
 use super::cursor::{Cursor, is_alphanumeric, is_digit, is_letter};
 
+/// Words after which a currency's sign is plural.
+const PLURAL_AFTER: [&str; 8] = ["in", "of", "to", "more", "hundred", "thousand", "million", "billion"];
+
 /// A sign, read according to its neighbours.
 pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
     let behind = c.behind();
     let after_number = behind.strip_suffix(' ').unwrap_or(behind).ends_with(is_digit);
     let after_word = c.previous_is(is_alphanumeric);
+    let previous = c.previous_word();
     if let Some(pair) = c.one_of(&["<=", ">=", "!=", "==", "->", "=>", "+/-", "&&"]) {
         return name(match pair {
             "<=" => '≤',
@@ -25,17 +29,27 @@ pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
     match sign {
         'x' | '×' if before_number && behind.trim_end_matches(' ').ends_with(['′', '″']) => Some("by"),
         '*' | 'x' if after_number && before_number => Some("times"),
-        '/' if after_number && before_number && !after_word => Some("divided by"),
+        '/' if after_number && before_number && !after_word && !are_years(behind, rest) => Some("divided by"),
         '.' if after_word && c.next_is(|c| c.is_ascii_lowercase()) => Some("dot"),
         '.' if behind.ends_with(' ') && c.next_is(|c| c.is_ascii_alphabetic()) => Some("dot"),
         '′' => Some("feet"),
         '″' => Some("inches"),
         '#' if c.next_is(is_digit) => Some("number"),
-        '#' if after_word => Some("sharp"),
+        '#' if after_word && previous.len() == 1 => Some("sharp"),
         '~' if before_number || rest.starts_with(['$', '£', '€']) => Some("about"),
         '^' if before_number || rest.starts_with('-') => Some("to the power of"),
+        // "prices in $", but "the $ sign".
+        '$' | '£' | '€' | '₹' | '₽' | '¢' if !after_number && !PLURAL_AFTER.contains(&previous) => {
+            name(sign)?.strip_suffix('s')
+        }
         _ => name(sign),
     }
+}
+
+/// Whether the numbers on both sides of a sign look like years.
+fn are_years(behind: &str, rest: &str) -> bool {
+    let numbers = [behind.trim_end().rsplit(|c| !is_digit(c)).next(), rest.trim_start().split(|c| !is_digit(c)).next()];
+    numbers.into_iter().flatten().all(|digits| digits.parse().is_ok_and(|n: u16| (1001..2100).contains(&n)))
 }
 
 /// Whether the cursor is at a dash between two terms of an equation.
@@ -117,6 +131,8 @@ pub(crate) fn name(sign: char) -> Option<&'static str> {
         '€' => "euros",
         '¥' => "yen",
         '₹' => "rupees",
+        '₩' => "won",
+        '₽' => "roubles",
         '¢' => "cents",
         'α' => "alpha",
         'β' => "beta",

@@ -1,237 +1,179 @@
-//! Runs of letters: abbreviations, initials, acronyms, capitals and CamelCase.
+//! Runs of letters: plain, hyphenated, broken across lines, stammered, elided, and Roman numerals.
 
 use super::cursor::{Cursor, is_alphanumeric, is_capital, is_digit, is_letter};
-use super::numbers;
+use super::{capitals, numbers};
 use crate::Accent;
-use crate::pronounce::{is_function_word, is_known, lexicon};
-use crate::word::split_plural;
+use crate::pronounce::{Class, class, is_function_word, is_known, is_ordinary, lexicon};
 
-/// Abbreviations that come before a name, so their dot never ends a sentence.
-#[rustfmt::skip]
-const TITLES: &[(&str, &str)] = &[
-    ("Mr", "Mister"), ("Mrs", "Missus"), ("Ms", "Miz"), ("Dr", "Doctor"), ("Prof", "Professor"), ("St", "Saint"),
-    ("Mt", "Mount"), ("Capt", "Captain"), ("Lt", "Lieutenant"), ("Sgt", "Sergeant"), ("vs", "versus"),
-    ("e.g", "for example"), ("E.g", "For example"), ("i.e", "that is"), ("I.e", "That is"), ("cf", "compare"),
-];
-/// Titles that are ordinary words or names without their dot.
-#[rustfmt::skip]
-const DOTTED_TITLES: &[(&str, &str)] = &[
-    ("Gen", "General"), ("Col", "Colonel"), ("Gov", "Governor"), ("Sen", "Senator"), ("Rep", "Representative"),
-    ("Rev", "Reverend"), ("Hon", "Honourable"), ("Pres", "President"), ("Ft", "Fort"),
-];
-/// Abbreviations that count only before a number.
-#[rustfmt::skip]
-const LABELS: &[(&str, &str)] = &[
-    ("no", "number"), ("nos", "numbers"), ("fig", "figure"), ("vol", "volume"), ("ch", "chapter"), ("p", "page"),
-    ("pp", "pages"), ("sec", "section"), ("ext", "extension"), ("apt", "apartment"), ("ca", "circa"), ("eq", "equation"),
-];
-#[rustfmt::skip]
-const ABBREVIATIONS: &[(&str, &str)] = &[
-    ("etc", "et cetera"), ("approx", "approximately"), ("Jr", "Junior"), ("Sr", "Senior"), ("Inc", "Incorporated"),
-    ("Ltd", "Limited"), ("Corp", "Corporation"), ("Bros", "Brothers"), ("Dept", "Department"), ("dept", "department"),
-    ("govt", "government"), ("misc", "miscellaneous"), ("Ave", "Avenue"), ("Blvd", "Boulevard"), ("Rd", "Road"),
-    ("Ph.D", "PHD"), ("PhD", "PHD"), ("et al", "et al"), ("and/or", "and or"), ("w/o", "without"), ("N/A", "NA"),
-    ("km/h", "kilometres per hour"), ("Tue", "Tuesday"), ("Tues", "Tuesday"), ("Thu", "Thursday"),
-    ("Thurs", "Thursday"), ("Fri", "Friday"), ("Mon", "Monday"), ("Feb", "February"), ("Apr", "April"),
-    ("Aug", "August"), ("Sept", "September"), ("Oct", "October"), ("Nov", "November"), ("Dec", "December"),
-];
 /// Words before a Roman numeral that is read as a cardinal.
-const NUMBERED: [&str; 11] =
-    ["war", "chapter", "part", "volume", "act", "scene", "book", "phase", "type", "section", "stage"];
+#[rustfmt::skip]
+const NUMBERED: [&str; 24] = [
+    "war", "chapter", "part", "volume", "act", "scene", "book", "canto", "phase", "type", "section", "stage", "article",
+    "title", "class", "level", "grade", "table", "episode", "bowl", "schedule", "division", "mark", "vatican",
+];
+/// Names that one letter after them numbers.
+#[rustfmt::skip]
+const MONARCHS: [&str; 14] = [
+    "Henry", "Edward", "George", "Charles", "James", "William", "Richard", "Elizabeth", "Mary", "Louis", "Philip",
+    "Napoleon", "Pius", "Leo",
+];
+/// Words that follow their own first letter without a stammer, as in "t-test".
+const LETTERED: [&str; 11] =
+    ["pod", "test", "table", "shape", "clamp", "corp", "class", "series", "type", "ball", "boy"];
 
-pub(crate) fn abbreviation(c: &mut Cursor, _: Accent) -> Option<String> {
-    if c.previous_is(is_letter) || !c.next_is(is_letter) {
+/// "World War II", "Henry VIII", "(iv)".
+pub(crate) fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
+    if !c.next_is(|c| "IVXLivx".contains(c)) || c.previous_is(|c| is_alphanumeric(c) || c == '\'') {
         return None;
     }
-    let find = |c: &mut Cursor, table: &[(&str, &'static str)]| {
-        table.iter().find(|(short, _)| c.one_word_of(&[short]).is_some()).map(|(_, long)| *long)
+    let (start, previous) = (*c, c.previous_word());
+    let numeral = c.take_while(is_letter);
+    let n = numbers::roman(&numeral.to_ascii_uppercase())?;
+    let is_possessive = { *c }.one_word_of(&["'s"]).is_some();
+    if (c.next_is(|c| "'-".contains(c) || is_digit(c)) && !is_possessive) || numeral == "L" {
+        return None;
+    }
+    let is_name = previous.starts_with(is_capital) && !is_function_word(previous);
+    let is_numbered = NUMBERED.iter().any(|word| word.eq_ignore_ascii_case(previous));
+    if !capitals::are_all(numeral) {
+        let is_item = c.next_is(|c| c == ')') && start.previous_is(|c| "( \n".contains(c)) && numeral != "x";
+        let is_unmistakable = numeral.ends_with("ii") || (is_numbered && numeral.len() > 1);
+        let is_in_word = start.behind().strip_suffix('(').is_some_and(|behind| behind.ends_with(is_letter));
+        return (!numeral.contains(is_capital) && (is_unmistakable || (is_item && !is_in_word)))
+            .then(|| numbers::cardinal(n, accent));
+    }
+    if is_numbered && (is_name || numeral != "I") && (previous != "Mark" || numeral.len() > 1) {
+        return Some(numbers::cardinal(n, accent));
+    }
+    // "Henry V" is a king, but "Henry V. Smith" is not, nor is "I told Charles I would".
+    let is_initial = c.after(". ").next_is(is_capital) && !super::abbreviations::opens_sentence(c.after(". "));
+    let title = Cursor::at_end(start.behind().trim_end_matches(' ').trim_end_matches(is_letter)).previous_word();
+    let is_titled = ["King", "Queen", "Pope", "Emperor"].contains(&title);
+    let is_pronoun = numeral == "I" && !is_possessive && !is_titled && !["", "of", "and"].contains(&c.next_word());
+    // "Rocky II" is a film.
+    let is_person = |word: &str| {
+        word.starts_with(is_capital) && (!is_ordinary(word, accent) || lexicon::find(word, accent).is_some())
     };
-    let street = |c: &mut Cursor| {
-        let previous = c.previous_word();
-        let after_name = (previous.starts_with(is_capital) && !is_function_word(previous))
-            || c.behind().trim_end_matches(is_letter).strip_suffix(' ').is_some_and(ends_with_ordinal);
-        let long = find(c, &[("St", "Street"), ("Dr", "Drive")])?;
-        let mut after = *c;
-        after.eat(".");
-        let before_name = after.next_word().starts_with(is_capital) && !is_function_word(after.next_word());
-        (!before_name && (after_name || long == "Street")).then_some(long)
+    let is_regnal = match numeral.len() {
+        1 => MONARCHS.contains(&previous) && !is_initial && !is_pronoun,
+        _ => is_name && (is_titled || is_person(previous) || is_person(title)),
     };
-    if let Some(long) = c.attempt(street).or_else(|| find(c, ABBREVIATIONS)) {
-        skip_abbreviation_dot(c);
-        return Some(long.to_owned());
+    if is_regnal && n < 40 {
+        return Some(format!("the {}", numbers::ordinal(n, accent)));
     }
-    if let Some(long) = find(c, TITLES) {
-        c.eat(".");
-        return Some(long.to_owned());
-    }
-    if let Some(long) = find(c, DOTTED_TITLES) {
-        return (c.eat(". ") && c.next_is(is_capital)).then(|| long.to_owned());
-    }
-    if !c.previous_is(is_digit) && c.one_of(&["N°", "n°", "N.°", "n.°"]).is_some() {
-        return Some("number".to_owned());
-    }
-    let word = c.take_while(is_letter);
-    let (_, long) = LABELS.iter().find(|(short, _)| short.eq_ignore_ascii_case(word))?;
-    // "He said no. 5 people left."
-    let dots: &[&str] = if word == "no" { &["."] } else { &[". ", "."] };
-    c.one_of(dots).filter(|_| c.next_is(is_digit)).map(|_| (*long).to_owned())
+    (numeral.ends_with("II") || (is_name && numeral.len() > 1 && n < 40)).then(|| numbers::cardinal(n, accent))
 }
 
-fn ends_with_ordinal(text: &str) -> bool {
-    ["st", "nd", "rd", "th"].iter().any(|suffix| text.strip_suffix(suffix).is_some_and(|text| text.ends_with(is_digit)))
+/// A word that is broken at the end of a line. "one-sided" keeps its two words.
+pub(crate) fn broken(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let head = Some(c.take_while(is_letter)).filter(|head| !head.is_empty())?;
+    // The last is what is left when the lines have been joined.
+    let is_line_end = c.one_of(&["-\n", "- \n", "- "])?.ends_with('\n');
+    let tail = with_apostrophes(c)?;
+    let whole = format!("{head}{tail}");
+    if tail.starts_with(is_capital) && !capitals::are_all(&whole) {
+        return None;
+    }
+    let is_word = |part: &str| is_known(part.split('\'').next().unwrap_or(part), accent);
+    // "pre- and post-war".
+    let are_words = (is_word(head) && is_word(tail)) || ["and", "or", "to"].contains(&tail);
+    let is_one = if is_line_end { is_word(&whole) || !are_words } else { is_word(&whole) && !are_words };
+    is_one.then(|| capitals::name(&whole, accent))
 }
 
-/// Skips the dot of an abbreviation, unless it also ends the sentence: "the U.S. Army", but "in the U.S. It was".
-pub(crate) fn skip_abbreviation_dot(c: &mut Cursor) {
-    c.attempt(|c| {
-        c.expect(".")?;
-        let rest = c.rest().trim_start_matches([' ', '\n', '"', ')']);
-        let next = Cursor::new(rest).next_word();
-        let starts_sentence = next.starts_with(is_capital) && is_function_word(next);
-        (!rest.is_empty() && !starts_sentence && !c.rest().starts_with("\n\n")).then_some(())
-    });
+fn with_apostrophes<'a>(c: &mut Cursor<'a>) -> Option<&'a str> {
+    let start = *c;
+    Some(c.take_while(is_letter)).filter(|letters| !letters.is_empty())?;
+    while c.attempt(|c| c.expect("'").filter(|_| !c.take_while(is_letter).is_empty())).is_some() {}
+    Some(c.since(start))
 }
 
-/// "U.S.", "a.k.a." and the "J." of "J. Smith".
-pub(crate) fn initials(c: &mut Cursor, _: Accent) -> Option<String> {
+/// Two words that the lexicon has as one, or a word with a prefix that sounds otherwise alone.
+fn hyphenated(c: &mut Cursor, accent: Accent) -> Option<String> {
+    let start = *c;
+    let (head, _, tail) = (c.take_while(is_letter), c.expect("-")?, c.take_while(is_letter));
+    let is_plain = !head.is_empty() && !capitals::are_all(tail);
+    let is_prefixed =
+        || ["re", "de", "Re", "De"].contains(&head) && !tail.contains(is_capital) && is_known(tail, accent);
+    (is_plain && (lexicon::find_any_case(c.since(start), accent).is_some() || is_prefixed()))
+        .then(|| c.since(start).to_owned())
+}
+
+/// "W-what", "th-th-the".
+fn stammered(c: &mut Cursor) -> Option<String> {
+    const MOST_STARTS: usize = 4;
+    let start = *c;
+    let is_sound =
+        |letters: &&str| letters.len() == 1 || (letters.len() == 2 && !letters.contains(['a', 'e', 'i', 'o', 'u']));
+    let false_start =
+        |c: &mut Cursor| Some(c.take_while(is_letter)).filter(is_sound).filter(|_| c.eat("-")).map(str::to_lowercase);
+    let starts: Vec<String> = std::iter::from_fn(|| c.attempt(false_start)).take(MOST_STARTS).collect();
+    let word = with_apostrophes(c).filter(|_| !starts.is_empty())?.to_ascii_lowercase();
+    let is_label = class(&start.previous_word().to_ascii_lowercase()) == Class::Article && start.next_is(is_capital);
+    let is_label = starts.len() == 1 && (is_label || LETTERED.iter().any(|noun| word.starts_with(noun)));
+    let is_stammer = starts.iter().all(|start| word.len() > start.len() && word.starts_with(start));
+    let written = c.since(start);
+    let has_vowel = word.contains(['a', 'e', 'i', 'o', 'u', 'y']);
+    (is_stammer && has_vowel && !is_label)
+        .then(|| if capitals::are_all(written) { written.to_lowercase() } else { written.to_owned() })
+}
+
+/// Small words with an apostrophe for what is left out.
+fn elided(c: &mut Cursor) -> Option<&'static str> {
+    const FORMS: [(&str, &str); 8] = [
+        ("'em", "'em"),
+        ("'n'", "'n'"),
+        ("th'", "the"),
+        ("Th'", "The"),
+        ("t'", "to"),
+        ("o'", "of"),
+        ("ol'", "ol'"),
+        ("Ol'", "Ol'"),
+    ];
     if c.previous_is(|c| is_alphanumeric(c) || c == '\'') {
         return None;
     }
-    let after_name = c.previous_word().starts_with(is_capital);
-    let letter = |c: &mut Cursor| Some(c.take_while(is_letter)).filter(|run| run.len() == 1).map(str::to_owned);
-    let mut letters = letter(c)?;
-    while let Some(next) = c.attempt(|c| c.expect(".").and_then(|_| letter(c))) {
-        letters += &next;
-    }
-    let is_initial = letters.starts_with(is_capital) && (letters != "I" || after_name) && c.rest().starts_with(". ");
-    if letters.len() == 1 && !is_initial {
-        return None;
-    }
-    // In "J. A. Smith", the "A" does not start a sentence.
-    if c.rest().as_bytes().get(3) == Some(&b'.') {
-        c.eat(".");
-    }
-    skip_abbreviation_dot(c);
-    Some(letters.to_ascii_uppercase())
+    // "th'other" has no space, and "o'clock" is one word.
+    let reads =
+        |c: &mut Cursor, form: &str| if form.ends_with("h'") { c.eat(form) } else { c.one_word_of(&[form]).is_some() };
+    FORMS.iter().find(|(form, _)| reads(c, form)).map(|(_, spoken)| *spoken)
 }
 
-/// "World War II", "Henry VIII".
-pub(crate) fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
-    if !c.next_is(|c| "IVX".contains(c)) || !c.previous_is(|c| c == ' ') {
-        return None;
-    }
-    let previous = c.previous_word();
-    let numeral = c.take_while(is_letter);
-    let n = numbers::roman(numeral).filter(|_| !c.next_is(|c| c == '\'' || c == '-'))?;
-    let is_name = previous.starts_with(is_capital) && !is_function_word(previous);
-    if NUMBERED.iter().any(|word| word.eq_ignore_ascii_case(previous)) && (is_name || numeral != "I") {
-        Some(numbers::cardinal(n, accent))
-    } else {
-        (is_name && numeral.len() > 1).then(|| format!("the {}", numbers::ordinal(n, accent)))
-    }
+/// Whether an apostrophe at the cursor may close a quotation.
+fn may_close_quotation(c: Cursor) -> bool {
+    const REACH: usize = 200;
+    let opening = c
+        .behind()
+        .char_indices()
+        .rev()
+        .take(REACH)
+        .find(|&(i, mark)| mark == '\'' && !c.behind()[..i].ends_with(is_letter));
+    opening.is_some()
 }
 
 /// Any word. This reads any letters that no other reader takes.
 pub(crate) fn word(c: &mut Cursor, accent: Accent) -> Option<String> {
     let start = *c;
-    let is_hyphenated = |c: &mut Cursor| {
-        let (head, _, tail) = (c.take_while(is_letter), c.expect("-")?, c.take_while(is_letter));
-        let whole = &c.behind()[start.behind().len()..];
-        let is_plain = !head.is_empty() && tail.contains(|c: char| c.is_ascii_lowercase());
-        (is_plain && lexicon::find_any_case(whole, accent).is_some()).then(|| whole.to_owned())
-    };
-    if let Some(whole) = c.attempt(is_hyphenated) {
-        return Some(whole);
+    let special = c.attempt(|c| hyphenated(c, accent)).or_else(|| c.attempt(stammered));
+    if let Some(special) = special.or_else(|| elided(c).map(str::to_owned)) {
+        return Some(special);
     }
-    Some(c.take_while(is_letter)).filter(|letters| !letters.is_empty())?;
-    while c.attempt(|c| c.expect("'").filter(|_| !c.take_while(is_letter).is_empty())).is_some() {}
-    let word = &c.behind()[start.behind().len()..];
-
-    let is_shouted = [start.previous_word(), c.next_word()]
-        .iter()
-        .any(|near| near.len() > 1 && near.chars().all(is_capital) && is_known(&near.to_ascii_lowercase(), accent));
+    let word = with_apostrophes(c)?;
+    let lacks_g = word.len() > 3 && word.ends_with("in") && c.rest().starts_with('\'') && !may_close_quotation(*c);
+    if lacks_g && is_known(&format!("{word}g"), accent) {
+        return Some(format!("{word}{}", c.advance(1)));
+    }
+    let is_shouted = capitals::are_all(word) && capitals::is_shouted(start, *c, accent);
     if word == "A" {
         // The article opens a sentence or a quotation; elsewhere this is the letter, as in "plan A".
         let opens = !start.behind().trim_end_matches(' ').ends_with(|c| is_alphanumeric(c) || "&-/,".contains(c));
         let is_article = (opens || is_shouted) && c.next_is(char::is_whitespace);
         return Some(if is_article { "a" } else { "A" }.to_owned());
     }
-    if word == "a" && (start.previous_is(is_digit) || c.next_is(is_digit)) {
+    if word == "a" && (start.previous_is(is_digit) || c.next_is(|c| is_digit(c) || c == ')')) {
         return Some("A".to_owned());
     }
-    let lower = word.to_ascii_lowercase();
-    if is_shouted && word.len() > 1 && word == word.to_ascii_uppercase() && is_known(&lower, accent) {
-        return Some(lower);
-    }
-    Some(name(word, accent))
-}
-
-/// A word on its own, split at changes of case. In the result, a word in capitals is to be spelled.
-pub(crate) fn name(word: &str, accent: Accent) -> String {
-    let is_mixed = word[1..].contains(is_capital) && word.contains(|c: char| c.is_ascii_lowercase());
-    let is_gaelic = word.starts_with("Mc") || word.as_bytes().get(1) == Some(&b'\'');
-    if !is_mixed || is_gaelic || lexicon::find(word, accent).is_some() {
-        return spelled_or_spoken(word, accent);
-    }
-    let letters = word.as_bytes();
-    let mut parts = Vec::new();
-    let mut start = 0;
-    for i in 1..letters.len() {
-        // "HTMLParser" splits before the "P"; "PDFs" does not split.
-        let starts_word = letters.get(i + 1).is_some_and(u8::is_ascii_lowercase) && &letters[i + 1..] != b"s";
-        if letters[i].is_ascii_uppercase()
-            && letters[i - 1] != b'\''
-            && (letters[i - 1].is_ascii_lowercase() || starts_word)
-        {
-            parts.push(spelled_or_spoken(&word[start..i], accent));
-            start = i;
-        }
-    }
-    parts.push(spelled_or_spoken(&word[start..], accent));
-    parts.join(" ")
-}
-
-fn spelled_or_spoken(word: &str, accent: Accent) -> String {
-    /// Read letter by letter although they spell a word.
-    const INITIALISMS: [&str; 21] = [
-        "us", "it", "who", "am", "id", "ai", "ad", "la", "os", "ide", "eta", "ira", "led", "sat", "ups", "sos", "er",
-        "pa", "ma", "un", "io",
-    ];
-    let (stem, suffix) = split_plural(word);
-    let lower = stem.to_ascii_lowercase();
-    let spelled = || stem.to_ascii_uppercase() + suffix;
-    if !stem.chars().all(is_letter) {
-        return if word.contains(|c: char| c.is_ascii_lowercase()) {
-            word.to_owned()
-        } else {
-            word.to_ascii_lowercase()
-        };
-    }
-    let has_vowel = lower.contains(['a', 'e', 'i', 'o', 'u', 'y']);
-    if !stem.chars().all(is_capital) {
-        let is_letters = match lower.as_str() {
-            "a" => false,
-            "io" | "ai" | "uk" | "eu" | "api" | "url" | "usb" | "edu" | "www" => true,
-            _ => lower.len() == 1 || (!has_vowel && !is_known(&lower, accent) && !is_known(word, accent)),
-        };
-        return if is_letters { spelled() } else { word.to_owned() };
-    }
-    let is_word = match stem.len() {
-        1 => false,
-        _ if INITIALISMS.contains(&lower.as_str()) => false,
-        2 => is_function_word(&lower) || ["ok", "go", "hi", "oh"].contains(&lower.as_str()),
-        _ if !has_vowel => false,
-        3 => lexicon::find(&lower, accent).is_some(),
-        _ => is_known(&lower, accent) || lexicon::find(stem, accent).is_some() || is_pronounceable(&lower),
-    };
-    if is_word { lower + suffix } else { spelled() }
-}
-
-/// Whether an unknown word in capitals alternates vowels and consonants enough to be said as a word.
-fn is_pronounceable(lower: &str) -> bool {
-    let shape: String = lower.chars().map(|c| if "aeiouy".contains(c) { 'v' } else { 'c' }).collect();
-    match shape.len() {
-        ..=4 => ["cvcv", "cvvc", "vcvc"].contains(&shape.as_str()),
-        _ => !shape.contains("cccc") && !shape.contains("vvv") && !shape.starts_with("ccc"),
-    }
+    let shouted = (is_shouted || (word == "AM" && start.previous_word() == "I"))
+        .then(|| capitals::shouted(word, start.previous_word(), accent));
+    Some(shouted.flatten().unwrap_or_else(|| capitals::name(word, accent)))
 }

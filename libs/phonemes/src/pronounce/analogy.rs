@@ -25,6 +25,10 @@ const ALPHABET: usize = 27;
 const GAIN: f64 = 4.0;
 /// Shared letters on one side count up to this many.
 const REACH: usize = 6;
+/// How much a vote for the main stress counts for each syllable before it. Most unknown words are names.
+const LATE_STRESS: f64 = 0.4;
+/// How much an example with the main stress counts for a letter that does not have it.
+const RIVAL: f64 = 0.2;
 
 /// Phonemes for a word of lower-case ASCII letters. Empty if every letter comes out silent.
 pub(crate) fn guess(word: &str, accent: Accent) -> String {
@@ -100,20 +104,30 @@ impl<'a> Examples<'a> {
 
     fn guess(&self, word: &str) -> String {
         let word = format!(" {word} ").into_bytes();
-        let mut chosen: Vec<(&str, [f64; 3])> = Vec::new();
-        for i in 1..word.len() - 1 {
-            let options = sounds_of(word[i]).iter().copied().zip(self.votes(&word, i));
-            chosen.extend(options.max_by(|a, b| a.1.iter().sum::<f64>().total_cmp(&b.1.iter().sum())));
-        }
-        // The letters vote apart, so pick exactly one primary stress.
-        let vowels = (0..chosen.len()).filter(|&i| chosen[i].0.contains(is_vowel));
-        let primary = vowels.max_by(|&a, &b| chosen[a].1[2].total_cmp(&chosen[b].1[2]));
+        let votes: Vec<_> = (1..word.len() - 1).map(|i| (sounds_of(word[i]), self.votes(&word, i))).collect();
+        // The letters vote apart, so the stress is settled first: on one vowel, and early if in doubt.
+        let mut syllable = 0;
+        let claims = votes.iter().enumerate().map(|(i, (sounds, shares))| {
+            let claim = shares.iter().map(|levels| levels[2]).sum::<f64>() * LATE_STRESS.powi(syllable);
+            let vowels = sounds.iter().zip(shares).filter(|(sound, _)| sound.contains(is_vowel));
+            syllable += i32::from(vowels.flat_map(|(_, levels)| levels).sum::<f64>() > 0.5);
+            (i, claim)
+        });
+        let primary = claims.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, claim)| *claim > 0.0).map(|(i, _)| i);
         let mut phonemes = String::new();
-        for (i, (sound, [none, secondary, rival])) in chosen.into_iter().enumerate() {
+        for (i, (sounds, shares)) in votes.into_iter().enumerate() {
+            let share = |(sound, [none, secondary, main]): &(&&str, [f64; 3])| match Some(i) == primary {
+                true if sound.is_empty() || sound.contains(['ə', 'ɪ', 'ᵻ']) => main + secondary,
+                true => main + secondary + none,
+                false => none + secondary + main * RIVAL,
+            };
+            let best = sounds.iter().zip(shares).max_by(|a, b| share(a).total_cmp(&share(b)));
+            let Some((sound, [none, secondary, rival])) = best else { continue };
             let level = if Some(i) == primary { 2 } else { usize::from(secondary + rival > none) };
             match sound.find(is_vowel) {
                 Some(vowel) => phonemes.extend([&sound[..vowel], STRESS_MARKS[level], &sound[vowel..]]),
                 None if phonemes.ends_with(sound) => {}
+                None if *sound == "z" && phonemes.ends_with(['p', 't', 'k', 'f']) => phonemes += "s",
                 None => phonemes += sound,
             }
         }

@@ -1,30 +1,43 @@
-//! misaki's lexicons, as sorted lines that the build script wrote. They are searched in place.
-
-use std::cmp::Ordering;
+//! misaki's lexicons and our supplement, as sorted lines that the build script wrote. They are searched in place.
 
 use crate::Accent;
 
 static BRITISH: &str = include_str!(concat!(env!("OUT_DIR"), "/british.words"));
 static AMERICAN: &str = include_str!(concat!(env!("OUT_DIR"), "/american.words"));
 
-/// The phonemes of exactly this spelling. A key like `record/VERB` gives another reading.
-pub(crate) fn find(word: &str, accent: Accent) -> Option<&'static str> {
-    let mut lines = match accent {
+/// The entries in order, from the first whose key is not before `start`.
+fn entries_from(start: &str, accent: Accent) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
+    let table = match accent {
         Accent::British => BRITISH,
         Accent::American => AMERICAN,
     };
-    while !lines.is_empty() {
-        let first_half = &lines.as_bytes()[..lines.len() / 2];
-        let start = first_half.iter().rposition(|&b| b == b'\n').map_or(0, |newline| newline + 1);
-        let (line, later) = lines[start..].split_once('\n')?;
-        let (key, phonemes) = line.split_once('\t')?;
-        match word.cmp(key) {
-            Ordering::Less => lines = &lines[..start],
-            Ordering::Equal => return Some(phonemes),
-            Ordering::Greater => lines = later,
+    let bytes = table.as_bytes();
+    let (mut low, mut high) = (0, bytes.len());
+    while low < high {
+        let middle = (low + high) / 2;
+        let line = bytes[..middle].iter().rposition(|&b| b == b'\n').map_or(0, |newline| newline + 1);
+        // The tab after a key sorts before any letter.
+        if &bytes[line..] < start.as_bytes() {
+            low = bytes[middle..].iter().position(|&b| b == b'\n').map_or(high, |newline| middle + newline + 1);
+        } else {
+            high = line;
         }
     }
-    None
+    table[low..].lines().filter_map(|line| line.split_once('\t'))
+}
+
+/// The phonemes of exactly this spelling. A key like `record/VERB` gives one reading of a heteronym.
+pub(crate) fn find(word: &str, accent: Accent) -> Option<&'static str> {
+    entries_from(word, accent).next().filter(|(key, _)| *key == word).map(|(_, phonemes)| phonemes)
+}
+
+/// The label and phonemes of each reading of a heteronym. Other words have none.
+pub(crate) fn readings(word: &str, accent: Accent) -> Vec<(&'static str, &'static str)> {
+    let prefix = format!("{word}/");
+    let labelled =
+        entries_from(&prefix, accent).map_while(|(key, phonemes)| Some((key.strip_prefix(&prefix)?, phonemes)));
+    // `None` labels the stressed form of a small word.
+    labelled.filter(|(label, _)| *label != "None").collect()
 }
 
 /// The phonemes of a word as written, else in lower case, else as a name.

@@ -2,20 +2,26 @@
 
 mod analogy;
 mod grammar;
+mod heteronyms;
+mod informal;
 pub(crate) mod lexicon;
 mod morphology;
 mod spelling;
-mod supplement;
 
-pub(crate) use self::grammar::{Stress, is_function_word, stress};
+pub(crate) use self::grammar::{Class, Stress, class, is_function_word, stress};
 pub(crate) use self::morphology::add_ending;
 pub(crate) use self::spelling::is_vowel;
 use crate::Accent;
 use crate::word::{Word, split_plural};
 
-/// Whether the lexicon has a word or its stem.
+/// Whether the lexicon has a word, its stem or its usual spelling.
 pub(crate) fn is_known(word: &str, accent: Accent) -> bool {
-    morphology::inflected(word, accent).is_some() || supplement::find(word, accent).is_some()
+    morphology::inflected(word, accent).or_else(|| informal::respelled(&word.to_ascii_lowercase(), accent)).is_some()
+}
+
+/// Whether the lexicon has a word or its stem in lower case.
+pub(crate) fn is_ordinary(word: &str, accent: Accent) -> bool {
+    morphology::ordinary(&word.to_ascii_lowercase(), accent).is_some()
 }
 
 /// The phonemes of `words[i]`, which is never silent.
@@ -25,48 +31,46 @@ pub(crate) fn in_context(words: &[Word], i: usize, accent: Accent) -> String {
         let (letters, ending) = split_plural(&word.text);
         return add_ending(&spell(letters, accent), ending.trim_start_matches('\''), accent);
     }
-    let lower = |word: Option<&Word>| word.map(|word| word.text.to_ascii_lowercase()).unwrap_or_default();
-    let previous = lower(words[..i].last().filter(|previous| previous.mark.is_none()));
-    let next = lower(words.get(i + 1).filter(|_| word.mark.is_none()));
-    let this = word.text.to_ascii_lowercase();
-    let reading = grammar::reading(&previous, &this, &next);
-    match reading.and_then(|tag| tagged(&this, tag, accent)) {
-        Some(phonemes) => phonemes,
-        // A capital that only opens the sentence does not make a name: "Polish your shoes".
-        None if is_function_word(&this) || (i == 0 && lexicon::find(&this, accent).is_some()) => alone(&this, accent),
-        None => alone(&word.text, accent),
-    }
-}
-
-/// The reading of a lower-case word for a tag. "Records" has the readings of "record".
-fn tagged(word: &str, tag: &str, accent: Accent) -> Option<String> {
-    let find = |word: &str| {
-        let key = format!("{word}/{tag}");
-        supplement::find(&key, accent).or_else(|| lexicon::find(&key, accent).map(str::to_owned))
-    };
-    find(word).or_else(|| Some(morphology::add_ending(&find(word.strip_suffix('s')?)?, "s", accent)))
+    let lower = word.text.to_ascii_lowercase();
+    // A capital that only opens the sentence does not make a name: "Tangier sauces sell".
+    let is_common = is_function_word(&lower) || (i == 0 && lexicon::find(&lower, accent).is_some());
+    let chosen = heteronyms::choose(words, i, accent);
+    let phonemes = chosen.unwrap_or_else(|| alone(if is_common { &lower } else { &word.text }, accent));
+    // The "é" of "touché" is not silent.
+    let ends_silent = word.has_acute && lower.ends_with('e') && !phonemes.ends_with(|c| is_vowel(c) || c == 'ː');
+    if ends_silent { phonemes + "A" } else { phonemes }
 }
 
 fn alone(word: &str, accent: Accent) -> String {
-    if let Some(phonemes) = supplement::find(&word.to_ascii_lowercase(), accent) {
-        return phonemes;
-    }
-    if let Some(phonemes) = lexicon::find_any_case(word, accent) {
-        return phonemes.to_owned();
-    }
-    if let Some((stem, ending @ ("s" | "d" | "ll" | "ve" | "re"))) =
-        word.rsplit_once('\'').filter(|(stem, _)| !stem.is_empty())
+    let lower = word.to_ascii_lowercase();
+    if let Some((stem, ending @ ("s" | "d" | "ll" | "ve" | "re"))) = word.rsplit_once('\'')
+        && !stem.is_empty()
+        && lexicon::find_any_case(word, accent).is_none()
     {
-        return morphology::add_ending(&alone(stem, accent), ending, accent);
+        let reading = morphology::stem_reading(&lower[..stem.len()], ending, accent);
+        return add_ending(&reading.map_or_else(|| alone(stem, accent), str::to_owned), ending, accent);
     }
-    let letters = word.replace(['\'', '-'], "").to_ascii_lowercase();
+    let letters = lower.replace(['\'', '-'], "");
     // A name that looks like "de" + "lancey" seldom is.
     let is_name = word.starts_with(|c: char| c.is_ascii_uppercase()) && word.len() < 9;
-    morphology::inflected(&letters, accent)
+    morphology::inflected(word, accent)
+        .or_else(|| informal::stammered(&lower, |word| alone(word, accent)))
+        .or_else(|| morphology::prefixed(&lower, accent).filter(|_| word.contains('-')))
+        .or_else(|| informal::respelled(&lower, accent))
+        .or_else(|| morphology::inflected(&letters, accent))
         .or_else(|| lexicon::find(&letters.to_ascii_uppercase(), accent).map(str::to_owned))
+        .or_else(|| gaelic(word, accent))
         .or_else(|| if is_name { None } else { morphology::compound(&letters, accent) })
         .or_else(|| Some(analogy::guess(&letters, accent)).filter(|phonemes| phonemes.contains(is_vowel)))
         .unwrap_or_else(|| spell(&letters, accent))
+}
+
+/// "McDonald" and "O'Connor" are stressed on the name that follows.
+fn gaelic(word: &str, accent: Accent) -> Option<String> {
+    let o = if accent == Accent::British { "Q" } else { "O" };
+    let (prefix, name) =
+        [("Mc", "mək"), ("O'", o)].iter().find_map(|(w, sound)| Some((*sound, word.strip_prefix(w)?)))?;
+    (name.len() > 2).then(|| format!("{prefix}{}", alone(name, accent)).replacen("kk", "k", 1))
 }
 
 /// The names of the letters, with the main stress on the last.

@@ -39,6 +39,8 @@ fn an_abbreviation_s_dot_ends_a_sentence_only_before_a_new_one() {
         ("We meet at 5 p.m. Monday.", 1),
         ("We meet at 5 p.m. Dinner follows.", 2),
         ("It is Roe v. Wade again.", 1),
+        ("See the 2nd ed., page 4.", 1),
+        ("Go from A to B. Drivers wait.", 2),
         ("The approx. val. is low.", 1),
         ("He paused . . . and left.", 1),
         ("hello there. nice day.", 2),

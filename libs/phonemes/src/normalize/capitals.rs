@@ -13,8 +13,8 @@ const WORDS_OR_INITIALISMS: [&str; 10] = ["us", "it", "who", "am", "ad", "led", 
 /// Read letter by letter in any case, although they could be said.
 #[rustfmt::skip]
 const ALWAYS_SPELLED: [&str; 30] = [
-    "io", "ai", "uk", "eu", "api", "url", "usb", "edu", "www", "usa", "ceo", "cia", "hiv", "irs", "diy", "ny", "nyc", "iq",
-    "ui", "uv", "vip", "suv", "ufo", "uae", "ucla", "usda", "fyi", "imo", "gop", "ac",
+    "io", "ai", "uk", "eu", "api", "url", "usb", "edu", "www", "usa", "ceo", "cia", "hiv", "irs", "diy", "ny", "nyc",
+    "iq", "ui", "uv", "vip", "suv", "ufo", "uae", "ucla", "usda", "fyi", "imo", "gop", "ac",
 ];
 /// How far to look past punctuation and digits for the next word.
 const REACH: usize = 12;
@@ -89,28 +89,18 @@ fn spelled_or_spoken(word: &str, accent: Accent) -> String {
     if !stem.chars().all(is_letter) {
         return if are_all(word) { word.to_ascii_lowercase() } else { word.to_owned() };
     }
-    if let Some(one) = word.strip_suffix('s').filter(|one| one.len() > 2 && ALWAYS_SPELLED.contains(one)) {
-        return one.to_ascii_uppercase() + "s";
-    }
     let has_vowel = lower.contains(is_vowel_letter);
     if !are_all(stem) {
+        let one = lower.strip_suffix('s').filter(|one| one.len() > 2 && ALWAYS_SPELLED.contains(one));
         let is_unsayable = !has_vowel || (word == lower && word.len() < 6 && !has_english_ends(word));
-        let is_letters = match lower.as_str() {
-            "a" => false,
-            _ if ALWAYS_SPELLED.contains(&&*lower) => true,
-            _ => lower.len() == 1 || (is_unsayable && !is_known(word, accent)),
-        };
-        return match is_letters {
-            // "gzip".
-            true if has_vowel
-                && word.len() > 3
-                && lexicon::find(&word[1..], accent).is_some()
-                && !ALWAYS_SPELLED.contains(&word) =>
-            {
-                format!("{} {}", word[..1].to_ascii_uppercase(), &word[1..])
-            }
-            true => spelled(),
-            false => word.to_owned(),
+        // "gzip".
+        let is_letter_and_word = || has_vowel && word.len() > 3 && lexicon::find(&word[1..], accent).is_some();
+        return match one {
+            Some(one) => one.to_ascii_uppercase() + "s",
+            None if ALWAYS_SPELLED.contains(&&*lower) || (lower.len() == 1 && lower != "a") => spelled(),
+            None if !is_unsayable || is_known(word, accent) => word.to_owned(),
+            None if is_letter_and_word() => format!("{} {}", word[..1].to_ascii_uppercase(), &word[1..]),
+            None => spelled(),
         };
     }
     let is_word = match stem.len() {
@@ -144,8 +134,8 @@ fn is_pronounceable(lower: &str) -> bool {
 
 /// Whether English words can start and end with the consonants that this one does, as "dna" and "ibm" cannot.
 fn has_english_ends(lower: &str) -> bool {
-    const ONSETS: &str = "bh bl br ch chr cl cr dh dr dw fl fr gh gl gn gr kh kl kn kr kw ph pl pr sc sch scr sh shr sk sl sm sn \
-        sp spl spr sq st str sv sw th thr tr ts tw vl wh wr zh";
+    const ONSETS: &str = "bh bl br ch chr cl cr dh dr dw fl fr gh gl gn gr kh kl kn kr kw ph pl pr sc sch scr sh shr \
+        sk sl sm sn sp spl spr sq st str sv sw th thr tr ts tw vl wh wr zh";
     const CODAS: &str =
         "ch ck ct dt ft gh ght gn hl hn hr mb mn mp nc nch nd ng nk nt nx nz ph pt sh sk sm sp st tch th tz xt";
     let onset = lower.split(is_vowel_letter).next().unwrap_or("");

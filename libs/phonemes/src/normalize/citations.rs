@@ -6,8 +6,8 @@ use crate::pronounce::{Class, class, is_function_word};
 /// Words after which numbers in brackets are part of the sentence.
 #[rustfmt::skip]
 const BEFORE_DATA: [&str; 20] = [
-    "see", "ref", "refs", "reference", "references", "list", "array", "arr", "vector", "interval", "range", "set", "index",
-    "shape", "return", "returns", "gives", "press", "option", "args",
+    "see", "ref", "refs", "reference", "references", "list", "array", "arr", "vector", "interval", "range", "set",
+    "index", "shape", "return", "returns", "gives", "press", "option", "args",
 ];
 /// Words after which a raised 2 or 3 is a power.
 #[rustfmt::skip]

@@ -27,12 +27,11 @@ pub(crate) fn phone(c: &mut Cursor, accent: Accent) -> Option<String> {
         ends.push(*c);
     }
     // What comes after a space may be another number: "555-0123 24 hours a day".
-    let count = (1..=groups.len()).rev().filter(|&n| separators.get(n).is_none_or(|next| next.starts_with(' '))).find(
-        |&n| {
-            let is_sum = ends[n - 1].after(" ").next_is(|c| c == '=');
-            !is_sum && is_phone(&groups[..n], &separators[..n].concat(), is_international, ends[n - 1])
-        },
-    )?;
+    let count = (1..=groups.len()).rev().find(|&n| {
+        let can_end = separators.get(n).is_none_or(|next| next.starts_with(' '));
+        let is_sum = ends[n - 1].after(" ").next_is(|c| c == '=');
+        can_end && !is_sum && is_phone(&groups[..n], &separators[..n].concat(), is_international, ends[n - 1])
+    })?;
     *c = ends[count - 1];
     let area = usize::from(groups[0] == "1");
     let group = |(i, &digits): (usize, &&str)| {
@@ -61,7 +60,7 @@ fn is_phone(groups: &[&str], separators: &str, is_international: bool, end: Curs
         [3, 3] if ends_in_letters => TOLL_FREE.contains(&groups[0]),
         _ if is_international => (8..=15).contains(&total) && separators != ".",
         // "500-1000" is a range.
-        [3, 4] => separators == "-" && !are_amounts,
+        [3, 4] => !are_amounts && (separators == "-" || (separators == " " && end.is_near("tel phone fax call dial"))),
         [3, 3, 4] | [1, 3, 3, 4] => !has_only(' ') || (!are_amounts && groups.iter().all(|group| *group != "000")),
         [4, 4, 4, 4] if has_only(' ') => !are_amounts,
         [_, _, _, ..] if has_only('-') && total >= 9 && !are_amounts => true,
@@ -93,20 +92,11 @@ pub(crate) fn short_code(c: &mut Cursor, accent: Accent) -> Option<String> {
 
 /// A number that the words before it show to be a code: "PIN 4821", "your code is 582913", "the card ending in 8876".
 pub(crate) fn announced(c: &mut Cursor, _: Accent) -> Option<String> {
-    const NAMES: [&str; 9] = ["code", "passcode", "password", "pin", "otp", "zip", "id", "isbn", "extension"];
+    const NAMES: [&str; 10] = ["ext", "code", "passcode", "password", "pin", "otp", "zip", "id", "isbn", "extension"];
+    #[rustfmt::skip]
     const NUMBERED: [&str; 12] = [
-        "account",
-        "card",
-        "phone",
-        "order",
-        "tracking",
-        "serial",
-        "reference",
-        "confirmation",
-        "ticket",
-        "invoice",
-        "policy",
-        "booking",
+        "account", "card", "phone", "order", "tracking", "serial", "reference", "confirmation", "ticket", "invoice",
+        "policy", "booking",
     ];
     let start = *c;
     let digits = c.digits_of(4..=20)?;
@@ -114,21 +104,17 @@ pub(crate) fn announced(c: &mut Cursor, _: Accent) -> Option<String> {
     if goes_on || c.next_is(is_alphanumeric) || quantities::is_counted(c.next_word()) {
         return None;
     }
-    let mut behind = start.behind();
-    let mut word = || {
-        let word = Cursor::at_end(behind.trim_end_matches([' ', ':', '#'])).previous_word();
-        behind = &behind[..behind.trim_end_matches([' ', ':', '#']).len() - word.len()];
-        word.to_ascii_lowercase()
-    };
-    let (mut last, mut before) = (word(), word());
-    if last == "is" {
-        (last, before) = (before, word());
+    if !start.behind().trim_end_matches([' ', ':', '#']).ends_with(is_letter) && !start.behind().ends_with("ext. ") {
+        return None;
     }
-    let is_ending = ["ending", "ends"].contains(&&*before) && start.is_near("card account number phone");
-    let is_numbered = NUMBERED.contains(&&*if last == "number" { before } else { last.clone() });
-    let is_year = digits.len() == 4 && (digits.starts_with("19") || digits.starts_with("20"));
-    let is_named = NAMES.contains(&&*last) || (is_numbered && (last == "number" || start.previous_is(|c| c == '#')));
-    (is_ending || (is_named && !(is_year && start.previous_word() == "Code"))).then(|| numbers::digit_by_digit(digits))
+    let mut words = start.behind().rsplit(|c| !is_letter(c)).take(8).filter(|word| !["", "is"].contains(word));
+    let [last, before] = [words.next()?, words.next().unwrap_or("")].map(str::to_ascii_lowercase);
+    let is_code = match &*last {
+        "in" | "with" => before.starts_with("end") && start.is_near("card account number phone"),
+        "number" => NUMBERED.contains(&&*before),
+        last => NAMES.contains(&last) || (NUMBERED.contains(&last) && start.previous_is(|c| c == '#')),
+    };
+    is_code.then(|| numbers::digit_by_digit(digits))
 }
 
 /// A section of a law: "401(k)", "501(c)(3)".
@@ -136,9 +122,6 @@ pub(crate) fn statute(c: &mut Cursor, accent: Accent) -> Option<String> {
     let number = numbers::label(c.digits_of(3..=3)?, accent);
     let letter = c.expect("(").map(|_| c.take_while(is_letter)).filter(|letter| letter.len() == 1 && c.eat(")"))?;
     let part = c.attempt(|c| c.expect("(").and_then(|_| c.integer(1..=2)).filter(|_| c.eat(")")));
-    Some(format!(
-        "{number} {} {}",
-        letter.to_ascii_uppercase(),
-        part.map(|n| numbers::cardinal(n, accent)).unwrap_or_default()
-    ))
+    let part = part.map(|n| numbers::cardinal(n, accent)).unwrap_or_default();
+    Some(format!("{number} {} {part}", letter.to_ascii_uppercase()))
 }

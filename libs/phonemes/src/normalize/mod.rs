@@ -139,6 +139,8 @@ fn punctuation(first: char, c: &mut Cursor, last: Option<&mut Word>) {
             let goes_on = c.rest().trim_start().starts_with(|c: char| c.is_ascii_lowercase() || is_digit(c));
             if goes_on { (Some(','), false) } else { (Some('.'), true) }
         }
+        // The dot of "2nd ed., revised".
+        '.' if c.next_is(|c| ",;:".contains(c)) => (None, false),
         '.' | '!' | '?' => {
             // The sentence goes on after the quotation in: "Why?" she asked.
             let after_quote = c.rest().strip_prefix(['"', '\'', ')']).and_then(|rest| rest.strip_prefix(' '));

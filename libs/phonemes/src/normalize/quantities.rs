@@ -49,18 +49,11 @@ pub(crate) fn is_counted(word: &str) -> bool {
 
 /// Whether the amount between `start` and `end` describes a noun, which keeps its unit singular: "a 5 km run".
 pub(crate) fn is_attributive(start: Cursor, end: Cursor) -> bool {
-    let (previous, next) = (start.previous_word(), end.next_word());
-    let before_noun = !next.is_empty() && matches!(class(&next.to_ascii_lowercase()), Class::Noun | Class::Adjective);
-    match previous {
-        "a" | "an" | "An" => true,
-        _ => {
-            before_noun
-                && matches!(
-                    class(&previous.to_ascii_lowercase()),
-                    Class::Article | Class::Possessive | Class::SingularDeterminer
-                )
-        }
-    }
+    use Class::*;
+    let (previous, next) = (start.previous_word(), end.next_word().to_ascii_lowercase());
+    let after_determiner = matches!(class(&previous.to_ascii_lowercase()), Article | Possessive | SingularDeterminer);
+    let before_noun = !next.is_empty() && matches!(class(&next), Noun | Adjective);
+    ["a", "an", "An"].contains(&previous) || (after_determiner && before_noun)
 }
 
 pub(crate) fn ordinal(c: &mut Cursor, accent: Accent) -> Option<String> {
@@ -97,6 +90,7 @@ pub(crate) fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
         return None;
     }
     let whole = c.attempt(|c| c.integer(1..=3).filter(|_| c.one_of(&[" ", "-"]).is_some()));
+    let is_spaced = whole.is_some() && c.previous_is(|c| c == ' ');
     let numerator = c.integer(1..=3)?;
     c.expect("/")?;
     let denominator = c.integer(1..=3).filter(|_| !c.rest().starts_with('/'))?;
@@ -105,7 +99,7 @@ pub(crate) fn fraction(c: &mut Cursor, accent: Accent) -> Option<String> {
     }
     let cardinal = |n| numbers::cardinal(n, accent);
     let has_suffix = c.one_word_of(&["th", "ths", "rd", "rds", "nd", "nds", "TH", "RD"]).is_some();
-    let is_improper = whole.is_some() && (1..10).contains(&numerator) && (2..10).contains(&denominator);
+    let is_improper = is_spaced && numerator < 10 && (2..numerator).contains(&denominator);
     let is_common =
         numbers::is_common_fraction(numerator, denominator) || is_improper || (has_suffix && denominator > 1);
     let mut words = match (whole, numerator, denominator) {
@@ -156,7 +150,7 @@ pub(crate) fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_in_name = c.previous_is(is_letter) && !is_dimension;
     let first = Number::read(c)?;
     let last = c.attempt(|c| {
-        let is_range = !is_chained && !start.previous_is(|c| c == 'x' && is_in_name) && !signs::is_subtraction(*c);
+        let is_range = !is_chained && !(is_in_name && start.previous_word() == "x") && !signs::is_subtraction(*c);
         let dash = c.one_of(&["-", " - "]).filter(|_| is_range)?;
         let last = Number::read(c)?;
         let goes_on = c.rest().strip_prefix(['-', '/', ':']).is_some_and(|rest| rest.starts_with(is_digit));
@@ -182,18 +176,16 @@ pub(crate) fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
         && first.year().is_some()
         && last.is_none_or(|n| n.year().is_some() || n.whole.len() == 2);
     let has_era = c.after(" ").one_word_of(&["AD", "BC", "BCE", "CE", "A.D", "B.C"]).is_some();
+    // The digits of "ab9453" and "X/204817" count nothing.
+    let is_code = |n: Number| {
+        let shortest = if is_in_name { 4 } else { 6 };
+        let is_amount = n.whole.contains(',') || n.whole.ends_with("00") || !n.decimals.is_empty();
+        (is_in_name || start.previous_is(|c| c == '/')) && n.whole.len() >= shortest && !is_amount
+    };
     let words = |n: Number| match n.year() {
         Some(year) if are_years => numbers::year(year, accent),
         _ if has_era && n.whole.len() == 3 && n.decimals.is_empty() => numbers::label(n.whole, accent),
-        // The digits of "ab9453" count nothing.
-        _ if (is_in_name || (start.previous_is(|c| c == '/') && n.whole.len() > 5))
-            && n.whole.len() > 3
-            && !n.whole.contains(',')
-            && n.decimals.is_empty()
-            && !n.whole.ends_with("00") =>
-        {
-            numbers::digit_by_digit(n.whole)
-        }
+        _ if is_code(n) => numbers::digit_by_digit(n.whole),
         _ => n.words(accent),
     };
     let range_end = last.map(|last| format!(" to {}", words(last))).unwrap_or_default();

@@ -27,7 +27,7 @@ pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
     let rest = c.rest();
     let before_number = rest.strip_prefix(' ').unwrap_or(rest).starts_with(is_digit);
     match sign {
-        'x' | '×' if before_number && behind.trim_end_matches(' ').ends_with(['′', '″']) => Some("by"),
+        'x' | '×' if before_number && ends_in_length(behind) => Some("by"),
         '*' | 'x' if after_number && before_number => Some("times"),
         '/' if after_number && before_number && !after_word && !are_years(behind, rest) => Some("divided by"),
         '.' if after_word && c.next_is(|c| c.is_ascii_lowercase()) => Some("dot"),
@@ -44,6 +44,13 @@ pub(crate) fn read(c: &mut Cursor) -> Option<&'static str> {
         }
         _ => name(sign),
     }
+}
+
+/// Whether a text ends like `8″` or `10 ft.`.
+fn ends_in_length(text: &str) -> bool {
+    let text = text.trim_end_matches(' ').trim_end_matches('.');
+    let number = ["′", "″", "ft", "in", "mm", "cm", "m"].iter().find_map(|unit| text.strip_suffix(unit));
+    number.is_some_and(|number| number.trim_end_matches(' ').ends_with(is_digit))
 }
 
 /// Whether the numbers on both sides of a sign look like years.

@@ -9,7 +9,7 @@ use crate::pronounce::is_function_word;
 #[rustfmt::skip]
 const STREETS: Table = &[
     ("st", "Street"), ("dr", "Drive"), ("ave", "Avenue"), ("rd", "Road"), ("blvd", "Boulevard"), ("ln", "Lane"),
-    ("ct", "Court"), ("Pl", "Place"), ("Sq", "Square"), ("Cir", "Circle"), ("Ter", "Terrace"), ("hwy", "Highway"),
+    ("ct", "Court"), ("Pl", "Place"), ("Sq", "Square"), ("Cir", "Circle"), ("hwy", "Highway"),
     ("pkwy", "Parkway"), ("fwy", "Freeway"), ("expy", "Expressway"),
 ];
 #[rustfmt::skip]
@@ -18,8 +18,9 @@ const DIRECTIONS: Table = &[
     ("SE", "Southeast"), ("SW", "Southwest"),
 ];
 /// Each state's postal code, its name, and the abbreviation that newspapers use, where that is no word.
-const STATES: &str = "AL Alabama Ala,AK Alaska,AZ Arizona Ariz,AR Arkansas,CA California Calif,CO Colorado Colo,\
-    CT Connecticut Conn,DE Delaware,DC DC,FL Florida Fla,GA Georgia Ga,HI Hawaii,ID Idaho,IL Illinois Ill,IN Indiana Ind,IA Iowa,\
+const STATES: &str = "\
+    AL Alabama Ala,AK Alaska,AZ Arizona Ariz,AR Arkansas,CA California Calif,CO Colorado Colo,CT Connecticut Conn,\
+    DE Delaware,DC DC,FL Florida Fla,GA Georgia Ga,HI Hawaii,ID Idaho,IL Illinois Ill,IN Indiana Ind,IA Iowa,\
     KS Kansas Kan,KY Kentucky Ky,LA Louisiana La,ME Maine,MD Maryland Md,MA Massachusetts Mass,MI Michigan Mich,\
     MN Minnesota Minn,MS Mississippi,MO Missouri,MT Montana Mont,NE Nebraska Neb,NV Nevada Nev,NH New-Hampshire,\
     NJ New-Jersey,NM New-Mexico,NY New-York,NC North-Carolina,ND North-Dakota,OH Ohio,OK Oklahoma Okla,OR Oregon Ore,\
@@ -60,8 +61,10 @@ pub(crate) fn street(c: &mut Cursor, accent: Accent) -> Option<String> {
     let previous = &behind[behind.trim_end_matches(is_alphanumeric).len()..];
     let after_name = (previous.starts_with(is_capital) && !is_function_word(previous)) || is_ordinal(previous);
     let next = c.after(".").after(" ");
-    let is_title =
-        ["Street", "Drive"].contains(&long) && next.next_is(is_capital) && !abbreviations::opens_sentence(next);
+    let is_title = ["Street", "Drive"].contains(&long)
+        && next.next_is(is_capital)
+        && !is_function_word(next.next_word())
+        && !abbreviations::opens_sentence(next);
     let is_street = !is_title && (after_name || start.rest().starts_with("St"));
     is_street.then(|| {
         abbreviations::skip_dot(c, EndsBefore::OrdinaryWord, accent);

@@ -20,36 +20,37 @@ const UNITS: &[(&[&str], &str)] = &[
     (&["wpm"], "word* per minute"), (&["dpi"], "dot* per inch"), (&["ppi"], "pixel* per inch"), (&["px"], "pixel*"),
     (&["kB", "KB", "kb"], "kilobyte*"), (&["MB", "mb"], "megabyte*"), (&["GB", "gb"], "gigabyte*"),
     (&["TB"], "terabyte*"), (&["PB"], "petabyte*"), (&["KiB"], "kibibyte*"), (&["MiB"], "mebibyte*"),
-    (&["GiB"], "gibibyte*"), (&["TiB"], "tebibyte*"), (&["Mb"], "megabit*"), (&["Gb"], "gigabit*"), (&["MP"], "megapixel*"),
-    (&["dB"], "decibel*"), (&["hp"], "horsepower"), (&["bhp"], "brake horsepower"), (&["Nm", "N-m"], "newton metre*"),
-    (&["lx"], "lux"), (&["lm"], "lumen*"), (&["IU"], "international unit*"), (&["AU"], "astronomical unit*"),
-    (&["inHg"], "inch* of mercury"), (&["mmHg", "mm Hg"], "millimetre* of mercury"), (&["atm"], "atmosphere*"),
-    (&["mbar"], "millibar*"), (&["psi"], "pound* per square inch"),
+    (&["GiB"], "gibibyte*"), (&["TiB"], "tebibyte*"), (&["Mb"], "megabit*"), (&["Gb"], "gigabit*"),
+    (&["MP"], "megapixel*"), (&["dB"], "decibel*"), (&["hp"], "horsepower"), (&["bhp"], "brake horsepower"),
+    (&["Nm", "N-m"], "newton metre*"), (&["lx"], "lux"), (&["lm"], "lumen*"), (&["IU"], "international unit*"),
+    (&["AU"], "astronomical unit*"), (&["inHg"], "inch* of mercury"), (&["mmHg", "mm Hg"], "millimetre* of mercury"),
+    (&["atm"], "atmosphere*"), (&["mbar"], "millibar*"), (&["psi"], "pound* per square inch"),
 ];
 /// Customary units, which are often written with a dot.
 #[rustfmt::skip]
 const DOTTED: &[(&[&str], &str)] = &[
     (&["lb", "lbs"], "pound*"), (&["oz"], "ounce*"), (&["fl oz", "fl. oz"], "fluid ounce*"), (&["mi"], "mile*"),
     (&["yd", "yds"], "yard*"), (&["ft"], "foot"), (&["sq ft", "sq. ft", "sqft"], "square foot"),
-    (&["sq in", "sq. in"], "square inch*"), (&["sq mi", "sq. mi"], "square mile*"), (&["cu ft", "cu. ft"], "cubic foot"),
-    (&["gal"], "gallon*"), (&["qt"], "quart*"), (&["tsp", "Tsp"], "teaspoon*"), (&["tbsp", "Tbsp", "tbs"], "tablespoon*"),
-    (&["doz"], "dozen"), (&["ac"], "acre*"), (&["pts"], "point*"), (&["sec", "secs"], "second*"), (&["min", "mins"], "minute*"),
-    (&["hr", "hrs"], "hour*"), (&["wk", "wks"], "week*"), (&["mo", "mos", "mth"], "month*"), (&["yr", "yrs"], "year*"),
+    (&["sq in", "sq. in"], "square inch*"), (&["sq mi", "sq. mi"], "square mile*"),
+    (&["cu ft", "cu. ft"], "cubic foot"), (&["gal"], "gallon*"), (&["qt"], "quart*"), (&["tsp", "Tsp"], "teaspoon*"),
+    (&["tbsp", "Tbsp", "tbs"], "tablespoon*"), (&["doz"], "dozen"), (&["ac"], "acre*"), (&["pts"], "point*"), (&["pcs"], "piece*"),
+    (&["sec", "secs"], "second*"), (&["min", "mins"], "minute*"), (&["hr", "hrs"], "hour*"), (&["wk", "wks"], "week*"),
+    (&["mo", "mos", "mth"], "month*"), (&["yr", "yrs"], "year*"),
 ];
 /// Metric symbols, their names, and the prefixes that they are used with. `_` is no prefix.
 #[rustfmt::skip]
 const METRIC: &[(&str, &str, &str)] = &[
     ("g", "gram*", "_kmμn"), ("m", "metre*", "_kcmμn"), ("l", "litre*", "_mcdμ"), ("L", "litre*", "_mcdμ"),
     ("s", "second*", "_mμn"), ("Hz", "hertz", "_kMGT"), ("W", "watt*", "_kMGTmμ"), ("Wh", "watt hour*", "_kMGTm"),
-    ("V", "volt*", "_kmμ"), ("A", "amp*", "mμk"), ("Ah", "amp hour*", "_m"), ("Ω", "ohm*", "_kMm"), ("F", "farad*", "μnp"),
-    ("J", "joule*", "kMG"), ("cal", "calorie*", "_k"), ("eV", "electronvolt*", "_kMGT"), ("N", "newton*", "k"),
-    ("Pa", "pascal*", "_hkMG"), ("mol", "mole*", "_mμ"), ("Sv", "sievert*", "_mμ"), ("bps", "bit* per second", "kMGT"),
-    ("bit", "bit*", "kMG"),
+    ("V", "volt*", "_kmμ"), ("A", "amp*", "mμk"), ("Ah", "amp hour*", "_m"), ("Ω", "ohm*", "_kMm"),
+    ("F", "farad*", "μnp"), ("J", "joule*", "kMG"), ("cal", "calorie*", "_k"), ("eV", "electronvolt*", "_kMGT"),
+    ("N", "newton*", "k"), ("Pa", "pascal*", "_hkMG"), ("mol", "mole*", "_mμ"), ("Sv", "sievert*", "_mμ"),
+    ("bps", "bit* per second", "kMGT"), ("bit", "bit*", "kMG"),
 ];
 #[rustfmt::skip]
 const PREFIXES: [(char, &str); 12] = [
-    ('_', ""), ('T', "tera"), ('G', "giga"), ('M', "mega"), ('k', "kilo"), ('h', "hecto"), ('d', "deci"), ('c', "centi"),
-    ('m', "milli"), ('μ', "micro"), ('n', "nano"), ('p', "pico"),
+    ('_', ""), ('T', "tera"), ('G', "giga"), ('M', "mega"), ('k', "kilo"), ('h', "hecto"), ('d', "deci"),
+    ('c', "centi"), ('m', "milli"), ('μ', "micro"), ('n', "nano"), ('p', "pico"),
 ];
 const HEAT: &str = "temperature oven bake preheat heat roast fever boil melt freez cool warm";
 /// Letters that are units only near a word that starts in one of these ways, unlike those of "seat 2A" and "4K".
@@ -88,7 +89,7 @@ pub(crate) fn read(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<Strin
     if is_adjective && symbol_start.next_word().len() < 2 {
         return None;
     }
-    Some(unit + &c.attempt(|c| per(c, accent)).unwrap_or_default())
+    Some(unit + &String::from_iter(std::iter::from_fn(|| c.attempt(|c| per(c, accent))).take(2)))
 }
 
 /// A symbol that cannot be a word, after a word that calls for a unit: "ten km", "per kg", "measured in kWh".
@@ -97,8 +98,10 @@ pub(crate) fn without_number(c: &mut Cursor, accent: Accent) -> Option<String> {
     let is_symbol =
         symbol.len() > 1 && (!symbol.contains(['a', 'e', 'i', 'o', 'u']) || ["oz", "mAh"].contains(&symbol));
     let is_called_for = || match &*previous {
-        "in" => !capitals::are_all(symbol) && symbol != "cc",
-        "per" | "trillion" => true,
+        "per" => true,
+        // "one MP", "in GB".
+        _ if capitals::are_all(symbol) => false,
+        "in" | "trillion" => symbol != "cc",
         _ => class(&previous) == Class::Number,
     };
     (c.previous_is(|c| c == ' ') && is_symbol && is_called_for())
@@ -127,6 +130,9 @@ pub(crate) fn per(c: &mut Cursor, accent: Accent) -> Option<String> {
         "gallon", "litre", "liter",
     ];
     c.expect("/")?;
+    if let Some(unit) = c.attempt(|c| c.one_of(&["100 ", "100"]).and_then(|_| single(c, false, accent))) {
+        return Some(format!(" per one hundred {unit}"));
+    }
     let unit = c.attempt(|c| single(c, true, accent));
     let unit =
         unit.or_else(|| c.one_word_of(&["d"]).map(|_| "day").or_else(|| c.one_word_of(&COUNTED)).map(str::to_owned))?;
@@ -134,74 +140,74 @@ pub(crate) fn per(c: &mut Cursor, accent: Accent) -> Option<String> {
 }
 
 fn single(c: &mut Cursor, is_one: bool, accent: Accent) -> Option<String> {
-    let name =
-        c.attempt(|c| inches(c, accent)).or_else(|| named(c, true, accent)).or_else(|| named(c, false, accent))?;
-    let mut name = if is_one {
-        name.replace('*', "")
-    } else {
-        name.replace("ch*", "ches").replace('*', "s").replace("foot", "feet")
+    let named = |c: &mut Cursor, is_exact| {
+        listed(c, UNITS, is_exact)
+            .or_else(|| listed(c, DOTTED, is_exact).inspect(|_| skip_dot(c, EndsBefore::OrdinaryWord, accent)))
+            .or_else(|| metric(c, is_exact))
     };
+    let name = c.attempt(|c| inches(c, accent)).or_else(|| named(c, true)).or_else(|| named(c, false));
+    let name = name.or_else(|| letter(c, accent))?;
+    let plural = || name.replace("ch*", "ches").replace('*', "s").replace("foot", "feet");
+    let mut name = if is_one { name.replace('*', "") } else { plural() };
+    let is_length = name.contains("metre");
     if accent == Accent::American {
         name = name.replace("tre", "ter");
     }
-    let is_length = name.contains("met");
-    let power = c
-        .one_of(&["²", "³"])
-        .or_else(|| c.attempt(|c| c.one_of(&["2", "3"]).filter(|_| is_length && !c.next_is(is_alphanumeric))));
-    Some(match power {
-        Some("²") if name.starts_with("second") => name + " squared",
-        Some("²" | "2") => format!("square {name}"),
-        Some(_) => format!("cubic {name}"),
+    let plain_power = |c: &mut Cursor<'_>| {
+        c.one_of(&["2", "3"]).filter(|_| is_length && !c.next_is(is_alphanumeric)).map(|digit| digit == "2")
+    };
+    let is_square = c.one_of(&["²", "³"]).map(|power| power == "²").or_else(|| c.attempt(plain_power));
+    Some(match is_square {
+        Some(true) if name.starts_with("second") => name + " squared",
+        Some(true) => format!("square {name}"),
+        Some(false) => format!("cubic {name}"),
         None => name,
     })
 }
 
-/// The name of the symbol that comes next, which is in its proper case or not.
-fn named(c: &mut Cursor, is_exact: bool, accent: Accent) -> Option<String> {
-    let reads = |c: &mut Cursor, symbol: &str| {
-        let is_written = |written: &&str| match is_exact {
-            true => *written == symbol,
-            // Not the "Cal" of "5 Cal State students".
-            false => {
-                let is_name = symbol.len() > 2 && !symbol.contains(is_capital) && !capitals::are_all(written);
-                let is_caseless =
-                    CASELESS.contains(&symbol) || (symbol.len() > 2 && !["sec", "atm", "mos"].contains(&symbol));
-                written.eq_ignore_ascii_case(symbol) && is_caseless && !is_name
-            }
-        };
-        let Some(written) = c.rest().get(..symbol.len()).filter(is_written) else { return false };
-        c.attempt(|c| c.one_word_of(&[written]).filter(|_| symbol.len() > 1 || symbol == "%" || stands_alone(c)))
-            .is_some()
+/// Reads `symbol`, in its proper case or in another that means the same.
+fn eat_symbol(c: &mut Cursor, symbol: &str, is_exact: bool) -> bool {
+    let is_variant = |written: &str| {
+        // "5 Cal State students".
+        let is_name = symbol.len() > 2 && !symbol.contains(is_capital) && !capitals::are_all(written);
+        let is_caseless = CASELESS.contains(&symbol) || (symbol.len() > 2 && !["sec", "atm", "mos"].contains(&symbol));
+        is_caseless && !is_name && written.eq_ignore_ascii_case(symbol)
     };
-    let listed = |c: &mut Cursor, table: &[(&[&str], &str)]| {
-        let found = table.iter().find(|(symbols, _)| symbols.iter().any(|symbol| reads(c, symbol)));
-        found.map(|(_, name)| (*name).to_owned())
-    };
-    let metric = |c: &mut Cursor| {
-        let first = c.peek()?.to_ascii_lowercase();
-        METRIC.iter().find_map(|(symbol, name, prefixes)| {
-            let mut used = PREFIXES
-                .iter()
-                .filter(|(p, _)| (*p == '_' || p.to_ascii_lowercase() == first) && prefixes.contains(*p));
-            let (_, prefix) =
-                used.find(|(p, _)| if *p == '_' { reads(c, symbol) } else { reads(c, &format!("{p}{symbol}")) })?;
-            Some(format!("{prefix}{}{name}", if *symbol == "Ω" && !prefix.is_empty() { " " } else { "" }))
-        })
-    };
-    let letter = |c: &mut Cursor| {
-        let (_, name, _) = LETTERS.iter().find(|(symbol, _, cues)| {
-            let is_unit = |c: &mut Cursor| reads(c, symbol) && !c.after(".").next_is(is_letter) && c.is_near(cues);
-            c.attempt(|c| is_unit(c).then_some(())).is_some()
+    let written =
+        c.rest().get(..symbol.len()).filter(|&written| if is_exact { written == symbol } else { is_variant(written) });
+    c.attempt(|c| c.one_word_of(&[written?]).filter(|_| symbol.len() > 1 || symbol == "%" || stands_alone(c))).is_some()
+}
+
+fn listed(c: &mut Cursor, table: &[(&[&str], &str)], is_exact: bool) -> Option<String> {
+    let (_, name) = table.iter().find(|(symbols, _)| symbols.iter().any(|symbol| eat_symbol(c, symbol, is_exact)))?;
+    Some((*name).to_owned())
+}
+
+fn metric(c: &mut Cursor, is_exact: bool) -> Option<String> {
+    let first = c.peek()?;
+    let fitting = PREFIXES.iter().filter(|(letter, _)| *letter == '_' || letter.eq_ignore_ascii_case(&first));
+    let mut units = fitting
+        .flat_map(|prefix| METRIC.iter().filter(|unit| unit.2.contains(prefix.0)).map(move |unit| (prefix, unit)));
+    let ((_, prefix), (symbol, name, _)) = units.find(|((letter, _), (symbol, ..))| {
+        eat_symbol(c, format!("{letter}{symbol}").trim_start_matches('_'), is_exact)
+    })?;
+    Some(format!("{prefix}{}{name}", if *symbol == "Ω" { " " } else { "" }))
+}
+
+fn letter(c: &mut Cursor, accent: Accent) -> Option<String> {
+    // No label has decimals, but "1.5K" and "1.5T" are amounts.
+    let is_reading = c.next_is(|c| "ACF".contains(c)) && c.behind().trim_end_matches(is_digit).ends_with('.');
+    LETTERS.iter().find_map(|&(symbol, name, cues)| {
+        // Not the "A" of "2 A.M.".
+        c.attempt(|c| {
+            (eat_symbol(c, symbol, true) && !c.after(".").next_is(is_letter) && (is_reading || c.is_near(cues)))
+                .then_some(())
         })?;
-        if name.starts_with("cup") {
+        if symbol == "c" {
             skip_dot(c, EndsBefore::OrdinaryWord, accent);
         }
-        Some((*name).to_owned())
-    };
-    listed(c, UNITS)
-        .or_else(|| listed(c, DOTTED).inspect(|_| skip_dot(c, EndsBefore::OrdinaryWord, accent)))
-        .or_else(|| metric(c))
-        .or_else(|| letter(c))
+        Some(name.to_owned())
+    })
 }
 
 /// The "in" of "12in", "6 in. wide" and "5 ft 3 in", which is not that of "5 in all".

@@ -1,7 +1,7 @@
 //! Runs of letters: plain, hyphenated, broken across lines, stammered, elided, and Roman numerals.
 
 use super::cursor::{Cursor, is_alphanumeric, is_capital, is_digit, is_letter};
-use super::{capitals, numbers};
+use super::{abbreviations, capitals, numbers};
 use crate::Accent;
 use crate::pronounce::{Class, class, is_function_word, is_known, is_ordinary, lexicon};
 
@@ -46,7 +46,7 @@ pub(crate) fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
         return Some(numbers::cardinal(n, accent));
     }
     // "Henry V" is a king, but "Henry V. Smith" is not, nor is "I told Charles I would".
-    let is_initial = c.after(". ").next_is(is_capital) && !super::abbreviations::opens_sentence(c.after(". "));
+    let is_initial = c.after(". ").next_is(is_capital) && !abbreviations::opens_sentence(c.after(". "));
     let title = Cursor::at_end(start.behind().trim_end_matches(' ').trim_end_matches(is_letter)).previous_word();
     let is_titled = ["King", "Queen", "Pope", "Emperor"].contains(&title);
     let is_pronoun = numeral == "I" && !is_possessive && !is_titled && !["", "of", "and"].contains(&c.next_word());
@@ -61,7 +61,12 @@ pub(crate) fn roman_numeral(c: &mut Cursor, accent: Accent) -> Option<String> {
     if is_regnal && n < 40 {
         return Some(format!("the {}", numbers::ordinal(n, accent)));
     }
-    (numeral.ends_with("II") || (is_name && numeral.len() > 1 && n < 40)).then(|| numbers::cardinal(n, accent))
+    let is_unmistakable = numeral.ends_with("II") || (numeral.len() > 2 && numeral.starts_with('X') && n != 30);
+    let after_label = start
+        .behind()
+        .strip_suffix(". ")
+        .is_some_and(|behind| ["Vol", "vol", "Ch", "ch"].contains(&Cursor::at_end(behind).previous_word()));
+    (is_unmistakable || after_label || (is_name && numeral.len() > 1 && n < 40)).then(|| numbers::cardinal(n, accent))
 }
 
 /// A word that is broken at the end of a line. "one-sided" keeps its two words.
@@ -120,14 +125,9 @@ fn stammered(c: &mut Cursor) -> Option<String> {
 
 /// Small words with an apostrophe for what is left out.
 fn elided(c: &mut Cursor) -> Option<&'static str> {
+    #[rustfmt::skip]
     const FORMS: [(&str, &str); 8] = [
-        ("'em", "'em"),
-        ("'n'", "'n'"),
-        ("th'", "the"),
-        ("Th'", "The"),
-        ("t'", "to"),
-        ("o'", "of"),
-        ("ol'", "ol'"),
+        ("'em", "'em"), ("'n'", "'n'"), ("th'", "the"), ("Th'", "The"), ("t'", "to"), ("o'", "of"), ("ol'", "ol'"),
         ("Ol'", "Ol'"),
     ];
     if c.previous_is(|c| is_alphanumeric(c) || c == '\'') {
@@ -142,13 +142,8 @@ fn elided(c: &mut Cursor) -> Option<&'static str> {
 /// Whether an apostrophe at the cursor may close a quotation.
 fn may_close_quotation(c: Cursor) -> bool {
     const REACH: usize = 200;
-    let opening = c
-        .behind()
-        .char_indices()
-        .rev()
-        .take(REACH)
-        .find(|&(i, mark)| mark == '\'' && !c.behind()[..i].ends_with(is_letter));
-    opening.is_some()
+    let mut behind = c.behind().char_indices().rev().take(REACH);
+    behind.any(|(i, mark)| mark == '\'' && !c.behind()[..i].ends_with(is_letter))
 }
 
 /// Any word. This reads any letters that no other reader takes.
@@ -167,7 +162,8 @@ pub(crate) fn word(c: &mut Cursor, accent: Accent) -> Option<String> {
     if word == "A" {
         // The article opens a sentence or a quotation; elsewhere this is the letter, as in "plan A".
         let opens = !start.behind().trim_end_matches(' ').ends_with(|c| is_alphanumeric(c) || "&-/,".contains(c));
-        let is_article = (opens || is_shouted) && c.next_is(char::is_whitespace);
+        let is_subject = ["is", "was", "and", "or"].contains(&c.next_word());
+        let is_article = (opens || is_shouted) && c.next_is(char::is_whitespace) && !is_subject;
         return Some(if is_article { "a" } else { "A" }.to_owned());
     }
     if word == "a" && (start.previous_is(is_digit) || c.next_is(|c| is_digit(c) || c == ')')) {

@@ -102,7 +102,8 @@ const LISTED: &[(Class, &str)] = &[
     (Class::PluralSubject, "i you we they"),
     (Class::SingularSubject, "he she"),
     (Class::It, "it"),
-    (Class::Indefinite, "nobody somebody anybody everybody someone anyone everyone nothing something anything everything"),
+    (Class::Indefinite, "nobody somebody anybody everybody someone anyone everyone nothing something anything \
+        everything"),
     (Class::Object, "me him us them myself yourself himself herself itself ourselves yourselves themselves"),
     (Class::Relative, "who which"),
     (Class::Question, "what how why where whom whether whatever"),
@@ -111,25 +112,26 @@ const LISTED: &[(Class, &str)] = &[
     (Class::Be, "am is are was were be been being isn't aren't wasn't weren't"),
     (Class::Have, "have has had having haven't hasn't hadn't"),
     (Class::Causative, "help helps helped helping let lets letting"),
-    (Class::Linking, "seem seems seemed become becomes became remain remains remained feel feels felt stay stays stayed \
-        looks looked get gets got getting"),
+    (Class::Linking, "seem seems seemed become becomes became remain remains remained feel feels felt stay stays \
+        stayed looks looked get gets got getting"),
     (Class::To, "to"),
     (Class::Of, "of"),
-    (Class::Preposition, "in on at by for from with without within into onto upon about against among between through \
-        throughout during under over across along around behind beyond near toward towards via per despite like than as \
-        after before until since above below beside"),
+    (Class::Preposition, "in on at by for from with without within into onto upon about against among between \
+        through throughout during under over across along around behind beyond near toward towards via per despite \
+        like than as after before until since above below beside"),
     (Class::Particle, "up down out off away back together apart"),
     (Class::Conjunction, "and or but nor"),
     (Class::Subordinator, "if when while because although though unless whereas once whenever"),
     (Class::Degree, "very too so quite rather extremely fairly"),
-    (Class::Adverb, "also often always sometimes usually still just then now here there again already even ever seldom \
-        soon thus therefore however instead later further well alone today yesterday tomorrow tonight yet almost perhaps \
-        meanwhile otherwise nevertheless moreover furthermore maybe"),
-    (Class::Number, "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen \
-        seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion"),
-    (Class::Past, "said went took made gave came saw knew found told began wrote brought kept held stood heard met ran paid \
-        sat spoke led grew lost fell sent built drew broke spent rose drove bought wore chose won sold caught taught thought \
-        left taken given seen known shown written done gone born"),
+    (Class::Adverb, "also often always sometimes usually still just then now here there again already even ever \
+        seldom soon thus therefore however instead later further well alone today yesterday tomorrow tonight yet \
+        almost perhaps meanwhile otherwise nevertheless moreover furthermore maybe"),
+    (Class::Number, "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen \
+        sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand \
+        million billion"),
+    (Class::Past, "said went took made gave came saw knew found told began wrote brought kept held stood heard met \
+        ran paid sat spoke led grew lost fell sent built drew broke spent rose drove bought wore chose won sold \
+        caught taught thought left taken given seen known shown written done gone born"),
     (Class::Plural, "people children men women police others data media"),
     (Class::Noun, "family supply assembly thing king ring spring string morning evening speed need seed bed news"),
 ];

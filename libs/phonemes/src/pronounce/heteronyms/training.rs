@@ -1,7 +1,8 @@
 //! Learns the weights from the `train` split of Google's WikipediaHomographData, and scores on its `eval` split.
 //!
 //! ```text
-//! GGML_HOMOGRAPHS=WikipediaHomographData/data cargo test --release -p ggml-phonemes --lib -- --ignored --nocapture learn
+//! export GGML_HOMOGRAPHS=WikipediaHomographData/data
+//! cargo test --release -p ggml-phonemes --lib -- --ignored --nocapture learn
 //! ```
 //!
 //! `score` in place of `learn` scores the committed weights.

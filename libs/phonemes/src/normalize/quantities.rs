@@ -148,9 +148,11 @@ pub(crate) fn measure(c: &mut Cursor, accent: Accent) -> Option<String> {
         ["in", "the", "of", "since", "by", "until"].contains(&c.previous_word().to_ascii_lowercase().as_str());
     let is_dimension = c.behind().strip_suffix('x').is_some_and(|behind| behind.ends_with(is_digit));
     let is_in_name = c.previous_is(is_letter) && !is_dimension;
+    // "x86-64".
+    let is_architecture = is_in_name && c.previous_word() == "x";
     let first = Number::read(c)?;
     let last = c.attempt(|c| {
-        let is_range = !is_chained && !(is_in_name && start.previous_word() == "x") && !signs::is_subtraction(*c);
+        let is_range = !is_chained && !is_architecture && !signs::is_subtraction(*c);
         let dash = c.one_of(&["-", " - "]).filter(|_| is_range)?;
         let last = Number::read(c)?;
         let goes_on = c.rest().strip_prefix(['-', '/', ':']).is_some_and(|rest| rest.starts_with(is_digit));

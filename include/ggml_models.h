@@ -29,6 +29,15 @@
 // The version of this header.
 #define GM_VERSION "0.1.0"
 
+// A chapter begins. Its text is its title.
+#define GM_MARK_CHAPTER 1
+
+// A sentence, or one of Dia's pieces. The marks of its words follow it.
+#define GM_MARK_SENTENCE 2
+
+// A written word, or anything else that is read as a whole, such as "$4.50".
+#define GM_MARK_WORD 3
+
 // One conversation and its working memory. Only one function may use it at a time, from any thread.
 typedef struct gm_call gm_call;
 
@@ -324,11 +333,49 @@ typedef struct gm_speech_options {
     struct gm_maybe_float speed;
     // Not zero: end at 3 s of silence, and trim a silent end.
     uint64_t vad;
-    // Who speaks. Null is the model's default.
+    // Who speaks, as [S1] or with no tag. Null is the model's default.
     const struct gm_voice *voice;
     // Samples a second, from 1,000 to 768,000. Zero is the model's own.
     size_t sample_rate;
+    // Who speaks as [S2], [S3] and so on.
+    const struct gm_voice *const *other_voices;
+    // How many of those there are.
+    size_t other_voice_count;
+    // The text of a lexicon. Each line has a word, a tab, and a respelling or /phonemes/.
+    const char *lexicon;
+    // Only these chapters, such as "3" or "3-5".
+    const char *chapters;
+    // "srt" or "vtt", for `gm_speech_subtitles`.
+    const char *subtitles;
+    // Not zero: compute no audio. Each pull gives marks, and no samples.
+    size_t dry_run;
+    // Brings each sentence to this loudness, from -40 to -12 LUFS.
+    struct gm_maybe_float loudness;
 } gm_speech_options;
+
+// A place in a speech. Times are seconds from the start of its audio. Strings last until it is pulled again or freed.
+typedef struct gm_mark {
+    // The caller sets this to `sizeof(gm_mark)`.
+    size_t size;
+    // As it was written, less its markup.
+    const char *text;
+    // A sentence's words as they are said. This and the next two are empty for other marks.
+    const char *spoken;
+    // A sentence's phonemes, unless the model is Dia.
+    const char *phonemes;
+    // The name of a sentence's voice.
+    const char *voice;
+    // A `GM_MARK_*`. Pass over any other.
+    size_t kind;
+    // When it starts.
+    double start;
+    // When it ends. For a chapter, this is its start.
+    double end;
+    // The silence that is added after a sentence.
+    double pause;
+    // A chapter's number, from 1.
+    uint64_t number;
+} gm_mark;
 
 // Facts about a speech model. The string lasts as long as its handle.
 typedef struct gm_tts_info {
@@ -517,15 +564,15 @@ gm_status gm_moshi_describe(const struct gm_moshi *moshi, struct gm_moshi_info *
 // Frees the handle. The weights stay until its last `gm_call` is freed too.
 gm_status gm_moshi_free(struct gm_moshi *moshi);
 
-// Checks the request and starts to speak `text`. The audio is computed as it is pulled. `options` may be null. Free it
+// Checks the request and starts to speak `text`, which may have Markdown. The audio is computed as it is pulled. `options` may be null. Free it
 // with `gm_speech_free`.
 gm_status gm_speech_new(const struct gm_tts *tts,
                         const char *text,
                         const struct gm_speech_options *options,
                         struct gm_speech **out);
 
-// As `gm_speech_new`, for the `length` bytes of a text file as people save it: in UTF-8, UTF-16 or Windows-1252, with
-// any line endings and wrapping.
+// As `gm_speech_new`, for the `length` bytes of an EPUB, or of a text file as people save it: plain, Markdown, HTML,
+// SRT or VTT, in UTF-8, UTF-16 or Windows-1252.
 gm_status gm_speech_new_document(const struct gm_tts *tts,
                                  const void *bytes,
                                  size_t length,
@@ -538,6 +585,14 @@ gm_status gm_speech_next(struct gm_speech *speech, const float **samples, size_t
 
 // As `gm_speech_next`, but gives all that is left as one chunk.
 gm_status gm_speech_rest(struct gm_speech *speech, const float **samples, size_t *count);
+
+// Fills `out` with one of the chapters, sentences and words of the latest pull, or gives `GM_END` if there are not
+// that many. They are in order. The pull that gave `GM_END` may have some too.
+gm_status gm_speech_mark(struct gm_speech *speech, size_t index, struct gm_mark *out);
+
+// Gives the text that the latest pull adds to a file of subtitles, which is empty unless the options ask for them. It
+// lasts until the speech is pulled again or freed.
+gm_status gm_speech_subtitles(struct gm_speech *speech, const char **out);
 
 // Gives a warning for the user, such as text that could not be spoken, or `GM_END` if there are not that many so far.
 // The string lasts until the speech is freed.
@@ -553,8 +608,8 @@ const char *gm_last_error(void);
 // The Hub id of a small English voice, for `gm_tts_load`. The string is static.
 const char *gm_default_voice(void);
 
-// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a Piper
-// voice such as "en_US-john-medium". `options` may be null. Free it with `gm_tts_free`.
+// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a voice
+// such as "en_US-john-medium" or "af_heart", whose model it then is. `options` may be null. Free it with `gm_tts_free`.
 gm_status gm_tts_load(const char *name,
                       const struct gm_load_options *options,
                       struct gm_tts **out);
@@ -572,10 +627,12 @@ gm_status gm_tts_free(struct gm_tts *tts);
 // The version of the library that is linked, as `GM_VERSION` is that of the header. The string is static.
 const char *gm_version(void);
 
-// Finds the voice that `name` means to `tts`: a file, a saved voice, one of the model's own, or a mix such as
-// "af_heart:2+af_bella". It may read files and download, so do not pass names from strangers. Free it with
+// Finds the voice that `name` means to `tts`: a file, a saved voice, one of the model's own, for Piper another of its
+// voices, or a mix such as "af_heart:2+af_bella". It may read files and download, so do not pass names from strangers. Free it with
 // `gm_voice_free`.
-gm_status gm_voice_find(const struct gm_tts *tts, const char *name, struct gm_voice **out);
+gm_status gm_voice_find(const struct gm_tts *tts,
+                        const char *name,
+                        struct gm_voice **out);
 
 // Clones the voice that says `transcript` in `count` mono samples, which lie in [-1, 1]. `cancel` may be null. Free it
 // with `gm_voice_free`.
@@ -594,6 +651,10 @@ gm_status gm_voice_save(const struct gm_voice *voice, const char *name);
 // Gives the name of one of the model's own or saved voices, or `GM_END` if there are not that many. The list is made
 // in the first call, and its strings last until `tts` is freed.
 gm_status gm_tts_voice_name(const struct gm_tts *tts, size_t index, const char **out);
+
+// As `gm_tts_voice_name`, for the voice's accent and sex, such as "British English, female". It says so if text in
+// the voice's language cannot be read, and is empty if nothing is known.
+gm_status gm_tts_voice_description(const struct gm_tts *tts, size_t index, const char **out);
 
 // Frees the voice. Speeches that were started with it go on.
 gm_status gm_voice_free(struct gm_voice *voice);

@@ -20,6 +20,7 @@
 #[allow(unsafe_code)]
 mod capi;
 mod tts;
+mod voice_names;
 mod voices;
 
 pub use ggml_common::{Batch, Error, LoadOptions, Progress, Reporter, RequestId, Result, Stage};
@@ -27,6 +28,7 @@ pub use ggml_common::{Batch, Error, LoadOptions, Progress, Reporter, RequestId, 
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]
 pub use ggml_dia as dia;
+pub use ggml_document::{self as document, Lexicon};
 pub use ggml_files::{self as files, HubName, locate};
 #[cfg(feature = "kokoro")]
 pub use ggml_kokoro as kokoro;
@@ -44,12 +46,13 @@ pub use ggml_piper::{self as piper, VOICES as PIPER_VOICES};
 pub use ggml_rs::{self, Cancel, DType, Device, DeviceKind};
 pub use ggml_sampling as sampling;
 pub use ggml_speech::{
-    Request, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechSource, SpeechStats, SpeechSummary, Tts, TtsInfo,
-    Voice,
+    Mark, Request, Sentence, Speech, SpeechBatch, SpeechEvent, SpeechFamily, SpeechSource, SpeechStats, SpeechSummary,
+    SubtitleFormat, Subtitles, Timeline, Tts, TtsInfo, Voice, VoiceInfo, Word,
 };
 pub use ggml_text as text;
 pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts, tts_hub_id};
-pub use voices::{find_voice, list_voices, save_voice, saved_voices, voice_target};
+pub use voice_names::{model_for_voice, published_voices, split_cast, split_mix};
+pub use voices::{find_voice, find_voices, list_voices, save_voice, saved_voices, voice_target};
 
 /// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
 #[cfg(feature = "llm")]

@@ -8,20 +8,27 @@ use ggml_common::{Error, Result};
 use ggml_files::check_folder_of;
 use ggml_speech::{Tts, Voice};
 
+use crate::{split_cast, split_mix};
+
 const ENDING: &str = "voice";
 
 /// The voice that `name` means to `model`: a file, a [saved](save_voice) voice, one of the model's own, or a mix of
 /// those, such as `af_heart:2+af_bella`. Give it only names that may reach the file system.
 pub fn find_voice(model: &dyn Tts, name: &str) -> Result<Voice> {
-    if Path::new(name).is_file() || !name.contains('+') {
-        return find_one(model, name);
-    }
-    let part =
-        |part: &str| match part.rsplit_once(':').and_then(|(name, weight)| Some((name, weight.trim().parse().ok()?))) {
-            Some((name, weight)) => Ok((find_one(model, name.trim())?, weight)),
-            None => Ok((find_one(model, part.trim())?, 1.0)),
-        };
-    model.mix_voices(&name.split('+').map(part).collect::<Result<Vec<_>>>()?)
+    let voice = match split_mix(name).filter(|_| !Path::new(name).is_file()) {
+        Some(parts) => {
+            let parts = parts.into_iter().map(|(name, weight)| Ok((find_one(model, name)?, weight)));
+            model.mix_voices(&parts.collect::<Result<Vec<_>>>()?)?
+        }
+        None => find_one(model, name)?,
+    };
+    Ok(voice.with_name(name))
+}
+
+/// As [`find_voice`], for each of the names in `a,b`. The result is for [`Request::set_voices`](crate::Request::set_voices).
+pub fn find_voices(model: &dyn Tts, names: &str) -> Result<Vec<Voice>> {
+    let names = if Path::new(names).is_file() { vec![names] } else { split_cast(names) };
+    names.into_iter().map(|name| find_voice(model, name)).collect()
 }
 
 fn find_one(model: &dyn Tts, name: &str) -> Result<Voice> {
@@ -31,6 +38,8 @@ fn find_one(model: &dyn Tts, name: &str) -> Result<Voice> {
         _ if Path::new(name).is_file() => model.open_voice(Path::new(name))?,
         _ if is_own => model.voice(name)?,
         Some(path) => model.open_voice(&path)?,
+        // Another of Piper's voices.
+        None if crate::tts_hub_id(name).is_some() => model.voice(name)?,
         None => return Err(model.info().unknown_voice(name, &list_voices(model))),
     };
     voice.check_for(model.info()).map(|()| voice)

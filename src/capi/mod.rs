@@ -15,6 +15,7 @@ mod device;
 mod llm;
 mod load;
 mod log;
+mod mark;
 mod moshi;
 mod progress;
 mod reply;

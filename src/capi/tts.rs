@@ -1,20 +1,22 @@
 //! Speech models.
 
 use std::ffi::c_char;
-use std::sync::{LazyLock, OnceLock};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::arguments::{create, free, handle, required_text};
 use super::load::{gm_load_options, read_load_options};
 use super::sized::{Answer, Growable};
 use super::status::{GM_OK, gm_status, guard};
 use super::text::Text;
-use crate::{DEFAULT_VOICE, Tts, convert_tts, load_tts};
+use crate::{DEFAULT_VOICE, Reporter, Tts, convert_tts, load_tts, model_for_voice};
 
 /// A loaded speech model. Any threads may use it at once.
 pub struct gm_tts {
     pub(super) model: Box<dyn Tts>,
     name: Text,
-    pub(super) voices: OnceLock<Vec<Text>>,
+    /// Each voice's name and description.
+    pub(super) voices: OnceLock<Vec<[Text; 2]>>,
 }
 
 impl gm_tts {
@@ -49,8 +51,8 @@ pub extern "C" fn gm_default_voice() -> *const c_char {
     NAME.as_ptr()
 }
 
-/// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a Piper
-/// voice such as "en_US-john-medium". `options` may be null. Free it with `gm_tts_free`.
+/// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a voice
+/// such as "en_US-john-medium" or "af_heart", whose model it then is. `options` may be null. Free it with `gm_tts_free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_tts_load(
     name: *const c_char,
@@ -59,8 +61,15 @@ pub unsafe extern "C" fn gm_tts_load(
 ) -> gm_status {
     let load = || {
         // SAFETY: the header's rules for pointers.
-        let (name, (options, watch)) = unsafe { (required_text("name", name)?, read_load_options(options)?) };
-        watch.run(|| load_tts(name, &options)).map(gm_tts::new)
+        let (name, (mut options, watch)) = unsafe { (required_text("name", name)?, read_load_options(options)?) };
+        // A model keeps its reporter for the voices that it downloads later, but C's callback ends with this call.
+        let callback = Arc::new(options.load.progress.clone());
+        let borrowed = Arc::downgrade(&callback);
+        options.load.progress = Reporter::new(move |it| {
+            borrowed.upgrade().into_iter().for_each(|to| to.report(it.stage, it.done, it.total))
+        });
+        let model = model_for_voice(name).filter(|_| !Path::new(name).exists());
+        watch.run(|| load_tts(model.unwrap_or(name), &options)).map(gm_tts::new)
     };
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe { create(out, load) })

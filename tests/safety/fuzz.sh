@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fuzzes the parsers with cargo-fuzz, one after another, on stable Rust.
 #
-#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    gguf, onnx, text, clip, opus, torch; the default is 600 seconds for each
+#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    gguf, onnx, text, document, clip, opus, torch; each for 600 seconds
 #
 # An input fails if it breaks a check in tests/bad-input/src, takes 5 seconds, or grows the fuzzer to 512 MiB. It is then
 # saved in tests/fuzz/artifacts. A later run goes on from tests/fuzz/corpus.
@@ -12,9 +12,9 @@ if [[ ${1:-} =~ ^[0-9]+$ ]]; then
     seconds=$1
     shift
 fi
-targets=(gguf onnx text clip opus torch)
+targets=(gguf onnx text document clip opus torch)
 (($#)) || set -- "${targets[@]}"
-declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512 [clip]=8192 [opus]=2048 [torch]=8192)
+declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512 [document]=8192 [clip]=8192 [opus]=2048 [torch]=8192)
 for target; do
     [[ -v longest[$target] ]] || { echo "there is no target \`$target\`; use one of: ${targets[*]}" >&2; exit 2; }
 done

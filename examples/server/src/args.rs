@@ -85,9 +85,18 @@ pub struct Args {
     /// Offer a voice file, or a folder of them, under the files' stems; may be repeated
     #[arg(long, value_name = "PATH", help_heading = "Speech")]
     pub voices: Vec<PathBuf>,
-    /// The voice, or mix, for requests that name none
+    /// The voice, or mix, for requests that name none. Without --tts, it chooses the model
     #[arg(long, value_name = "NAME", help_heading = "Speech")]
     pub default_voice: Option<String>,
+    /// Pronunciations for every request. Each line has a word, a tab, and a respelling or /phonemes/
+    #[arg(long, value_name = "FILE", help_heading = "Speech")]
+    pub lexicon: Option<PathBuf>,
+    /// The loudness for requests that name none, from -40 to -12 [default: the model's own level]
+    #[arg(long, value_name = "LUFS", allow_negative_numbers = true, help_heading = "Speech")]
+    pub loudness: Option<f32>,
+    /// The most characters in one request. Each can leave about 7 kB of audio waiting for its client
+    #[arg(long, value_name = "N", default_value_t = SpeechOptions::default().max_characters, help_heading = "Speech")]
+    pub max_characters: usize,
     /// How many requests are spoken at once
     #[arg(long, value_name = "N", default_value_t = SpeechOptions::default().slots, help_heading = "Speech")]
     pub tts_slots: usize,
@@ -130,6 +139,9 @@ impl Args {
             ("--dac-path", self.dac_path.is_some()),
             ("--voices", !self.voices.is_empty()),
             ("--default-voice", self.default_voice.is_some()),
+            ("--lexicon", self.lexicon.is_some()),
+            ("--loudness", self.loudness.is_some()),
+            ("--max-characters", self.max_characters != SpeechOptions::default().max_characters),
             ("--tts-slots", self.tts_slots != SpeechOptions::default().slots),
         ];
         flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ggml_models::Lexicon;
+
 use crate::tls::Tls;
 
 /// Who may call a server, and how long it waits for them.
@@ -49,11 +51,24 @@ pub struct SpeechOptions {
     pub voices: Vec<PathBuf>,
     /// The voice, or mix, of a request that names none.
     pub default_voice: Option<String>,
+    /// Pronunciations for every request.
+    pub lexicon: Lexicon,
+    /// In LUFS, for a request that names none.
+    pub loudness: Option<f32>,
+    /// The most characters that one request may have read.
+    pub max_characters: usize,
 }
 
 impl Default for SpeechOptions {
     fn default() -> Self {
-        Self { slots: 4, voices: Vec::new(), default_voice: None }
+        Self {
+            slots: 4,
+            voices: Vec::new(),
+            default_voice: None,
+            lexicon: Lexicon::default(),
+            loudness: None,
+            max_characters: 4096,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
-use ggml_models::{DEFAULT_VOICE, TtsOptions, load_llm, load_tts, tts_hub_id};
+use ggml_models::{DEFAULT_VOICE, Lexicon, TtsOptions, load_llm, load_tts, model_for_voice, tts_hub_id};
 use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
 
 use crate::args::Args;
@@ -89,13 +89,16 @@ impl<'a> Setup<'a> {
             }
             return Ok(server);
         }
-        let (name, mut loading) = (args.tts.clone().unwrap_or(DEFAULT_VOICE.into()), TtsOptions::default());
+        let of_voice = args.default_voice.as_deref().and_then(model_for_voice).unwrap_or(DEFAULT_VOICE);
+        let (name, mut loading) = (args.tts.clone().unwrap_or(of_voice.into()), TtsOptions::default());
         loading.load = args.device.on(args.tts_device.as_deref()).load_options(args.tts_isq)?;
         loading.dac.clone_from(&args.dac_path);
         let mut options = SpeechOptions::default();
         options.slots = args.tts_slots;
         options.voices.clone_from(&args.voices);
         options.default_voice.clone_from(&args.default_voice);
+        options.lexicon = args.lexicon.as_ref().map(Lexicon::open).transpose()?.unwrap_or_default();
+        (options.loudness, options.max_characters) = (args.loudness, args.max_characters);
         // Only a named device can be a worker's, and be lost.
         loading.load.device.iter().fold(server, Server::watching).with_tts(&name, load_tts(&name, &loading)?, &options)
     }

@@ -1,15 +1,18 @@
 //! The command line, which is a superset of TTS.cpp's.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use ggml_models::dia::Release;
-use ggml_models::{DEFAULT_VOICE, DType, Device, TtsOptions, piper};
+use ggml_models::document::parse_chapters;
+use ggml_models::{DEFAULT_VOICE, DType, Device, TtsOptions, model_for_voice};
 use ggml_terminal::{DEVICE_HEADING, DeviceArgs};
 
+const DOCUMENTS: &str = "Documents";
 const VOICES: &str = "Voices";
 const DIA: &str = "Dia";
 const IGNORED: &str = "Accepted from TTS.cpp, and ignored with a warning";
@@ -20,11 +23,11 @@ const IGNORED: &str = "Accepted from TTS.cpp, and ignored with a warning";
 pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
-    /// What to say. For Dia, [S1] and [S2] mark the speakers
+    /// What to say, which may have Markdown. [S1] and [S2] mark the speakers
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     #[arg(required_unless_present_any = ["prompt_file", "save_voice", "list_voices", "self_test"])]
     pub prompt: Option<String>,
-    /// Read a text of any length from a file, or from stdin for `-`
+    /// Read plain text, Markdown, HTML, EPUB, SRT or VTT of any length, from stdin for `-`
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
     /// A file, a folder, a Hugging Face id (owner/repo or owner/repo/file), `dia`, `kokoro`, or a Piper voice
@@ -46,6 +49,9 @@ pub struct Args {
     /// Repeat a result [default: a new one each time]
     #[arg(long)]
     pub seed: Option<u64>,
+    /// Bring every voice to this loudness, from -40 to -12. Podcasts have -16 [default: the model's own level]
+    #[arg(long, value_name = "LUFS")]
+    pub loudness: Option<f32>,
     /// Cut the audio at 3 s of silence, or else trim its silent end [short: -va]
     #[arg(long)]
     pub vad: bool,
@@ -56,10 +62,30 @@ pub struct Args {
     #[arg(long)]
     pub profile: bool,
 
-    /// A name from --list-voices, a voice's file, or for Kokoro a mix such as af_heart:2+af_bella
+    /// Make no audio, and print each sentence's words, phonemes, voice and pause as a line of JSON
+    #[arg(long, help_heading = DOCUMENTS)]
+    pub dry_run: bool,
+    /// Your pronunciations. Each line has a word, a tab, and a respelling or /phonemes/
+    #[arg(long, value_name = "FILE", help_heading = DOCUMENTS)]
+    pub lexicon: Option<PathBuf>,
+    /// Also write subtitles, to a .srt or .vtt file
+    #[arg(long, value_name = "FILE", help_heading = DOCUMENTS)]
+    pub subtitles: Option<PathBuf>,
+    /// List the text's chapters, and exit. Needs no model
+    #[arg(long, help_heading = DOCUMENTS)]
+    pub list_chapters: bool,
+    /// Read only these chapters: 3, 3-5 or 3-
+    #[arg(long, alias = "chapter", value_name = "RANGE", value_parser = parse_chapters, help_heading = DOCUMENTS)]
+    pub chapters: Option<RangeInclusive<usize>>,
+    /// Write a file for each chapter, named after --output. Otherwise an .opus or .mp3 file has chapter marks
+    #[arg(long, help_heading = DOCUMENTS)]
+    pub split_chapters: bool,
+
+    /// A name from --list-voices, a voice's file, or for Kokoro a mix such as af_heart:2+af_bella. With a,b, the first
+    /// speaks as [S1] and the second as [S2]
     #[arg(short, long, group = "speaker", help_heading = VOICES)]
     voice: Option<String>,
-    /// List the model's voices and the saved ones, and exit
+    /// List the model's voices and the saved ones with their accent and sex, and exit
     #[arg(long, help_heading = VOICES)]
     pub list_voices: bool,
     /// From 0.25 to 4, for Piper and Kokoro [default: 1]
@@ -166,10 +192,10 @@ const LONG_SHORTS: [(&str, &str); 11] = [
 ];
 
 impl Args {
-    /// A Piper voice is a model, so `--voice` may name it.
+    /// Without `--model`, it is that of `--voice`.
     pub fn model(&self) -> &Path {
-        let voice = self.voice.as_deref().filter(|name| piper::hub_id(name).is_some());
-        self.model.as_deref().unwrap_or(Path::new(voice.unwrap_or(DEFAULT_VOICE)))
+        let of_voice = || Path::new(self.voice.as_deref().and_then(model_for_voice).unwrap_or(DEFAULT_VOICE));
+        self.model.as_deref().unwrap_or_else(of_voice)
     }
 
     /// `--voice`, unless it named the model.
@@ -189,7 +215,8 @@ impl Args {
 
     /// The files that the audio must not replace.
     pub fn inputs(&self) -> Vec<&Path> {
-        let paths = [&self.model, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice];
+        let paths =
+            [&self.model, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice, &self.lexicon];
         paths.into_iter().flatten().map(PathBuf::as_path).chain(self.voice.iter().map(Path::new)).collect()
     }
 

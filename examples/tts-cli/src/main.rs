@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod dry_run;
 mod output;
+mod recording;
 mod speak;
 mod voices;
 

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use ggml_audio::{AudioFile, AudioStream, Format};
+use ggml_audio::{AudioFile, AudioStream, ChapterMark, Format};
 
 use crate::args::Args;
 
@@ -17,21 +17,19 @@ pub struct Output {
     saved: Option<Saved>,
     #[cfg(feature = "play")]
     player: Option<ggml_audio::Player>,
-    pub sample_rate: u32,
+    format: Format,
+    #[cfg(feature = "play")]
+    sample_rate: u32,
 }
 
 impl Output {
-    /// Refuses what [`Self::open`] would, before there is a model.
-    pub fn check(args: &Args) -> Result<()> {
-        // A pipe's reader would take a trial for the whole stream.
-        let is_pipe =
-            args.audio_path().is_some_and(|path| path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()));
-        if is_pipe { Ok(()) } else { Self::open(args, 24_000).map(drop) }
+    /// The rate that was asked for, or else the nearest to the model's that the format has.
+    pub fn rate(args: &Args, model_rate: u32) -> Result<u32> {
+        Ok(args.sample_rate.unwrap_or(format(args.audio_path())?.nearest_rate(model_rate)))
     }
 
-    pub fn open(args: &Args, model_rate: u32) -> Result<Self> {
-        let format = args.audio_path().map(Format::from_path).transpose()?.unwrap_or(Format::Wav);
-        let sample_rate = args.sample_rate.unwrap_or(format.nearest_rate(model_rate));
+    pub fn open(args: &Args, path: Option<&Path>, sample_rate: u32) -> Result<Self> {
+        let format = format(args.audio_path())?;
         let save = |path: &Path| {
             if !args.writes_to_stdout() {
                 return Ok(Saved::File(AudioFile::create_sparing(path, format, sample_rate, &args.inputs())?));
@@ -40,11 +38,20 @@ impl Output {
             Ok(Saved::Stdout(AudioStream::new(io::stdout(), format, sample_rate)?))
         };
         Ok(Self {
-            saved: args.audio_path().map(save).transpose()?,
+            saved: path.map(save).transpose()?,
             #[cfg(feature = "play")]
             player: args.play.then(|| ggml_audio::Player::new(sample_rate)).transpose()?,
+            format,
+            #[cfg(feature = "play")]
             sample_rate,
         })
+    }
+
+    /// The result is how many marks it can have.
+    pub fn mark_chapter(&mut self, mark: ChapterMark) -> usize {
+        let Some(Saved::File(file)) = &mut self.saved else { return 0 };
+        file.mark_chapter(mark);
+        self.format.max_chapters()
     }
 
     pub fn write(&mut self, samples: &[f32]) -> Result<()> {
@@ -83,4 +90,8 @@ impl Output {
         }
         Ok(())
     }
+}
+
+fn format(path: Option<&Path>) -> Result<Format> {
+    Ok(path.map(Format::from_path).transpose()?.unwrap_or(Format::Wav))
 }

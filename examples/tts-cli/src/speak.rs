@@ -5,24 +5,32 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ggml_models::{Cancel, Request, Speech, SpeechStats, TtsInfo, load_tts};
+use ggml_models::{Cancel, Lexicon, Request, Speech, SpeechStats, TtsInfo, load_tts};
 use ggml_terminal::{clear_progress, interruptible, note, progress_bars, warn};
 
 use crate::args::Args;
 use crate::output::Output;
-use crate::voices;
+use crate::recording::Recording;
+use crate::{dry_run, voices};
 
 /// Some weeks of speech.
-const MAX_PROMPT_BYTES: u64 = 32 << 20;
+const MAX_TEXT_BYTES: u64 = 32 << 20;
+/// Most of a large EPUB is pictures.
+const MAX_EPUB_BYTES: u64 = 512 << 20;
 
 pub fn speak(args: &Args) -> Result<()> {
     // All that can be refused without a model is refused before one is downloaded or loaded.
     let request = request(args)?;
-    let options = args.options()?;
     if let Some(request) = &request {
         request.check()?;
-        Output::check(args)?;
+        if args.list_chapters {
+            return dry_run::list_chapters(request);
+        }
+        if !args.dry_run {
+            Recording::check(args)?;
+        }
     }
+    let options = args.options()?;
     let clip = voices::prepare(args)?;
     args.ignored().for_each(|flag| warn(format_args!("{flag} has no effect here")));
     if args.play && !cfg!(feature = "play") {
@@ -30,38 +38,41 @@ pub fn speak(args: &Args) -> Result<()> {
     }
 
     let model = load_tts(args.model(), &options)?;
-    let voice = voices::choose(args, &*model, clip)?;
+    let voices = voices::choose(args, &*model, clip)?;
     let Some(mut request) = request else { return Ok(()) };
-    request.voice = voice;
+    request.set_voices(voices);
     fit_to_model(&mut request, args, model.info());
-    let output = Output::open(args, model.info().sample_rate)?;
+    if args.dry_run {
+        return dry_run::print_sentences(model.speak(&request)?);
+    }
+    let sample_rate = Output::rate(args, model.info().sample_rate)?;
+    let recording = Recording::new(args, sample_rate)?;
+    request.progress = progress_bars();
     interruptible(|| {
-        let speech = model.speak(&request)?.with_sample_rate(output.sample_rate)?;
-        stream(if args.vad { speech.with_vad() } else { speech }, output, args)
+        let speech = model.speak(&request)?.with_sample_rate(sample_rate)?;
+        // The speech has its own copy of the text.
+        drop(request);
+        stream(if args.vad { speech.with_vad() } else { speech }, recording, args)
     })
 }
 
-/// After a signal what was spoken is kept as a fragment, and after a failure nothing.
-fn stream(mut speech: Speech, mut output: Output, args: &Args) -> Result<()> {
+/// After a signal what was spoken is kept as a fragment, and after a failure nothing but whole chapters.
+fn stream(mut speech: Speech, mut recording: Recording, args: &Args) -> Result<()> {
     let mut warned = 0;
     let ending = loop {
         speech.warnings()[warned..].iter().for_each(warn);
         warned = speech.warnings().len();
         match speech.next() {
-            Some(Ok(samples)) => output.write(&samples)?,
+            Some(Ok(samples)) => recording.write(&samples, speech.marks())?,
             Some(Err(error)) if Cancel::check().is_ok() || speech.stats().audio.is_zero() => return Err(error.into()),
             Some(Err(interruption)) => break Err(interruption.into()),
-            None => break Ok(()),
+            None => break recording.write(&[], speech.marks()).map(Ok)?,
         }
     };
     speech.warnings()[warned..].iter().for_each(warn);
     clear_progress();
-    let fragment = if ending.is_ok() { output.finish().map(|()| None)? } else { output.keep_fragment()? };
+    if ending.is_ok() { recording.finish() } else { recording.keep_fragment() }?;
 
-    if let Some(path) = fragment.as_deref().or(args.audio_path()) {
-        let place = if args.writes_to_stdout() { Path::new("stdout") } else { path };
-        note(format_args!("wrote {:.2} s to {}", speech.stats().audio.as_secs_f64(), place.display()));
-    }
     match args.stats.then(|| stats_json(speech.stats())) {
         Some(stats) if args.writes_to_stdout() => note(stats),
         Some(stats) => writeln!(io::stdout(), "{stats}").context("cannot print the stats")?,
@@ -87,16 +98,25 @@ fn request(args: &Args) -> Result<Option<Request>> {
     request.repetition_penalty = args.repetition_penalty;
     request.cfg_scale = args.cfg_scale;
     request.max_tokens = args.max_tokens.filter(|&limit| limit > 0);
-    request.progress = progress_bars();
+    request.loudness = args.loudness;
+    request.chapters.clone_from(&args.chapters);
+    request.lexicon = args.lexicon.as_ref().map(Lexicon::open).transpose()?.unwrap_or_default();
+    request.is_dry_run = args.dry_run;
     Ok(Some(request))
 }
 
 fn read_prompt(path: &Path) -> Result<Request> {
-    let source: Box<dyn Read> =
+    let mut source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    source.take(MAX_PROMPT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_PROMPT_BYTES, "it has more than {} MiB", MAX_PROMPT_BYTES >> 20);
+    source.by_ref().take(4).read_to_end(&mut bytes)?;
+    let most = if bytes == b"PK\x03\x04" { MAX_EPUB_BYTES } else { MAX_TEXT_BYTES };
+    let stated = path.metadata().map_or(0, |file| file.len());
+    ensure!(
+        stated <= most && (bytes.len() + source.take(most).read_to_end(&mut bytes)?) as u64 <= most,
+        "it has more than {} MiB",
+        most >> 20
+    );
     Ok(Request::from_document(&bytes)?)
 }
 

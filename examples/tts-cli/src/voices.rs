@@ -1,12 +1,16 @@
 //! `--voice`, `--audio-prompt`, `--save-voice` and `--list-voices`.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ggml_audio::{Clip, read_clip};
 use ggml_models::dia::Dia;
-use ggml_models::{PIPER_VOICES, Tts, Voice, find_voice, list_voices, load_tts, saved_voices, voice_target};
+use ggml_models::{
+    PIPER_VOICES, Tts, Voice, find_voices, list_voices, load_tts, model_for_voice, piper, published_voices,
+    saved_voices, split_cast, voice_target,
+};
 use ggml_terminal::{interruptible, note};
 
 use crate::args::Args;
@@ -14,10 +18,18 @@ use crate::args::Args;
 /// Refuses what needs no model to be refused, and reads the audio prompt.
 pub fn prepare(args: &Args) -> Result<Option<Clip>> {
     args.save_voice.as_ref().map(voice_target).transpose()?;
-    if let (None, Some(name)) = (&args.model, args.voice_of_model()) {
+    let names = args.voice_of_model().filter(|names| args.model.is_none() && !Path::new(names).is_file());
+    if let Some(name) = names.filter(|names| model_for_voice(names).is_none()).map(|names| split_cast(names)[0]) {
+        ensure!(
+            !piper::voice_info(name).is_foreign,
+            "{name} is not an English voice, and only English text can be read"
+        );
         let is_saved = saved_voices().iter().any(|(saved, _)| saved == name) || Path::new(name).is_file();
         let known = PIPER_VOICES.join(", ");
-        ensure!(is_saved, "there is no voice called {name:?}: name its model with --model, or try {known}");
+        ensure!(
+            is_saved,
+            "there is no voice called {name:?}: see --list-voices, name its model with --model, or try {known}"
+        );
     }
     let Some(path) = &args.audio_prompt else { return Ok(None) };
     if args.audio_prompt_text.as_ref().is_none_or(|text| text.trim().is_empty()) {
@@ -28,31 +40,36 @@ pub fn prepare(args: &Args) -> Result<Option<Clip>> {
     Ok(Some(clip))
 }
 
-/// The voice that was asked for, which is saved if that was too.
-pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Option<Voice>> {
-    let voice = match (clip.zip(args.audio_prompt.as_ref()), args.voice_of_model()) {
+/// The voices that were asked for. One alone is saved if that was too.
+pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Vec<Voice>> {
+    let voices = match (clip.zip(args.audio_prompt.as_ref()), args.voice_of_model()) {
         (Some((clip, path)), _) => {
             let transcript = args.audio_prompt_text.as_deref().unwrap_or_default();
             let cloned = model.clone_voice(&clip.samples, clip.sample_rate, transcript);
-            Some(cloned.with_context(|| format!("cannot clone the voice in {}", path.display()))?)
+            vec![cloned.with_context(|| format!("cannot clone the voice in {}", path.display()))?]
         }
-        (None, name) => name.map(|name| find_voice(model, name)).transpose()?,
+        (None, names) => names.map_or(Ok(Vec::new()), |names| find_voices(model, names))?,
     };
     if let Some(name) = &args.save_voice {
-        let voice = voice.as_ref().context("--save-voice has nothing to save: a Piper voice is a model of its own")?;
+        ensure!(voices.len() < 2, "--save-voice saves one voice, and --voice names {}", voices.len());
+        let voice = voices.first().context("--save-voice has nothing to save: a Piper voice is a model of its own")?;
         let path = interruptible(|| Ok(ggml_models::save_voice(voice, name)?))?;
         note(format_args!("saved the voice to {}", path.display()));
     }
-    Ok(voice)
+    Ok(voices)
 }
 
-/// One name a line. With no model, the saved voices have their model after a tab.
+/// One name a line, and after a tab what is known of it. With no model, that is a saved voice's model.
 pub fn list(args: &Args) -> Result<()> {
+    let line = |name: &str, about: &dyn Display| format!("{name}\t{about}").trim_end().to_owned();
     let lines: Vec<_> = match &args.model {
-        Some(name) => list_voices(&*load_tts(name, &args.options()?)?),
+        Some(name) => {
+            let model = load_tts(name, &args.options()?)?;
+            list_voices(&*model).iter().map(|name| line(name, &model.voice_info(name))).collect()
+        }
         None => {
-            let saved = saved_voices().into_iter().map(|(name, voice)| format!("{name}\t{}", voice.model()));
-            PIPER_VOICES.iter().map(ToString::to_string).chain(saved).collect()
+            let saved = saved_voices().into_iter().map(|(name, voice)| line(&name, &voice.model()));
+            published_voices().iter().map(|(name, info)| line(name, info)).chain(saved).collect()
         }
     };
     if lines.is_empty() {

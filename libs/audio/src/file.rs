@@ -3,11 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ggml_partial::PartialFile;
 
+use crate::chapters::copy_file;
 use crate::encoder::Destination;
-use crate::{Encoder, Error, Format, Result};
+use crate::{ChapterMark, Encoder, Error, Format, Result};
 
 /// Existing files that audio never replaces: they may belong to a model that was named by its folder.
 const MODEL_ENDINGS: [&str; 4] = ["gguf", "safetensors", "onnx", "json"];
@@ -20,7 +22,10 @@ pub struct AudioFile {
     path: PathBuf,
     /// `None` once a write has failed.
     open: Option<(Encoder, Target)>,
-    has_audio: bool,
+    format: Format,
+    rate: u32,
+    samples: u64,
+    chapters: Vec<ChapterMark>,
 }
 
 impl AudioFile {
@@ -39,7 +44,7 @@ impl AudioFile {
         if let Target::Stream(_) = target {
             encoder = Encoder::new(format, rate)?;
         }
-        Ok(Self { path, open: Some((encoder, target)), has_audio: false })
+        Ok(Self { path, open: Some((encoder, target)), format, rate, samples: 0, chapters: Vec::new() })
     }
 
     /// Appends audio. After a failure, every later call fails too.
@@ -48,10 +53,17 @@ impl AudioFile {
             let (mut encoder, mut target) = self.open.take().ok_or_else(abandoned)?;
             target.write(&encoder.push(samples).map_err(io::Error::other)?)?;
             self.open = Some((encoder, target));
-            self.has_audio |= !samples.is_empty();
+            self.samples += samples.len() as u64;
             Ok(())
         };
         write().map_err(|cause| Error::Write { path: self.path.clone(), cause })
+    }
+
+    /// Adds a mark after those so far. A file keeps [as many](Format::max_chapters) as it can, and a pipe none.
+    pub fn mark_chapter(&mut self, mark: ChapterMark) {
+        if self.chapters.len() < self.format.max_chapters() {
+            self.chapters.push(mark);
+        }
     }
 
     /// Writes the exact sizes and puts the file in its place.
@@ -62,12 +74,12 @@ impl AudioFile {
     /// Ends audio that was interrupted as a valid file that replaces nothing, and gives its name. That is the one
     /// asked for if it is free. With no audio, nothing is kept.
     pub fn keep_fragment(self) -> Result<Option<PathBuf>> {
-        if !self.has_audio {
+        if self.samples == 0 {
             return Ok(None);
         }
         let asked = self.path.clone();
         let kept = self.close(PartialFile::keep_fragment)?;
-        Ok(Some(kept.filter(|kept| fs::canonicalize(&asked).ok().as_ref() != Some(kept)).unwrap_or(asked)))
+        Ok(Some(name_of_fragment(kept, asked)))
     }
 
     /// Completes the encoding, and calls `place` unless this is a stream.
@@ -77,16 +89,21 @@ impl AudioFile {
             let mut bytes = Vec::new();
             let header = encoder.finish_into(&mut bytes).map_err(io::Error::other)?;
             target.write(&bytes)?;
-            let Some(partial) = target.into_partial() else { return Ok(None) };
+            let Target::File { path, partial: Some(mut partial) } = target else { return Ok(None) };
             partial.file().rewind()?;
             partial.file().write_all(&header)?;
+            if !self.chapters.is_empty() {
+                let (marked, length) = (PartialFile::create(&path)?, Duration::from_secs(self.samples) / self.rate);
+                copy_file(partial.file(), marked.file(), self.format, &self.chapters, length)?;
+                partial = marked;
+            }
             place(partial).map(Some)
         };
         close().map_err(|cause| Error::Write { path: self.path, cause })
     }
 }
 
-/// A file that is not audio, written at once and with an [`AudioFile`]'s care. It may replace a JSON file.
+/// A file that is not audio, written with an [`AudioFile`]'s care. It may replace a JSON file.
 pub struct DataFile {
     path: PathBuf,
     target: Target,
@@ -102,12 +119,29 @@ impl DataFile {
         Ok(Self { path, target })
     }
 
-    /// Writes all of the file, and puts it in its place.
+    /// Appends to the file.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.target.write(bytes).map_err(|cause| Error::Write { path: self.path.clone(), cause })
+    }
+
+    /// As [`AudioFile::keep_fragment`].
+    pub fn keep_fragment(self) -> Result<Option<PathBuf>> {
+        let kept = self.target.into_partial().map(PartialFile::keep_fragment).transpose();
+        let kept = kept.map_err(|cause| Error::Write { path: self.path.clone(), cause })?;
+        Ok(kept.map(|kept| name_of_fragment(Some(kept), self.path)))
+    }
+
+    /// Writes the rest of the file, and puts it in its place.
     pub fn finish(self, bytes: &[u8]) -> Result<()> {
         let Self { path, mut target } = self;
         let written = target.write(bytes).and_then(|()| target.into_partial().map_or(Ok(()), PartialFile::finish));
         written.map_err(|cause| Error::Write { path, cause })
     }
+}
+
+/// The name that was `asked` for, unless the fragment was `kept` under another.
+fn name_of_fragment(kept: Option<PathBuf>, asked: PathBuf) -> PathBuf {
+    kept.filter(|kept| fs::canonicalize(&asked).ok().as_ref() != Some(kept)).unwrap_or(asked)
 }
 
 fn abandoned() -> io::Error {

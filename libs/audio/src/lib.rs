@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod chapters;
 mod clip;
 mod encoder;
 mod error;
@@ -13,6 +14,7 @@ mod opus_reader;
 mod player;
 mod stream;
 
+pub use chapters::ChapterMark;
 pub use clip::{Clip, ClipProblem, read_clip};
 pub use encoder::Encoder;
 pub use error::{Error, Result};

@@ -17,6 +17,7 @@
 
 mod accent;
 mod espeak;
+mod given;
 mod misaki;
 mod normalize;
 mod pronounce;
@@ -24,8 +25,11 @@ mod sentences;
 mod warning;
 mod word;
 
+use std::ops::Range;
+
 pub use accent::Accent;
-pub use sentences::Sentence;
+pub use given::Given;
+pub use sentences::{Alignment, LONGEST_SENTENCE, Notation, Sentence};
 pub use warning::Warning;
 
 /// Turns English text into phonemes.
@@ -49,8 +53,13 @@ impl Phonemizer {
 
     /// Normalises `text`, splits it into sentences and pronounces them, in time linear in its length.
     pub fn phonemize(&self, text: &str) -> Phonemized {
-        let (words, warnings) = normalize::read(text, self.accent, self.wording);
-        Phonemized { sentences: sentences::build(words, self.accent), warnings }
+        self.phonemize_with(text, &[])
+    }
+
+    /// As [`Self::phonemize`], but some parts of the text, in order, are said as the writer has given them.
+    pub fn phonemize_with(&self, text: &str, given: &[(Range<usize>, Given)]) -> Phonemized {
+        let (words, warnings) = given::read(text, given, self.accent, self.wording);
+        Phonemized { sentences: sentences::build(text, words, self.accent), warnings }
     }
 }
 

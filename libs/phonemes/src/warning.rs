@@ -7,13 +7,11 @@ use std::ops::Range;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
     text: String,
-    /// Its bytes in the written text.
-    pub(crate) written: Range<usize>,
 }
 
 impl Warning {
     pub(crate) fn new(text: &str, written: Range<usize>) -> Self {
-        Self { text: text[written.clone()].to_owned(), written }
+        Self { text: text[written].to_owned() }
     }
 
     /// The characters, as they were in the text.

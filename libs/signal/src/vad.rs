@@ -63,6 +63,13 @@ impl Vad {
         kept
     }
 
+    /// Returns all that is held back, and forgets the silence so far. It is for a pause that is meant.
+    pub fn release(&mut self) -> Vec<f32> {
+        self.powers.clear();
+        self.silent = None;
+        self.held.drain(..).chain(self.partial.drain(..)).collect()
+    }
+
     /// Whether 3 s of silence have gone by. All later input is dropped, so there is no need to generate it.
     pub fn has_cut(&self) -> bool {
         self.silent == Some(LONG_SILENCE)

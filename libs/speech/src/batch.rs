@@ -1,11 +1,11 @@
 //! Speaking several requests at once, whatever the model.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use ggml_common::{Batch, Error, RequestId, Result};
 
-use crate::{Request, Speech, SpeechStats};
+use crate::{Mark, Request, Speech, SpeechStats};
 
 /// What happened to a request in a step. Unless it is cancelled, each gets audio and then exactly one other event.
 #[derive(Debug)]
@@ -13,6 +13,8 @@ use crate::{Request, Speech, SpeechStats};
 pub enum SpeechEvent {
     /// Its next samples, at the model's rate.
     Audio(RequestId, Vec<f32>),
+    /// Only if it [wants marks](Request::wants_marks): one that goes with its next audio.
+    Mark(RequestId, Mark),
     /// It has ended, and left the batch.
     Finished(RequestId, SpeechSummary),
     /// It cannot go on, and has left the batch. The others are unharmed.
@@ -53,6 +55,7 @@ pub(crate) struct RoundRobin<S> {
     /// The first `streams` take turns, and the rest wait.
     speeches: VecDeque<(RequestId, Speech)>,
     paused: Vec<(RequestId, Speech)>,
+    wanting_marks: BTreeSet<RequestId>,
     /// Whose turn it is, and how much audio that request had when the turn began.
     turn: Option<(RequestId, Duration)>,
     was_out_of_order: bool,
@@ -63,7 +66,8 @@ impl<S> RoundRobin<S> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
-        Ok(Self { speak, streams, speeches: VecDeque::new(), paused: Vec::new(), turn: None, was_out_of_order: false })
+        let (speeches, paused, wanting_marks) = Default::default();
+        Ok(Self { speak, streams, speeches, paused, wanting_marks, turn: None, was_out_of_order: false })
     }
 
     fn position(&self, request: RequestId) -> Option<usize> {
@@ -93,11 +97,13 @@ impl<S: Fn(&Request) -> Result<Speech> + Send> Batch for RoundRobin<S> {
     fn submit(&mut self, request: &Request) -> Result<RequestId> {
         let id = RequestId::unique();
         self.speeches.push_back((id, (self.speak)(request)?));
+        self.wanting_marks.extend(request.wants_marks.then_some(id));
         Ok(id)
     }
 
     fn cancel(&mut self, request: RequestId) -> bool {
         self.resume(request);
+        self.wanting_marks.remove(&request);
         self.position(request).and_then(|place| self.speeches.remove(place)).is_some()
     }
 
@@ -123,14 +129,21 @@ impl<S: Fn(&Request) -> Result<Speech> + Send> Batch for RoundRobin<S> {
         let Some((id, mut speech)) = self.next_speaker().and_then(|place| self.speeches.remove(place)) else {
             return Ok(Vec::new());
         };
-        Ok(vec![match speech.next() {
+        let chunk = speech.next();
+        let marks = speech.marks().iter().filter(|_| self.wanting_marks.contains(&id));
+        let mut events: Vec<_> = marks.map(|mark| SpeechEvent::Mark(id, mark.clone())).collect();
+        if !matches!(chunk, Some(Ok(_))) {
+            self.wanting_marks.remove(&id);
+        }
+        events.push(match chunk {
             Some(Ok(samples)) => {
                 self.speeches.insert(self.speeches.len().min(self.streams - 1), (id, speech));
                 SpeechEvent::Audio(id, samples)
             }
             Some(Err(error)) => SpeechEvent::Failed(id, error),
             None => SpeechEvent::Finished(id, SpeechSummary::new(speech.stats(), speech.warnings().to_vec())),
-        }])
+        });
+        Ok(events)
     }
 }
 

@@ -14,12 +14,14 @@ pub struct TtsInfo {
     pub draws_tokens: bool,
     /// Whether the model takes [`Request::speed`](crate::Request::speed).
     pub takes_speed: bool,
+    /// Whether the model follows [`Request::script`](crate::Request::script), and so takes the script options.
+    pub follows_script: bool,
 }
 
 impl TtsInfo {
-    /// A model that takes no token options and no speed.
+    /// A model that takes no token options, no speed and no script options.
     pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
-        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false }
+        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false, follows_script: false }
     }
 
     /// The error for a `name` that is none of the model's `known` voices.

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use ggml_common::{Error, Result};
 use ggml_signal::{Resampler, Vad};
 
-use crate::TtsInfo;
+use crate::{Mark, TtsInfo};
+
+const MAX_WARNINGS: usize = 100;
 
 /// What a [`Speech`] has cost so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,6 +39,11 @@ pub trait SpeechSource: Send {
     /// Computes the next samples, or gives `None` at the end, and brings `stats` up to date. [`Speech`] fills in
     /// `audio` and `first_audio`, and does not call again after the end or an error.
     fn next_chunk(&mut self, stats: &mut SpeechStats, warnings: &mut Vec<String>) -> Result<Option<Vec<f32>>>;
+
+    /// The marks that came with the latest chunk.
+    fn take_marks(&mut self) -> Vec<Mark> {
+        Vec::new()
+    }
 }
 
 /// One utterance: an iterator over chunks of samples in `[-1, 1]`. Dropping it stops the work.
@@ -49,6 +56,7 @@ pub struct Speech {
     samples: usize,
     stats: SpeechStats,
     warnings: Vec<String>,
+    marks: Vec<Mark>,
     /// What the model's samples go through, in this order.
     vad: Option<Vad>,
     resampler: Option<Resampler>,
@@ -67,12 +75,14 @@ impl Speech {
             samples: 0,
             stats,
             warnings,
+            marks: Vec::new(),
             vad: None,
             resampler: None,
         }
     }
 
-    /// Ends the speech at 3 s of silence after a sound, and trims a silent end of 200 ms or more to 50 ms.
+    /// Ends the speech at 3 s of silence after a sound, and trims a silent end of 200 ms or more to 50 ms. The pauses
+    /// between sentences do not count.
     #[must_use]
     pub fn with_vad(self) -> Self {
         Self { vad: self.vad.or_else(|| Some(Vad::new(self.model_rate))), ..self }
@@ -95,7 +105,19 @@ impl Speech {
 
     /// Pulls all that is left.
     pub fn samples(&mut self) -> Result<Vec<f32>> {
-        Ok(self.collect::<Result<Vec<_>>>()?.concat())
+        let (mut samples, mut marks) = (Vec::new(), Vec::new());
+        while let Some(chunk) = self.next() {
+            samples.extend(chunk?);
+            marks.append(&mut self.marks);
+        }
+        self.marks.splice(..0, marks);
+        Ok(samples)
+    }
+
+    /// The sentences and chapters of the latest pull, which is a call of `next` or of [`Speech::samples`]. The pull
+    /// that finds the end may have some too.
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
     }
 
     /// The cost so far.
@@ -109,14 +131,20 @@ impl Speech {
     }
 
     /// The model's next chunk after the filters, which may hold all of it back. At the end the source is gone.
-    fn pull(&mut self, mut source: Box<dyn SpeechSource>) -> Result<Vec<f32>> {
+    ///
+    /// `None` if there is nothing to give yet. A dry run's chunk is empty.
+    fn pull(&mut self, mut source: Box<dyn SpeechSource>) -> Result<Option<Vec<f32>>> {
         let (audio, first_audio) = (self.stats.audio, self.stats.first_audio);
         let chunk = source.next_chunk(&mut self.stats, &mut self.warnings);
         (self.stats.audio, self.stats.first_audio) = (audio, first_audio);
         let (mut has_ended, mut samples) = chunk.map(|chunk| (chunk.is_none(), chunk.unwrap_or_default()))?;
         check_finite(&samples)?;
+        let marks = source.take_marks();
+        let is_dry = samples.is_empty() && !marks.is_empty();
+        let pauses = marks.iter().any(|mark| matches!(mark, Mark::Sentence(sentence) if !sentence.pause.is_zero()));
+        self.marks.extend(marks);
         if let Some(vad) = &mut self.vad {
-            samples = vad.push(&samples);
+            samples = if pauses { [vad.release(), samples].concat() } else { vad.push(&samples) };
             if vad.has_cut() {
                 self.warnings.push("the speech was cut at 3 s of silence".into());
                 has_ended = true;
@@ -133,7 +161,7 @@ impl Speech {
             samples.iter_mut().for_each(|sample| *sample = sample.clamp(-1.0, 1.0));
         }
         self.source = (!has_ended).then_some(source);
-        Ok(samples)
+        Ok((is_dry || !samples.is_empty()).then_some(samples))
     }
 }
 
@@ -145,21 +173,31 @@ pub fn check_finite(samples: &[f32]) -> Result<()> {
     Ok(())
 }
 
+/// For models: adds a warning that is not there yet. Their number is bounded, as a text's length is not.
+pub fn warn_once(warnings: &mut Vec<String>, warning: String) {
+    let warning =
+        if warnings.len() < MAX_WARNINGS { warning } else { "there are more warnings, which are not listed".into() };
+    if !warnings.contains(&warning) {
+        warnings.push(warning);
+    }
+}
+
 impl Iterator for Speech {
     type Item = Result<Vec<f32>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.marks.clear();
         loop {
             let source = self.source.take()?;
             match self.pull(source) {
-                Ok(samples) if samples.is_empty() => {}
-                Ok(samples) => {
+                Ok(None) => {}
+                Ok(Some(samples)) => {
                     self.samples += samples.len();
                     self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(self.sample_rate));
                     self.stats.first_audio.get_or_insert_with(|| self.started.elapsed());
                     return Some(Ok(samples));
                 }
-                failure => return Some(failure),
+                Err(error) => return Some(Err(error)),
             }
         }
     }

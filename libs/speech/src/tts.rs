@@ -5,7 +5,7 @@ use std::path::Path;
 use ggml_common::{Error, Result};
 
 use crate::batch::RoundRobin;
-use crate::{Request, Speech, SpeechBatch, TtsInfo, Voice};
+use crate::{Request, Speech, SpeechBatch, TtsInfo, Voice, VoiceInfo};
 
 /// A loaded speech model. Threads may share one, and each [`Speech`] has its own working memory.
 pub trait Tts: Send + Sync {
@@ -24,6 +24,11 @@ pub trait Tts: Send + Sync {
     /// The names of the voices that come with the model.
     fn voice_names(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// What is known of one of [`Tts::voice_names`].
+    fn voice_info(&self, _name: &str) -> VoiceInfo {
+        VoiceInfo::default()
     }
 
     /// One of [`Tts::voice_names`], which is never taken as a path. A model from the Hub may download it.

@@ -1,5 +1,6 @@
 //! Who speaks, and the file that keeps it. docs/formats.md describes the file.
 
+use std::any::Any;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,12 +19,14 @@ const MAX_VALUES: usize = 1 << 20;
 /// A voice for one architecture: a table of numbers and a text, whose meaning is the model's. Clones share them.
 ///
 /// It comes from [`Tts::voice`](crate::Tts::voice), [`Tts::clone_voice`](crate::Tts::clone_voice) or a file.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Voice {
     model: Arc<str>,
     text: Arc<str>,
     width: usize,
     values: Arc<[f32]>,
+    name: Arc<str>,
+    own_model: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Voice {
@@ -38,7 +41,36 @@ impl Voice {
         if !values.iter().all(|value| value.is_finite()) {
             return Err(Error::Request("the voice has values that are not finite".into()));
         }
-        Ok(Self { model: model.into(), text: text.into(), width, values: values.into() })
+        Ok(Self {
+            model: model.into(),
+            text: text.into(),
+            width,
+            values: values.into(),
+            name: "".into(),
+            own_model: None,
+        })
+    }
+
+    /// The same voice under a name, which [sentences](crate::Sentence::voice) give. It is not saved.
+    #[must_use]
+    pub fn with_name(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// The name that it was found by, or nothing.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// For models whose voices are models of their own, as Piper's are. Such a voice cannot be saved.
+    #[must_use]
+    pub fn with_own_model(self, model: impl Any + Send + Sync) -> Self {
+        Self { own_model: Some(Arc::new(model)), ..self }
+    }
+
+    /// For models: what [`Voice::with_own_model`] was given.
+    pub fn own_model<M: Any>(&self) -> Option<&M> {
+        self.own_model.as_ref()?.downcast_ref()
     }
 
     /// The name of the architecture that it is for.
@@ -85,10 +117,22 @@ impl Voice {
 
     /// Writes a small file. A failure leaves whatever was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        if self.own_model.is_some() {
+            return Err(Error::Request(format!("{} is a model of its own, and no voice to save", self.name)));
+        }
         let texts =
             [("model", &self.model), ("text", &self.text)].map(|(key, text)| (key, Value::String(text.to_string())));
         let values = HostTensor::from_f32(VALUES, [self.values.len() / self.width, self.width], &self.values)?;
         write_tensors(path.as_ref(), &FORMAT.metadata(texts), vec![values])
+    }
+}
+
+/// Names do not count.
+impl PartialEq for Voice {
+    fn eq(&self, other: &Self) -> bool {
+        let own_model = |voice: &Self| voice.own_model.as_ref().map(|model| Arc::as_ptr(model).cast::<()>());
+        (&self.model, &self.text, self.width, &self.values) == (&other.model, &other.text, other.width, &other.values)
+            && own_model(self) == own_model(other)
     }
 }
 

@@ -60,7 +60,7 @@ fn new_bar(stage: Stage) -> ProgressBar {
     let template = match stage {
         Stage::Download => "downloading {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
         Stage::Load => "loading     {wide_bar} {bytes}/{total_bytes}",
-        _ => "generating  {wide_bar} {pos}/{len} {per_sec:1}",
+        _ => "generating  {wide_bar} {pos}/{len} {per_sec:1}, {eta} left",
     };
     ProgressBar::no_length().with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
 }

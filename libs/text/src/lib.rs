@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use ggml_common::{Error, Result};
 
 /// The detector takes a top-level domain as its hint of the language. With none, it misreads a fifth of short
 /// English lines in Windows-1252.
 const ENGLISH: &[u8] = b"uk";
+/// The detector is slow, so it sees only this much on each side of the first byte that is not UTF-8.
+const SAMPLE: usize = 32 << 10;
 
 /// Decodes a text file in UTF-8, in Windows-1252, or in UTF-16 with a byte-order mark. It drops the mark, and keeps
 /// line endings.
@@ -16,7 +18,9 @@ const ENGLISH: &[u8] = b"uk";
 /// A file that is damaged, is not text, or seems to be in another encoding is an error that says which.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
+    let valid = Encoding::utf8_valid_up_to(bytes);
+    let start = if valid == bytes.len() { valid } else { valid.saturating_sub(SAMPLE) };
+    detector.feed(&bytes[start..bytes.len().min(valid + SAMPLE)], true);
     // A byte-order mark overrides the guess.
     let (text, encoding, is_damaged) = detector.guess(Some(ENGLISH), Utf8Detection::Allow).decode(bytes);
 
@@ -47,11 +51,13 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     Err(Error::Request(problem))
 }
 
-/// Refuses control characters, which a speech model cannot say. Old editors end a file with Ctrl-Z, so that passes.
+/// Refuses control characters, which a speech model cannot say. Those of a terminal's colours and links pass, as does
+/// the Ctrl-Z with which old editors end a file.
 pub fn check_plain(text: &str) -> Result<()> {
-    let Some(at) = text.find(|c: char| c.is_ascii_control() && !c.is_whitespace() && c != '\u{1a}') else {
-        return Ok(());
-    };
+    let is_control = |&byte: &u8| matches!(byte, 0..=6 | 8 | 0x0e..=0x19 | 0x1c..=0x1f | 0x7f);
+    // Without an early exit, the first pass is vectorised.
+    let has_any = text.as_bytes().iter().fold(false, |found, byte| found | is_control(byte));
+    let Some(at) = has_any.then(|| text.as_bytes().iter().position(is_control)).flatten() else { return Ok(()) };
     let line = line_after(&text.as_bytes()[..at]);
     let code = text.as_bytes()[at];
     Err(Error::Request(format!("this is not a text file: line {line} has the control character {code:#04x}")))

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::mem::take;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ggml_common::{Error, RequestId, Result};
 use ggml_dac::Track;
 use ggml_rs::{Cancel, share_out};
-use ggml_speech::{Request, SpeechEvent, SpeechStats, SpeechSummary, check_finite};
+use ggml_speech::{Request, SpeechEvent, SpeechStats, SpeechSummary, Timeline, check_finite};
 
 use crate::Dia;
 use crate::codec::Codec;
@@ -65,7 +65,8 @@ struct Job {
     codes: Vec<u32>,
     /// Decoded, and not yet given out.
     audio: Vec<f32>,
-    samples: usize,
+    timeline: Timeline,
+    wants_marks: bool,
     failure: Option<Error>,
     submitted: Instant,
     stats: SpeechStats,
@@ -131,7 +132,7 @@ impl Batch {
         })
     }
 
-    pub(crate) fn queue(&mut self, generation: Generation) -> RequestId {
+    pub(crate) fn queue(&mut self, generation: Generation, request: &Request) -> RequestId {
         let id = RequestId::unique();
         self.waiting.push_back(Job {
             id,
@@ -139,7 +140,8 @@ impl Batch {
             track: Some(self.dia.dac.track()),
             codes: Vec::new(),
             audio: Vec::new(),
-            samples: 0,
+            timeline: Timeline::new(request, self.dia.info.sample_rate),
+            wants_marks: request.wants_marks,
             failure: None,
             submitted: Instant::now(),
             stats: SpeechStats::default(),
@@ -243,6 +245,11 @@ impl Batch {
         running.or_else(|| self.waiting.remove(self.waiting.iter().position(named)?))
     }
 
+    /// Has every request give marks.
+    pub(crate) fn give_marks(&mut self) {
+        self.waiting.iter_mut().for_each(|job| job.wants_marks = true);
+    }
+
     /// The first request's cost and warnings so far.
     pub(crate) fn progress_of_first(&self) -> Option<(SpeechStats, &[String])> {
         self.running.first().or(self.leaving.first()).map(|job| (self.stats(job), job.generation.warnings()))
@@ -268,7 +275,10 @@ impl Batch {
     /// Checks a request and queues it. It joins in the first step that has a free stream.
     pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
         request.check_for(&self.dia.info)?;
-        Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?))
+        if request.is_dry_run {
+            return Err(Error::Request("Dia makes a dry run in `speak`, and not in a batch".into()));
+        }
+        Ok(self.queue(Generation::new(&self.dia.model.config, self.dia.rules, request, self.capacity)?, request))
     }
 
     /// Removes a request at once. `false` if it has already left.
@@ -295,8 +305,8 @@ impl Batch {
         self.decode()?;
 
         let mut events = Vec::new();
-        for job in self.running.iter_mut().chain(&mut self.leaving).filter(|job| !job.audio.is_empty()) {
-            events.extend(job.give_audio(self.dia.info.sample_rate));
+        for job in self.running.iter_mut().chain(&mut self.leaving) {
+            events.extend(job.give_audio(self.dia.dac.hop()));
         }
         self.retire();
         let (done, decoding) = take(&mut self.leaving).into_iter().partition::<Vec<_>, _>(Job::is_done);
@@ -376,15 +386,20 @@ impl Job {
         None
     }
 
-    fn give_audio(&mut self, sample_rate: u32) -> Option<SpeechEvent> {
-        let audio = take(&mut self.audio);
+    fn give_audio(&mut self, hop: usize) -> Vec<SpeechEvent> {
+        self.generation.parts.splice(&mut self.audio, hop, &mut self.timeline);
+        let (audio, marks) = (self.timeline.take_audio(), take(&mut self.timeline.marks));
         if let Err(error) = check_finite(&audio) {
-            return self.fail(error);
+            return self.fail(error).unwrap_or_default();
         }
-        self.samples += audio.len();
-        self.stats.audio = Duration::from_secs_f64(self.samples as f64 / f64::from(sample_rate));
-        self.stats.first_audio.get_or_insert_with(|| self.submitted.elapsed());
-        Some(SpeechEvent::Audio(self.id, audio))
+        let mut events =
+            Vec::from_iter(marks.into_iter().filter(|_| self.wants_marks).map(|mark| SpeechEvent::Mark(self.id, mark)));
+        if !audio.is_empty() {
+            self.stats.audio = self.timeline.now();
+            self.stats.first_audio.get_or_insert_with(|| self.submitted.elapsed());
+            events.push(SpeechEvent::Audio(self.id, audio));
+        }
+        events
     }
 }
 

@@ -11,6 +11,7 @@ use crate::delay::Rows;
 use crate::pieces::{Piece, Pieces};
 use crate::runner::{Extent, Lane, Logits};
 use crate::sampler::Sampler;
+use crate::splice::Parts;
 use crate::voice::Spoken;
 
 /// Draws one request's frames, piece after piece.
@@ -18,6 +19,7 @@ pub(crate) struct Generation {
     config: Config,
     pieces: Pieces,
     pub(crate) piece: Piece,
+    pub(crate) parts: Parts,
     rows: Rows,
     /// What was drawn of this piece.
     frames: Vec<Vec<u32>>,
@@ -35,13 +37,15 @@ impl Generation {
     /// `most` has the longest audio and text that there is room for.
     pub(crate) fn new(config: &Config, rules: Rules, request: &Request, most: Extent) -> Result<Self> {
         let mut pieces = Pieces::new(config, request, most)?;
-        let piece = pieces.next();
+        let (piece, mut parts) = (pieces.next(), Parts::default());
+        parts.begin(&piece);
         Ok(Self {
             config: config.clone(),
             rows: Rows::new(config, &piece),
             prefill: piece.prompt.len(),
             pieces,
             piece,
+            parts,
             frames: Vec::new(),
             position: None,
             steps: 0,
@@ -104,9 +108,11 @@ impl Generation {
             let warning = format!("generation stopped at the limit of {limit} tokens, so {what} may be cut short");
             self.pieces.warnings.push(warning);
         }
+        self.parts.end(self.frames.len());
         if self.pieces.has_more() {
             self.pieces.keep(Spoken { words: take(&mut self.piece.words), frames: take(&mut self.frames) });
             self.piece = self.pieces.next();
+            self.parts.begin(&self.piece);
             (self.rows, self.position) = (Rows::new(&self.config, &self.piece), None);
             self.prefill = self.piece.prompt.len();
         }

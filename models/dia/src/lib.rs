@@ -17,13 +17,16 @@ mod generate;
 mod layout;
 mod model;
 mod pieces;
+mod reader;
 mod runner;
 mod sampler;
 mod script;
+mod splice;
 #[cfg(test)]
 mod tests;
 mod text;
 mod tts;
+mod untrained;
 mod voice;
 mod weights;
 
@@ -101,7 +104,7 @@ impl Dia {
 
     fn new(model: Model, dac: Dac) -> Self {
         let mut info = TtsInfo::new("Dia", dac.sample_rate());
-        info.draws_tokens = true;
+        (info.draws_tokens, info.follows_script) = (true, true);
         Self { rules: model.config.rules, model: Arc::new(model), dac, info }
     }
 

@@ -3,12 +3,15 @@
 //! Left to itself, Dia picks new voices each time. So the piece in which a speaker is first heard is kept, and later ones
 //! go on from it. Prompting with the latest piece instead would let the voices drift.
 
+use std::time::Duration;
+
 use ggml_common::{Error, Result};
+use ggml_document::Chapter;
 use ggml_speech::Request;
 
 use crate::config::Config;
+use crate::reader::{Cut, Reader};
 use crate::runner::Extent;
-use crate::script::Script;
 use crate::text::{TAGS, first_tag, ids, join};
 use crate::voice::Spoken;
 
@@ -22,8 +25,9 @@ const SHORT_BYTES: usize = 40;
 /// More than this does not fit in Dia's 35 seconds at a natural pace.
 const RUSHED_BYTES: usize = 600;
 const FRAMES_A_SECOND: usize = 86;
-/// Frames a byte: in the fastest speech, in slow speech, and beyond which Dia must be rambling.
+/// Frames a byte: in the fastest, usual and slow speech, and beyond which Dia must be rambling.
 const FASTEST: usize = 2;
+pub(crate) const USUAL: usize = 6;
 const SLOW: usize = 8;
 const RAMBLING: usize = 10;
 
@@ -38,12 +42,16 @@ pub(crate) struct Piece {
     /// The tokens before which it may not end, and at which it must.
     pub(crate) min_tokens: usize,
     pub(crate) max_tokens: usize,
+    pub(crate) chapter: Option<Chapter>,
+    /// The silence before it, and after it.
+    pub(crate) lead: Duration,
+    pub(crate) pause: Duration,
 }
 
 pub(crate) struct Pieces {
-    script: Script,
+    reader: Reader,
     /// All the words, if they make just one piece.
-    whole: Option<String>,
+    whole: Option<Cut>,
     voice: Option<Spoken>,
     kept: Vec<Spoken>,
     asked_tokens: Option<usize>,
@@ -57,7 +65,7 @@ impl Pieces {
     /// `room` has the longest audio and text that there can be at once.
     pub(crate) fn new(config: &Config, request: &Request, room: Extent) -> Result<Self> {
         let (refuse, fewest_tokens) = (|problem| Err(Error::Request(problem)), config.fewest_tokens());
-        let voice = request.voice.as_ref().map(|voice| Spoken::of_voice(voice, config)).transpose()?;
+        let voice = Spoken::of_request(request, config)?;
         let (transcript, heard) = voice.as_ref().map_or(("", 0), |voice| (&voice.words, voice.frames.len()));
         let (bytes, tokens) = (room.text.saturating_sub(ids(transcript).len() + 3), room.audio.saturating_sub(heard));
         if let Some(asked) = request.max_tokens.filter(|&asked| asked < fewest_tokens) {
@@ -69,17 +77,20 @@ impl Pieces {
                 room.audio
             ));
         }
-        let mut script = Script::new(&request.text, first_tag(transcript).unwrap_or(TAGS[0]));
-        if !script.has_words() {
-            return Err(Error::NoWords { problem: "the prompt has no words".into(), warnings: Vec::new() });
+        let too_many = request.max_tokens.filter(|&asked| asked > tokens);
+        let mut warnings =
+            Vec::from_iter(too_many.map(|asked| format!("max-tokens is {asked}, but Dia generates at most {tokens}")));
+        let mut reader = Reader::new(request, first_tag(transcript).unwrap_or(TAGS[0]), &mut warnings)?;
+        if reader.bytes_left() == 0 {
+            return Err(Error::NoWords { problem: "the prompt has no words".into(), warnings });
         }
 
-        let is_exact = !request.is_document && first_tag(&request.text).is_some();
+        let is_exact = !request.is_document && first_tag(&request.text).is_some() && reader.is_verbatim(&request.text);
         let whole = if is_exact && ids(&join([transcript, &request.text])).len() <= room.text {
-            Some(request.text.clone())
+            Some(Cut { words: request.text.clone(), ..Cut::default() })
         } else {
-            (script.bytes_left() <= WHOLE_BYTES.min(bytes).min(FEWEST_BYTES.max(tokens / SLOW)))
-                .then(|| script.take(usize::MAX))
+            (reader.is_one_run() && reader.bytes_left() <= WHOLE_BYTES.min(bytes).min(FEWEST_BYTES.max(tokens / SLOW)))
+                .then(|| reader.take(usize::MAX, &mut warnings))
         };
         if whole.is_none() && bytes < FEWEST_BYTES {
             return refuse(format!(
@@ -87,25 +98,22 @@ impl Pieces {
                 room.text
             ));
         }
-        let too_many = request.max_tokens.filter(|&asked| asked > tokens);
-        let warnings =
-            Vec::from_iter(too_many.map(|asked| format!("max-tokens is {asked}, but Dia generates at most {tokens}")));
         let (is_split, asked_tokens) = (whole.is_none(), request.max_tokens);
-        Ok(Self { script, whole, voice, kept: Vec::new(), asked_tokens, fewest_tokens, room, is_split, warnings })
+        Ok(Self { reader, whole, voice, kept: Vec::new(), asked_tokens, fewest_tokens, room, is_split, warnings })
     }
 
     /// Whether [`Self::next`] has another.
     pub(crate) fn has_more(&self) -> bool {
-        self.whole.is_some() || (self.is_split && self.script.bytes_left() > 0)
+        self.whole.is_some() || (self.is_split && self.reader.bytes_left() > 0)
     }
 
-    /// About the most tokens that the pieces to come may take.
+    /// About how many tokens the pieces to come will take.
     pub(crate) fn tokens_left(&self) -> usize {
-        if self.has_more() { self.script.bytes_left() * RAMBLING } else { 0 }
+        if self.has_more() { self.reader.bytes_left() * USUAL } else { 0 }
     }
 
     pub(crate) fn next(&mut self) -> Piece {
-        let words = self.whole.take().unwrap_or_else(|| self.cut());
+        let Cut { words, chapter, lead, pause } = self.whole.take().unwrap_or_else(|| self.cut());
         let heard = self.prompt_for(&words);
         let text = ids(&join(heard.iter().map(|heard| &heard.words[..]).chain([&words[..]])));
         let prompt: Vec<_> = heard.iter().flat_map(|heard| heard.frames.clone()).collect();
@@ -122,7 +130,16 @@ impl Pieces {
             let advice = "so it may be rushed or cut short; from a file it would be split";
             self.warnings.push(format!("the prompt is long for one piece, {advice}"));
         }
-        Piece { min_tokens: if self.is_split { bytes * FASTEST } else { 0 }, max_tokens, words, text, prompt }
+        Piece {
+            min_tokens: if self.is_split { bytes * FASTEST } else { 0 },
+            max_tokens,
+            words,
+            text,
+            prompt,
+            chapter,
+            lead,
+            pause,
+        }
     }
 
     /// Keeps `piece` if a speaker is first heard in it.
@@ -137,13 +154,13 @@ impl Pieces {
         TAGS.iter().any(|tag| words.contains(tag) && !is_known(tag))
     }
 
-    fn cut(&mut self) -> String {
+    fn cut(&mut self) -> Cut {
         let [frames, bytes] = size(self.voice.iter().chain(&self.kept));
         let [most_frames, most_bytes] = self.prompt_room();
         let tokens = self.room.audio - frames.min(most_frames);
         let most = PIECE_BYTES.min(FEWEST_BYTES.max(tokens / SLOW)).min(self.room.text - bytes.min(most_bytes) - 2);
-        let will_be_kept = self.has_new_speaker(&self.script.peek(most)) && self.script.bytes_left() > most;
-        self.script.take(if will_be_kept { most.min(KEPT_BYTES) } else { most })
+        let will_be_kept = self.has_new_speaker(&self.reader.script.peek(most)) && self.reader.bytes_left() > most;
+        self.reader.take(if will_be_kept { most.min(KEPT_BYTES) } else { most }, &mut self.warnings)
     }
 
     /// The most frames and bytes in a prompt: 20 seconds' worth, or else just the voice.

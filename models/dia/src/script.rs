@@ -1,9 +1,10 @@
 //! Cutting a text into the pieces that Dia speaks one at a time.
 
+use ggml_document::Gap;
 use ggml_text::floor_char_boundary;
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::text::{TAGS, first_tag, last_tag, tidy};
+use crate::text::{TAGS, first_tag, join, last_tag};
 
 /// Abbreviations that rarely end a sentence.
 const TITLES: [&str; 12] = ["Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Mt", "Jr", "Sr", "vs", "e.g", "i.e"];
@@ -15,61 +16,70 @@ enum Boundary {
     Space,
     Clause,
     Sentence,
+    Passage,
     Turn,
 }
 
 /// What is left to say.
 pub(crate) struct Script {
     text: String,
-    spoken: usize,
-    /// The tag of whoever speaks at `spoken`.
+    /// Where passages start, and the gaps before them. A change of speaker needs none.
+    gaps: Vec<(usize, Gap)>,
+    /// The tag of whoever speaks first.
     speaker: &'static str,
 }
 
 impl Script {
     /// `speaker` has the words before the first tag.
-    pub(crate) fn new(text: &str, speaker: &'static str) -> Self {
-        let mut script = Self { text: tidy(text), spoken: 0, speaker };
-        // Tags that no words follow would make a piece with nothing to say.
-        while let Some(rest) = TAGS.iter().find_map(|tag| script.text.strip_suffix(tag)) {
-            script.text.truncate(rest.trim_end().len());
+    pub(crate) fn new(speaker: &'static str) -> Self {
+        Self { text: String::new(), gaps: Vec::new(), speaker }
+    }
+
+    /// Adds a passage that is not empty, after its speaker's `tag` if it has one.
+    pub(crate) fn push(&mut self, tag: Option<&str>, text: &str, gap: Gap) {
+        if tag.is_none() && gap > Gap::Sentence && !self.text.is_empty() {
+            // Dia sees no line ends, so a heading or an item needs a stop.
+            self.text.extend(self.text.ends_with(char::is_alphanumeric).then_some('.'));
+            self.text.push('\n');
+            self.gaps.push((self.text.len(), gap));
         }
-        script.advance(0);
-        script
+        self.text = join([&self.text[..]].into_iter().chain(tag).chain([text]));
+        self.advance(0);
+    }
+
+    pub(crate) fn rest(&self) -> &str {
+        &self.text
     }
 
     pub(crate) fn bytes_left(&self) -> usize {
-        self.text.len() - self.spoken
-    }
-
-    /// Whether a letter or a digit is left, outside the tags.
-    pub(crate) fn has_words(&self) -> bool {
-        let parts = self.text[self.spoken..].split(TAGS[0]).flat_map(|part| part.split(TAGS[1]));
-        parts.flat_map(str::chars).any(char::is_alphanumeric)
+        self.text.len()
     }
 
     /// The next piece, with its speaker's tag and then at most `most` bytes, or one character if that has more.
     pub(crate) fn peek(&self, most: usize) -> String {
-        let rest = &self.text[self.spoken..];
-        let words: Vec<_> = rest[..cut(rest, most)].split_whitespace().collect();
+        let words: Vec<_> = self.text[..cut(&self.text, most)].split_whitespace().collect();
         format!("{} {}", self.speaker, words.join(" "))
     }
 
-    /// As [`Self::peek`], and moves on.
-    pub(crate) fn take(&mut self, most: usize) -> String {
+    /// As [`Self::peek`], and moves on. It also gives the gap that the piece ends at.
+    pub(crate) fn take(&mut self, most: usize) -> (String, Gap) {
         let piece = self.peek(most);
         self.speaker = last_tag(&piece).unwrap_or(self.speaker);
-        self.advance(cut(&self.text[self.spoken..], most));
-        piece
+        (piece, self.advance(cut(&self.text, most)))
     }
 
     /// Goes past `bytes`, and then past spaces and tags.
-    fn advance(&mut self, bytes: usize) {
-        let mut rest = self.text[self.spoken + bytes..].trim_start();
+    fn advance(&mut self, bytes: usize) -> Gap {
+        let mut rest = self.text[bytes..].trim_start();
         while let Some(tag) = TAGS.into_iter().find(|tag| rest.starts_with(tag)) {
             (self.speaker, rest) = (tag, rest[tag.len()..].trim_start());
         }
-        self.spoken = self.text.len() - rest.len();
+        let spoken = self.text.len() - rest.len();
+        self.text.drain(..spoken);
+        let gap = self.gaps.iter().find(|(at, _)| *at == spoken).map_or(Gap::Sentence, |&(_, gap)| gap);
+        self.gaps.retain(|(at, _)| *at > spoken);
+        self.gaps.iter_mut().for_each(|(at, _)| *at -= spoken);
+        gap
     }
 }
 
@@ -103,7 +113,7 @@ fn boundary(before: &str, after: &str) -> Option<Boundary> {
     let is_title = TITLES.contains(&word) || (word.len() == 1 && word != "I" && word.starts_with(char::is_uppercase));
     let (has_space, closes) = (after.starts_with(char::is_whitespace), after.starts_with(['」', '』', '"', ')']));
     Some(match said.chars().next_back() {
-        _ if after.starts_with('\n') => Boundary::Sentence,
+        _ if after.starts_with('\n') => Boundary::Passage,
         Some('.') if is_title && has_space => Boundary::Space,
         Some('.' | '!' | '?' | '।' | '؟') if has_space => Boundary::Sentence,
         Some('。' | '！' | '？') if !closes => Boundary::Sentence,
@@ -119,8 +129,9 @@ mod tests {
     use super::*;
 
     fn pieces(text: &str, most: usize) -> Vec<String> {
-        let mut script = Script::new(text, TAGS[0]);
-        std::iter::from_fn(|| (script.bytes_left() > 0).then(|| script.take(most))).collect()
+        let mut script = Script::new(TAGS[0]);
+        script.push(None, &crate::text::tidy(text), Gap::Sentence);
+        std::iter::from_fn(|| (script.bytes_left() > 0).then(|| script.take(most).0)).collect()
     }
 
     #[test]
@@ -144,7 +155,7 @@ mod tests {
 
     #[test]
     fn the_speaker_is_carried_and_no_piece_is_tiny() {
-        let text = "[s2] Hi. [S1] It was late. It was dark and cold. Nobody came to the door at all. [S2][S2] Oh dear, that is sad. [S1]";
+        let text = "[s2] Hi. [S1] It was late. It was dark and cold. Nobody came to the door at all. [S2][S2] Oh dear, that is sad.";
         let expected = [
             "[S2] Hi. [S1] It was late.",
             "[S1] It was dark and cold.",
@@ -157,7 +168,7 @@ mod tests {
     #[test]
     fn nothing_is_lost_and_no_character_or_tag_is_cut() {
         let letters = |text: &str| text.replace("[S1]", "").replace("[S2]", "").replace(' ', "");
-        for unit in ["é", "e\u{301}", "👩‍👩‍👧", "🇫🇷", "好。", "ab[S2]c", "a [S1] "] {
+        for unit in ["é", "e\u{301}", "👩‍👩‍👧", "🇫🇷", "好。", "ab[S2]c", " [S1] a"] {
             for most in 20..45 {
                 let (text, unit) = (unit.repeat(40), letters(unit));
                 let pieces = pieces(&text, most);

@@ -13,6 +13,10 @@ pub(crate) fn tidy(text: &str) -> String {
     })
 }
 
+pub(crate) fn untagged(text: &str) -> String {
+    TAGS.iter().fold(text.into(), |text, tag| text.replace(tag, " "))
+}
+
 pub(crate) fn first_tag(text: &str) -> Option<&'static str> {
     TAGS.into_iter().filter_map(|tag| Some((text.find(tag)?, tag))).min().map(|(_, tag)| tag)
 }

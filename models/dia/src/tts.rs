@@ -3,9 +3,11 @@
 use std::time::Instant;
 
 use ggml_common::Result;
-use ggml_speech::{Request, Speech, SpeechBatch, SpeechEvent, SpeechSource, SpeechStats, Tts, TtsInfo, Voice};
+use ggml_speech::{Mark, Request, Speech, SpeechBatch, SpeechEvent, SpeechSource, SpeechStats, Tts, TtsInfo, Voice};
 
 use crate::generate::Generation;
+use crate::pieces::Pieces;
+use crate::splice::DryRun;
 use crate::{Batch, BatchOptions, Dia, voice};
 
 impl Tts for Dia {
@@ -15,6 +17,11 @@ impl Tts for Dia {
 
     fn speak(&self, request: &Request) -> Result<Speech> {
         let started = Instant::now();
+        request.check_for(&self.info)?;
+        if request.is_dry_run {
+            let pieces = Pieces::new(&self.model.config, request, self.limits())?;
+            return Ok(Speech::new(DryRun::new(pieces), &self.info, started, Vec::new()));
+        }
         let (utterance, warnings) = Utterance::start(self, request)?;
         Ok(Speech::new(utterance, &self.info, started, warnings))
     }
@@ -29,19 +36,19 @@ impl Tts for Dia {
 }
 
 /// One request, as a batch that is just its size.
-struct Utterance(Batch);
+struct Utterance(Batch, Vec<Mark>);
 
 impl Utterance {
     /// Reserves all memory and encodes the text. Also gives the warnings so far.
     fn start(dia: &Dia, request: &Request) -> Result<(Self, Vec<String>)> {
-        request.check_for(&dia.info)?;
         let generation = Generation::new(&dia.model.config, dia.rules, request, dia.limits())?;
         let (extent, warnings) = (generation.extent(), generation.warnings().to_vec());
         let has_prompts = extent.is_none() || request.voice.is_some();
         let mut batch = Batch::of_size(dia, extent.unwrap_or(dia.limits()), has_prompts)?;
-        batch.queue(generation);
+        batch.queue(generation, request);
+        batch.give_marks();
         batch.admit()?;
-        Ok((Self(batch), warnings))
+        Ok((Self(batch, Vec::new()), warnings))
     }
 }
 
@@ -52,6 +59,7 @@ impl SpeechSource for Utterance {
             for event in self.0.step()? {
                 match event {
                     SpeechEvent::Audio(_, samples) => audio = Some(samples),
+                    SpeechEvent::Mark(_, mark) => self.1.push(mark),
                     SpeechEvent::Finished(_, summary) => last = Some(summary),
                     SpeechEvent::Failed(_, error) => return Err(error),
                     _ => {}
@@ -64,5 +72,9 @@ impl SpeechSource for Utterance {
             warnings.extend_from_slice(&all[warnings.len()..]);
         }
         Ok(audio)
+    }
+
+    fn take_marks(&mut self) -> Vec<Mark> {
+        std::mem::take(&mut self.1)
     }
 }

@@ -3,10 +3,10 @@
 use ggml_common::{Error, Result};
 use ggml_dac::Dac;
 use ggml_signal::Resampler;
-use ggml_speech::Voice;
+use ggml_speech::{Request, Voice};
 
 use crate::config::Config;
-use crate::text::{TAGS, first_tag, tidy};
+use crate::text::{TAGS, first_tag, join, tidy, untagged};
 
 /// The rest of Dia's 35 seconds is left for the speech.
 pub(crate) const MAX_SECONDS: usize = 20;
@@ -23,7 +23,23 @@ pub(crate) struct Spoken {
 }
 
 impl Spoken {
-    pub(crate) fn of_voice(voice: &Voice, config: &Config) -> Result<Self> {
+    /// The request's voice, or two voices of one speaker each as a dialogue.
+    pub(crate) fn of_request(request: &Request, config: &Config) -> Result<Option<Self>> {
+        let voices = request.voice.iter().chain(&request.other_voices).map(|voice| Self::of_voice(voice, config));
+        let mut voices = voices.collect::<Result<Vec<_>>>()?;
+        if request.other_voices.is_empty() {
+            return Ok(voices.pop());
+        }
+        let has_both = |voice: &Self| TAGS.iter().all(|tag| voice.words.contains(tag));
+        if request.voice.is_none() || voices.len() > TAGS.len() || voices.iter().any(has_both) {
+            return Err(Error::Request("Dia takes one voice, or two that have one speaker each".into()));
+        }
+        let words: Vec<_> = voices.iter().map(|voice| untagged(&voice.words)).collect();
+        let words = join(TAGS.into_iter().zip(&words).flat_map(|(tag, words)| [tag, words.trim()]));
+        Ok(Some(Self { words, frames: voices.into_iter().flat_map(|voice| voice.frames).collect() }))
+    }
+
+    fn of_voice(voice: &Voice, config: &Config) -> Result<Self> {
         let is_code = |value: &f32| value.fract() == 0.0 && (0.0..config.eos as f32).contains(value);
         if voice.width() != config.delays.len() || !voice.values().iter().all(is_code) {
             return Err(Error::Request("the voice does not hold codes of this model's codec".into()));
@@ -36,7 +52,7 @@ impl Spoken {
 /// A transcript with a tag is taken as it is.
 fn tagged(transcript: &str) -> Result<String> {
     let words = if first_tag(transcript).is_some() { transcript.to_owned() } else { tidy(transcript) };
-    if TAGS.iter().fold(words.clone(), |words, tag| words.replace(tag, "")).trim().is_empty() {
+    if untagged(&words).trim().is_empty() {
         return Err(Error::Request("the audio prompt needs a transcript: the words that are said in it".into()));
     }
     if words.len() > MAX_TRANSCRIPT_BYTES {

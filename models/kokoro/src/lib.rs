@@ -16,6 +16,7 @@
 
 mod layout;
 mod model;
+mod names;
 #[cfg(test)]
 mod parity;
 mod runner;
@@ -29,12 +30,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ggml_common::{Error, LoadOptions, Reporter, Result};
+use ggml_narrator::{Role, narrate};
 use ggml_phonemes::Phonemizer;
 use ggml_rs::{Checkpoint, Device, HostTensor};
-use ggml_speech::{Request, Speech, SpeechFamily, Tts, TtsInfo, Voice};
+use ggml_speech::{Request, Speech, SpeechFamily, Tts, TtsInfo, Voice, VoiceInfo};
 
 use layout::Contents;
 use model::{Model, SAMPLE_RATE};
+pub use names::{VOICES, voice_info};
 use speaker::Speaker;
 use voices::{NAME, REPOSITORY, Voices};
 
@@ -61,7 +64,7 @@ impl Kokoro {
             .with_loader(weights, |loader| Ok((Model::load(&loader.quantize(None))?, loader.device().clone())))?;
         let voices = Voices::new(weights.path(), 2 * model.sizes.style, voices)?;
         let mut info = TtsInfo::new(NAME, SAMPLE_RATE);
-        info.takes_speed = true;
+        (info.takes_speed, info.follows_script) = (true, true);
         Ok(Self { info, model: Arc::new(model), voices, device })
     }
 
@@ -74,40 +77,30 @@ impl Kokoro {
 
     /// As [`Tts::speak`], for a request whose text is phonemes in misaki's notation. They may be of any language.
     pub fn speak_phonemes(&self, request: &Request) -> Result<Speech> {
-        let started = Instant::now();
-        self.start(request, self.voice_for(request)?, [request.text.as_str()], Vec::new(), started)
-    }
-
-    /// Checks `request`, and gives its voice or else the default.
-    fn voice_for(&self, request: &Request) -> Result<Voice> {
-        request.check_for(&self.info)?;
-        match &request.voice {
-            Some(voice) => self.voices.check(voice).map(|()| voice.clone()),
-            None => self.voice(&self.voices.default_name()?),
-        }
-    }
-
-    fn start<'s>(
-        &self,
-        request: &Request,
-        voice: Voice,
-        sentences: impl IntoIterator<Item = &'s str>,
-        mut warnings: Vec<String>,
-        started: Instant,
-    ) -> Result<Speech> {
-        let mut missing = BTreeSet::new();
-        let sentences = sentences.into_iter().map(|phonemes| symbols::ids(phonemes, &mut missing));
-        let sentences: Vec<_> = sentences.filter(|ids| symbols::has_sound(ids)).collect();
-        warnings.extend(missing.iter().map(|symbol| format!("{NAME} lacks the phoneme {symbol:?}, so it is left out")));
-        if sentences.is_empty() {
+        let (started, mut missing) = (Instant::now(), BTreeSet::new());
+        let mut without_script = self.info.clone();
+        without_script.follows_script = false;
+        request.check_for(&without_script)?;
+        let (voices, ids) = (self.voices_for(request)?, symbols::ids(&request.text, &mut missing));
+        let warnings =
+            missing.iter().map(|symbol| format!("{NAME} lacks the phoneme {symbol:?}, so it is left out")).collect();
+        if !symbols::has_sound(&ids) {
             return Err(Error::NoWords { problem: format!("the prompt has nothing that {NAME} can say"), warnings });
         }
-        Ok(Speech::new(
-            Speaker::new(&self.model, &self.device, &sentences, voice, request)?,
-            &self.info,
-            started,
-            warnings,
-        ))
+        let mut speaker = self.speaker(voices, request)?;
+        speaker.begin(&ids);
+        Ok(Speech::new(speaker, &self.info, started, warnings))
+    }
+
+    /// The request's voices, of which the first may be the default.
+    fn voices_for(&self, request: &Request) -> Result<Vec<Voice>> {
+        let first = request.voice.clone().map_or_else(|| self.voice(&self.voices.default_name()?), Ok)?;
+        let voices = [&[first], &request.other_voices[..]].concat();
+        voices.iter().try_for_each(|voice| self.voices.check(voice)).map(|()| voices)
+    }
+
+    fn speaker(&self, voices: Vec<Voice>, request: &Request) -> Result<Speaker> {
+        Speaker::new(&self.model, &self.device, voices, request)
     }
 }
 
@@ -117,18 +110,26 @@ impl Tts for Kokoro {
     }
 
     fn speak(&self, request: &Request) -> Result<Speech> {
-        let (started, voice) = (Instant::now(), self.voice_for(request)?);
-        let spoken = Phonemizer::new(voices::accent(&voice)).phonemize(&request.text);
-        let warnings = spoken.warnings.iter().map(ToString::to_string).collect();
-        self.start(request, voice, spoken.sentences.iter().map(|sentence| sentence.misaki()), warnings, started)
+        let started = Instant::now();
+        request.check_for(&self.info)?;
+        let voices = self.voices_for(request)?;
+        let role =
+            |voice: &Voice| Role { name: voice.name().into(), phonemizer: Phonemizer::new(voices::accent(voice)) };
+        let (roles, warnings) = (voices.iter().map(role).collect(), voices.iter().filter_map(names::warning).collect());
+        narrate(self.speaker(voices, request)?, roles, request, &self.info, started, warnings)
     }
 
     fn voice_names(&self) -> Vec<String> {
         self.voices.names()
     }
 
+    fn voice_info(&self, name: &str) -> VoiceInfo {
+        voice_info(name)
+    }
+
     fn voice(&self, name: &str) -> Result<Voice> {
-        self.voices.named(name)?.ok_or_else(|| self.info.unknown_voice(name, &self.voice_names()))
+        let voice = self.voices.named(name)?.ok_or_else(|| self.info.unknown_voice(name, &self.voice_names()))?;
+        Ok(voice.with_name(name))
     }
 
     fn open_voice(&self, path: &Path) -> Result<Voice> {

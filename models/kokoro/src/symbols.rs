@@ -9,7 +9,7 @@ pub(crate) const SYMBOLS: usize = 178;
 /// The most phonemes in one pass, which has a pad at each end too.
 pub(crate) const MAX_PHONEMES: usize = 510;
 
-fn id(symbol: char) -> Option<u32> {
+pub(crate) fn id(symbol: char) -> Option<u32> {
     TABLE.chars().position(|known| known == symbol).filter(|_| symbol != '_').map(|id| id as u32)
 }
 

@@ -11,6 +11,7 @@ use ggml_phonemes::Accent;
 use ggml_rs::HostTensor;
 use ggml_speech::Voice;
 
+use crate::VOICES;
 use crate::symbols::MAX_PHONEMES;
 
 pub(crate) const NAME: &str = "Kokoro";
@@ -18,16 +19,6 @@ pub(crate) const NAME: &str = "Kokoro";
 pub(crate) const REPOSITORY: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
 
 const DEFAULT: &str = "af_heart";
-/// The first letter is the language, and the second the speaker's sex.
-#[rustfmt::skip]
-const PUBLISHED: &[&str] = &[
-    "af_alloy", "af_aoede", "af_bella", "af_heart", "af_jessica", "af_kore", "af_nicole", "af_nova", "af_river",
-    "af_sarah", "af_sky", "am_adam", "am_echo", "am_eric", "am_fenrir", "am_liam", "am_michael", "am_onyx", "am_puck",
-    "am_santa", "bf_alice", "bf_emma", "bf_isabella", "bf_lily", "bm_daniel", "bm_fable", "bm_george", "bm_lewis",
-    "ef_dora", "em_alex", "em_santa", "ff_siwis", "hf_alpha", "hf_beta", "hm_omega", "hm_psi", "if_sara", "im_nicola",
-    "jf_alpha", "jf_gongitsune", "jf_nezumi", "jf_tebukuro", "jm_kumo", "pf_dora", "pm_alex", "pm_santa", "zf_xiaobei",
-    "zf_xiaoni", "zf_xiaoxiao", "zf_xiaoyi", "zm_yunjian", "zm_yunxi", "zm_yunxia", "zm_yunyang",
-];
 /// Some files have rows for two more lengths than the model takes.
 const MAX_ROWS: usize = MAX_PHONEMES + 2;
 
@@ -61,7 +52,7 @@ impl Voices {
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        let published = PUBLISHED.iter().filter(|_| self.downloads.is_some()).map(|&name| name.to_owned());
+        let published = VOICES.iter().filter(|_| self.downloads.is_some()).map(|&name| name.to_owned());
         let names = self.embedded.keys().cloned().chain(self.files().map(|(name, _)| name)).chain(published);
         names.collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -86,7 +77,7 @@ impl Voices {
             (Some((_, path)), None) => path,
             // A file in the Hub's cache is checked against its hash.
             (Some((_, path)), Some(progress)) => locate(&path, progress)?,
-            (None, Some(progress)) if PUBLISHED.contains(&name) => {
+            (None, Some(progress)) if VOICES.contains(&name) => {
                 locate(format!("{REPOSITORY}/voices/{name}.bin").as_ref(), progress)?
             }
             _ => return Ok(None),

@@ -1,9 +1,11 @@
 //! A voice's `.onnx.json`, and the way from text to its phoneme ids.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use ggml_common::{Error, Result};
 use ggml_phonemes::{Accent, Phonemizer};
+use ggml_speech::VoiceInfo;
 use serde::Deserialize;
 
 use crate::gguf::Files;
@@ -11,6 +13,8 @@ use crate::{Controls, Noise};
 
 /// The most ids or replacements for one phoneme. Published voices have one.
 const MAX_EXPANSION: usize = 4;
+/// The most symbols in a vowel cluster.
+const MAX_CLUSTER: usize = 6;
 
 const START: &str = "^";
 const PAD: &str = "_";
@@ -28,10 +32,21 @@ pub(crate) struct Config {
     #[serde(default)]
     phoneme_map: BTreeMap<String, Vec<String>>,
     phoneme_id_map: BTreeMap<String, Vec<u32>>,
+    /// Runs of symbols that the voice takes as one phoneme.
+    vowel_clusters: Option<BTreeSet<Vec<String>>>,
     #[serde(default)]
     num_speakers: usize,
+    default_speaker_id: Option<usize>,
     #[serde(default)]
     pub(crate) speaker_id_map: BTreeMap<String, usize>,
+}
+
+pub(crate) struct PhonemeIds {
+    /// `^ _ p _ p _ … $`.
+    pub(crate) ids: Vec<u32>,
+    /// Where each symbol is in `ids`, with its pad.
+    pub(crate) spans: Vec<Range<usize>>,
+    pub(crate) missing: Vec<char>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -48,6 +63,7 @@ struct Espeak {
 struct Language {
     code: Option<String>,
     region: Option<String>,
+    name_english: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -68,6 +84,8 @@ impl Config {
     /// Reads the settings of a model that knows `symbols` ids, and has so many `speakers`.
     pub(crate) fn read(files: &Files, symbols: usize, speakers: usize) -> Result<Self> {
         let (mut config, path) = files.settings::<Self>()?;
+        // As in Piper, it means nothing to a voice with one speaker.
+        config.default_speaker_id.take_if(|_| speakers == 1);
         config.check(symbols, speakers).map_err(|problem| Error::model(&path, problem))?;
         if speakers > 1 && config.speaker_id_map.is_empty() {
             config.speaker_id_map = (0..speakers).map(|id| (id.to_string(), id)).collect();
@@ -81,6 +99,9 @@ impl Config {
         }
         if let Some((name, id)) = self.speaker_id_map.iter().find(|&(_, &id)| id >= speakers) {
             return Err(format!("the speaker {name:?} has id {id}, but the model's ids are below {speakers}"));
+        }
+        if let Some(id) = self.default_speaker_id.filter(|&id| id >= speakers) {
+            return Err(format!("default_speaker_id is {id}, but the model's ids are below {speakers}"));
         }
         if !(1_000..=192_000).contains(&self.audio.sample_rate) {
             return Err(format!("the sample rate {} is not between 1000 and 192000", self.audio.sample_rate));
@@ -104,52 +125,61 @@ impl Config {
 
     pub(crate) fn controls(&self) -> Controls {
         let Inference { noise_scale, noise_w, length_scale } = self.inference;
-        Controls { noise_scale, noise_w, length_scale, speaker: 0, noise: Noise::Fresh }
+        Controls {
+            noise_scale,
+            noise_w,
+            length_scale,
+            speaker: self.default_speaker_id.unwrap_or(0),
+            noise: Noise::Fresh,
+        }
     }
 
-    /// The ids of each sentence of `text`, and a warning for all that is left out.
-    pub(crate) fn sentence_ids(&self, text: &str) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
+    pub(crate) fn phonemizer(&self) -> Result<Phonemizer> {
         let accent = self.accent()?;
-        let spoken = Phonemizer::new(accent).with_wording(self.wording().unwrap_or(accent)).phonemize(text);
-        let mut warnings: Vec<_> = spoken.warnings.iter().map(ToString::to_string).collect();
-        let (mut sentences, mut all_missing) = (Vec::new(), BTreeSet::new());
-        for sentence in &spoken.sentences {
-            let phonemes = sentence.espeak_ipa();
-            let (ids, missing) = self.phoneme_ids(&phonemes);
-            if phonemes.chars().any(|symbol| symbol.is_alphabetic() && !missing.contains(&symbol)) {
-                sentences.push(ids);
-            }
-            all_missing.extend(missing);
-        }
-        warnings.extend(
-            all_missing.iter().map(|symbol| format!("the voice lacks the phoneme {symbol:?}, so it is left out")),
-        );
-        if sentences.is_empty() {
-            return Err(Error::NoWords { problem: "the prompt has nothing that this voice can say".into(), warnings });
-        }
-        Ok((sentences, warnings))
+        Ok(Phonemizer::new(accent).with_wording(self.wording().unwrap_or(accent)))
     }
 
-    /// `^ _ p _ p _ … $`, and the symbols that have no id.
-    pub(crate) fn phoneme_ids(&self, phonemes: &str) -> (Vec<u32>, Vec<char>) {
-        let map = &self.phoneme_id_map;
-        let (mut ids, mut missing) = ([&map[START][..], &map[PAD]].concat(), Vec::new());
-        for symbol in phonemes.chars() {
-            let itself = [symbol.to_string()];
+    pub(crate) fn phoneme_ids(&self, phonemes: &str) -> PhonemeIds {
+        let (map, symbols) = (&self.phoneme_id_map, phonemes.chars().collect::<Vec<_>>());
+        let (mut ids, mut spans, mut missing) = ([&map[START][..], &map[PAD]].concat(), Vec::new(), Vec::new());
+        while let rest @ [symbol, ..] = &symbols[spans.len()..] {
+            let (length, start) = (self.cluster_length(rest), ids.len());
+            let itself = [String::from_iter(&rest[..length])];
             for phoneme in self.phoneme_map.get(&itself[0]).map_or(&itself[..], Vec::as_slice) {
                 match map.get(phoneme) {
                     Some(found) => ids.extend(found.iter().chain(&map[PAD])),
-                    None => missing.push(symbol),
+                    None => missing.push(*symbol),
                 }
             }
+            spans.extend(std::iter::repeat_n(start..ids.len(), length));
         }
         ids.extend(&map[END]);
-        (ids, missing)
+        PhonemeIds { ids, spans, missing }
+    }
+
+    /// How many of the first symbols are one phoneme: the longest vowel cluster that has an id, or else one.
+    fn cluster_length(&self, symbols: &[char]) -> usize {
+        let Some(clusters) = &self.vowel_clusters else { return 1 };
+        let is_cluster = |symbols: &[char]| {
+            clusters.contains(&symbols.iter().map(char::to_string).collect::<Vec<_>>())
+                && self.phoneme_id_map.contains_key(&String::from_iter(symbols))
+        };
+        (2..=MAX_CLUSTER.min(symbols.len())).rfind(|&length| is_cluster(&symbols[..length])).unwrap_or(1)
+    }
+
+    /// The accent of its speakers, or their language if that is not English.
+    pub(crate) fn voice_info(&self) -> VoiceInfo {
+        let language = self.language.as_ref().and_then(|language| language.name_english.as_deref());
+        match self.accent().map(|accent| self.wording().unwrap_or(accent)) {
+            Ok(Accent::American) => VoiceInfo::new("American English", None),
+            Ok(_) => VoiceInfo::new("British English", None),
+            Err(_) => VoiceInfo::new(language.unwrap_or(&self.espeak.voice), None),
+        }
     }
 
     /// How the speaker's country words numbers and dates, if the file names it.
     fn wording(&self) -> Option<Accent> {
-        let Language { code, region } = self.language.as_ref()?;
+        let Language { code, region, .. } = self.language.as_ref()?;
         let in_code = || code.as_deref()?.split(['_', '-']).nth(1);
         let region = region.as_deref().filter(|region| !region.is_empty()).or_else(in_code)?;
         Some(if region.eq_ignore_ascii_case("US") { Accent::American } else { Accent::British })

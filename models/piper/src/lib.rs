@@ -29,10 +29,10 @@ use ggml_common::{LoadOptions, Result};
 use ggml_rs::{Checkpoint, Device};
 use ggml_speech::{SpeechFamily, Tts, TtsInfo};
 
-use config::Config;
+use config::{Config, PhonemeIds};
 pub use controls::{Controls, Noise};
 use gguf::Files;
-pub use names::{VOICES, hub_id};
+pub use names::{VOICES, hub_id, voice_info};
 use vits::Vits;
 
 /// A loaded Piper voice. Clones share its weights.
@@ -42,6 +42,10 @@ pub struct Piper {
     config: Arc<Config>,
     model: Arc<Vits>,
     device: Device,
+    /// The stem of its file.
+    name: String,
+    /// For the other models that it is asked for as voices.
+    options: LoadOptions,
 }
 
 impl Piper {
@@ -57,8 +61,8 @@ impl Piper {
         Self::from_files(&Files::open(path)?, options)
     }
 
-    fn from_files(files: &Files, options: &LoadOptions) -> Result<Self> {
-        let mut options = options.clone();
+    fn from_files(files: &Files, asked: &LoadOptions) -> Result<Self> {
+        let mut options = asked.clone();
         if options.device.is_none() && !Vits::is_high_quality(&files.weights) {
             options.device = Some(Device::cpu()?);
         }
@@ -67,8 +71,9 @@ impl Piper {
         })?;
         let config = Config::read(files, model.encoder.symbols(), model.speakers())?;
         let mut info = TtsInfo::new("Piper", config.audio.sample_rate);
-        info.takes_speed = true;
-        Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device })
+        (info.takes_speed, info.follows_script) = (true, true);
+        let name = files.weights.path().file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device, name, options: asked.clone() })
     }
 
     /// The voice's own settings, with fresh noise.
@@ -78,7 +83,8 @@ impl Piper {
 
     /// The ids of one sentence of IPA, as espeak-ng writes it, and the symbols in it that the voice lacks.
     pub fn phoneme_ids(&self, phonemes: &str) -> (Vec<u32>, Vec<char>) {
-        self.config.phoneme_ids(phonemes)
+        let PhonemeIds { ids, missing, .. } = self.config.phoneme_ids(phonemes);
+        (ids, missing)
     }
 
     /// The number of samples in a frame.

@@ -1,17 +1,15 @@
-//! One request at work: its plans, and the loop over its sentences.
+//! One request at work: the plans of one voice, and a sentence's way through them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use ggml_common::{Error, Reporter, Result, Stage};
+use ggml_common::{Error, Result};
 use ggml_rs::{Input, Output, Plan, Session};
-use ggml_speech::{SpeechSource, SpeechStats};
+use ggml_speech::SpeechStats;
 
 use crate::controls::Draws;
 use crate::windows::{self, Windowed};
 use crate::{Controls, Piper};
 
-/// The silence between sentences, as in Piper.
-const PAUSE: Duration = Duration::from_millis(200);
 /// The most samples in a sentence: over six minutes at 22,050 Hz.
 const MAX_SAMPLES: usize = 1 << 23;
 
@@ -38,7 +36,7 @@ struct SplineIo {
 }
 
 pub(crate) struct Speaker {
-    voice: Piper,
+    pub(crate) voice: Piper,
     session: Session,
     /// By the number of ids.
     encoder: Plan<usize, EncoderIo>,
@@ -46,24 +44,15 @@ pub(crate) struct Speaker {
     splines: Plan<(usize, usize), SplineIo>,
     /// The flow, then the vocoder's stages.
     codec: Vec<Windowed>,
-    sentences: std::vec::IntoIter<Vec<u32>>,
     controls: Controls,
     noise: Draws,
-    progress: Reporter,
 }
 
 impl Speaker {
-    /// Checks the sentences, and reserves memory for the longest.
-    pub(crate) fn new(
-        voice: &Piper,
-        sentences: Vec<Vec<u32>>,
-        controls: &Controls,
-        progress: Reporter,
-    ) -> Result<Self> {
+    /// Reserves memory for a sentence of `longest` ids.
+    pub(crate) fn new(voice: &Piper, longest: usize, controls: &Controls) -> Result<Self> {
         let symbols = voice.model.encoder.symbols();
         controls.check()?;
-        sentences.iter().try_for_each(|ids| check_ids(ids, symbols))?;
-        let longest = sentences.iter().map(Vec::len).max().unwrap_or(1);
         let speaker = voice.model.speaker(&voice.device, controls.speaker)?;
         let mut session = Session::new(&voice.device)?;
 
@@ -84,8 +73,27 @@ impl Speaker {
             let (model, speaker) = (voice.model.clone(), speaker.clone());
             codec.push(Windowed::new(&mut session, model, speaker, move |model| &model.vocoder.stages[stage])?);
         }
-        let (voice, sentences, controls) = (voice.clone(), sentences.into_iter(), controls.clone());
-        Ok(Self { voice, session, encoder, splines, codec, sentences, noise: controls.draws(), controls, progress })
+        let (voice, controls) = (voice.clone(), controls.clone());
+        Ok(Self { voice, session, encoder, splines, codec, noise: controls.draws(), controls })
+    }
+
+    /// The samples, and each id's frames.
+    pub(crate) fn say(&mut self, ids: &[u32], stats: &mut SpeechStats) -> Result<(Vec<f32>, Vec<usize>)> {
+        check_ids(ids, &self.voice)?;
+        let started = Instant::now();
+        let encoded = self.encode(ids)?;
+        let encoding = started.elapsed();
+        let frames = whole_frames(&encoded.durations, MAX_SAMPLES / self.voice.frame_samples())?;
+        let samples = self.vocode(&encoded, &frames)?;
+
+        let (encoder, splines) = (self.encoder.stats(), self.splines.stats());
+        stats.steps += 1;
+        stats.decode += encoding;
+        stats.codec += started.elapsed() - encoding;
+        (stats.plan_builds, stats.plan_growths) = (encoder.builds, encoder.growths);
+        stats.codec_bytes = self.codec.iter().map(Windowed::compute_bytes).sum();
+        stats.compute_bytes = encoder.compute_bytes + splines.compute_bytes + stats.codec_bytes;
+        Ok((samples, frames))
     }
 
     pub(crate) fn encode(&mut self, ids: &[u32]) -> Result<Encoded> {
@@ -109,11 +117,10 @@ impl Speaker {
     }
 
     /// Draws each frame from the prior of its id, and feeds it to the flow and the vocoder.
-    fn vocode(&mut self, Encoded { means, deviations, durations }: &Encoded) -> Result<Vec<f32>> {
-        let frames = whole_frames(durations, MAX_SAMPLES / self.voice.frame_samples())?;
+    fn vocode(&mut self, Encoded { means, deviations, .. }: &Encoded, frames: &[usize]) -> Result<Vec<f32>> {
         let mut samples = Vec::with_capacity(frames.iter().sum::<usize>() * self.voice.frame_samples());
         let (latents, mut frame) = (self.voice.model.encoder.latents, Vec::new());
-        for ((means, deviations), frames) in means.chunks(latents).zip(deviations.chunks(latents)).zip(frames) {
+        for ((means, deviations), &frames) in means.chunks(latents).zip(deviations.chunks(latents)).zip(frames) {
             for _ in 0..frames {
                 let draw = |((mean, deviation), noise): ((f32, f32), f32)| {
                     mean + deviation * noise * self.controls.noise_scale
@@ -128,31 +135,8 @@ impl Speaker {
     }
 }
 
-impl SpeechSource for Speaker {
-    fn next_chunk(&mut self, stats: &mut SpeechStats, _: &mut Vec<String>) -> Result<Option<Vec<f32>>> {
-        let Some(ids) = self.sentences.next() else { return Ok(None) };
-        let started = Instant::now();
-        let encoded = self.encode(&ids)?;
-        let encoding = started.elapsed();
-        let mut samples = self.vocode(&encoded)?;
-        if self.sentences.len() > 0 {
-            let pause = (PAUSE * self.voice.info.sample_rate).as_secs() as usize;
-            samples.resize(samples.len() + pause, 0.0);
-        }
-
-        let (encoder, splines) = (self.encoder.stats(), self.splines.stats());
-        stats.steps += 1;
-        stats.decode += encoding;
-        stats.codec += started.elapsed() - encoding;
-        (stats.plan_builds, stats.plan_growths) = (encoder.builds, encoder.growths);
-        stats.codec_bytes = self.codec.iter().map(Windowed::compute_bytes).sum();
-        stats.compute_bytes = encoder.compute_bytes + splines.compute_bytes + stats.codec_bytes;
-        self.progress.report(Stage::Generate, stats.steps as u64, (stats.steps + self.sentences.len()) as u64);
-        Ok(Some(samples))
-    }
-}
-
-fn check_ids(ids: &[u32], symbols: usize) -> Result<()> {
+pub(crate) fn check_ids(ids: &[u32], voice: &Piper) -> Result<()> {
+    let symbols = voice.model.encoder.symbols();
     if !(1..=Piper::MAX_IDS).contains(&ids.len()) {
         return Err(Error::Request(format!("a sentence has {} phoneme ids, not 1 to {}", ids.len(), Piper::MAX_IDS)));
     }

@@ -167,7 +167,7 @@ fn whatever_is_left_out_gets_a_warning() {
     assert!(voice().speak(&Request::new(text)).unwrap().warnings().is_empty());
     let voice = voice_with(|voice| _ = voice.config["phoneme_id_map"].as_object_mut().unwrap().remove("h"));
     let speech = voice.speak(&Request::new("Hello 🎉. Hello.")).unwrap();
-    assert_eq!(speech.warnings(), ["cannot speak \"🎉\"", "the voice lacks the phoneme 'h', so it is left out"]);
+    assert_eq!(speech.warnings(), ["cannot speak \"🎉\"", "this voice lacks the phoneme 'h', so it is left out"]);
 }
 
 #[test]

@@ -27,7 +27,9 @@ fn released_layouts_and_constants_stay() {
         gm_load_options: size 0 device 8 threads 16 quantize 24 codec 32 cancel 40 progress 48 progress_data 56;
         gm_tts_info: size 0 name 8 sample_rate 16 draws_tokens 20 takes_speed 24;
         gm_speech_options: size 0 cancel 8 progress 16 progress_data 24 seed 32 temperature 48 top_k 56 top_p 72
-            repetition_penalty 80 cfg_scale 88 max_tokens 96 speed 112 vad 120 voice 128 sample_rate 136;
+            repetition_penalty 80 cfg_scale 88 max_tokens 96 speed 112 vad 120 voice 128 sample_rate 136
+            other_voices 144 other_voice_count 152 lexicon 160 chapters 168 subtitles 176 dry_run 184 loudness 192;
+        gm_mark: size 0 text 8 spoken 16 phonemes 24 voice 32 kind 40 start 48 end 56 pause 64 number 72;
         gm_llm_info: size 0 architecture 8 trained_context 16 default_context 24;
         gm_chat_options: size 0 system_prompt 8 context 16;
         gm_reply_options: size 0 cancel 8 stop_strings 16 stop_string_count 24 max_tokens 32 seed 48 temperature 64
@@ -47,12 +49,13 @@ fn released_layouts_and_constants_stay() {
     first_sizes! {
         gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 144, gm_llm_info: 32,
         gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48,
-        gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40
+        gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40, gm_mark: 80
     }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\
         ERROR_OTHER -12,STAGE_DOWNLOAD 1,STAGE_LOAD 2,STAGE_GENERATE 3,LOG_ERROR 1,LOG_WARN 2,LOG_INFO 3,LOG_DEBUG 4,\
-        FINISH_STOP 1,FINISH_LENGTH 2,FINISH_CANCELLED 3,ROLE_SYSTEM 1,ROLE_USER 2,ROLE_ASSISTANT 3";
+        FINISH_STOP 1,FINISH_LENGTH 2,FINISH_CANCELLED 3,ROLE_SYSTEM 1,ROLE_USER 2,ROLE_ASSISTANT 3,\
+        MARK_CHAPTER 1,MARK_SENTENCE 2,MARK_WORD 3";
     for constant in constants.split(',') {
         assert!(HEADER.contains(&format!("#define GM_{constant}\n")), "{constant}");
     }

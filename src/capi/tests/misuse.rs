@@ -37,11 +37,11 @@ impl Spoiler {
         self.pick(name, last, &[0, -1, last + 1, i32::MAX, i32::MIN])
     }
 
-    fn size<T>(&self) -> usize {
+    fn size<T: Growable>(&self) -> usize {
         self.pick(
             "size",
             size_of::<T>(),
-            &[0, 1, size_of::<usize>(), size_of::<T>() - 8, size_of::<T>() - 2, 1 << 20, usize::MAX],
+            &[0, 1, size_of::<usize>(), T::FIRST_SIZE - 8, size_of::<T>() - 2, 1 << 20, usize::MAX],
         )
     }
 
@@ -97,7 +97,7 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let cloned = Owned::new(gm_voice_free, |out| clone(cloner.0, clip.as_ptr(), c"Hi.".as_ptr(), out));
 
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 40] = unsafe {
+    let calls: [(&str, Call); 43] = unsafe {
         [
             ("gm_moshi_load", &|s| {
                 let (size, tokenizer) = (s.size::<gm_moshi_options>(), s.optional_text("tokenizer"));
@@ -152,6 +152,9 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
                 // This voice has no names, so the end is success.
                 gm_tts_voice_name(s.pointer("tts", tts.0), usize::MAX, s.pointer("out", &mut null())).min(GM_OK)
             }),
+            ("gm_tts_voice_description", &|s| {
+                gm_tts_voice_description(s.pointer("tts", tts.0), usize::MAX, s.pointer("out", &mut null())).min(GM_OK)
+            }),
             ("gm_voice_clone", &|s| {
                 let (tts, samples) = (s.pointer("tts", cloner.0), s.pick("samples", clip.as_ptr(), &[null()]));
                 let transcript = s.text("transcript", c"Hi.");
@@ -165,6 +168,13 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
             ("gm_voice_free", &|_| gm_voice_free(null_mut())),
             ("gm_speech_next", &|s| s.pull(gm_speech_next, &speech)),
             ("gm_speech_rest", &|s| s.pull(gm_speech_rest, &speech)),
+            ("gm_speech_mark", &|s| {
+                let mut mark = gm_mark { size: s.size::<gm_mark>(), ..blank() };
+                gm_speech_mark(s.pointer("speech", speech.0), 0, s.pointer("out", &mut mark)).min(GM_OK)
+            }),
+            ("gm_speech_subtitles", &|s| {
+                gm_speech_subtitles(s.pointer("speech", speech.0), s.pointer("out", &mut null()))
+            }),
             ("gm_speech_warning", &|s| {
                 gm_speech_warning(s.pointer("speech", speech.0), 0, s.pointer("out", &mut null()))
             }),

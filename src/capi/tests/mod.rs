@@ -21,7 +21,7 @@ use ggml_test_support::{dia, llm, piper};
 use tempfile::TempDir;
 
 use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
-use super::{call::*, moshi::*};
+use super::{call::*, mark::*, moshi::*};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
     voice::*,

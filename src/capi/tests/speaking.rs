@@ -1,7 +1,7 @@
 //! Speech, against the Rust API.
 
 use super::*;
-use crate::{Request, load_tts};
+use crate::{Lexicon, Mark, Request, SubtitleFormat, Subtitles, find_voice, load_tts};
 
 fn describe(tts: &Owned<gm_tts>) -> (String, u32, u32) {
     let mut info: gm_tts_info = blank();
@@ -91,4 +91,55 @@ fn a_failure_is_not_followed_by_a_clean_end() {
     for how in [gm_speech_next, gm_speech_next, gm_speech_rest] {
         fails(pull(how, &speech).unwrap_err(), GM_ERROR_REQUEST, "too high");
     }
+}
+
+/// The marks of the latest pull, each with its kind, strings and times.
+fn marks(speech: &Owned<gm_speech>) -> Vec<(u32, [String; 3], [f64; 3])> {
+    let one = |index| {
+        let mut mark: gm_mark = blank();
+        let is_there = unsafe { gm_speech_mark(speech.0, index, &mut mark) } == GM_OK;
+        is_there.then(|| {
+            (mark.kind as u32, [mark.text, mark.spoken, mark.voice].map(string), [mark.start, mark.end, mark.pause])
+        })
+    };
+    (0..).map_while(one).collect()
+}
+
+#[test]
+fn script_options_marks_and_subtitles_are_those_of_the_rust_api() {
+    let (voice, text) = (Model::piper(), c"# A\nSkipped.\n# B\n[S2] Use nginx.");
+    let library = load_tts(voice.name(), &rust_options()).unwrap();
+    let mut request = Request::new(text.to_str().unwrap());
+    request.other_voices = vec![find_voice(&*library, voice.path.to_str().unwrap()).unwrap()];
+    (request.seed, request.loudness, request.chapters) = (Some(1), Some(-20.0), Some(2..=2));
+    request.lexicon = Lexicon::parse("nginx\tengine").unwrap();
+    let mut reference = library.speak(&request).unwrap();
+    let samples = reference.samples().unwrap();
+    let [_, _, Mark::Sentence(last)] = reference.marks() else { panic!("{:?}", reference.marks()) };
+
+    let tts = voice.tts();
+    let other = Owned::new(gm_voice_free, |out| unsafe { gm_voice_find(tts.0, voice.path.as_ptr(), out) });
+    let others = [other.0.cast_const()];
+    let options = gm_speech_options {
+        seed: uint(1),
+        other_voices: others.as_ptr(),
+        other_voice_count: 1,
+        lexicon: c"nginx\tengine".as_ptr(),
+        chapters: c"2".as_ptr(),
+        subtitles: c"srt".as_ptr(),
+        loudness: float(-20.0),
+        ..blank()
+    };
+    let (speech, mut cues) = (new_speech(&tts, text, &options), null());
+    assert!(pull(gm_speech_rest, &speech) == Ok(samples));
+    ok(unsafe { gm_speech_subtitles(speech.0, &mut cues) });
+    assert_eq!(string(cues), Subtitles::new(SubtitleFormat::Srt).write(reference.marks()));
+    let [chapter, _, _, sentence, _, word] = &marks(&speech)[..] else { panic!("{:?}", marks(&speech)) };
+    assert_eq!([chapter.0, sentence.0, word.0], [GM_MARK_CHAPTER, GM_MARK_SENTENCE, GM_MARK_WORD]);
+    assert!(chapter.1[0] == "B" && sentence.1 == ["Use nginx.", "Use engine.", &last.voice] && word.1[0] == "nginx");
+    assert_eq!(word.2, [last.words[1].start.as_secs_f64(), last.end.as_secs_f64(), 0.0]);
+    assert!(pull(gm_speech_next, &speech) == Err(GM_END) && marks(&speech).is_empty());
+
+    let dry = new_speech(&tts, text, &gm_speech_options { dry_run: 1, ..options });
+    assert!(pull(gm_speech_next, &dry) == Ok(Vec::new()) && marks(&dry)[1].2 == [0.0, 0.0, 1.1]);
 }

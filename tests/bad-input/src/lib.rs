@@ -4,6 +4,7 @@
 
 mod checksums;
 pub mod clip;
+pub mod document;
 pub mod gguf;
 pub mod onnx;
 pub mod opus;
@@ -36,6 +37,11 @@ mod tests {
     #[test]
     fn clip_seeds() {
         run(clip::seeds(), clip::check, clip::seeds().len());
+    }
+
+    #[test]
+    fn document_seeds() {
+        run(document::seeds(), document::check, document::seeds().len());
     }
 
     #[test]

@@ -52,7 +52,7 @@ impl BatchEvent for SpeechEvent {
 
     fn route(self) -> Option<(RequestId, Result<Self>)> {
         match self {
-            Self::Audio(id, _) | Self::Finished(id, _) => Some((id, Ok(self))),
+            Self::Audio(id, _) | Self::Mark(id, _) | Self::Finished(id, _) => Some((id, Ok(self))),
             Self::Failed(id, error) => Some((id, Err(error))),
             _ => None,
         }

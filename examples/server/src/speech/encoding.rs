@@ -1,6 +1,7 @@
 //! From a model's samples to the bytes that were asked for.
 
-use ggml_audio::{Encoder, Format};
+use ggml_audio::{ChapterMark, Encoder, Format};
+use ggml_models::Mark;
 use ggml_signal::{Resampler, Stretch};
 
 use super::aiff;
@@ -52,6 +53,8 @@ enum Sink {
 
 pub struct Encoding {
     stretch: Option<Stretch>,
+    speed: f32,
+    chapters: Vec<ChapterMark>,
     resampler: Resampler,
     format: Option<Format>,
     rate: u32,
@@ -64,6 +67,8 @@ impl Encoding {
         let rate = container.rate(model_rate);
         Ok(Self {
             stretch: speed.and_then(|speed| Stretch::new(model_rate, speed)),
+            speed: speed.unwrap_or(1.0),
+            chapters: Vec::new(),
             resampler: Resampler::new(model_rate, rate).map_err(ApiError::internal)?,
             format: container.format,
             rate,
@@ -72,6 +77,15 @@ impl Encoding {
                 None => Sink::File(Vec::new()),
             },
         })
+    }
+
+    /// Moves a mark to its time in the encoded audio. A whole file keeps those of chapters.
+    pub fn place(&mut self, mark: Mark) -> Mark {
+        let mark = mark.retimed(|time| time.div_f64(self.speed.into()));
+        if let Mark::Chapter(chapter, start) = &mark {
+            self.chapters.push(ChapterMark::new(&chapter.title, *start));
+        }
+        mark
     }
 
     pub fn push(&mut self, samples: Vec<f32>) -> ApiResult<Vec<u8>> {
@@ -86,7 +100,9 @@ impl Encoding {
         let bytes = self.write(&samples)?;
         let rest = match self.sink {
             Sink::Stream(encoder) => encoder.finish(),
-            Sink::File(samples) => Encoder::whole(self.format.unwrap_or(Format::Pcm), self.rate, &samples),
+            Sink::File(samples) => {
+                Encoder::whole_with_chapters(self.format.unwrap_or(Format::Pcm), self.rate, &samples, &self.chapters)
+            }
         };
         let rest = rest.map_err(ApiError::internal)?;
         if self.format.is_some() { Ok([bytes, rest].concat()) } else { aiff::file(self.rate, &rest) }

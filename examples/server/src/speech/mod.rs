@@ -2,10 +2,13 @@
 
 mod aiff;
 mod encoding;
+mod input;
+mod marks;
 mod request;
 mod voices;
 mod warnings;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +20,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
-use ggml_models::{SpeechEvent, Tts};
+use ggml_models::{Mark, Request, SpeechEvent, Subtitles, Tts};
 use serde_json::{Value, json};
 
 use self::encoding::Encoding;
@@ -43,6 +46,7 @@ pub struct SpeechService {
     pub queue: Queue<SpeechEvent>,
     tts: Arc<dyn Tts>,
     voices: Voices,
+    options: SpeechOptions,
 }
 
 impl SpeechService {
@@ -53,6 +57,9 @@ impl SpeechService {
         queue: usize,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
+        let mut trial = Request::new("Hello.");
+        (trial.lexicon, trial.loudness) = (options.lexicon.clone(), options.loudness);
+        trial.check_for(tts.info())?;
         let voices = Voices::gather(&*tts, options)?;
         let metrics = metrics.of("speech");
         let audio_seconds = metrics.seconds("audio_seconds_total", "Audio generated")?;
@@ -65,7 +72,7 @@ impl SpeechService {
             (options.slots, queue),
             metrics,
         )?;
-        Ok(Self { name, queue, tts, voices })
+        Ok(Self { name, queue, tts, voices, options: options.clone() })
     }
 }
 
@@ -77,26 +84,34 @@ pub fn routes(service: Option<Arc<SpeechService>>) -> Router {
         .with_state(service)
 }
 
-/// Encoded audio, and the warnings that came with it.
+/// Encoded audio, and what came with it.
 struct Piece {
     bytes: Vec<u8>,
+    marks: Vec<Mark>,
     warnings: Vec<String>,
     is_last: bool,
 }
 
 async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) -> ApiResult<Response> {
-    let (asked, rest) = blocking(move || {
+    let started = blocking(move || {
         let mut fields = Fields::of(&body)?;
-        let SpeechService { tts, voices, queue, .. } = choose(service.as_deref(), fields.name("model")?.as_deref())?;
-        let asked = SpeechRequest::read(fields, &**tts, voices)?;
+        let service @ SpeechService { tts, queue, .. } = choose(service.as_deref(), fields.name("model")?.as_deref())?;
+        // The queue bounds how many files are unpacked at once.
         let permit = queue.reserve()?;
+        let mut asked = SpeechRequest::read(fields, service)?;
+        if asked.request.is_dry_run {
+            return marks::dry_run(&**tts, &asked.request).map(ControlFlow::Break);
+        }
         let sample_rate = tts.info().sample_rate;
         let encoding = Encoding::new(asked.container, asked.delivery == Delivery::Whole, sample_rate, asked.stretch)?;
-        let request = asked.request.clone();
+        let request = std::mem::take(&mut asked.request);
         let job = Job::<SpeechEvent> { size: request.text.len(), request: Box::new(move || request.clone()) };
-        Ok((asked, pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?)))
-    })
-    .await?;
+        Ok(ControlFlow::Continue((asked, pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?))))
+    });
+    let (asked, rest) = match started.await? {
+        ControlFlow::Continue(started) => started,
+        ControlFlow::Break(dry_run) => return Ok(Json(dry_run).into_response()),
+    };
 
     // The headers wait for the first audio, so that a refusal or a failure until then has its status.
     let mut rest = Box::pin(rest);
@@ -114,8 +129,9 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
     let response = match asked.delivery {
         Delivery::Bytes => sse::bytes(asked.container.media_type, all(first).map_ok(|piece: Piece| piece.bytes)),
         Delivery::Events => {
-            let mut warnings = Vec::new();
-            sse::events(all(first).map_ok(move |piece| events(piece, &mut warnings)))
+            let mut ending =
+                Ending { warnings: Vec::new(), subtitles: asked.subtitles.map(|file| (file, String::new())) };
+            sse::events(all(first).map_ok(move |piece| events(piece, &mut ending)))
         }
         Delivery::Whole => ([(CONTENT_TYPE, asked.container.media_type)], first.bytes).into_response(),
     };
@@ -125,10 +141,15 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
 /// TTS.cpp's clients look for the list under the model's name, and most others under `voices`.
 async fn list_voices(State(service): State<Option<Arc<SpeechService>>>) -> Json<Value> {
     let mut body = json!({"voices": []});
-    if let Some(SpeechService { name, voices, .. }) = service.as_deref() {
+    if let Some(SpeechService { name, voices, tts, .. }) = service.as_deref() {
         for key in ["voices", &name.id] {
             body[key] = voices.names().into();
         }
+        let described = |name| {
+            let info = tts.voice_info(name);
+            json!({"id": name, "accent": info.accent, "sex": info.sex, "reads_its_language": !info.is_foreign})
+        };
+        body["details"] = voices.names().into_iter().map(described).collect();
     }
     Json(body)
 }
@@ -153,7 +174,14 @@ fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -
     stream::try_unfold(Some((encoding, mailbox)), move |state| async move {
         let Some((mut encoding, mut mailbox)) = state else { return Ok(None) };
         let seen = mailbox.warnings.len();
-        let (samples, warnings, is_last) = match mailbox.next().await {
+        let mut marks = Vec::new();
+        let event = loop {
+            match mailbox.next().await {
+                Ok((_, SpeechEvent::Mark(_, mark))) => marks.push(encoding.place(mark)),
+                event => break event,
+            }
+        };
+        let (samples, warnings, is_last) = match event {
             Ok((_, SpeechEvent::Audio(_, samples))) => (samples, mailbox.warnings[seen..].to_vec(), false),
             Ok((_, SpeechEvent::Finished(_, summary))) => (Vec::new(), summary.warnings[seen..].to_vec(), true),
             Ok(_) => Default::default(),
@@ -165,7 +193,7 @@ fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -
         };
         warnings::log(&warnings);
         blocking(move || {
-            let mut piece = Piece { bytes: encoding.push(samples)?, warnings, is_last };
+            let mut piece = Piece { bytes: encoding.push(samples)?, marks, warnings, is_last };
             if is_last {
                 piece.bytes.extend(encoding.finish()?);
                 return Ok(Some((piece, None)));
@@ -176,11 +204,23 @@ fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -
     })
 }
 
-/// `warnings` gather for the last event.
-fn events(piece: Piece, warnings: &mut Vec<String>) -> String {
+/// What gathers for the last event.
+struct Ending {
+    warnings: Vec<String>,
+    subtitles: Option<(Subtitles, String)>,
+}
+
+/// Marks go inside a delta, as clients take every event but the last for audio.
+fn events(piece: Piece, Ending { warnings, subtitles }: &mut Ending) -> String {
     warnings.extend(piece.warnings);
-    let delta = (!piece.bytes.is_empty())
-        .then(|| json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(piece.bytes)}));
-    let done = piece.is_last.then(|| json!({"type": "speech.audio.done", "warnings": warnings}));
+    subtitles.iter_mut().for_each(|(file, text)| *text += &file.write(&piece.marks));
+    let marks: Vec<_> = piece.marks.iter().filter_map(marks::json).collect();
+    let delta = (!piece.bytes.is_empty() || !marks.is_empty())
+        .then(|| json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(piece.bytes), "marks": marks}));
+    let done = piece.is_last.then(|| {
+        let mut done = json!({"type": "speech.audio.done", "warnings": warnings});
+        subtitles.iter().for_each(|(_, text)| done["subtitles"] = json!(text));
+        done
+    });
     delta.into_iter().chain(done).map(sse::event).collect()
 }

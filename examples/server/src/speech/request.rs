@@ -1,15 +1,13 @@
 //! What a client asks of a speech model, in OpenAI's fields and TTS.cpp's.
 
-use ggml_models::{Error, Request, Tts};
+use ggml_models::{Error, Request, SubtitleFormat, Subtitles};
 use serde_json::json;
 
 use super::encoding::Container;
-use super::voices::Voices;
+use super::{SpeechService, input};
 use crate::error::{ApiError, ApiResult};
 use crate::fields::{Fields, name_in};
 use crate::json::Json;
-
-const MAX_CHARACTERS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Delivery {
@@ -23,6 +21,7 @@ pub struct SpeechRequest {
     pub request: Request,
     pub container: Container,
     pub delivery: Delivery,
+    pub subtitles: Option<Subtitles>,
     /// The speed, if the model does not take it.
     pub stretch: Option<f32>,
     /// Options about tokens, for a model that draws none. TTS.cpp's clients send them to every model.
@@ -30,17 +29,14 @@ pub struct SpeechRequest {
 }
 
 impl SpeechRequest {
-    pub fn read(mut fields: Fields, tts: &dyn Tts, voices: &Voices) -> ApiResult<Self> {
-        let read_input = |text: &str| match text.chars().count() {
-            ..=MAX_CHARACTERS => Ok(Request::new(text)),
-            count => {
-                let problem = format!("has {count} characters, and the limit is {MAX_CHARACTERS}");
-                Err(ApiError::invalid("input", problem).with_code("string_above_max_length"))
-            }
-        };
-        let input = fields.required("input")?.text(read_input);
-        let mut request = input.ok_or_else(|| ApiError::invalid("input", "must be a string"))??;
-        request.voice = voices.find(tts, &fields.optional("voice").map_or(Ok(String::new()), voice_name)?)?;
+    pub fn read(mut fields: Fields, service: &SpeechService) -> ApiResult<Self> {
+        let SpeechService { tts, voices, options, .. } = service;
+        let mut request = input::read(&mut fields, options.max_characters)?;
+        let names = fields.optional("voice").map_or(Ok(String::new()), voice_name)?;
+        (request.voice, request.other_voices) = voices.cast(&**tts, &names)?;
+        request.lexicon = options.lexicon.clone();
+        request.loudness = fields.number("loudness")?.or(options.loudness);
+        request.is_dry_run = fields.flag("dry_run")?.unwrap_or(false);
         request.speed = fields.number("speed")?.filter(|&speed| speed != 1.0);
         request.seed = fields.seed()?;
         request.temperature = fields.number("temperature")?;
@@ -60,6 +56,12 @@ impl SpeechRequest {
                 return Err(ApiError::invalid("stream_format", "must be audio, or sse for audio that is streamed"));
             }
         };
+        let subtitles = fields.name("subtitles")?.map(|name| SubtitleFormat::named(&name)).transpose();
+        let subtitles = subtitles.map_err(|error| ApiError::refused(error).about("subtitles"))?.map(Subtitles::new);
+        if subtitles.is_some() && (delivery != Delivery::Events || request.is_dry_run) {
+            return Err(ApiError::invalid("subtitles", "come only with audio whose `stream_format` is sse"));
+        }
+        request.wants_marks = delivery != Delivery::Bytes;
         fields.allow("instructions", &[json!("")]);
         fields.ignore(&["user"]);
         fields.finish()?;
@@ -67,7 +69,9 @@ impl SpeechRequest {
         let stretch = request.speed.take_if(|_| !tts.info().takes_speed);
         let ignored = request.remove_unsupported(tts.info());
         match request.check_for(tts.info()) {
-            Ok(()) | Err(Error::NoWords { .. }) => Ok(Self { request, container, delivery, stretch, ignored }),
+            Ok(()) | Err(Error::NoWords { .. }) => {
+                Ok(Self { request, container, delivery, subtitles, stretch, ignored })
+            }
             Err(error) => Err(ApiError::refused(error)),
         }
     }

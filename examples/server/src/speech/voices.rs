@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
-use ggml_models::{Request, Tts, Voice, saved_voices};
+use ggml_models::{Request, Tts, Voice, piper, saved_voices, split_cast, split_mix};
 
 use crate::error::{ApiError, ApiResult, shortened};
 use crate::files::read_each;
@@ -13,6 +13,7 @@ use crate::options::SpeechOptions;
 const DEFAULT: &str = "default";
 const KOKORO_DEFAULT: &str = "af_heart";
 const MAX_IN_MIX: usize = 8;
+const MAX_SPEAKERS: usize = 9;
 const MAX_IN_MESSAGE: usize = 60;
 const PARALLEL_DOWNLOADS: usize = 8;
 
@@ -44,7 +45,10 @@ impl Voices {
     pub fn gather(tts: &dyn Tts, options: &SpeechOptions) -> Result<Self> {
         let mut voices = Self { named: Vec::new(), default: None };
         for path in &options.voices {
-            voices.add(read_files(tts, path)?);
+            match path.to_str().filter(|name| piper::hub_id(name).is_some() && !path.exists()) {
+                Some(name) => voices.add([(name.into(), tts.voice(name)?)]),
+                None => voices.add(read_files(tts, path)?),
+            }
         }
         let own = tts.voice_names();
         voices.add(fetch(tts, own.iter().filter(|name| voices.named(name).is_none()).collect()));
@@ -60,6 +64,9 @@ impl Voices {
             voices.default = Some(first.with_context(advice)?);
         }
         if let Some(name) = &options.default_voice {
+            if piper::hub_id(name).is_some() && voices.named(name).is_none() {
+                voices.add([(name.clone(), tts.voice(name)?)]);
+            }
             voices.default = voices.find(tts, name).map_err(|error| anyhow!(error.message))?;
         }
         Ok(voices)
@@ -69,23 +76,27 @@ impl Voices {
         [DEFAULT].into_iter().chain(self.own_names().filter(|&name| name != DEFAULT)).collect()
     }
 
-    /// One voice, or a mix such as `af_heart:2+af_bella`.
-    pub fn find(&self, tts: &dyn Tts, name: &str) -> ApiResult<Option<Voice>> {
-        if self.named(name).is_some() || !name.contains('+') {
-            return self.find_one(name);
+    /// The voices for `[S1]`, `[S2]` and so on, in `a,b`. Only the first may be the model's own choice.
+    pub fn cast(&self, tts: &dyn Tts, names: &str) -> ApiResult<(Option<Voice>, Vec<Voice>)> {
+        let names = if self.named(names).is_some() { vec![names] } else { split_cast(names) };
+        if names.len() > MAX_SPEAKERS {
+            return Err(ApiError::invalid("voice", format!("names more than {MAX_SPEAKERS} speakers")));
         }
-        if name.split('+').count() > MAX_IN_MIX {
+        let unnamed = || ApiError::invalid("voice", "may have the default voice only as its first");
+        let others = names[1..].iter().map(|name| self.find(tts, name)?.ok_or_else(unnamed));
+        Ok((self.find(tts, names[0])?, others.collect::<ApiResult<_>>()?))
+    }
+
+    /// One voice, or a mix such as `af_heart:2+af_bella`.
+    fn find(&self, tts: &dyn Tts, name: &str) -> ApiResult<Option<Voice>> {
+        let Some(parts) = split_mix(name).filter(|_| self.named(name).is_none()) else { return self.find_one(name) };
+        if parts.len() > MAX_IN_MIX {
             return Err(ApiError::invalid("voice", format!("mixes more than {MAX_IN_MIX} voices")));
         }
-        let part = |part: &str| {
-            let weighted = part.rsplit_once(':').and_then(|(name, weight)| Some((name, weight.trim().parse().ok()?)));
-            let (name, weight) = weighted.unwrap_or((part, 1.0));
-            let unnamed =
-                || ApiError::invalid("voice", format!("is a mix, and {} has no voices to mix", tts.info().name));
-            Ok((self.find_one(name.trim())?.ok_or_else(unnamed)?, weight))
-        };
-        let parts = name.split('+').map(part).collect::<ApiResult<Vec<_>>>()?;
-        tts.mix_voices(&parts).map(Some).map_err(|error| ApiError::refused(error).about("voice"))
+        let unnamed = || ApiError::invalid("voice", format!("is a mix, and {} has no voices to mix", tts.info().name));
+        let parts = parts.into_iter().map(|(name, weight)| Ok((self.find_one(name)?.ok_or_else(unnamed)?, weight)));
+        let mix = tts.mix_voices(&parts.collect::<ApiResult<Vec<_>>>()?);
+        mix.map(|mix| Some(mix.with_name(&shortened(name)))).map_err(|error| ApiError::refused(error).about("voice"))
     }
 
     fn find_one(&self, name: &str) -> ApiResult<Option<Voice>> {
@@ -112,6 +123,7 @@ impl Voices {
     fn add(&mut self, voices: impl IntoIterator<Item = (String, Voice)>) {
         for (name, voice) in voices {
             if self.named(&name).is_none() {
+                let voice = voice.with_name(&name);
                 self.named.push((name, voice));
             }
         }

@@ -1,6 +1,7 @@
 //! The server over HTTP, on small models. tests/server has the tests with OpenAI's client and a browser.
 
 mod chat;
+mod documents;
 mod fairness;
 mod load;
 #[cfg(target_os = "linux")]

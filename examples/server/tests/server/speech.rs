@@ -134,7 +134,10 @@ fn voices_come_only_from_the_table_that_was_read_at_the_start() {
         Server::new(ServerOptions::default()).unwrap().with_tts(&model, load_tts(&model, &options).unwrap(), &speech);
     let server = Running::new(server.unwrap());
     let names = json!(["default", "mine", "af_heart", "am_adam", "bf_emma"]);
-    assert_eq!(server.client.get("/v1/audio/voices").json(), json!({"voices": names, "tiny": names}));
+    let listed = server.client.get("/v1/audio/voices").json();
+    assert_eq!([&listed["voices"], &listed["tiny"]], [&names; 2]);
+    let emma = json!({"id": "bf_emma", "accent": "British English", "sex": "female", "reads_its_language": true});
+    assert_eq!(listed["details"][4], emma);
 
     let ask = json!({"input": "Hi.", "seed": 1, "speed": 2, "response_format": "wav", "top_k": 50});
     server.client.post(SPEECH, &with(&ask, json!({"voice": extra}))).fails(400, &["is unknown", "af_heart"]);
@@ -149,6 +152,7 @@ fn voices_come_only_from_the_table_that_was_read_at_the_start() {
         (json!("onyx"), "af_heart"),
         (json!({"id": "mine"}), "bf_emma"),
         (json!("ash:3+mine"), "am_adam:3+bf_emma"),
+        (json!("ash(3)+mine(1)"), "am_adam:3+bf_emma"),
     ] {
         let mut request = Request::new("Hi.");
         (request.seed, request.speed, request.voice) =

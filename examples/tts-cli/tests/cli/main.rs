@@ -1,6 +1,7 @@
 //! The program as people run it, on small models.
 
 mod bad_input;
+mod documents;
 mod hub;
 mod self_test;
 #[cfg(unix)]

@@ -30,7 +30,7 @@ fn a_clip_and_its_saved_voice_give_transformers_continuation() {
     }
     assert_eq!(run(&mut desk.command(&format!("{DIA} --list-voices"))).stdout, b"myself\n");
     let all = String::from_utf8(run(&mut desk.command("--list-voices")).stdout).unwrap();
-    assert!(all.contains("en_US-john-medium\n") && all.ends_with("myself\tDia\n"), "{all}");
+    assert!(all.contains("en_US-john-medium\tAmerican English, male\n") && all.ends_with("myself\tDia\n"), "{all}");
     desk.refuses(&mut desk.command(&format!("{DIA} -p Hi --voice you")), &["no voice called \"you\"", "myself"]);
     desk.refuses(&mut desk.command(&format!("{DIA} -p Hi --voice myself+myself")), &["cannot mix"]);
     let mut as_piper = desk.command("-p Hi --voice myself -mp");

@@ -9,9 +9,15 @@ mod mp3;
 mod opus;
 mod wav;
 
+use std::io::Cursor;
+use std::time::Duration;
+
 use self::codec::Codec;
 pub(crate) use self::codec::Destination;
-use crate::{Format, Result};
+#[cfg(feature = "opus")]
+pub(crate) use self::opus::opus_tags;
+use crate::chapters::copy_with_marks;
+use crate::{ChapterMark, Error, Format, Result};
 
 /// Encodes mono audio as a stream, whose header leaves the length open.
 ///
@@ -37,6 +43,14 @@ impl Encoder {
         Ok(bytes)
     }
 
+    /// As [`Self::whole`], with [as many](Format::max_chapters) chapter marks as the format can have.
+    pub fn whole_with_chapters(format: Format, rate: u32, samples: &[f32], marks: &[ChapterMark]) -> Result<Vec<u8>> {
+        let (plain, mut marked) = (Self::whole(format, rate, samples)?, Vec::new());
+        let length = Duration::from_secs(samples.len() as u64) / rate;
+        copy_with_marks(Cursor::new(plain), &mut marked, format, marks, length).map_err(Error::Stream)?;
+        Ok(marked)
+    }
+
     pub(crate) fn with_destination(format: Format, rate: u32, destination: Destination) -> Result<Self> {
         format.check_rate(rate)?;
         let mut bytes = Vec::new();
@@ -50,7 +64,7 @@ impl Encoder {
             #[cfg(feature = "mp3-encoder")]
             Format::Mp3 => Box::new(mp3::Mp3::new(rate, destination)?),
             #[cfg(not(all(feature = "flac", feature = "opus", feature = "mp3-encoder")))]
-            _ => return Err(crate::Error::NotBuilt(format)),
+            _ => return Err(Error::NotBuilt(format)),
         };
         Ok(Self { codec, bytes })
     }

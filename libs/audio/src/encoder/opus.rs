@@ -40,12 +40,11 @@ impl Opus {
         encoder.set_bitrate(Bitrate::Bits(BITS_A_SECOND)).map_err(failed)?;
         let pre_skip = (encoder.get_lookahead().map_err(failed)? as u32 * (CLOCK / native)) as u16;
 
-        let (version_and_channels, gain_and_mapping, comments) = ([1, 1], [0; 3], [0; 4]);
+        let (version_and_channels, gain_and_mapping) = ([1, 1], [0; 3]);
         let head: [&[u8]; 5] =
             [b"OpusHead", &version_and_channels, &pre_skip.to_le_bytes(), &rate.to_le_bytes(), &gain_and_mapping];
-        let tags: [&[u8]; 4] = [b"OpusTags", &(VENDOR.len() as u32).to_le_bytes(), VENDOR.as_bytes(), &comments];
         let mut pages = PacketWriter::new(Vec::new());
-        for packet in [head.concat(), tags.concat()] {
+        for packet in [head.concat(), opus_tags(&[])] {
             pages.write_packet(packet, SERIAL, End::EndPage, 0).map_err(failed)?;
         }
         let frame = (native / PACKETS_A_SECOND) as usize;
@@ -86,6 +85,14 @@ impl Codec for Opus {
         self.encode_pending(Some(self.encoded + left), bytes)?;
         Ok(Vec::new())
     }
+}
+
+/// The comment header.
+pub(crate) fn opus_tags(comments: &[String]) -> Vec<u8> {
+    let count = |count: usize| (count as u32).to_le_bytes();
+    let mut tags = [&b"OpusTags"[..], &count(VENDOR.len()), VENDOR.as_bytes(), &count(comments.len())].concat();
+    tags.extend(comments.iter().flat_map(|comment| count(comment.len()).into_iter().chain(comment.bytes())));
+    tags
 }
 
 fn failed(cause: impl Display) -> Error {

@@ -1,8 +1,9 @@
 //! Our output, read by other code: hound for WAV, and Symphonia for FLAC, MP3 and Ogg pages.
 
 use std::io::{self, BufWriter, Cursor};
+use std::time::Duration;
 
-use ggml_audio::{AudioStream, Encoder, Error, Format};
+use ggml_audio::{AudioStream, ChapterMark, Encoder, Error, Format};
 use symphonia::core::formats::FormatReader;
 use symphonia::core::io::MediaSourceStream;
 use symphonia::default::formats::OggReader;
@@ -146,4 +147,34 @@ fn a_rate_that_a_format_lacks_is_refused() {
     assert_eq!(FORMATS.map(|format| format.nearest_rate(u32::MAX)), [768_000, 96_000, 768_000, 48_000, 768_000]);
     let message = Encoder::new(Format::Mp3, 44_000).err().unwrap().to_string();
     assert_eq!(message, "MP3 cannot be written at 44000 Hz: the nearest rate is 44100 Hz");
+}
+
+#[test]
+fn chapter_marks_leave_the_audio_as_it_is_however_many_there_are() {
+    let samples = tone(24_000, 72_000);
+    let marks: Vec<_> = (0..1200).map(|at| ChapterMark::new(&"é\n".repeat(50), Duration::from_millis(at))).collect();
+    let both =
+        |format| [&[][..], &marks].map(|marks| Encoder::whole_with_chapters(format, 24_000, &samples, marks).unwrap());
+    let [plain, marked] = both(Format::Opus);
+    assert!(decode_opus(&marked) == decode_opus(&plain));
+    let comments = String::from_utf8_lossy(&marked);
+    assert!(comments.contains("CHAPTER999=00:00:00.998") && comments.contains("CHAPTER001NAME=é é "));
+    assert!(!comments.contains("CHAPTER1000"));
+    let [plain, marked] = both(Format::Mp3);
+    assert!(read(&marked, 9.0).unwrap().samples == read(&plain, 9.0).unwrap().samples);
+    assert_eq!(marked.windows(4).filter(|id| id == b"CHAP").count(), 1200);
+}
+
+/// Byte by byte from the ID3v2 chapter frame addendum.
+#[test]
+fn an_mp3_s_chapter_has_its_times_and_title_in_a_table_of_contents() {
+    let marks = [ChapterMark::new("É", Duration::from_millis(258))];
+    let mp3 = Encoder::whole_with_chapters(Format::Mp3, 24_000, &tone(24_000, 24_000), &marks).unwrap();
+    let tag: [&[u8]; 4] = [
+        b"ID3\x03\0\0\0\0\0\x41",
+        b"CTOC\0\0\0\x0a\0\0toc\0\x03\x01ch1\0",
+        b"CHAP\0\0\0\x23\0\0ch1\0\0\0\x01\x02\0\0\x03\xe8\xff\xff\xff\xff\xff\xff\xff\xff",
+        b"TIT2\0\0\0\x05\0\0\x01\xff\xfe\xc9\0",
+    ];
+    assert_eq!(mp3[..75], tag.concat());
 }

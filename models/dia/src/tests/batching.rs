@@ -179,8 +179,10 @@ fn a_request_whose_logits_overflow_fails_alone() {
     assert!((0..3).all(|_| batch.step().unwrap().is_empty()));
     // `submit` would refuse this scale.
     overflowing.cfg_scale = Some(f32::INFINITY);
-    let doomed =
-        batch.queue(generate::Generation::new(&dia.model.config, dia.rules, &overflowing, dia.limits()).unwrap());
+    let doomed = batch.queue(
+        generate::Generation::new(&dia.model.config, dia.rules, &overflowing, dia.limits()).unwrap(),
+        &overflowing,
+    );
     let events = batch.step().unwrap();
     assert!(
         matches!(&events[..], [SpeechEvent::Failed(id, error)] if *id == doomed && error.to_string().contains("not finite"))

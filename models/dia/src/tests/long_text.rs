@@ -23,7 +23,7 @@ fn each_piece_goes_on_from_those_in_which_its_speakers_were_first_heard() {
     let dia = load(&case.dia, &case.dac, None).unwrap();
     let (narrator, reply) = SECOND.split_at(SECOND.find(" [S2]").unwrap());
     let pieces = [FIRST, narrator, reply.trim(), THIRD, FIRST];
-    let script = [FIRST, &SECOND[5..], &THIRD[5..], FIRST].join("\n");
+    let script = [FIRST, &SECOND[5..], &THIRD[5..], FIRST].join(" ");
 
     let (mut expected, mut kept) = (Vec::new(), Spoken::default());
     for (at, words) in [pieces[0], pieces[1], pieces[2], &format!("{THIRD} {FIRST}")].into_iter().enumerate() {

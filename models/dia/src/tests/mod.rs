@@ -16,6 +16,7 @@ mod batching;
 mod cloning;
 mod converting;
 mod defaults;
+mod documents;
 mod long_text;
 
 fn case(name: &str) -> (TempDir, Case) {

@@ -1,10 +1,11 @@
 //! Requests.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ggml_common::{Reporter, Result};
 use ggml_kokoro::Kokoro;
-use ggml_speech::{Request, Tts};
+use ggml_speech::{Mark, Request, Tts};
 use ggml_test_support::device;
 
 use crate::{KOKORO, assert_fails, changed, say};
@@ -115,4 +116,34 @@ fn loud_weights_are_clipped_and_damaged_ones_give_an_error() {
     {
         assert_fails(with(name, f32::NAN), &["damaged"]);
     }
+}
+
+#[test]
+fn words_are_timed_by_their_frames_across_passes() {
+    // Each symbol and pad has 60 frames, or 1.5 s. The sentence is cut at its comma, and a word is heard 75 ms early.
+    let mut request = Request::new("[[ ab ]] [[ cde ]], [[ fs ]] [[ hijk ]]");
+    request.speed = Some(0.25);
+    let mut speech = steady(15.0).speak(&request).unwrap();
+    assert_eq!(speech.samples().unwrap().len(), 18 * 60 * FRAME);
+    let [Mark::Sentence(sentence)] = speech.marks() else { panic!("{:?}", speech.marks()) };
+    let slot = |time: Duration| (time.as_secs_f64() + 0.075) / 1.5;
+    let slots: Vec<_> = sentence.words.iter().flat_map(|word| [slot(word.start), slot(word.end)]).collect();
+    let expected = [1.0, 3.0, 4.0, 7.0, 10.0, 12.0, 13.0, 17.0];
+    assert!(
+        slots.len() == 8 && slots.iter().zip(expected).all(|(slot, expected)| (slot - expected).abs() < 1e-6),
+        "{slots:?}"
+    );
+}
+
+#[test]
+fn each_speaker_has_the_voice_and_the_accent_that_was_named() {
+    let voices = ["af_heart", "bf_emma"].map(|name| KOKORO.voice(name).unwrap());
+    let mut dialogue = Request::new("[S2] Water. [S1] Water.");
+    dialogue.set_voices(voices.clone());
+    let alone = |voice| say(&KOKORO, &crate::request("Water.", voice)).unwrap();
+    assert!(say(&KOKORO, &dialogue).unwrap() == [alone(&voices[1]), vec![0.0; 3600], alone(&voices[0])].concat());
+    assert_fails(KOKORO.speak_phonemes(&dialogue), &["several voices"]);
+
+    let spanish = crate::request("Hola.", &voices[0].clone().with_name("ef_dora"));
+    assert!(KOKORO.speak(&spanish).unwrap().warnings()[0].contains("ef_dora is a voice for Spanish"));
 }

@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod books;
 mod checkpoints;
 mod configs;
 mod graphs;
@@ -16,6 +17,7 @@ use std::time::Instant;
 use std::{env, fs};
 
 use ggml_common::LoadOptions;
+use ggml_document::Document;
 use ggml_rs::Checkpoint;
 use ggml_test_support::device;
 
@@ -84,6 +86,7 @@ fn load(loader: &str, input: &Path) -> Result<(), Box<dyn Error>> {
     let options = LoadOptions::default().on(device());
     match loader {
         "checkpoint" => drop(Checkpoint::open(input)?),
+        "document" => drop(Document::read(&fs::read(input)?, Document::MAX_UNPACKED_BYTES)?),
         "piper" => drop(ggml_piper::Piper::load(input, &options)?),
         "llm" => drop(ggml_llm::Llm::load(input, &options)?),
         "dia" => {

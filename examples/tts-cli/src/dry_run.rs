@@ -1,0 +1,63 @@
+//! `--dry-run` and `--list-chapters`, which make no audio.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use ggml_models::{Mark, Request, Speech};
+use ggml_terminal::{note, warn};
+use serde_json::json;
+
+/// A line of JSON for each sentence.
+pub fn print_sentences(mut speech: Speech) -> Result<()> {
+    let (mut warned, mut chapter) = (0, None);
+    loop {
+        let has_ended = speech.next().transpose()?.is_none();
+        speech.warnings()[warned..].iter().for_each(warn);
+        warned = speech.warnings().len();
+        for mark in speech.marks() {
+            match mark {
+                Mark::Chapter(it, _) => chapter = Some(json!({"number": it.number, "title": it.title})),
+                Mark::Sentence(it) => {
+                    let pause = it.pause.as_millis() as f64 / 1000.0;
+                    let fields =
+                        [("text", json!(it.text)), ("phonemes", json!(it.phonemes)), ("voice", json!(it.voice))];
+                    let fields = fields
+                        .into_iter()
+                        .chain([("pause", json!(pause))])
+                        .chain(chapter.take().map(|it| ("chapter", it)));
+                    // In this order, which a JSON object would not keep.
+                    let fields: Vec<_> = fields.map(|(name, value)| format!("\"{name}\":{value}")).collect();
+                    if !print(&format!("{{{}}}", fields.join(",")))? {
+                        return Ok(());
+                    }
+                }
+                _ => {}
+            }
+        }
+        if has_ended {
+            return Ok(());
+        }
+    }
+}
+
+/// Each chapter's number and title, with a tab between them.
+pub fn list_chapters(request: &Request) -> Result<()> {
+    let mut chapters = request.script()?.filter_map(|passage| passage.chapter).peekable();
+    if chapters.peek().is_none() {
+        note("the text has no chapters");
+    }
+    for chapter in chapters {
+        if !print(&format!("{}\t{}", chapter.number, chapter.title))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `false` once the reader has seen enough, as `head` does.
+fn print(line: &str) -> Result<bool> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot print to stdout"),
+    }
+}

@@ -1,0 +1,7 @@
+#![no_main]
+
+use ggml_bad_input::{plant, document};
+
+libfuzzer_sys::fuzz_target!(init: plant(document::seeds()), |bytes: &[u8]| {
+    document::check(bytes);
+});

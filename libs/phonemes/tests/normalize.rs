@@ -412,7 +412,12 @@ fn numbers_known_by_their_neighbours() {
 fn the_wording_is_chosen_apart_from_the_accent() {
     let british = Phonemizer::new(Accent::British);
     let mixed = british.clone().with_wording(Accent::American);
-    assert_eq!(mixed.phonemize("12/11/2024"), british.phonemize("December eleventh, twenty twenty four"));
+    let said = |phonemizer: &Phonemizer, text| {
+        let spoken = phonemizer.phonemize(text);
+        let sentences = spoken.sentences.iter().map(|s| [s.text().to_owned(), s.espeak_ipa(), s.misaki().to_owned()]);
+        (Vec::from_iter(sentences), spoken.warnings)
+    };
+    assert_eq!(said(&mixed, "12/11/2024"), said(&british, "December eleventh, twenty twenty four"));
     for text in ["Go", "5 km", "2 m", "3 L", "4 ml", "6 cm"] {
         let ipa = |phonemizer: &Phonemizer| phonemizer.phonemize(text).sentences[0].espeak_ipa();
         assert_eq!(ipa(&mixed), ipa(&british), "{text}");

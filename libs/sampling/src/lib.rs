@@ -9,7 +9,7 @@ mod options;
 mod random;
 mod sampler;
 
-pub use candidates::{Candidate, best, choose, keep_top_k};
+pub use candidates::{Candidate, are_finite, best, choose, penalize, top_k};
 pub use options::{SamplingOptions, Unset, check};
 pub use random::Random;
 pub use sampler::{Logprobs, Sample, Sampler};

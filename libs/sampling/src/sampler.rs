@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ggml_common::{Error, Result};
 
-use crate::candidates::{Candidate, better_first, draw, keep_mass, keep_top_k, mass};
+use crate::candidates::{self, Candidate, draw, keep_mass, mass, sort};
 use crate::options::SamplingOptions;
 use crate::random::Random;
 
@@ -97,8 +97,8 @@ impl Sampler {
             let logprob = |logit: f32| logit - model_best.logit - log_total;
             candidates.clear();
             if count > 0 {
-                largest(logits, count, candidates);
-                candidates.sort_unstable_by(better_first);
+                *candidates = candidates::top_k(logits, count);
+                sort(candidates);
             }
             let top = candidates.iter().map(|candidate| (candidate.id, logprob(candidate.logit))).collect();
             Logprobs { chosen: logprob(logits[id as usize]), top }
@@ -151,22 +151,6 @@ fn penalize(logits: &mut [f32], counts: &HashMap<u32, u32>, options: &SamplingOp
     }
 }
 
-/// Finds the `count` largest finite logits, in no particular order.
-fn largest(logits: &[f32], count: usize, kept: &mut Vec<Candidate>) {
-    let (mut floor, limit) = (f32::NEG_INFINITY, count.saturating_mul(2).max(256));
-    kept.clear();
-    for (id, &logit) in (0..).zip(logits) {
-        if logit > floor {
-            kept.push(Candidate { id, logit });
-            if kept.len() == limit {
-                keep_top_k(kept, count);
-                floor = kept.iter().map(|candidate| candidate.logit).fold(f32::INFINITY, f32::min);
-            }
-        }
-    }
-    keep_top_k(kept, count);
-}
-
 /// Applies top-k, top-p and min-p. What is kept is in the order of its ids, so a seed alone fixes the draw.
 fn filter(logits: &[f32], top: f32, options: &SamplingOptions, kept: &mut Vec<Candidate>) {
     let SamplingOptions { temperature, top_k, top_p, min_p, .. } = *options;
@@ -174,7 +158,7 @@ fn filter(logits: &[f32], top: f32, options: &SamplingOptions, kept: &mut Vec<Ca
     let least = floor(min_p);
     let mut total = 0.0;
     if (1..logits.len()).contains(&top_k) {
-        largest(logits, top_k, kept);
+        *kept = candidates::top_k(logits, top_k);
         kept.sort_unstable_by_key(|candidate| candidate.id);
         total = mass(kept.iter().map(|candidate| candidate.logit), top, temperature);
         kept.retain(|candidate| candidate.logit >= least);

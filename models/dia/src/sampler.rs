@@ -1,7 +1,7 @@
 //! Guidance, and the draw of one channel's code.
 
 use ggml_common::{Error, Result};
-use ggml_sampling::{Candidate, Random, SamplingOptions, Unset, best, choose, keep_top_k};
+use ggml_sampling::{Candidate, Random, SamplingOptions, Unset, are_finite, best, choose, penalize, top_k};
 use ggml_speech::Request;
 
 use crate::Release;
@@ -35,62 +35,66 @@ impl Sampler {
     /// Draws from one channel's logits with the text and without it.
     pub(crate) fn draw(&mut self, channel: usize, conditional: &[f32], blank: &[f32]) -> Result<u32> {
         // Only the first channel may end the audio. Illegal ids go before top-k, which could otherwise leave no others.
-        let legal = 0..self.eos + u32::from(channel == 0 && self.may_end);
-        let guide = |((id, &with), &without): ((u32, &f32), &f32)| Candidate {
-            id,
-            logit: with + self.options.cfg_scale * (with - without),
-        };
-        let mut candidates: Vec<_> = legal.zip(conditional).zip(blank).map(guide).collect();
+        let legal = self.eos as usize + usize::from(channel == 0 && self.may_end);
+        let guide = |(&with, &without): (&f32, &f32)| with + self.options.cfg_scale * (with - without);
+        let guided: Vec<_> = conditional.iter().zip(blank).take(legal).map(guide).collect();
         let damaged =
             || Error::Request("the model's logits are not finite, so its weights are probably damaged".into());
-        if !candidates.iter().fold(true, |all, candidate| all & candidate.logit.is_finite()) {
+        if !are_finite(&guided) {
             return Err(damaged());
         }
 
-        match self.rule {
-            _ if self.options.temperature == 0.0 => self.penalize(channel, &mut candidates),
-            Release::April => self.narrow_as_april(channel, &mut candidates),
-            Release::June => self.narrow_as_june(channel, &mut candidates, conditional),
-        }
-        let code = choose(&mut candidates, &self.options, &mut self.random).ok_or_else(damaged)?;
+        let candidates = match self.rule {
+            _ if self.options.temperature == 0.0 => top_k(&self.penalized(channel, guided), 1),
+            Release::April => self.narrow_as_april(channel, guided),
+            Release::June => self.narrow_as_june(channel, &guided, conditional),
+        };
+        let code = choose(candidates, &self.options, &mut self.random).ok_or_else(damaged)?;
         let (last, run) = self.runs[channel];
         self.runs[channel] = (code, if code == last { run + 1 } else { 1 });
         Ok(code)
     }
 
-    /// The guided logits, with the end possible only while it leads.
-    fn narrow_as_april(&self, channel: usize, candidates: &mut Vec<Candidate>) {
-        if let Some(end) = candidates.get_mut(self.eos as usize) {
-            end.logit *= APRIL_EOS_FACTOR;
+    /// The top-k of the guided logits, with the end possible only while it leads.
+    fn narrow_as_april(&self, channel: usize, mut guided: Vec<f32>) -> Vec<Candidate> {
+        if let Some(end) = guided.get_mut(self.eos as usize) {
+            *end *= APRIL_EOS_FACTOR;
         }
-        self.penalize(channel, candidates);
-        if !self.end_leads(candidates) {
-            candidates.retain(|candidate| candidate.id != self.eos);
+        let mut guided = self.penalized(channel, guided);
+        if guided.len() > self.eos as usize && !self.end_leads(&top_k(&guided, 1)) {
+            guided.pop();
         }
+        top_k(&guided, self.options.top_k)
     }
 
     /// The conditional logits of the guided top-k, with the end certain when it leads and impossible otherwise.
-    fn narrow_as_june(&self, channel: usize, candidates: &mut Vec<Candidate>, conditional: &[f32]) {
-        if self.options.top_k > 0 {
-            keep_top_k(candidates, self.options.top_k);
-            candidates.iter_mut().for_each(|candidate| candidate.logit = conditional[candidate.id as usize]);
+    fn narrow_as_june(&self, channel: usize, guided: &[f32], conditional: &[f32]) -> Vec<Candidate> {
+        let (mut candidates, (last, factor)) = (top_k(guided, self.options.top_k), self.penalty(channel));
+        for Candidate { id, logit } in &mut candidates {
+            let own = if self.options.top_k > 0 { conditional[*id as usize] } else { *logit };
+            *logit = if *id == last { penalize(own, factor) } else { own };
         }
-        self.penalize(channel, candidates);
-        let ends = self.end_leads(candidates);
+        let ends = self.end_leads(&candidates);
         candidates.retain(|candidate| (candidate.id == self.eos) == ends);
+        candidates
     }
 
     fn end_leads(&self, candidates: &[Candidate]) -> bool {
         best(candidates).is_some_and(|best| best.id == self.eos)
     }
 
-    /// TTS.cpp's penalty, which grows with the run, except that it also lowers a negative logit.
-    fn penalize(&self, channel: usize, candidates: &mut [Candidate]) {
+    /// The last code and TTS.cpp's penalty for it, which grows with the run. Ours also lowers a negative logit.
+    fn penalty(&self, channel: usize) -> (u32, f32) {
         let (last, run) = self.runs[channel];
-        let factor = self.options.repetition_penalty.powi(run).clamp(1e-6, 1e6);
-        if let Some(candidate) = candidates.iter_mut().find(|candidate| candidate.id == last) {
-            candidate.penalize(factor);
+        (last, self.options.repetition_penalty.powi(run).clamp(1e-6, 1e6))
+    }
+
+    fn penalized(&self, channel: usize, mut logits: Vec<f32>) -> Vec<f32> {
+        let (last, factor) = self.penalty(channel);
+        if let Some(logit) = logits.get_mut(last as usize) {
+            *logit = penalize(*logit, factor);
         }
+        logits
     }
 }
 

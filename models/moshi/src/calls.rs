@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use ggml_common::{Error, Result};
 use ggml_rs::PlanStats;
+use ggml_sampling::are_finite;
 
 use crate::depformer::Draw;
 use crate::frame::{CODEBOOKS, Codes, OWN, STREAMS};
 use crate::model::Model;
 use crate::prompt::Prompt;
 use crate::runner::Runner;
-use crate::sampler::{Sampler, are_finite};
+use crate::sampler::Sampler;
 use crate::streams::Streams;
 use crate::{BatchOptions, CallOptions};
 

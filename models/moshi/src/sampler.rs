@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ggml_sampling::{Candidate, Random, SamplingOptions, choose};
+use ggml_sampling::{Random, SamplingOptions, are_finite, choose, penalize, top_k};
 
 use crate::CallOptions;
 use crate::depformer::Draw;
@@ -16,7 +16,8 @@ pub(crate) struct Sampler {
     /// The latest text tokens that are not padding, and how many of them count.
     recent: VecDeque<u32>,
     context: usize,
-    candidates: Vec<Candidate>,
+    /// The logits after the penalty and the bias.
+    scores: Vec<f32>,
 }
 
 impl Sampler {
@@ -29,7 +30,7 @@ impl Sampler {
             penalty: options.repetition_penalty,
             recent: VecDeque::new(),
             context: options.repetition_penalty_context,
-            candidates: Vec::new(),
+            scores: Vec::new(),
         }
     }
 
@@ -38,17 +39,16 @@ impl Sampler {
         if !are_finite(logits) {
             return None;
         }
-        self.candidates.clear();
-        self.candidates.extend(logits.iter().enumerate().map(|(id, &logit)| Candidate { id: id as u32, logit }));
+        logits.clone_into(&mut self.scores);
         for &id in &self.recent {
             // From the model's logit, so that a token counts once however often it is recent.
-            self.candidates[id as usize].logit = logits[id as usize];
-            self.candidates[id as usize].penalize(self.penalty);
+            self.scores[id as usize] = penalize(logits[id as usize], self.penalty);
         }
-        if let Some(padding) = self.candidates.get_mut(PADDING as usize) {
-            padding.logit = (padding.logit + self.pad_mult * self.text.0.temperature).clamp(f32::MIN, f32::MAX);
+        let (options, random) = &mut self.text;
+        if let Some(padding) = self.scores.get_mut(PADDING as usize) {
+            *padding = (*padding + self.pad_mult * options.temperature).clamp(f32::MIN, f32::MAX);
         }
-        choose(&mut self.candidates, &self.text.0, &mut self.text.1)
+        choose(top_k(&self.scores, options.top_k), options, random)
     }
 
     /// How to draw the codes that follow `text`, from codebooks of this size.
@@ -65,11 +65,6 @@ impl Sampler {
             self.recent.truncate(self.context);
         }
     }
-}
-
-/// With no early exit, so that it is vectorised.
-pub(crate) fn are_finite(logits: &[f32]) -> bool {
-    logits.iter().fold(true, |all, logit| all & logit.is_finite())
 }
 
 #[cfg(test)]

@@ -70,7 +70,8 @@ fn edited(member: &str, edit: impl Fn(&mut Vec<u8>)) -> Vec<u8> {
         if name == member {
             edit(&mut bytes);
         }
-        to.start_file(format!("voice/{name}"), zip::write::SimpleFileOptions::default()).unwrap();
+        let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        to.start_file(format!("voice/{name}"), stored).unwrap();
         to.write_all(&bytes).unwrap();
     }
     to.finish().unwrap().into_inner()

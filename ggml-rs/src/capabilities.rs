@@ -20,6 +20,10 @@ pub struct Capabilities {
     pub ranks_cheaply: bool,
     /// Whether it is a GPU on which a convolution needs no scratch memory, so that a longer signal fits at once.
     pub convolves_directly: bool,
+    /// Whether the keys that a mask hides cost attention next to nothing, so that one graph can serve many lengths.
+    pub skips_hidden_keys: bool,
+    /// Whether a session and its plans take about as long to make as a short request does, and so are worth keeping.
+    pub starts_slowly: bool,
 }
 
 impl Device {
@@ -34,6 +38,8 @@ impl Device {
             cheap_rows: if is_host { 8 } else { 64 },
             ranks_cheaply: has_cuda_kernels,
             convolves_directly: has_cuda_kernels,
+            skips_hidden_keys: has_cuda_kernels,
+            starts_slowly: self.kind() == DeviceKind::Cuda,
         }
     }
 }

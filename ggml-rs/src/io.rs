@@ -76,8 +76,8 @@ impl Encode for bool {
         if let Some(row) = values.chunks(keys).position(|row| !row.contains(&true)) {
             return Err(format!("row {row} of the mask hides every key, which leaves attention undefined"));
         }
-        let biases = values.iter().map(|&visible| if visible { 0 } else { F16_NEGATIVE_INFINITY });
-        Ok(Cow::Owned(biases.flat_map(u16::to_ne_bytes).collect()))
+        let biases = values.iter().map(|&visible| if visible { 0 } else { F16_NEGATIVE_INFINITY }.to_ne_bytes());
+        Ok(Cow::Owned(biases.collect::<Vec<_>>().into_flattened()))
     }
 }
 

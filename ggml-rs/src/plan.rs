@@ -79,7 +79,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         }
         let live = match self.live.take() {
             Some(live) if live.key == key => live,
-            _ => self.rebuild(session, key)?,
+            earlier => self.rebuild(session, key, earlier.map(|live| live.results).unwrap_or_default())?,
         };
         let live = self.live.insert(live);
         let states = &live.states;
@@ -90,15 +90,13 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         let mut inputs = Feed::new(live.id, &live.inputs, &mut self.scheduler);
         feed(&mut inputs, &live.io);
         inputs.finish()?;
-        self.scheduler.compute().inspect_err(|error| {
+        self.scheduler.compute(&mut live.results).inspect_err(|error| {
             session.failed = !matches!(error, Error::Cancelled);
             for used in states.iter().filter(|used| used.written) {
                 used.state.damaged.store(true, Ordering::Relaxed);
             }
         })?;
-        for (slot, values) in live.results.iter_mut().enumerate() {
-            self.scheduler.read_output(slot, values)?;
-        }
+        self.scheduler.read_outputs(&mut live.results)?;
         Ok(Outputs::new(&live.io, live.id, &live.results))
     }
 
@@ -134,7 +132,7 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         Ok((recording, io))
     }
 
-    fn rebuild(&mut self, session: &Session, key: K) -> Result<Live<K, Io>> {
+    fn rebuild(&mut self, session: &Session, key: K, earlier: Vec<Received>) -> Result<Live<K, Io>> {
         let (Recording { id, program, inputs, stored, states, .. }, io) = self.compile(session, key.clone())?;
         self.scheduler
             .allocate(&program, &stored)
@@ -145,7 +143,8 @@ impl<K: Clone + PartialEq, Io> Plan<K, Io> {
         self.stats.compute_bytes = bytes;
 
         let sizes = program.outputs.iter().map(|&node| program.nodes[node].shape.count());
-        let results = sizes.map(Received::new).collect::<Result<_>>()?;
+        let mut earlier = earlier.into_iter();
+        let results = sizes.map(|count| Received::new(count, earlier.next())).collect::<Result<_>>()?;
         Ok(Live { key, io, id, inputs, states, results })
     }
 }

@@ -43,6 +43,9 @@ pub(crate) struct Quirks {
     /// The longest row whose running sum is certain not to abort.
     /// Source: `ggml-metal/ggml-metal-ops.cpp`, `ggml_metal_op_cumsum`. Test: `running_sums_and_rankings_along_long_axes`.
     pub(crate) longest_cumsum: usize,
+    /// A running sum of over 512 rows goes on to a multiple of 512, past the end of its result.
+    /// Source: `ggml-vulkan/vulkan-shaders/cumsum.comp`, `gl_WorkGroupID.y * 512`. Test: `running_sums_and_rankings_along_long_axes`.
+    pub(crate) sums_past_rows: bool,
     /// The rows that a product with experts can list in shared memory.
     /// Source: `ggml-cuda/mmid.cu`, `mm_ids_helper`. Test: `experts_of_many_rows`.
     pub(crate) most_expert_rows: usize,
@@ -134,6 +137,7 @@ impl Quirks {
             rope_reads_all_divisors: true,
             pools_from_lowest_finite: true,
             longest_cumsum: if gpu { 1 << 16 } else { usize::MAX },
+            sums_past_rows: gpu,
             most_expert_rows: if gpu { 4096 } else { usize::MAX },
             gelu_table: may_be(Cpu),
             attention_sums_in_f16: kind == Cpu,

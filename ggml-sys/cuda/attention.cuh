@@ -1,8 +1,11 @@
 // Attention of a few queries over an F16 cache, with the RoPE and the write to the cache that come before it.
 //
-// A block takes one query, up to eight heads that share a key head, and one split of the keys. The heads are the rows
-// of a tensor core's product, and keys and values go straight from memory to its operands. If there are several
-// splits, a second kernel joins them in order.
+// A block takes one query, up to eight heads that share a key head, and one split of the keys, which it brings to shared
+// memory a tile at a time. The heads are the rows of a tensor core's product. Several splits take turns with the tiles, so
+// that they share those that a mask shows, and a second kernel joins them in order.
+//
+// A short cache's time goes with the instructions that one warp runs after the wait for the previous kernel. So the first
+// tile is loaded before that wait, and the warps share out both of a tile's products and leave nothing to add up.
 #pragma once
 
 #include "launch.cuh"
@@ -11,12 +14,13 @@
 
 namespace ggml_rs::attention {
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 8;
 constexpr int THREADS = WARPS * WARP_SIZE;
-constexpr int WARP_KEYS = 16;
-constexpr int BLOCK_KEYS = WARPS * WARP_KEYS;
+constexpr int TILE_KEYS = 8 * WARPS;
 constexpr int BLOCK_HEADS = 8;
 constexpr int MAX_SPLITS = 32;
+constexpr int MAX_SPLIT_TILES = 1024;
+constexpr int MAX_LENGTH = MAX_SPLITS * MAX_SPLIT_TILES * TILE_KEYS;
 constexpr int MAX_TOKENS = WARP_SIZE;
 
 // `[tokens, heads, size]`. The strides count values.
@@ -47,12 +51,25 @@ struct Problem {
     const int *new_rows; // one for each token, all distinct; null if nothing is written
     Rope rope;
     bool rotates_new_keys;
-    bool has_early_inputs; // whether no kernel writes the mask, the new rows, the positions or the divisors
+    bool has_early_inputs; // whether no earlier kernel writes the caches, the mask, the new rows, the positions or the divisors
     int tokens, queries, heads, kv_heads, size; // `queries` in each sequence
     float scale;
     float *result;
-    int split_keys;
+    int split_tiles;
     float *partials; // [tokens, heads, splits], each of `size` sums, their largest score and their total weight
+};
+
+// The padding spreads rows over banks.
+template <int SIZE> using Head = half[SIZE + 8];
+
+template <int SIZE> struct Tile {
+    Head<SIZE> keys[TILE_KEYS], values[TILE_KEYS];
+};
+
+// Two tiles follow it, or one if a split has no more, and then a bit for each of the split's keys: whether it is seen.
+template <int SIZE> struct alignas(16) Scratch {
+    Head<SIZE> query[2 * BLOCK_HEADS]; // the heads' high parts, and then their low ones
+    float2 scores[WARP_SIZE][WARPS + 2]; // by the lane and the warp that computed them
 };
 
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
@@ -84,263 +101,252 @@ struct Pair {
         return turns ? float2{x.x * angle.x - x.y * angle.y, x.x * angle.y + x.y * angle.x} : x;
     }
 
-    __device__ void store(half *head, float2 x) const {
-        head[first] = __float2half(x.x);
-        head[second] = __float2half(x.y);
+    __device__ void store(half *head, half2 x) const {
+        head[first] = x.x;
+        head[second] = x.y;
     }
 };
 
-// Writes the new rows of the `wanted` tokens. A lane has one token's row and position. Blocks that write one row write
-// the same bits.
-template <int SIZE>
-static __device__ __forceinline__ void append(const Problem &p, const Pair &pair, int kv_head, unsigned wanted, int own_row, int own_position) {
-    for (int turn = 0; wanted; wanted &= wanted - 1, turn++) {
-        const int token = __ffs(wanted) - 1, position = __shfl_sync(~0u, own_position, token);
-        const int64_t at = __shfl_sync(~0u, own_row, token) * p.row_stride + kv_head * SIZE;
-        // Each thread takes one pair of a token's values.
-        if (turn % (2 * THREADS / SIZE) == threadIdx.x / (SIZE / 2)) {
-            const float2 key = pair.load(p.new_keys.at(token, kv_head));
-            const float2 value = pair.load(p.new_values.at(token, kv_head));
-            const float2 turned = pair.turn(key, pair.angle(position));
-            pair.store(p.keys + at, p.rotates_new_keys ? turned : key);
-            pair.store(p.values + at, value);
-        }
-    }
-}
-
 // Adds `a @ b` to `upper`, for rows 0 to 7, and to `lower`.
-static __device__ __forceinline__ void multiply(float2 &upper, float2 &lower, uint4 a, uint32_t b0, uint32_t b1) {
+static __device__ __forceinline__ void multiply(float2 &upper, float2 &lower, const uint32_t (&a)[4], const uint32_t *b) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
         : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-static __device__ __forceinline__ uint32_t word(uint4 words, int at) {
-    return at == 0 ? words.x : at == 1 ? words.y : at == 2 ? words.z : words.w;
+// As `load_fragments`, with each matrix transposed.
+static __device__ __forceinline__ void load_transposed(uint32_t *to, const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3},[%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(row)) : "memory");
 }
 
-// A weighted sum whose weights are `2^(score - top)`.
-struct Softmax {
-    float sum = 0.0f, top = -FLT_MAX, total = 0.0f;
-
-    template <int COUNT> static __device__ __forceinline__ Softmax of(const Softmax (&parts)[COUNT]) {
-        Softmax all;
+// Starts to copy the rows that are `seen`. The others become zeros, as zero times NaN would show a hidden value.
+template <int SIZE> static __device__ __forceinline__ void request(Tile<SIZE> &tile, const Problem &p, int64_t start, uint64_t seen) {
+    constexpr int PIECES = SIZE / 8;
 #pragma unroll
-        for (int at = 0; at < COUNT; at++) {
-            all.top = fmaxf(all.top, parts[at].top);
-        }
-#pragma unroll
-        for (int at = 0; at < COUNT; at++) {
-            const float weight = exp2f(parts[at].top - all.top);
-            all.sum += parts[at].sum * weight;
-            all.total += parts[at].total * weight;
-        }
-        return all;
+    for (int first = 0; first < TILE_KEYS; first += THREADS / PIECES) {
+        const int key = first + threadIdx.x / PIECES, column = threadIdx.x % PIECES * 8;
+        const bool is_seen = seen >> key & 1;
+        const int64_t at = is_seen ? start + key * p.row_stride + column : 0;
+        copy_or_zero(shared_address(tile.keys[key] + column), p.keys + at, is_seen);
+        copy_or_zero(shared_address(tile.values[key] + column), p.values + at, is_seen);
     }
+}
+
+static __device__ __forceinline__ void await_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// A lane's share of a weighted sum of values for head `lane / 4`, whose weights are `2^(score - top)`.
+template <int SIZE> struct Sums {
+    static constexpr int EIGHTS = SIZE / 8 / WARPS; // of the values, for each warp
+
+    float2 sums[EIGHTS + 1] = {}; // the last are of the weights alone
+    float top = -FLT_MAX;
+
+    __device__ __forceinline__ void add(const float2 *scores, const Tile<SIZE> &tile) {
+        uint32_t values[EIGHTS][2 * TILE_KEYS / 16];
+#pragma unroll
+        for (int at = 0; at < 2 * EIGHTS; at++) {
+            load_transposed(values[at / 2] + at % 2 * 4, tile.values[at % 2 * WARP_SIZE + threadIdx.x % WARP_SIZE] + first_value(at / 2));
+        }
+        float4 own[WARPS / 2];
+        float tops[WARPS / 2];
+#pragma unroll
+        for (int at = 0; at < WARPS / 2; at++) {
+            own[at] = reinterpret_cast<const float4 *>(scores)[at];
+            tops[at] = fmaxf(fmaxf(own[at].x, own[at].y), fmaxf(own[at].z, own[at].w));
+        }
+        const float new_top = fmaxf(top, warp_reduce_max<4>(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3]))));
+        const float decay = exp2f(top - new_top);
+        top = new_top;
+        float2 unused[EIGHTS + 1] = {};
+#pragma unroll
+        for (float2 &sum : sums) {
+            sum = {sum.x * decay, sum.y * decay};
+        }
+#pragma unroll
+        for (int at = 0; at < WARPS / 2; at++) {
+            const auto weigh = [&](float a, float b) {
+                const half2 two = __floats2half2_rn(exp2f(a - top), exp2f(b - top));
+                return reinterpret_cast<const uint32_t &>(two);
+            };
+            const uint32_t weights[4] = {weigh(own[at].x, own[at].y), 0, weigh(own[at].z, own[at].w), 0}, ones[2] = {0x3c003c00, 0x3c003c00};
+#pragma unroll
+            for (int eight = 0; eight <= EIGHTS; eight++) {
+                multiply(sums[eight], unused[eight], weights, eight < EIGHTS ? values[eight] + 2 * at : ones);
+            }
+        }
+    }
+
+    __device__ __forceinline__ float total() const { return sums[EIGHTS].x; }
+
+    static __device__ __forceinline__ int first_value(int eight) { return (threadIdx.x / WARP_SIZE * EIGHTS + eight) * 8; }
 };
 
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 
 // The grid is splits by groups of heads by tokens.
-template <int SIZE> static __global__ void __launch_bounds__(THREADS, 2) attend(const __grid_constant__ Problem p) {
+template <int SIZE> static __global__ void __launch_bounds__(THREADS, 3) attend(const __grid_constant__ Problem p) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
-    // A query's high and low parts are rows `head` and `head + 8` of the product. The padding spreads rows over banks.
-    __shared__ alignas(16) half query[2][BLOCK_HEADS][SIZE + 32];
-    __shared__ float warp_sums[WARPS][BLOCK_HEADS][SIZE + 1];
-    __shared__ float2 warp_weights[WARPS][BLOCK_HEADS];
+    extern __shared__ __align__(16) char attention_memory[];
+    auto &scratch = *reinterpret_cast<Scratch<SIZE> *>(attention_memory);
+    auto *tiles = reinterpret_cast<Tile<SIZE> *>(&scratch + 1);
+    auto *seen = reinterpret_cast<uint64_t *>(tiles + min(p.split_tiles, 2));
 
-    const int warp = threadIdx.x / WARP_SIZE;
-    const int quad = threadIdx.x % WARP_SIZE / 4;
-    const int in_quad = threadIdx.x % 4;
+    const int warp = threadIdx.x / WARP_SIZE, lane = threadIdx.x % WARP_SIZE;
     const int token = blockIdx.z;
     const int kv_head = blockIdx.y % p.kv_heads;
     const int sharing = p.heads / p.kv_heads;
     const int skipped_heads = blockIdx.y / p.kv_heads * BLOCK_HEADS;
     const int first_head = kv_head * sharing + skipped_heads;
     const int heads = min(BLOCK_HEADS, sharing - skipped_heads);
-    const int first_key = blockIdx.x * p.split_keys;
-    const int keys = min(p.split_keys, p.length - first_key);
-    const int first_row = p.first_row + token / p.queries * p.sequence_rows + first_key;
-    const auto head_in = [&](const half *cache, int key) { return cache + (first_row + key) * p.row_stride + kv_head * SIZE; };
+    const int first_row = p.first_row + token / p.queries * p.sequence_rows;
+    const auto first_key = [&](int tile) { return int(tile * gridDim.x + blockIdx.x) * TILE_KEYS; };
+    const auto start_of = [&](int row) { return row * p.row_stride + kv_head * SIZE; };
 
-    // The cache may still be being written, so it is only brought nearer.
-    for (int key = threadIdx.x / 2; key < min(keys, 4 * BLOCK_KEYS); key += THREADS / 2) {
-        prefetch(head_in(p.keys, key) + threadIdx.x % 2 * SIZE / 2);
-        prefetch(head_in(p.values, key) + threadIdx.x % 2 * SIZE / 2);
-    }
+    ggml_cuda_pdl_lc();
     if (!p.has_early_inputs) {
         ggml_cuda_pdl_sync();
     }
-
-    // A lane has the scores of four of its warp's keys, for head `quad`.
-    const auto own_key = [&](int start, int at) { return start + at / 2 * 8 + 2 * in_quad + at % 2; };
-    const int64_t mask_row = token / p.queries * p.mask_sequence_stride + token % p.queries * p.mask_query_stride + first_key;
-    half marks[4];
-    const auto load_marks = [&](int start) {
-#pragma unroll
-        for (int at = 0; at < 4; at++) {
-            const int key = own_key(start, at);
-            marks[at] = key >= keys ? half(1.0f) : half(0.0f);
-            if (key < keys && p.mask) {
-                marks[at] = __ldcg(p.mask + mask_row + key);
-            }
-        }
-    };
-    load_marks(warp * WARP_KEYS);
-
-    bool sees[4];
-    uint4 k[2][SIZE / 32], v[4][SIZE / 64];
-    const auto load_keys = [&](int start) {
-        // A product sums its terms in any order, so each lane takes eight values that lie together.
-#pragma unroll
-        for (int at = 0; at < 2 * SIZE / 32; at++) {
-            const half *head = head_in(p.keys, min(start + at % 2 * 8 + quad, keys - 1));
-            k[at % 2][at / 2] = __ldcg(reinterpret_cast<const uint4 *>(head) + at / 2 * 4 + in_quad);
-        }
-#pragma unroll
-        for (int at = 0; at < 4 * SIZE / 64; at++) {
-            // A hidden value is not read, as zero times NaN would show it.
-            const uint4 *head = reinterpret_cast<const uint4 *>(head_in(p.values, own_key(start, at % 4)));
-            v[at % 4][at / 4] = sees[at % 4] ? __ldcg(head + at / 4 * 8 + quad) : uint4{};
-        }
-    };
-    const auto sees_any = [&] {
-#pragma unroll
-        for (int at = 0; at < 4; at++) {
-            sees[at] = __half2float(marks[at]) == 0.0f;
-        }
-        return __any_sync(~0u, sees[0] || sees[1] || sees[2] || sees[3]);
-    };
-
-    const int lane = threadIdx.x % WARP_SIZE;
+    // A lane has one token's row and position.
     const int own_row = p.new_rows && lane < p.tokens ? __ldcg(p.new_rows + lane) : -1;
     const int own_position = p.rope.positions && lane < p.tokens ? __ldcg(p.rope.positions + lane) : 0;
-    const Pair pair(p.rope, threadIdx.x % (SIZE / 2));
-    const float2 angle = pair.angle(__shfl_sync(~0u, own_position, token));
-    // A block writes the new rows that it will read, and its share of all.
-    const unsigned new_reads = __ballot_sync(~0u, own_row >= first_row && own_row < first_row + keys);
-    const unsigned share = p.new_rows && blockIdx.x == 0 ? 1u << token : 0;
-    const bool loads_early = sees_any() && !new_reads;
-    ggml_cuda_pdl_sync();
-    ggml_cuda_pdl_lc();
-
+    // A thread has one pair of each of some heads.
     constexpr int HEADS_AT_ONCE = THREADS / (SIZE / 2);
+    const int own_head = threadIdx.x / (SIZE / 2);
+    const Pair pair(p.rope, threadIdx.x % (SIZE / 2));
+
+    const half *marks = p.mask + token / p.queries * p.mask_sequence_stride + token % p.queries * p.mask_query_stride;
+#pragma unroll 4
+    for (int at = threadIdx.x; at < p.split_tiles * TILE_KEYS; at += THREADS) {
+        const int key = first_key(at / TILE_KEYS) + at % TILE_KEYS;
+        const unsigned bits = __ballot_sync(~0u, key < p.length && (!p.mask || __half2float(__ldcg(marks + key)) == 0.0f));
+        if (lane == 0) {
+            reinterpret_cast<unsigned *>(seen)[at / WARP_SIZE] = bits;
+        }
+    }
+    __syncthreads();
+    // Requests the first tile from `tile` on that has a seen key.
+    const auto request_from = [&](int tile, Tile<SIZE> &to) {
+        while (tile < p.split_tiles && !seen[tile]) {
+            tile++;
+        }
+        if (tile < p.split_tiles) {
+            request(to, p, start_of(first_row + first_key(tile)), seen[tile]);
+        }
+        return tile;
+    };
+    int tile = request_from(0, tiles[0]);
+
+    // A block writes the new rows that it will read, and its share of all. Blocks that write one row write the same bits.
+    const unsigned own_key = own_row - first_row;
+    const unsigned new_reads = __ballot_sync(~0u, own_key < unsigned(p.length) && own_key / TILE_KEYS % gridDim.x == blockIdx.x);
+    unsigned writes = new_reads | (p.new_rows && blockIdx.x == 0 ? 1u << token : 0);
+    struct NewRow {
+        const float *key_from, *value_from;
+        float2 angle, key, value;
+        int row;
+    };
+    // Each group of threads that has a head takes the next of them.
+    const auto take_write = [&] {
+        const int other = __fns(writes, 0, HEADS_AT_ONCE - own_head);
+        for (int turn = 0; turn < HEADS_AT_ONCE; turn++) {
+            writes &= writes - 1;
+        }
+        NewRow next;
+        next.row = other < 0 ? -1 : __shfl_sync(~0u, own_row, other);
+        next.key_from = p.new_keys.at(other, kv_head);
+        next.value_from = p.new_values.at(other, kv_head);
+        next.angle = p.rotates_new_keys ? pair.angle(__shfl_sync(~0u, own_position, other)) : float2{};
+        return next;
+    };
+    const auto load_write = [&](NewRow &next) {
+        if (next.row >= 0) {
+            next.key = pair.load(next.key_from);
+            next.value = pair.load(next.value_from);
+        }
+    };
+    const auto store_write = [&](const NewRow &next) {
+        if (next.row >= 0) {
+            const half2 key = __float22half2_rn(p.rotates_new_keys ? pair.turn(next.key, next.angle) : next.key);
+            const half2 value = __float22half2_rn(next.value);
+            // The first tile has its old values.
+            if (const unsigned at = next.row - first_row - first_key(tile); tile < p.split_tiles && at < TILE_KEYS && seen[tile] >> at & 1) {
+                pair.store(tiles[0].keys[at], key);
+                pair.store(tiles[0].values[at], value);
+            }
+            pair.store(p.keys + start_of(next.row), key);
+            pair.store(p.values + start_of(next.row), value);
+        }
+    };
+    NewRow new_row = take_write();
+    float2 angle = pair.angle(__shfl_sync(~0u, own_position, token));
+    const float *q = p.q.at(token, first_head + own_head);
+    const int64_t result_row = int64_t(token) * p.heads + first_head + lane / 4;
+    float *result = gridDim.x == 1 ? p.result + result_row * SIZE : p.partials + (result_row * gridDim.x + blockIdx.x) * (SIZE + 2);
+    compute_now(q, result, new_row.key_from, new_row.value_from, angle.x, angle.y, new_row.angle.x, new_row.angle.y);
+    ggml_cuda_pdl_sync();
+
     float2 plain[BLOCK_HEADS / HEADS_AT_ONCE];
 #pragma unroll
     for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
-        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
-        plain[turn] = pair.load(p.q.at(token, first_head + min(head, heads - 1)));
+        plain[turn] = turn * HEADS_AT_ONCE + own_head < heads ? pair.load(q + turn * HEADS_AT_ONCE * p.q.head_stride) : float2{};
     }
-    if (loads_early) {
-        load_keys(warp * WARP_KEYS);
-    }
-    append<SIZE>(p, pair, kv_head, new_reads | share, own_row, own_position);
+    load_write(new_row);
+    await_copies();
+    __syncthreads();
 #pragma unroll
     for (int turn = 0; turn < BLOCK_HEADS / HEADS_AT_ONCE; turn++) {
-        const int head = turn * HEADS_AT_ONCE + threadIdx.x / (SIZE / 2);
-        const float2 turned = pair.turn(plain[turn], angle);
-        const float2 x = {turned.x * p.scale, turned.y * p.scale};
-        const float2 high = __half22float2(__float22half2_rn(x));
-        pair.store(query[0][head], high);
-        pair.store(query[1][head], {x.x - high.x, x.y - high.y});
+        const float2 turned = pair.turn(plain[turn], angle), x = {turned.x * p.scale, turned.y * p.scale};
+        const half2 high = __float22half2_rn(x);
+        pair.store(scratch.query[turn * HEADS_AT_ONCE + own_head], high);
+        pair.store(scratch.query[turn * HEADS_AT_ONCE + own_head + BLOCK_HEADS], __floats2half2_rn(x.x - float(high.x), x.y - float(high.y)));
+    }
+    store_write(new_row);
+    while (writes) {
+        new_row = take_write();
+        load_write(new_row);
+        store_write(new_row);
     }
     __syncthreads();
 
-    float top = -FLT_MAX, total = 0.0f;
-    float2 sums[SIZE / 64][8] = {};
-    for (int start = warp * WARP_KEYS; start < keys; start += BLOCK_KEYS) {
-        const bool is_seen = sees_any();
-        if (is_seen && (start >= BLOCK_KEYS || !loads_early)) {
-            load_keys(start);
-        }
-        if (start + BLOCK_KEYS < keys) {
-            load_marks(start + BLOCK_KEYS);
-        }
-        if (!is_seen) {
-            continue;
-        }
+    Sums<SIZE> sums;
+    for (int stage = 0; tile < p.split_tiles; stage ^= 1) {
+        const unsigned sees = seen[tile] >> (8 * warp + lane % 4 * 2);
+        tile = request_from(tile + 1, tiles[stage ^ 1]);
 
+        // A warp has the scores of eight keys.
         float2 of_high[2] = {}, of_low[2] = {};
 #pragma unroll
-        for (int part = 0; part < SIZE / 32; part++) {
-            const uint4 high = reinterpret_cast<const uint4 *>(query[0][quad])[part * 4 + in_quad];
-            const uint4 low = reinterpret_cast<const uint4 *>(query[1][quad])[part * 4 + in_quad];
+        for (int part = 0; part < SIZE; part += 32) {
+            uint32_t of_keys[4], of_query[4];
+            load_fragments(of_keys, tiles[stage].keys[8 * warp + lane % 8] + part + lane / 8 * 8);
 #pragma unroll
-            for (int eight = 0; eight < 2; eight++) {
-                multiply(of_high[eight], of_low[eight], {high.x, low.x, high.y, low.y}, k[eight][part].x, k[eight][part].y);
-                multiply(of_high[eight], of_low[eight], {high.z, low.z, high.w, low.w}, k[eight][part].z, k[eight][part].w);
+            for (int side = 0; side < 2; side++) {
+                load_fragments(of_query, scratch.query[lane % 16] + part + side * 16 + lane / 16 * 8);
+                multiply(of_high[side], of_low[side], of_query, of_keys + 2 * side);
             }
         }
-
-        float scores[4], new_top = top;
-#pragma unroll
-        for (int at = 0; at < 4; at++) {
-            const float score = at % 2 ? of_high[at / 2].y + of_low[at / 2].y : of_high[at / 2].x + of_low[at / 2].x;
-            scores[at] = sees[at] ? score * 1.44269504f : -INFINITY;
-            new_top = fmaxf(new_top, scores[at]);
-        }
-        new_top = warp_reduce_max<4>(new_top);
-        const float decay = exp2f(top - new_top);
-        top = new_top;
-        total *= decay;
-        uint32_t weights[2];
-#pragma unroll
-        for (int eight = 0; eight < 2; eight++) {
-            const half2 two = __floats2half2_rn(exp2f(scores[2 * eight] - top), exp2f(scores[2 * eight + 1] - top));
-            total += __low2float(two) + __high2float(two);
-            weights[eight] = reinterpret_cast<const uint32_t &>(two);
-        }
-
-#pragma unroll
-        for (int at = 0; at < SIZE / 8; at++) {
-            const auto of_two_keys = [&](int key) {
-                return __byte_perm(word(v[key][at / 8], at % 8 / 2), word(v[key + 1][at / 8], at % 8 / 2), at % 2 ? 0x7632 : 0x5410);
-            };
-            float2 &sum = sums[at / 8][at % 8];
-            float2 unused = {};
-            sum = {sum.x * decay, sum.y * decay};
-            multiply(sum, unused, {weights[0], 0, weights[1], 0}, of_two_keys(0), of_two_keys(2));
+        constexpr float LOG2_E = 1.44269504f;
+        scratch.scores[lane][warp] = {sees & 1 ? ((of_high[0].x + of_high[1].x) + (of_low[0].x + of_low[1].x)) * LOG2_E : -INFINITY,
+                                      sees & 2 ? ((of_high[0].y + of_high[1].y) + (of_low[0].y + of_low[1].y)) * LOG2_E : -INFINITY};
+        __syncthreads();
+        sums.add(scratch.scores[lane], tiles[stage]);
+        if (tile < p.split_tiles) {
+            await_copies();
+            __syncthreads();
         }
     }
 
+    if (lane / 4 < heads) {
+        const float scale = gridDim.x == 1 ? 1.0f / sums.total() : 1.0f;
 #pragma unroll
-    for (int at = 0; at < SIZE / 8; at++) {
-        float *to = warp_sums[warp][quad] + at / 8 * 64 + 16 * in_quad + at % 8;
-        to[0] = sums[at / 8][at % 8].x;
-        to[8] = sums[at / 8][at % 8].y;
-    }
-    total = warp_reduce_sum<4>(total);
-    if (in_quad == 0) {
-        warp_weights[warp][quad] = {top, total};
-    }
-    __syncthreads();
-
-    // A warp joins the warps' sums of one head at a time.
-#pragma unroll
-    for (int head = warp; head < BLOCK_HEADS; head += WARPS) {
-        if (head >= heads) {
-            break;
+        for (int eight = 0; eight < sums.EIGHTS; eight++) {
+            reinterpret_cast<float2 *>(result + sums.first_value(eight))[lane % 4] = {sums.sums[eight].x * scale, sums.sums[eight].y * scale};
         }
-        Softmax parts[WARPS];
-#pragma unroll
-        for (int other = 0; other < WARPS; other++) {
-            parts[other] = {0.0f, warp_weights[other][head].x, warp_weights[other][head].y};
-        }
-        const int64_t row = int64_t(token) * p.heads + first_head + head;
-        float *to = gridDim.x == 1 ? p.result + row * SIZE : p.partials + (row * gridDim.x + blockIdx.x) * (SIZE + 2);
-        Softmax all;
-#pragma unroll
-        for (int value = 0; value < SIZE; value += WARP_SIZE) {
-#pragma unroll
-            for (int other = 0; other < WARPS; other++) {
-                parts[other].sum = warp_sums[other][head][value + lane];
-            }
-            all = Softmax::of(parts);
-            to[value + lane] = gridDim.x == 1 ? all.sum / all.total : all.sum;
-        }
-        if (gridDim.x > 1 && lane == 0) {
-            to[SIZE] = all.top;
-            to[SIZE + 1] = all.total;
+        if (gridDim.x > 1 && warp == 0 && lane % 4 == 0) {
+            *reinterpret_cast<float2 *>(result + SIZE) = {sums.top, sums.total()};
         }
     }
 #else
@@ -349,42 +355,55 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS, 2) attend(
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 }
 
-// A block for each head of each token, and a thread for each of its values.
-template <int SIZE, int MOST> static __global__ void __launch_bounds__(SIZE, 1) join_splits(const float *partials, int splits, float *result) {
+// A block for each head of each token, and a thread for each of its values. A lane weighs one split.
+template <int SIZE, int MOST> static __global__ void __launch_bounds__(SIZE) join_splits(const __grid_constant__ Problem p, int splits) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
-    partials += int64_t(blockIdx.x) * splits * (SIZE + 2);
+    const int own_split = threadIdx.x % MOST;
+    const float *partials = p.partials + int64_t(blockIdx.x) * splits * (SIZE + 2);
+    const float *own_sums = partials + threadIdx.x, *own_weights = partials + own_split * (SIZE + 2) + SIZE;
+    float *result = p.result + int64_t(blockIdx.x) * SIZE + threadIdx.x;
     ggml_cuda_pdl_lc();
+    compute_now(own_sums, own_weights, result);
     ggml_cuda_pdl_sync();
-    Softmax parts[MOST];
+
+    const auto [top, total] = own_split < splits ? __ldcg(reinterpret_cast<const float2 *>(own_weights)) : float2{-FLT_MAX, 0.0f};
+    float sums[MOST];
 #pragma unroll
-    for (int at = 0; at < MOST; at++) {
-        if (at < splits) {
-            const float *partial = partials + at * (SIZE + 2);
-            parts[at] = {__ldcg(partial + threadIdx.x), __ldcg(partial + SIZE), __ldcg(partial + SIZE + 1)};
-        }
+    for (int split = 0; split < MOST; split++) {
+        sums[split] = split < splits ? __ldcg(own_sums + split * (SIZE + 2)) : 0.0f;
     }
-    const Softmax all = Softmax::of(parts);
-    result[int64_t(blockIdx.x) * SIZE + threadIdx.x] = all.sum / all.total;
+    const float weight = exp2f(top - warp_reduce_max<MOST>(top));
+    float sum = 0.0f;
+#pragma unroll
+    for (int split = 0; split < MOST; split++) {
+        sum = fmaf(sums[split], __shfl_sync(~0u, weight, split), sum);
+    }
+    *result = sum / warp_reduce_sum<MOST>(total * weight);
 #else
-    GGML_UNUSED_VARS(partials, splits, result);
+    GGML_UNUSED_VARS(p, splits);
     NO_DEVICE_CODE;
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 }
 
-// Chooses `split_keys` and `partials`.
+// Chooses `split_tiles` and `partials`.
 template <int SIZE> static void launch(Problem p, ggml_backend_cuda_context &context) {
     const int groups = p.kv_heads * divide_up(p.heads / p.kv_heads, BLOCK_HEADS);
     const int wanted = std::clamp(2 * card(context).nsm / (groups * p.tokens), 1, MAX_SPLITS);
-    p.split_keys = GGML_PAD(divide_up(p.length, wanted), BLOCK_KEYS);
-    const int splits = divide_up(p.length, p.split_keys);
+    const int tiles = divide_up(p.length, TILE_KEYS);
+    p.split_tiles = std::min(divide_up(tiles, wanted), MAX_SPLIT_TILES);
+    const int splits = divide_up(tiles, p.split_tiles);
     ggml_cuda_pool_alloc<float> partials(context.pool());
     if (splits > 1) {
         p.partials = partials.alloc(size_t(p.tokens) * p.heads * splits * (SIZE + 2));
     }
-    launch_early<attend<SIZE>>(context, dim3(splits, groups, p.tokens), THREADS, 0, p);
+    const int bytes = sizeof(Scratch<SIZE>) + std::min(p.split_tiles, 2) * sizeof(Tile<SIZE>) + p.split_tiles * sizeof(uint64_t);
+    const bool has_few_blocks = splits * groups * p.tokens <= card(context).nsm;
+    launch_early<attend<SIZE>>(context, dim3(splits, groups, p.tokens), THREADS, has_few_blocks ? over_a_part<3>(bytes, context) : bytes, p);
     if (splits > 1) {
-        const auto join = splits <= 8 ? launch_early<join_splits<SIZE, 8>, float *, int, float *> : launch_early<join_splits<SIZE, MAX_SPLITS>, float *, int, float *>;
-        join(context, p.tokens * p.heads, SIZE, 0, p.partials, splits, p.result);
+        const auto join = splits <= 4    ? launch_early<join_splits<SIZE, 4>, Problem, int>
+                          : splits <= 16 ? launch_early<join_splits<SIZE, 16>, Problem, int>
+                                         : launch_early<join_splits<SIZE, MAX_SPLITS>, Problem, int>;
+        join(context, p.tokens * p.heads, SIZE, 0, p, splits);
     }
 }
 

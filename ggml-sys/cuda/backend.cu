@@ -78,6 +78,19 @@ struct Sources {
     }
 };
 
+static const ggml_tensor *owner(const ggml_tensor *tensor) {
+    return tensor && tensor->view_src ? tensor->view_src : tensor;
+}
+
+// How many products lead straight to the input of this one, up to an even limit.
+static int products_before(const ggml_tensor *node) {
+    int count = 0;
+    while (count < 8 && (node = owner(node->src[1])) && node->op == GGML_OP_CROSS_ENTROPY_LOSS && node->op_params[0] == PRODUCT) {
+        count++;
+    }
+    return count;
+}
+
 // The sources are the matrix, the input, and then the gain, the addends and the neighbour that the parameters name.
 static bool bind(const ggml_tensor *node, product::Problem &p) {
     struct Parameters {
@@ -106,6 +119,7 @@ static bool bind(const ggml_tensor *node, product::Problem &p) {
     p.inputs = int(matrix->ne[0]);
     p.matrix.is_gated = parameters.is_gated != 0;
     p.eps = parameters.eps;
+    p.is_second = products_before(node) % 2;
 
     Sources sources{node->src + 1};
     const bool fits = sources.take(p.x, p.rows, p.inputs) &&
@@ -122,7 +136,7 @@ static bool bind(const ggml_tensor *node, product::Problem &p) {
 static bool bind(const ggml_tensor *node, attention::Problem &p) {
     struct Parameters {
         float scale;
-        int32_t queries, first_row, sequence_rows, length, has_mask, appends, rotates_new_keys;
+        int32_t queries, first_row, sequence_rows, length, has_mask, appends, rotates_new_keys, follows_write;
         int32_t rope_dims, pairs_halves, has_divisors; // no dims for no RoPE
         float base, position_scale, gain;
     };
@@ -137,9 +151,9 @@ static bool bind(const ggml_tensor *node, attention::Problem &p) {
         return has_shape(cache, GGML_TYPE_F16, size, kv_heads, rows) && (kv_heads == 1 || stride(cache, 1) == size) &&
                stride(cache, 2) == stride(keys, 2) && stride(cache, 2) % size == 0 && is_aligned(cache->data);
     };
-    if ((size != 64 && size != 128) || tokens > attention::MAX_TOKENS || heads > UINT16_MAX || rows > INT32_MAX / 2 ||
+    if ((size != 64 && size != 128) || tokens > attention::MAX_TOKENS || heads > UINT16_MAX || rows > INT32_MAX / 2 || given.length > attention::MAX_LENGTH ||
         heads % kv_heads || tokens % given.queries || !is_cache(keys) || !is_cache(values) ||
-        !is_dense(node, GGML_TYPE_F32, ggml_nelements(q)) || given.first_row < 0 || given.sequence_rows < 0 ||
+        !is_dense(node, GGML_TYPE_F32, ggml_nelements(q)) || !is_aligned(node->data) || given.first_row < 0 || given.sequence_rows < 0 ||
         given.first_row + (sequences - 1) * given.sequence_rows + given.length > rows) {
         return false;
     }
@@ -162,9 +176,9 @@ static bool bind(const ggml_tensor *node, attention::Problem &p) {
         return has_shape(source, GGML_TYPE_F32, size, count, tokens) &&
                (to = {data<float>(source), stride(source, 2), stride(source, 1)}, true);
     };
-    p.has_early_inputs = true;
+    p.has_early_inputs = !given.follows_write;
     const auto note_input = [&](const ggml_tensor *source) {
-        p.has_early_inputs &= !source || (source->view_src ? source->view_src : source)->op == GGML_OP_NONE;
+        p.has_early_inputs &= !source || owner(source)->op == GGML_OP_NONE;
         return source;
     };
     const auto take_indices = [&](const int *&to) {
@@ -211,10 +225,10 @@ static bool bind(const ggml_tensor *node, lstm::Problem &p) {
            is_dense(node->src[2], GGML_TYPE_F32, sequences * units) && is_dense(node->src[3], GGML_TYPE_F32, sequences * units);
 }
 
-// The sources are the kernel, the input, and then the bias and residual that the parameters name.
+// The sources are the kernel, the input, and then the bias, the residual, and alpha with its inverse, as the parameters name them.
 static bool bind(const ggml_tensor *node, convolution::Problem &p) {
     struct Parameters {
-        int32_t taps, stride, dilation, before, has_bias, has_residual;
+        int32_t taps, stride, dilation, before, has_bias, has_residual, has_snake;
     };
     const auto given = parameters_of<Parameters>(node);
     const ggml_tensor *kernel = node->src[0];
@@ -239,7 +253,8 @@ static bool bind(const ggml_tensor *node, convolution::Problem &p) {
     p.before = given.before;
     p.loads_in_fours = (p.channels | p.x.stride) % 4 == 0 && is_aligned(p.x.data) && is_aligned(p.kernel);
     p.stores_in_pairs = outputs % 2 == 0 && is_aligned(p.result);
-    return (!given.has_bias || sources.take(p.bias, 1, outputs)) && (!given.has_residual || sources.take(p.residual, steps, outputs));
+    return (!given.has_bias || sources.take(p.bias, 1, outputs)) && (!given.has_residual || sources.take(p.residual, steps, outputs)) &&
+           (!given.has_snake || (sources.take_row(p.alpha, outputs) && sources.take_row(p.inverse, outputs)));
 }
 
 // The sources are the input, and then the scale, the shift, and alpha with its inverse, as the parameters name them.
@@ -317,13 +332,13 @@ static void *(*stock_function)(ggml_backend_reg_t, const char *);
 
 // The number in these names changes with any `Parameters`, or with what is taken.
 static void *find_function(ggml_backend_reg_t registry, const char *name) {
-    if (std::strcmp(name, "ggml_rs_has_kernels_2") == 0) {
+    if (std::strcmp(name, "ggml_rs_has_kernels_3") == 0) {
         return reinterpret_cast<void *>(has_kernels);
     }
-    if (std::strcmp(name, "ggml_rs_takes_2") == 0) {
+    if (std::strcmp(name, "ggml_rs_takes_3") == 0) {
         return reinterpret_cast<void *>(takes);
     }
-    if (std::strcmp(name, "ggml_rs_pin_2") == 0) {
+    if (std::strcmp(name, "ggml_rs_pin_3") == 0) {
         return reinterpret_cast<void *>(pin);
     }
     return stock_function(registry, name);

@@ -111,9 +111,9 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE) transform(const Prob
     for_each_run(p, channel, [&](int64_t first, int count, const float *x) {
 #pragma unroll
         for (int at = 0; at < LANE_ROWS; at++) {
-            const float y = (x[at] - mean) * evening * scale + shift, wave = sinf(alpha * y);
+            const float y = (x[at] - mean) * evening * scale + shift;
             if (at < count && wanted < p.channels) {
-                p.result[(first + at) * p.channels + channel] = p.alpha ? y + wave * wave * inverse : y < 0.0f ? y * p.slope : y;
+                p.result[(first + at) * p.channels + channel] = p.alpha ? snake(y, alpha, inverse) : y < 0.0f ? y * p.slope : y;
             }
         }
     });

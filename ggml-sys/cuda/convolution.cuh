@@ -1,4 +1,4 @@
-// A convolution of `[time, channels]` with its bias and residual, as an implicit product on tensor cores.
+// A convolution of `[time, channels]` with its bias, residual and snake, as an implicit product on tensor cores.
 //
 // A block owns a tile of steps by outputs, and goes through the channels 32 at a time, and for those through the taps.
 // Taps that lie close together share one window of the input in shared memory. Operands are rounded to TF32, as in
@@ -13,10 +13,12 @@ constexpr int DEPTH = 32; // values in each row of shared memory
 constexpr int ROW_BYTES = DEPTH * sizeof(float);
 constexpr int MAX_HALO = 56; // steps that a window has beyond its tile's
 constexpr int MAX_OUTPUTS = 1 << 20; // for the grid
+constexpr int FEW_OUTPUTS = 8; // as a waveform has; they leave time to multiply what rounding leaves over too
 
 struct Problem {
     const float *kernel; // [outputs, taps, channels]
     Rows x, bias, residual; // the last two may be null
+    const float *alpha, *inverse; // null for no snake
     float *result;
     int given, steps, channels, outputs; // the steps of the input, and of the result
     int taps, stride, dilation, before;
@@ -43,7 +45,7 @@ static __device__ __forceinline__ int place(int row, int piece) {
 // Four values to shared memory, of which only the first `count` exist. The others are zero.
 template <bool IN_FOURS> static __device__ __forceinline__ void copy_four(uint32_t to, const float *base, uint32_t offset, int count) {
     if constexpr (IN_FOURS) {
-        asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(to), "l"(count > 0 ? base + offset : base), "r"(count > 0 ? 16 : 0) : "memory");
+        copy_or_zero(to, count > 0 ? base + offset : base, count > 0);
     } else {
 #pragma unroll
         for (int at = 0; at < 4; at++) {
@@ -53,17 +55,43 @@ template <bool IN_FOURS> static __device__ __forceinline__ void copy_four(uint32
     }
 }
 
+static __device__ __forceinline__ uint32_t to_tf32(float value) {
+    uint32_t rounded;
+#if __CUDA_ARCH__ >= GGML_CUDA_CC_HOPPER
+    asm("cvt.rn.tf32.f32 %0,%1;" : "=r"(rounded) : "f"(value));
+#else
+    asm("cvt.rna.tf32.f32 %0,%1;" : "=r"(rounded) : "f"(value));
+#endif
+    return rounded;
+}
+
 static __device__ __forceinline__ void load_rounded(uint32_t (&to)[4], const char *row) {
     load_fragments(to, row);
 #pragma unroll
     for (int at = 0; at < 4; at++) {
-#if __CUDA_ARCH__ >= GGML_CUDA_CC_HOPPER
-        asm("cvt.rn.tf32.f32 %0,%1;" : "=r"(to[at]) : "f"(__uint_as_float(to[at])));
-#else
-        asm("cvt.rna.tf32.f32 %0,%1;" : "=r"(to[at]) : "f"(__uint_as_float(to[at])));
-#endif
+        to[at] = to_tf32(__uint_as_float(to[at]));
     }
 }
+
+static __device__ __forceinline__ void multiply(float (&c)[4], const uint32_t (&a)[4], const uint32_t *b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Fragments as the sum of a high and a low part. An infinity or a NaN is only in `whole`, which is otherwise `high`.
+struct TwoParts {
+    uint32_t whole[4], high[4], low[4];
+
+    __device__ __forceinline__ explicit TwoParts(const char *row) {
+        load_fragments(whole, row);
+#pragma unroll
+        for (int at = 0; at < 4; at++) {
+            const float value = __uint_as_float(whole[at]), rounded = __uint_as_float(whole[at] = to_tf32(value));
+            high[at] = isfinite(rounded) ? whole[at] : 0;
+            low[at] = isfinite(rounded) ? __float_as_uint(value - rounded) : 0;
+        }
+    }
+};
 
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 
@@ -130,23 +158,32 @@ template <typename T, bool IN_FOURS> static __global__ void __launch_bounds__(T:
         request();
         const char *stage = stages + now.stage * T::STAGE_BYTES, *window = windows + now.window * window_bytes;
         const int own_step = warp_step + lane % 16 + (p.window_taps == 1 ? 0 : now.tap * p.dilation);
+        const auto of_steps = [&](int piece) { return window + place(own_step, piece + lane / 16); };
+        const auto of_outputs = [&](int piece) { return stage + place(warp_output + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2); };
+        if (T::DOWN * T::ACROSS == 1 && p.outputs <= FEW_OUTPUTS) {
+#pragma unroll
+            for (int piece = 0; piece < 8 && warp_output == 0; piece += 2) {
+                const TwoParts a(of_steps(piece)), b(of_outputs(piece));
+                multiply(sums[0][0], a.low, b.high);
+                multiply(sums[0][0], a.high, b.low);
+                multiply(sums[0][0], a.whole, b.whole);
+            }
+            continue;
+        }
 #pragma unroll
         for (int piece = 0; piece < 8; piece += 2) {
             uint32_t a[T::DOWN][4];
 #pragma unroll
             for (int down = 0; down < T::DOWN; down++) {
-                load_rounded(a[down], window + place(own_step, piece + lane / 16) + place(16 * down, 0));
+                load_rounded(a[down], of_steps(piece) + place(16 * down, 0));
             }
 #pragma unroll
             for (int across = 0; across < T::ACROSS; across++) {
                 uint32_t b[4];
-                load_rounded(b, stage + place(warp_output + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2) + place(16 * across, 0));
+                load_rounded(b, of_outputs(piece) + place(16 * across, 0));
 #pragma unroll
                 for (int at = 0; at < 2 * T::DOWN; at++) {
-                    float (&c)[4] = sums[at / 2][2 * across + at % 2];
-                    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
-                        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                        : "r"(a[at / 2][0]), "r"(a[at / 2][1]), "r"(a[at / 2][2]), "r"(a[at / 2][3]), "r"(b[at % 2 * 2]), "r"(b[at % 2 * 2 + 1]));
+                    multiply(sums[at / 2][2 * across + at % 2], a[at / 2], b + at % 2 * 2);
                 }
             }
         }
@@ -176,6 +213,13 @@ template <typename T, bool IN_FOURS> static __global__ void __launch_bounds__(T:
     };
     add(p.bias);
     add(p.residual);
+    if (p.alpha) {
+        for_each_pair([&](float *pair, int, int output) {
+            const int second = min(output + 1, p.outputs - 1);
+            pair[0] = snake(pair[0], __ldca(p.alpha + output), __ldca(p.inverse + output));
+            pair[1] = snake(pair[1], __ldca(p.alpha + second), __ldca(p.inverse + second));
+        });
+    }
     for_each_pair([&](float *pair, int step, int output) {
         float *to = p.result + step * p.outputs + output;
         if (p.stores_in_pairs) {

@@ -29,8 +29,19 @@ inline int shared_room(const ggml_backend_cuda_context &context) {
     return int(card(context).smpbo);
 }
 
+// At least `bytes`, and so much that `PARTS` such blocks do not fit on a multiprocessor. Blocks that start early would
+// otherwise crowd onto the first that have room, and leave others idle.
+template <int PARTS> int over_a_part(int bytes, const ggml_backend_cuda_context &context) {
+    return std::max(bytes, shared_room(context) / PARTS + 1536);
+}
+
 static __device__ __forceinline__ void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+static __device__ __forceinline__ float snake(float x, float alpha, float inverse) {
+    const float wave = sinf(alpha * x);
+    return x + wave * wave * inverse;
 }
 
 // The stride counts values, and is zero for one row that serves all.
@@ -49,6 +60,23 @@ static __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
 static __device__ __forceinline__ void load_fragments(uint32_t *to, const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(row)) : "memory");
+}
+
+// Starts to copy 16 bytes to shared memory, or zeros if they do not exist.
+static __device__ __forceinline__ void copy_or_zero(uint32_t to, const void *from, bool exists) {
+    asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// Keeps the work for some floats and addresses from moving to after the wait for the previous kernel.
+template <typename... Values> static __device__ __forceinline__ void compute_now(Values &...values) {
+    const auto one = [](auto &value) {
+        if constexpr (sizeof value == sizeof(float)) {
+            asm volatile("" : "+f"(value));
+        } else {
+            asm volatile("" : "+l"(value));
+        }
+    };
+    (one(values), ...);
 }
 
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE

@@ -1,6 +1,7 @@
 // All steps of an LSTM in one launch.
 //
-// A warp owns one unit, and keeps the four rows of its gates in registers. The grid meets after each step.
+// A warp owns one unit, and keeps the four rows of its gates in registers. The results start out marked as missing, and a
+// step waits for those of the one before by reading them until they are there, which is faster than a barrier.
 #pragma once
 
 #include "launch.cuh"
@@ -14,6 +15,7 @@ constexpr int MAX_UNITS = 512;
 constexpr int RESIDENT_BLOCKS = 2; // on a multiprocessor
 constexpr int LEAST_MULTIPROCESSORS = MAX_UNITS / WARPS / RESIDENT_BLOCKS;
 constexpr int MAX_SEQUENCES = WARP_SIZE;
+constexpr uint32_t MISSING = ~0u; // a NaN that no arithmetic gives
 
 struct Problem {
     const void *matrix; // [4 * units, units]: the input gate, the forget gate, the candidate and the output gate
@@ -52,7 +54,14 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, RESIDENT_BLOCKS) run
     }
 
     const auto state_of = [&](int step) { return p.result + int64_t(step) * p.sequences * p.units; };
-    const float *previous = p.hidden;
+    for (int64_t at = blockIdx.x * blockDim.x + threadIdx.x; at < state_of(p.steps) - p.result; at += gridDim.x * blockDim.x) {
+        p.result[at] = __uint_as_float(MISSING);
+    }
+    cooperative_groups::this_grid().sync();
+
+    __shared__ float two_states[2][MAX_UNITS];
+    int side = 0;
+    const volatile float *previous = p.hidden;
     float cell = has_cell ? p.cell[lane * p.units + unit] : 0.0f;
     for (int turn = 0; turn < p.steps; turn++) {
         const int step = p.reverse ? p.steps - 1 - turn : turn;
@@ -62,11 +71,20 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, RESIDENT_BLOCKS) run
             gates[gate] = has_cell ? p.inputs[((int64_t(step) * p.sequences + lane) * 4 + gate) * p.units + unit] : 0.0f;
         }
         for (int sequence = 0; sequence < p.sequences; sequence++) {
+            float *state = two_states[side ^= 1];
+            for (int column = threadIdx.x; column < p.units; column += blockDim.x) {
+                float value;
+                do {
+                    value = previous[sequence * p.units + column];
+                } while (turn > 0 && __float_as_uint(value) == MISSING);
+                state[column] = value;
+            }
+            __syncthreads();
             float sums[4] = {};
 #pragma unroll
             for (int at = 0; at < MAX_UNITS / WARP_SIZE; at++) {
                 const int column = at * WARP_SIZE + lane;
-                const float hidden = column < p.units ? __ldcg(previous + sequence * p.units + column) : 0.0f;
+                const float hidden = column < p.units ? state[column] : 0.0f;
 #pragma unroll
                 for (int gate = 0; gate < 4; gate++) {
                     sums[gate] += weights[at][gate] * hidden;
@@ -80,10 +98,9 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, RESIDENT_BLOCKS) run
         }
         if (has_cell) {
             cell = cell * sigmoid(gates[1]) + precise_tanh(gates[2]) * sigmoid(gates[0]);
-            state_of(step)[lane * p.units + unit] = precise_tanh(cell) * sigmoid(gates[3]);
+            static_cast<volatile float *>(state_of(step))[lane * p.units + unit] = precise_tanh(cell) * sigmoid(gates[3]);
         }
         previous = state_of(step);
-        cooperative_groups::this_grid().sync();
     }
     if (has_cell) {
         state_of(p.steps)[lane * p.units + unit] = cell;

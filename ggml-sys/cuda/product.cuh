@@ -1,7 +1,7 @@
 // `rms_norm(x) @ matrixᵀ` for up to 32 rows of F32, and then a bias and a residual, or SwiGLU. The matrix is in ggml's own layout.
 //
-// Both kernels fill their rings before they wait for the previous one. Their sums have a fixed order, which does not
-// depend on the number of rows.
+// Both kernels start to fill their rings before they wait for the previous one. Their sums have a fixed order, which does
+// not depend on the number of rows.
 #pragma once
 
 #include "tile.cuh"
@@ -14,6 +14,7 @@ constexpr int MAX_SIDE = 1 << 24; // so that offsets within a tile, and counts o
 constexpr int MAX_RESULTS = 512; // of one block of `multiply_rows`
 constexpr int SLICE_WARPS = 8;
 constexpr int JOIN_THREADS = 128;
+constexpr int SLOT_CYCLES = 250; // in which a multiprocessor gets one of the widest slots at full bandwidth
 
 struct Problem {
     Matrix matrix;
@@ -24,6 +25,8 @@ struct Problem {
     int rows, inputs;
     float eps;
     bool loads_in_fours; // whether the gain and each row of `x` are whole, aligned `float4`s
+    bool is_second; // whether its input comes straight from a product that is not
+    int request_cycles; // between a block's first requests
     int block_outputs; // whole tiles
     int slice_chunks, slices;
     float2 *partials; // [slices, tiles, fours of rows, lanes]
@@ -34,7 +37,12 @@ struct Problem {
 template <int ROWS> constexpr int GROUP_ROWS = ROWS < 4 ? ROWS : 4;
 
 // The sums of `multiply_rows` that a block keeps apart until the end. It has as many warps, if registers allow.
-template <ggml_type TYPE> constexpr int WAYS = TYPE == GGML_TYPE_Q8_0 ? 8 : 16;
+// Narrow types take more work for each byte.
+template <ggml_type TYPE> constexpr int WAYS = Format<TYPE>::CHUNK_BYTES < 256 ? 16 : 8;
+
+// Whether a multiprocessor has the registers for two blocks of `multiply_rows`. If so, a product fills its rings while the
+// one before it runs.
+template <ggml_type TYPE, int ROWS> constexpr bool STARTS_EARLY = ROWS <= 2 && WAYS<TYPE> == 8;
 
 // It follows the rings, and the sums follow it.
 template <ggml_type TYPE, int ROWS, int WARPS> struct alignas(16) Scratch {
@@ -68,9 +76,8 @@ static __device__ __forceinline__ int uniform_warp() {
     return __shfl_sync(~0u, threadIdx.x / WARP_SIZE, 0);
 }
 
-// Keeps the work for an address from moving to after the wait for the previous kernel.
-template <typename Wide> static __device__ __forceinline__ void compute_now(Wide &value) {
-    asm volatile("" : "+l"(value));
+static __device__ __forceinline__ void pause(unsigned cycles) {
+    for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {}
 }
 
 // A warp's copy of one chunk of some rows.
@@ -81,7 +88,7 @@ template <ggml_type TYPE, int ROWS> struct Inputs {
 
     // Writes a group of up to four rows. A norm's division waits for the end, so a lane gets the sum of squares of that
     // row of the group.
-    __device__ __forceinline__ float write(int group, Column *columns) const {
+    __device__ __forceinline__ float write(int group, Column *columns, bool has_norm) const {
         const int lane = threadIdx.x % WARP_SIZE;
         float squares[GROUP] = {}, scales[GROUP * QUADS], own = 0.0f;
 #pragma unroll
@@ -91,10 +98,12 @@ template <ggml_type TYPE, int ROWS> struct Inputs {
             sum = fmaf(plain.w, plain.w, fmaf(plain.z, plain.z, fmaf(plain.y, plain.y, fmaf(plain.x, plain.x, sum))));
             scales[at] = split<TYPE>({plain.x * by.x, plain.y * by.y, plain.z * by.z, plain.w * by.w}, at % QUADS, columns + at / QUADS * 2);
         }
+        if (has_norm) {
 #pragma unroll
-        for (int row = 0; row < GROUP; row++) {
-            const float total = warp_reduce_sum(squares[row]);
-            own = lane == row ? total : own;
+            for (int row = 0; row < GROUP; row++) {
+                const float total = warp_reduce_sum(squares[row]);
+                own = lane == row ? total : own;
+            }
         }
         if (lane % 8 == 0) {
 #pragma unroll
@@ -215,7 +224,7 @@ static __device__ __forceinline__ float2 *partial(const Problem &p, int slice, i
 //
 // `ROWS` is at least `p.rows`, and `ROWS * p.block_outputs` at most `MAX_RESULTS`.
 template <ggml_type TYPE, int ROWS, int WARPS, bool IN_FOURS>
-static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1) multiply_rows(const __grid_constant__ Problem p) {
+static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1 + STARTS_EARLY<TYPE, ROWS>) multiply_rows(const __grid_constant__ Problem p) {
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
     using F = Format<TYPE>;
     constexpr int THREADS = WARPS * WARP_SIZE;
@@ -228,6 +237,13 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1) multiply_rows(con
     auto &scratch = *reinterpret_cast<Scratch<TYPE, ROWS, WARPS> *>(product_memory + RING_BYTES<TYPE, WARPS>);
     auto *tile_sums = reinterpret_cast<TileSums<TYPE, ROWS> *>(&scratch + 1);
 
+    constexpr bool EARLY = STARTS_EARLY<TYPE, ROWS>;
+    if (EARLY) {
+        ggml_cuda_pdl_lc();
+        if (outputs <= 0) {
+            return ggml_cuda_pdl_sync();
+        }
+    }
     Ring<TYPE> ring(p.matrix, product_memory, warp);
     auto request = [&, output = 0, chunk = warp]() mutable {
         ring.request(chunk * F::CHUNK < p.inputs, first + output, chunk);
@@ -237,8 +253,12 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1) multiply_rows(con
             chunk += WARPS;
         }
     };
+    // Other loads queue behind these. So an early block spaces them out, and any other keeps one until it has asked for its inputs.
 #pragma unroll 1
-    for (int slot = 0; slot < SLOTS; slot++) {
+    for (int slot = 0; slot < SLOTS - !EARLY; slot++) {
+        if (EARLY) {
+            pause((slot ? WARPS : warp) * p.request_cycles);
+        }
         request();
     }
     prefetch_gain(p);
@@ -255,10 +275,13 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1) multiply_rows(con
     __syncwarp();
     Reader<TYPE, ROWS, IN_FOURS> reader(p, 0, warp);
     ggml_cuda_pdl_sync();
-    ggml_cuda_pdl_lc();
 
     Inputs<TYPE, ROWS> inputs;
     reader.fetch(p, inputs, WARPS);
+    if (!EARLY) {
+        ggml_cuda_pdl_lc();
+        request();
+    }
     Addends addends[MAX_RESULTS / THREADS] = {};
     const auto load_addends = [&] {
 #pragma unroll
@@ -280,7 +303,7 @@ static __global__ void __launch_bounds__(WARPS * WARP_SIZE, 1) multiply_rows(con
         Operand<TYPE> operands[GROUPS];
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            const float squares = inputs.write(group, scratch.columns[warp]);
+            const float squares = inputs.write(group, scratch.columns[warp], p.gain);
             if (group == GROUPS - 1) {
                 reader.fetch(p, inputs, WARPS);
             }
@@ -357,7 +380,6 @@ template <ggml_type TYPE> static __global__ void __launch_bounds__(SLICE_WARPS *
     const int end = min(int(blockIdx.y + 1) * p.block_outputs, p.matrix.outputs);
     auto *slice = reinterpret_cast<SliceChunk *>(product_memory + RING_BYTES<TYPE, SLICE_WARPS>);
 
-    ggml_cuda_pdl_lc();
     Ring<TYPE> ring(p.matrix, product_memory, warp);
     auto request = [&, output = first, chunk = 0]() mutable {
         ring.request(output < end, output, first_chunk + chunk);
@@ -375,6 +397,7 @@ template <ggml_type TYPE> static __global__ void __launch_bounds__(SLICE_WARPS *
     const int step = p.rows <= MAX_ROWS / 2 ? 2 : 1, group = warp / step;
     Reader<TYPE, 4, true> reader(p, 4 * group, first_chunk + warp % step);
     ggml_cuda_pdl_sync();
+    ggml_cuda_pdl_lc();
 
 #pragma unroll 1
     for (int start = warp % step; start < chunks; start += FETCHES * step) {
@@ -389,7 +412,7 @@ template <ggml_type TYPE> static __global__ void __launch_bounds__(SLICE_WARPS *
         for (int at = 0; at < FETCHES; at++) {
             if (start + at * step < chunks) {
                 SliceChunk &to = slice[start + at * step];
-                const float squares = inputs[at].write(0, to.columns[group]);
+                const float squares = inputs[at].write(0, to.columns[group], p.gain);
                 if (threadIdx.x % WARP_SIZE < 4) {
                     to.squares[4 * group + threadIdx.x % WARP_SIZE] = squares;
                 }
@@ -457,8 +480,7 @@ static __global__ void __launch_bounds__(JOIN_THREADS) join_slices(const __grid_
     int64_t stride = partial(p, 1, tile, blockIdx.y) - from;
     TwoResults results(tile * TILE, blockIdx.y);
     ggml_cuda_pdl_lc();
-    compute_now(from);
-    compute_now(stride);
+    compute_now(from, stride);
     ggml_cuda_pdl_sync();
     if (tile * TILE >= p.matrix.outputs) {
         return;
@@ -494,11 +516,6 @@ static __global__ void __launch_bounds__(JOIN_THREADS) join_slices(const __grid_
 #endif // __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
 }
 
-// Blocks that start early would otherwise pair up on one multiprocessor, and leave another idle.
-static int at_least_half(int bytes, const ggml_backend_cuda_context &context) {
-    return std::max(bytes, shared_room(context) / 2 + 1536);
-}
-
 template <ggml_type TYPE, int ROWS, bool IN_FOURS = true, int WARPS = ROWS <= 2 ? WAYS<TYPE> : 8>
 static void launch_rows(Problem p, ggml_backend_cuda_context &context) {
     constexpr int FIXED_BYTES = RING_BYTES<TYPE, WARPS> + sizeof(Scratch<TYPE, ROWS, WARPS>);
@@ -512,8 +529,15 @@ static void launch_rows(Problem p, ggml_backend_cuda_context &context) {
     const int multiprocessors = card(context).nsm, tiles = divide_up(p.matrix.outputs, TILE);
     const int block_tiles = divide_up(tiles, multiprocessors * divide_up(tiles, multiprocessors * most_tiles));
     p.block_outputs = block_tiles * TILE;
-    const int bytes = at_least_half(FIXED_BYTES + block_tiles * TILE_BYTES, context);
-    launch_early<multiply_rows<TYPE, ROWS, WARPS, IN_FOURS>>(context, divide_up(tiles, block_tiles), WARPS * WARP_SIZE, bytes, p);
+    const int needed = FIXED_BYTES + block_tiles * TILE_BYTES;
+    int blocks = divide_up(tiles, block_tiles), bytes = over_a_part<2>(needed, context);
+    if (STARTS_EARLY<TYPE, ROWS> && runs_hopper_code(context) && bytes + needed < shared_room(context)) {
+        // The first of two products has a block on every multiprocessor, if only to wait, and leaves room for one of the second.
+        blocks = std::max(blocks, multiprocessors);
+        bytes = p.is_second ? over_a_part<3>(needed, context) : bytes;
+        p.request_cycles = SLOT_CYCLES;
+    }
+    launch_early<multiply_rows<TYPE, ROWS, WARPS, IN_FOURS>>(context, blocks, WARPS * WARP_SIZE, bytes, p);
 }
 
 template <ggml_type TYPE> static void launch_slices(Problem p, ggml_backend_cuda_context &context) {
@@ -544,7 +568,7 @@ template <ggml_type TYPE> static void launch_slices(Problem p, ggml_backend_cuda
         p.squares = squares.alloc(p.slices * MAX_ROWS);
     }
     const dim3 grid(p.slices, divide_up(p.matrix.outputs, p.block_outputs));
-    launch_early<multiply_slice<TYPE>>(context, grid, SLICE_WARPS * WARP_SIZE, at_least_half(RINGS + p.slice_chunks * sizeof(SliceChunk), context), p);
+    launch_early<multiply_slice<TYPE>>(context, grid, SLICE_WARPS * WARP_SIZE, over_a_part<2>(RINGS + p.slice_chunks * sizeof(SliceChunk), context), p);
     if (p.slices > 1) {
         launch_early<join_slices>(context, dim3(divide_up(tiles * WARP_SIZE, JOIN_THREADS), fours), JOIN_THREADS, 0, p);
     }

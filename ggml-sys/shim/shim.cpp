@@ -72,8 +72,12 @@ const char *ggml_try_backend_sched_alloc_graph(ggml_backend_sched_t sched, struc
     return guarded([&] { *result = ggml_backend_sched_alloc_graph(sched, graph); });
 }
 
-const char *ggml_try_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result) {
-    return guarded([&] { *result = ggml_backend_sched_graph_compute(sched, graph); });
+const char *ggml_try_backend_sched_graph_compute_async(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result) {
+    return guarded([&] { *result = ggml_backend_sched_graph_compute_async(sched, graph); });
+}
+
+const char *ggml_try_backend_sched_synchronize(ggml_backend_sched_t sched) {
+    return guarded([&] { ggml_backend_sched_synchronize(sched); });
 }
 
 const char *ggml_try_backend_graph_compute(ggml_backend_t backend, ggml_cgraph *graph, ggml_status *result) {

@@ -27,7 +27,8 @@ const char *ggml_try_backend_tensor_get(const struct ggml_tensor *tensor, void *
 const char *ggml_try_backend_sched_new(ggml_backend_t *backends, int count, size_t graph_size, ggml_backend_sched_t *result);
 const char *ggml_try_backend_sched_reserve(ggml_backend_sched_t sched, struct ggml_cgraph *graph, bool *result);
 const char *ggml_try_backend_sched_alloc_graph(ggml_backend_sched_t sched, struct ggml_cgraph *graph, bool *result);
-const char *ggml_try_backend_sched_graph_compute(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result);
+const char *ggml_try_backend_sched_graph_compute_async(ggml_backend_sched_t sched, struct ggml_cgraph *graph, enum ggml_status *result);
+const char *ggml_try_backend_sched_synchronize(ggml_backend_sched_t sched);
 const char *ggml_try_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph, enum ggml_status *result);
 const char *ggml_try_backend_free(ggml_backend_t backend);
 const char *ggml_try_backend_buffer_free(ggml_backend_buffer_t buffer);

@@ -3591,11 +3591,15 @@ unsafe extern "C" {
         graph: *mut ggml_cgraph,
         result: *mut bool,
     ) -> *const ::std::os::raw::c_char;
-    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_sched_graph_compute")]
-    pub fn ggml_try_backend_sched_graph_compute(
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_sched_graph_compute_async")]
+    pub fn ggml_try_backend_sched_graph_compute_async(
         sched: ggml_backend_sched_t,
         graph: *mut ggml_cgraph,
         result: *mut ggml_status,
+    ) -> *const ::std::os::raw::c_char;
+    #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_sched_synchronize")]
+    pub fn ggml_try_backend_sched_synchronize(
+        sched: ggml_backend_sched_t,
     ) -> *const ::std::os::raw::c_char;
     #[cfg_attr(not(feature = "dynamic-backends"), link_name = "grs_ggml_try_backend_graph_compute")]
     pub fn ggml_try_backend_graph_compute(

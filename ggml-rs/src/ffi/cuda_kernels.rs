@@ -29,12 +29,12 @@ impl RawDevice {
     pub(crate) fn has_cuda_kernels(&self) -> bool {
         type Ask = unsafe extern "C" fn(sys::ggml_backend_dev_t) -> bool;
         // SAFETY: this is the function's signature, and the handle is valid for ever.
-        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_2").is_some_and(|ask| ask(self.handle)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_3").is_some_and(|ask| ask(self.handle)) }
     }
 
     pub(super) fn pin(&self) -> Option<Pin> {
         // SAFETY: this is the function's signature.
-        unsafe { self.function(c"ggml_rs_pin_2") }
+        unsafe { self.function(c"ggml_rs_pin_3") }
     }
 
     /// Whether it has a kernel that stays inside the tensors of `node`.
@@ -44,7 +44,7 @@ impl RawDevice {
     pub(super) unsafe fn takes(&self, node: *const sys::ggml_tensor) -> bool {
         type Ask = unsafe extern "C" fn(*const sys::ggml_tensor) -> bool;
         // SAFETY: this is the function's signature, and it reads only the tensors' descriptions.
-        unsafe { self.function::<Ask>(c"ggml_rs_takes_2").is_some_and(|ask| ask(node)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_takes_3").is_some_and(|ask| ask(node)) }
     }
 }
 
@@ -83,18 +83,18 @@ fn of_channels(CudaChannels { eps, has_scale, has_shift, slope, has_snake }: Cud
 }
 
 /// A count that does not fit is negative to the kernel, which then declines.
-fn of_convolution(CudaConvolution { slide, has_bias, has_residual }: CudaConvolution) -> Vec<u32> {
+fn of_convolution(CudaConvolution { slide, has_bias, has_residual, has_snake }: CudaConvolution) -> Vec<u32> {
     let counts = [slide.taps, slide.stride, slide.dilation, slide.before];
     let counts = counts.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-    [&[CONVOLUTION][..], &counts, &[has_bias.into(), has_residual.into()]].concat()
+    [&[CONVOLUTION][..], &counts, &[has_bias, has_residual, has_snake].map(u32::from)].concat()
 }
 
 /// Every count fits, as no tensor has 2^31 values.
 fn of_attention(attention: CudaAttention) -> Vec<u32> {
-    let CudaAttention { scale, queries, window, has_mask, appends, rope, has_divisors, rotates_new_keys } = attention;
+    let CudaAttention { scale, queries, window, has_mask, appends, rope, has_divisors, .. } = attention;
     let mut parameters = vec![ATTENTION, scale.to_bits()];
     parameters.extend([queries, window.first, window.stride, window.length].map(|count| count as u32));
-    parameters.extend([has_mask, appends, rotates_new_keys].map(u32::from));
+    parameters.extend([has_mask, appends, attention.rotates_new_keys, attention.follows_write].map(u32::from));
     if let Some(rope) = rope {
         parameters.extend([rope.dims as u32, (rope.pairing == Pairing::Halves).into(), has_divisors.into()]);
         parameters.extend([rope.base, rope.position_scale, rope.gain].map(f32::to_bits));

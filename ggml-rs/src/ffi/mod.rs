@@ -31,6 +31,7 @@ mod strict;
 pub(crate) mod sysctl;
 mod translate;
 mod turns;
+mod uploads;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};

@@ -18,6 +18,7 @@ use super::exit::{Call, Owned, note_use};
 use super::lower::Lowered;
 use super::stopwatch::time_node;
 use super::turns::Turn;
+use super::uploads::Uploads;
 use super::{Backends, Received, Storage, caught, computed, refused, rpc, take_logged_error};
 use crate::ir::Program;
 use crate::memory::host;
@@ -26,21 +27,13 @@ use crate::{Cancel, Device, DeviceKind, Error, Profile, Result};
 /// The address space that ggml's scheduler takes for each tensor, to describe up to 60 copies of it.
 const SCRATCH_PER_TENSOR: usize = 64 * size_of::<sys::ggml_tensor>();
 
-/// CUDA puts an upload of up to this size in its queue of commands, with no wait.
-const QUEUED_BYTES: usize = 64 << 10;
-
-/// Locking an output's pages takes about as long as it saves in this many runs.
-const RUNS_TO_PIN: usize = 40;
-
 pub(crate) struct Scheduler {
     raw: Option<Raw>,
     live: Option<Lowered>,
     /// Whether the live graph has run for a profile.
     was_timed: bool,
-    /// How often the live graph has run.
-    runs: usize,
-    /// If the live graph runs on CUDA alone, the small inputs that go in its stream ahead of the next run, by slot.
-    queued: Option<Vec<Vec<u8>>>,
+    /// If the live graph runs on CUDA alone.
+    uploads: Option<Uploads>,
     device: Device,
     pub(crate) backends: Arc<Backends>,
 }
@@ -56,7 +49,7 @@ struct Raw {
 
 impl Scheduler {
     pub(crate) fn new(device: Device, backends: Arc<Backends>) -> Self {
-        Self { raw: None, live: None, was_timed: false, runs: 0, queued: None, device, backends }
+        Self { raw: None, live: None, was_timed: false, uploads: None, device, backends }
     }
 
     /// Plans `program` and grows the buffers to fit it. No graph is live afterwards.
@@ -136,16 +129,18 @@ impl Scheduler {
                 ask_for_huge_pages(node.buffer);
             }
         }
-        for (tensor, words) in std::mem::take(&mut lowered.constants) {
-            // SAFETY: the graph has just been allocated.
-            unsafe { upload(tensor, bytemuck::cast_slice(&words.0))? };
-        }
+        let constants = std::mem::take(&mut lowered.constants);
         // The scheduler would copy an input to another back end without waiting for its upload.
         let is_on_cuda = self.backends.devices[0].kind == DeviceKind::Cuda
             && lowered.placed.iter().all(|&(_, backend)| backend == 0)
             && !lowered.splits.is_empty();
-        self.queued = is_on_cuda.then(|| vec![Vec::new(); lowered.inputs.len()]);
-        (self.raw, self.live, self.was_timed, self.runs) = (Some(raw), Some(lowered), false, 0);
+        let inputs = lowered.inputs.iter().filter(|input| !input.is_null());
+        // SAFETY: the graph has just been allocated, and the uploads are used only while it is live.
+        unsafe {
+            self.uploads = is_on_cuda.then(|| Uploads::new(inputs.chain(constants.iter().map(|own| &own.0)).copied()));
+            constants.iter().try_for_each(|(tensor, words)| self.upload(*tensor, bytemuck::cast_slice(&words.0)))?;
+        }
+        (self.raw, self.live, self.was_timed) = (Some(raw), Some(lowered), false);
         Ok(())
     }
 
@@ -155,34 +150,48 @@ impl Scheduler {
         let inputs = &self.live.as_ref().ok_or_else(no_graph)?.inputs;
         let Some(&tensor) = inputs.get(slot).filter(|tensor| !tensor.is_null()) else { return Ok(()) };
         // SAFETY: the live graph is allocated.
+        unsafe { self.upload(tensor, bytes) }
+    }
+
+    /// # Safety
+    /// `tensor` is an allocated leaf of the latest graph, and the caller holds a [`Call`].
+    unsafe fn upload(&mut self, tensor: *mut sys::ggml_tensor, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise, and the size is checked first.
         unsafe {
-            match self.queued.as_mut().filter(|_| bytes.len() <= QUEUED_BYTES) {
-                Some(queued) => check_size(tensor, bytes).map(|()| bytes.clone_into(&mut queued[slot])),
-                None => upload(tensor, bytes),
+            check_size(tensor, bytes)?;
+            if self.uploads.as_mut().is_some_and(|uploads| uploads.set((*tensor).data.addr(), bytes)) {
+                return Ok(());
             }
+            let exception = sys::ggml_try_backend_tensor_set(tensor, bytes.as_ptr().cast(), 0, bytes.len());
+            caught("uploading an input", exception)
         }
     }
 
-    pub(crate) fn read_output(&mut self, slot: usize, received: &mut Received) -> Result<()> {
-        let call = Call::begin()?;
-        if self.queued.is_some() && self.runs == RUNS_TO_PIN {
-            received.pin(self.backends.devices[0], &call);
+    /// Brings back the outputs that [`Self::compute`] has not.
+    pub(crate) fn read_outputs(&mut self, results: &mut [Received]) -> Result<()> {
+        let (call, live) = (Call::begin()?, self.live.as_ref().ok_or_else(no_graph)?);
+        for (&tensor, received) in live.outputs.iter().zip(results) {
+            if self.uploads.is_some() && received.is_pinned() {
+                continue;
+            }
+            let bytes = received.bytes_mut();
+            // SAFETY: the live graph is allocated, and the size is checked first.
+            unsafe {
+                check_size(tensor, bytes)?;
+                let exception = sys::ggml_try_backend_tensor_get(tensor, bytes.as_mut_ptr().cast(), 0, bytes.len());
+                caught("reading an output", exception)?;
+            }
+            if self.uploads.is_some() {
+                received.note_copy(self.backends.devices[0], &call);
+            }
         }
-        let bytes = received.bytes_mut();
-        let tensor = *self.live.as_ref().and_then(|live| live.outputs.get(slot)).ok_or_else(no_graph)?;
-        // SAFETY: the live graph is allocated, and the size is checked first.
-        unsafe {
-            check_size(tensor, bytes)?;
-            caught(
-                "reading an output",
-                sys::ggml_try_backend_tensor_get(tensor, bytes.as_mut_ptr().cast(), 0, bytes.len()),
-            )?
-        };
         self.backends.check_workers()
     }
 
     /// Runs the live graph and waits for it. The caller has set every input, so all indices are in range.
-    pub(crate) fn compute(&mut self) -> Result<()> {
+    ///
+    /// On CUDA, the copies to pinned results follow the graph in its stream.
+    pub(crate) fn compute(&mut self, results: &mut [Received]) -> Result<()> {
         let _call = Call::begin()?;
         let live = self.live.as_ref().ok_or_else(no_graph)?;
         // A worker aborts on a graph with no ops.
@@ -204,11 +213,11 @@ impl Scheduler {
                     live.nodes().try_for_each(|node| unsafe { capture_empty_graph(backend.0, node, 1) })?;
                 }
             }
-            return self.compute_here(timed);
+            return self.compute_here(timed, results);
         }
         let (_turn, started) = (Turn::to_compute(&self.backends, live)?, Instant::now());
         let outcome = thread::scope(|scope| {
-            let compute = Cancel::carried(|| self.compute_here(false));
+            let compute = Cancel::carried(|| self.compute_here(false, results));
             let sender = thread::Builder::new().stack_size(rpc::STACK_BYTES).spawn_scoped(scope, compute);
             let sender = sender.map_err(|error| Error::backend("starting a thread", error.to_string()))?;
             sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -217,29 +226,31 @@ impl Scheduler {
         outcome
     }
 
-    fn compute_here(&mut self, timed: bool) -> Result<()> {
+    fn compute_here(&mut self, timed: bool, results: &mut [Received]) -> Result<()> {
         let (Some(raw), Some(live)) = (&self.raw, &self.live) else { return Err(no_graph()) };
         let (_run, action) = (self.backends.begin_run(live.uses_cpu)?, format!("computing on {}", self.device.name()));
         // SAFETY: the scheduler is idle, and the callback takes no data.
         unsafe { sys::ggml_backend_sched_set_eval_callback(raw.owned.handle, timed.then_some(time_node), null_mut()) };
-        let queued = live.inputs.iter().zip(self.queued.iter().flatten());
-        for (&tensor, bytes) in queued.filter(|(_, bytes)| !bytes.is_empty()) {
-            // SAFETY: the tensor is on this back end, which throws nothing here, and has this size. CUDA has read
-            // pageable memory by the time that it returns.
-            unsafe {
-                sys::ggml_backend_tensor_set_async(
-                    self.backends.running[0].0,
-                    tensor,
-                    bytes.as_ptr().cast(),
-                    0,
-                    bytes.len(),
-                )
-            };
-        }
-        self.runs = self.runs.saturating_add(1);
-        // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive.
+        let (scheduler, first) = (raw.owned.handle, self.backends.running[0].0);
+        // SAFETY: this is the graph that the scheduler allocated, and it keeps its weights and states alive. With uploads
+        // it is all on CUDA, which throws nothing as it copies. Sizes are checked first, and every copy is waited for.
         let outcome = unsafe {
-            computed(&action, |status| sys::ggml_try_backend_sched_graph_compute(raw.owned.handle, live.graph, status))
+            let mut pinned = Vec::new();
+            if let Some(uploads) = &mut self.uploads {
+                for (&tensor, received) in live.outputs.iter().zip(results).filter(|own| own.1.is_pinned()) {
+                    let bytes = received.bytes_mut();
+                    check_size(tensor, bytes)?;
+                    pinned.push((tensor, bytes));
+                }
+                uploads.send(first);
+            }
+            computed(&action, |status| {
+                let exception = sys::ggml_try_backend_sched_graph_compute_async(scheduler, live.graph, status);
+                for (tensor, bytes) in pinned {
+                    sys::ggml_backend_tensor_get_async(first, tensor, bytes.as_mut_ptr().cast(), 0, bytes.len());
+                }
+                if exception.is_null() { sys::ggml_try_backend_sched_synchronize(scheduler) } else { exception }
+            })
         };
         self.backends.devices.iter().for_each(|device| note_use(device));
         if let Some((kernel, message)) = live.panic.get() {
@@ -299,16 +310,6 @@ impl Scheduler {
                 sys::ggml_backend_sched_set_tensor_backend(raw.owned.handle, tensor, self.backends.running[backend].0);
             }
         }
-    }
-}
-
-/// # Safety
-/// `tensor` is allocated, and the caller holds a [`Call`].
-unsafe fn upload(tensor: *mut sys::ggml_tensor, bytes: &[u8]) -> Result<()> {
-    // SAFETY: the caller's promise, and the size is checked first.
-    unsafe {
-        check_size(tensor, bytes)?;
-        caught("uploading an input", sys::ggml_try_backend_tensor_set(tensor, bytes.as_ptr().cast(), 0, bytes.len()))
     }
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct CudaConvolution {
     pub(crate) slide: Slide,
     pub(crate) has_bias: bool,
     pub(crate) has_residual: bool,
+    /// Of the sum. It takes alpha and its inverse.
+    pub(crate) has_snake: bool,
 }
 
 /// Steps that treat each channel by itself, in this order. Its arguments are `[time, channels]`, and then a row for each
@@ -74,6 +76,8 @@ pub(crate) struct CudaAttention {
     pub(crate) rope: Option<Rotation>,
     pub(crate) has_divisors: bool,
     pub(crate) rotates_new_keys: bool,
+    /// Whether an earlier op writes either state. If not, they are read before those ops have ended.
+    pub(crate) follows_write: bool,
 }
 
 /// Sequence `s` sees `length` rows from `first + s * stride`.

@@ -54,6 +54,7 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement
         rope,
         has_divisors: angles.len() > 1,
         rotates_new_keys,
+        follows_write: [k, v].into_iter().any(|cache| r.writes_to(cache) > usize::from(writes.is_some())),
     };
     let fused = r.if_runs(node, Op::Cuda(CudaKernel::Attention(kernel)), [args, angles].concat())?;
     if fused.is_some() && kernel.appends {
@@ -80,6 +81,22 @@ impl Rewriter<'_> {
                 && (length == 1 || key_stride == width)
                 && [start, stride, state.shape.count()].iter().all(|count| count.is_multiple_of(width));
         (is_cache && has_rows).then(|| CacheRows { first: start / width, stride: stride / width, length })
+    }
+
+    /// How many ops so far write the state that `cache` lies in.
+    fn writes_to(&self, cache: View) -> usize {
+        let slot = |mut state: View| loop {
+            match self.op(state) {
+                Op::Stored(stored) => return stored.slot,
+                _ => state = self.nodes[state.node].args[0],
+            }
+        };
+        let written = self.nodes.iter().flat_map(|node| match node.op {
+            Op::WriteRows => &node.args[..1],
+            Op::Cuda(CudaKernel::Attention(own)) if own.appends => &node.args[1..3],
+            _ => &[],
+        });
+        written.filter(|&&state| slot(state) == slot(cache)).count()
     }
 
     /// The values and the indices of the write that made `cache`, if it has a row for each token and can wait until now.

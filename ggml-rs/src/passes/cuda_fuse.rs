@@ -19,11 +19,15 @@ const TILE: usize = 16;
 /// With fewer, ggml's products read a convolution's kernel faster than our tiles do.
 const LEAST_STEPS: usize = 17;
 
+/// With up to this many multiplications, cuBLAS takes longer to start a product in F32 than our tiles take to compute it.
+const SMALL_PRODUCT: usize = 1 << 28;
+
 /// A kernel and its arguments.
 type Call = (CudaKernel, Vec<View>);
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let call = match (&node.op, &node.args[..]) {
+        (Op::Linear, &[matrix, x]) if r.scalar(matrix) == Scalar::F32 => return small_product(r, node, matrix, x),
         (Op::Linear, &[matrix, x]) => r.product(matrix, x)?,
         (Op::Gated(Gate::Silu), &[gate, up]) => r.gated(gate, up),
         (&Op::Concat { axis }, &[product, neighbour]) if axis + 1 == node.shape.len() => {
@@ -33,6 +37,10 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let rows = r.ordered_rows(&[x], x.width())?;
             return r.if_runs(node, Op::Cuda(CudaKernel::TopK), rows);
         }
+        (Op::Snake, &[x, alpha, inverse]) => match r.with_snake(x, [alpha, inverse])? {
+            None => return by_channel(r, node),
+            call => call,
+        },
         _ => return by_channel(r, node),
     };
     call.map(|(kernel, args)| r.push(Op::Cuda(kernel), args, &node.shape)).transpose()
@@ -44,8 +52,22 @@ pub(super) fn convolution(r: &mut Rewriter, node: &Node) -> Replacement {
     if !r.member().uses_cuda_kernels || x.shape[..2] != [1, 1] || slide.steps < LEAST_STEPS {
         return Ok(None);
     }
+    convolve(r, node, slide, kernel, x)
+}
+
+/// As a convolution with one tap.
+fn small_product(r: &mut Rewriter, node: &Node, matrix: View, x: View) -> Replacement {
+    let steps = x.count() / x.width();
+    let is_weight = matrix.rank() == 2 && r.is_stored(matrix) && !r.is_state(matrix) && r.is_whole(matrix);
+    if !is_weight || steps < LEAST_STEPS || steps.saturating_mul(matrix.count()) > SMALL_PRODUCT {
+        return Ok(None);
+    }
+    convolve(r, node, Slide { steps, ..Slide::STILL }, matrix, x)
+}
+
+fn convolve(r: &mut Rewriter, node: &Node, slide: Slide, kernel: View, x: View) -> Replacement {
     let args = [vec![kernel], r.ordered_rows(&[x], x.width())?].concat();
-    let convolution = CudaConvolution { slide, has_bias: false, has_residual: false };
+    let convolution = CudaConvolution { slide, has_bias: false, has_residual: false, has_snake: false };
     r.if_runs(node, Op::Cuda(CudaKernel::Convolution(convolution)), args)
 }
 
@@ -101,6 +123,19 @@ impl Rewriter<'_> {
         };
         let args = [vec![matrix], self.as_rows(&operands, x.width())?].concat();
         Ok(Some((CudaKernel::Product(CudaProduct::new(dtype, eps)), args)))
+    }
+
+    /// The convolution that gives `x`, if nothing else reads it, with a snake after it.
+    fn with_snake(&mut self, x: View, factors: [View; 2]) -> Checked<Option<Call>> {
+        let Some((&Op::Cuda(CudaKernel::Convolution(own)), args)) = self.movable_rows(x, x.width()) else {
+            return Ok(None);
+        };
+        let has_rows = args[0].shape[0] == x.width() && factors.iter().all(|&factor| is_row(factor, x.width()));
+        if !has_rows || own.has_snake || self.nodes[x.node].readers != 1 {
+            return Ok(None);
+        }
+        let args = [args.to_vec(), self.ordered_rows(&factors, x.width())?].concat();
+        Ok(Some((CudaKernel::Convolution(CudaConvolution { has_snake: true, ..own }), args)))
     }
 
     /// The product whose halves these are, if nothing else reads it.

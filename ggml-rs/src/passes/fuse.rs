@@ -109,7 +109,9 @@ impl Rewriter<'_> {
             Op::Cuda(CudaKernel::Product(own)) if !own.has_neighbour && !own.is_gated => {
                 (args[0].shape[0], &mut own.has_bias, &mut own.has_residual)
             }
-            Op::Cuda(CudaKernel::Convolution(own)) => (args[0].shape[0], &mut own.has_bias, &mut own.has_residual),
+            Op::Cuda(CudaKernel::Convolution(own)) if !own.has_snake => {
+                (args[0].shape[0], &mut own.has_bias, &mut own.has_residual)
+            }
             _ => return None,
         };
         let is_bias = !*has_bias && product.width() == outputs && is_row(other, outputs);

@@ -3,8 +3,11 @@
 use super::rewrite::{Replacement, Rewriter};
 use crate::error::Checked;
 use crate::ir::limits::{MAX_BATCH, MAX_GRID, MAX_ROW, MAX_SIDE};
-use crate::ir::{AttendArgs, Node, Op, View};
+use crate::ir::{AttendArgs, Node, Op, Unary, View};
 use crate::quirks::Quirks;
+
+/// See `Quirks::sums_past_rows`.
+const SUMMED_ROWS: usize = 512;
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     match (&node.op, &node.args[..]) {
@@ -17,8 +20,22 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let padded = r.pad(row, 0, before * step, after * step)?;
             Ok(Some(padded.relabel(&turned.shape.with(0, node.shape[axis])).transpose(0, axis)))
         }
+        (Op::Unary(Unary::Cumsum), &[x]) if r.quirks().sums_past_rows && x.count() / x.width() > SUMMED_ROWS => {
+            let rows = r.flatten(x)?;
+            Ok(Some(cumsum_in_whole_groups(r, rows)?.relabel(&node.shape)))
+        }
         _ => cut(node, r.quirks()).map(|cut| halve(r, node, cut)).transpose(),
     }
+}
+
+fn cumsum_in_whole_groups(r: &mut Rewriter, x: View) -> Checked<View> {
+    let rows = x.shape[0];
+    if rows <= SUMMED_ROWS || (rows.is_multiple_of(SUMMED_ROWS) && rows <= MAX_GRID) {
+        return r.unary(Unary::Cumsum, x);
+    }
+    let middle = (rows / 2).next_multiple_of(SUMMED_ROWS);
+    let [first, second] = [0..middle, middle..rows].map(|own| cumsum_in_whole_groups(r, x.narrow(0, own)?));
+    r.concat(first?, second?, 0)
 }
 
 /// An axis of the result, and the same axis in each argument that has it.

@@ -19,7 +19,7 @@ impl Program {
     }
 
     fn memory(&mut self, shape: &[usize], scalar: Scalar, edit: impl FnOnce(&mut Stored)) -> View {
-        let mut stored = Stored { slot: 0, name: "w".into(), device: 0, packing: None, is_state: false };
+        let mut stored = Stored { slot: self.nodes.len(), name: "w".into(), device: 0, packing: None, is_state: false };
         edit(&mut stored);
         self.push_typed(Op::Stored(stored), vec![], shape, scalar).unwrap()
     }
@@ -171,6 +171,18 @@ fn our_cuda_product_takes_a_few_rows_of_a_weight_with_its_norm_bias_and_residual
 }
 
 #[test]
+fn our_cuda_convolution_takes_a_small_product_in_f32() {
+    let is_taken = |rows: usize| {
+        let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+            let args = vec![p.weight(&[1024, 512]), p.input(&[rows, 512])];
+            p.push(Op::Linear, args, &[rows, 1024])
+        });
+        computed(&program.unwrap()).all(|node| matches!(node.op, Op::Cuda(CudaKernel::Convolution(_))))
+    };
+    assert_eq!([16, 17, 512, 513].map(is_taken), [false, true, true, false]);
+}
+
+#[test]
 fn our_cuda_product_takes_in_a_gate_only_of_its_own_halves() {
     let is_gated = |outputs: usize, starts: [usize; 2], is_read_again: bool| {
         let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
@@ -214,14 +226,17 @@ fn our_cuda_kernels_take_a_long_signal_s_norm_snake_and_convolution() {
         let activated = p.push(Op::Snake, vec![shifted, row, row], &x.shape)?;
         let y = p.conv(activated, 4)?;
         let biased = p.binary(Binary::Add, y, row)?;
-        p.binary(Binary::Add, x.narrow(0, 1..299)?, biased)
+        let sum = p.binary(Binary::Add, x.narrow(0, 1..299)?, biased)?;
+        let activated = p.push(Op::Snake, vec![sum, row, row], &sum.shape)?;
+        p.binary(Binary::Add, activated, row)
     });
     let own = |node: &Node| if let Op::Cuda(kernel) = node.op { Some(kernel) } else { None };
     let slide = Slide { taps: 3, steps: 298, ..Slide::STILL };
-    let convolution = CudaKernel::Convolution(CudaConvolution { slide, has_bias: true, has_residual: true });
+    let convolution =
+        CudaKernel::Convolution(CudaConvolution { slide, has_bias: true, has_residual: true, has_snake: true });
     let channels = CudaChannels { eps: Some(0.5), has_scale: true, has_shift: true, slope: None, has_snake: true };
-    let expected = [CudaKernel::Channels(channels), convolution];
-    assert_eq!(computed(&program.unwrap()).map(own).collect::<Vec<_>>(), expected.map(Some));
+    let expected = [Some(CudaKernel::Channels(channels)), Some(convolution), None];
+    assert_eq!(computed(&program.unwrap()).map(own).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -258,6 +273,27 @@ fn our_cuda_attention_takes_in_rope_and_the_writes_unless_another_op_reads_them(
     assert_eq!(fused(1e4, false), (1, [true, true, true]));
     assert_eq!(fused(5e5, false), (2, [true, true, false]));
     assert_eq!(fused(1e4, true), (5, [true, false, false]));
+}
+
+#[test]
+fn our_cuda_attention_reads_a_cache_early_only_if_nothing_has_written_it() {
+    let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
+        let (q, row) = (p.input(&[1, 1, 1, 64]), p.push_typed(Op::Input(1), vec![], &[1], Scalar::Index)?);
+        let mut states = [(); 4].map(|()| p.memory(&[8, 64], F16, |stored| stored.is_state = true));
+        let attend = Attend { scale: 1.0, soft_cap: None, has_mask: false, has_bias: false, has_sinks: false };
+        // The keys' state, the values', and which are written first.
+        let steps = [(0, 1, &[][..]), (0, 1, &[0, 1]), (2, 3, &[]), (2, 1, &[]), (2, 3, &[3])];
+        steps.into_iter().try_fold(q, |q, (keys, values, written)| {
+            for &at in written {
+                states[at] = p.push_typed(Op::WriteRows, vec![states[at], q.relabel(&[1, 64]), row], &[8, 64], F16)?;
+            }
+            let [k, v] = [keys, values].map(|at: usize| states[at].relabel(&[1, 8, 1, 64]));
+            p.push(Op::Attend(attend), vec![q, k, v], &q.shape)
+        })
+    });
+    let own =
+        |node: &Node| if let Op::Cuda(CudaKernel::Attention(own)) = node.op { Some(own.follows_write) } else { None };
+    assert_eq!(computed(&program.unwrap()).filter_map(own).collect::<Vec<_>>(), [false, true, false, true, true]);
 }
 
 #[test]
@@ -302,6 +338,21 @@ fn ranking_is_our_kernel_on_the_cpu_and_ggml_s_on_a_gpu() {
     assert_eq!(ops("kernels", Cpu, top(4)), "our_top_k");
     assert_eq!(ops("kernels", Metal, top(4)), "Clamp Argsort Copy");
     assert_eq!(ops("kernels", Metal, top(1)), "Argmax Copy");
+}
+
+#[test]
+fn a_gpu_s_running_sum_has_up_to_512_rows_or_a_multiple_that_fits_a_grid() {
+    for rows in [512, 513, 1024, 70_001, 300_032] {
+        let program = through("split", &[stock(Metal)], |p| {
+            let x = p.input(&[rows, 3]);
+            p.unary(Unary::Cumsum, x)
+        });
+        let program = program.unwrap();
+        let sums = computed(&program).filter(|node| matches!(node.op, Op::Unary(Unary::Cumsum)));
+        let parts: Vec<_> = sums.map(|node| node.shape[0]).collect();
+        let fits = |&part: &usize| part <= 512 || (part % 512 == 0 && part < 65_536);
+        assert!(parts.iter().sum::<usize>() == rows && parts.iter().all(fits), "{parts:?}");
+    }
 }
 
 #[test]

@@ -143,6 +143,26 @@ fn a_product_writes_the_biased_rows_that_are_joined_to_its_own() {
     }
 }
 
+/// Each starts while those before it run, and must still wait for its own input.
+#[test]
+fn products_in_a_chain_give_what_each_gives_alone() {
+    let Some(device) = card() else { return };
+    let mut session = Session::new(&device).unwrap();
+    for ((dtype, _), rows) in TYPES.into_iter().flat_map(|of_type| [1, 2, 5, 12].map(|rows| (of_type, rows))) {
+        let matrices = [[2304, 256], [256, 2304]].map(|shape| stored(&device, dtype, shape).0);
+        let x = noise(&mut Rng(1), &[rows, 256]);
+        let alone = matrices.iter().cycle().take(12).fold(x.clone(), |x, matrix| product(&mut session, &x, matrix));
+        let plan = session.plan((), move |g, ()| {
+            matrices.iter().cycle().take(12).fold(constant(g, &x), |x, matrix| x.linear(matrix)).output()
+        });
+        let mut plan = plan.unwrap();
+        for _ in 0..5 {
+            let out = plan.run(&mut session, (), |_, _| {}).unwrap();
+            assert!(out.get(*out.io).unwrap() == alone.to_f32(), "{dtype}, {rows} rows");
+        }
+    }
+}
+
 #[test]
 fn a_row_gets_the_same_bits_in_any_batch_of_its_kernel_and_on_every_run() {
     let Some(device) = card() else { return };
@@ -210,7 +230,7 @@ const CONVOLUTIONS: [[usize; 8]; 9] = [
 
 /// TF32 holds these operands exactly, so only the sums round.
 #[test]
-fn one_kernel_does_a_convolution_with_its_bias_and_residual() {
+fn one_kernel_does_a_convolution_with_its_bias_residual_and_snake() {
     let Some(device) = card() else { return };
     let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
     for (turn, case @ [given, channels, outputs, taps, stride, dilation, before, after]) in (0..).zip(CONVOLUTIONS) {
@@ -219,13 +239,20 @@ fn one_kernel_does_a_convolution_with_its_bias_and_residual() {
         let plain = x.conv1d(&values, stride, dilation, (before, after)).unwrap();
         let addends = [(turn % 4 != 0, noise(&mut rng, &[outputs])), (turn % 3 != 0, noise(&mut rng, &plain.shape))];
         let addends: Vec<_> = addends.into_iter().filter_map(|(has, addend)| has.then_some(addend)).collect();
-        let expected = addends.iter().fold(plain, |sum, addend| sum.zip(addend, |a, b| a + b).unwrap());
+        let sum = addends.iter().fold(plain, |sum, addend| sum.zip(addend, |a, b| a + b).unwrap());
+        let factors = (turn % 2 == 1).then(|| [(); 2].map(|()| rng.array(&[outputs]).map(|factor| factor / 4.0)));
+        let expected = factors.as_ref().map_or(sum.clone(), |[alpha, inverse]| {
+            Array::from_fn(&sum.shape, |at| {
+                sum.at(at) + (sum.at(at) * alpha.data[at[1]]).sin().powi(2) * inverse.data[at[1]]
+            })
+        });
         let x = x.pad(1, 0, channels, f64::NAN).unwrap();
         let options = Conv1dOptions::default().stride(stride).dilation(dilation).padding(before, after);
         let (actual, profile) = Profile::record(|| {
             evaluate(&mut session, move |g| {
                 let y = constant(g, &x).narrow(1, 0..channels).conv1d(&kernel, options);
-                addends.iter().fold(y, |sum, addend| sum + constant(g, addend))
+                let y = addends.iter().fold(y, |sum, addend| sum + constant(g, addend));
+                factors.as_ref().map_or(y, |[alpha, inverse]| y.snake(constant(g, alpha), constant(g, inverse)))
             })
         });
         assert_close(&actual.unwrap(), &expected, 1e-5, case);
@@ -236,16 +263,23 @@ fn one_kernel_does_a_convolution_with_its_bias_and_residual() {
 #[test]
 fn a_convolution_rounds_to_nearest_and_keeps_a_nan_within_its_reach() {
     let Some(device) = card() else { return };
-    // Just below 1, which is the nearest value with 11 bits.
-    let almost = 1.0 - 1e-6;
-    let mut x = Array::from_fn(&[40, 4], |_| almost);
-    x.data[20 * 4] = f32::from_bits(0x7fff_ffff).into();
-    let kernel = Matrix::new(&device, host("kernel", &Array::from_fn(&[1, 12], |_| almost))).unwrap();
-    let convolve = evaluate(&mut Session::new(&device).unwrap(), move |g| {
-        constant(g, &x).conv1d(&kernel, Conv1dOptions::default())
-    });
-    for (step, value) in convolve.unwrap().data.into_iter().enumerate() {
-        assert!(if (18..=20).contains(&step) { value.is_nan() } else { value == 12.0 }, "{value} at {step}");
+    // Just below 1, which is the nearest value with 11 bits. A few outputs keep more bits.
+    let almost = 1.0 - 1e-4;
+    for (outputs, expected, tolerance) in [(9, 12.0, 0.0), (8, 12.0 * almost * almost, 1e-5)] {
+        let mut x = Array::from_fn(&[40, 4], |_| almost);
+        (x.data[20 * 4], x.data[30 * 4]) = (f32::from_bits(0x7fff_ffff).into(), f64::INFINITY);
+        let kernel = Matrix::new(&device, host("kernel", &Array::from_fn(&[outputs, 12], |_| almost))).unwrap();
+        let convolve = evaluate(&mut Session::new(&device).unwrap(), move |g| {
+            constant(g, &x).conv1d(&kernel, Conv1dOptions::default())
+        });
+        for (at, value) in convolve.unwrap().data.into_iter().enumerate() {
+            let is_right = match at / outputs {
+                18..=20 => value.is_nan(),
+                28..=30 => value == f64::INFINITY,
+                _ => (value - expected).abs() <= tolerance,
+            };
+            assert!(is_right, "{value} at {at}, with {outputs} outputs");
+        }
     }
 }
 
@@ -308,7 +342,7 @@ fn a_ranking_puts_a_nan_first_and_the_first_of_equal_values() {
     }
 }
 
-/// Small inputs go in the stream, and a large output is page-locked after some runs.
+/// Small inputs go in the stream, and a large output is page-locked after some runs, and then serves the next graph.
 #[test]
 fn each_run_gets_its_own_inputs_and_gives_its_own_outputs() {
     let Some(device) = card() else { return };
@@ -318,7 +352,7 @@ fn each_run_gets_its_own_inputs_and_gives_its_own_outputs() {
         (small, large, [(x + shift).output(), (shift * 2.0).output()])
     });
     let mut plan = plan.unwrap();
-    for (turn, count) in (0u8..).zip([40_000, 3, 20_001].into_iter().flat_map(|count| [count; 45])) {
+    for (turn, count) in (0u8..).zip([40_000, 20_001, 3, 20_001].into_iter().flat_map(|count| [count; 45])) {
         let (shift, x) = (f32::from(turn), (0..count).map(|at| (at * usize::from(turn)) as f32).collect::<Vec<_>>());
         // What a refused run was given must not linger.
         assert!(plan.run(&mut session, count, |feed, io| feed.set(io.0, &[f32::NAN])).is_err());
@@ -437,6 +471,20 @@ fn one_kernel_attends_to_keys_and_values_that_lie_side_by_side() {
         assert_close(&actual.unwrap(), &expected, 2e-3, (length, heads));
         assert!(names(&profile).contains(&"attend".into()), "{length} keys of {heads} heads");
     }
+}
+
+/// The kernel marks a result that is not there yet with this NaN.
+#[test]
+fn an_lstm_passes_on_a_nan_whose_bits_are_all_ones() {
+    let Some(device) = card() else { return };
+    let [input, hidden] = [1, 16].map(|inputs| stored(&device, DType::F32, [64, inputs]).0);
+    let lstm = Lstm { input, hidden, bias: weight(&Rng(1).array(&[64])), reverse: false };
+    let outputs = evaluate(&mut Session::new(&device).unwrap(), move |g| {
+        let [x, hidden, cell] =
+            [&[3, 1][..], &[16], &[16]].map(|shape| g.constant(shape, &vec![f32::from_bits(!0); shape[0]]));
+        x.lstm(&lstm, Some(LstmState { hidden, cell })).0
+    });
+    assert!(outputs.unwrap().data.iter().all(|value| value.is_nan()));
 }
 
 #[test]

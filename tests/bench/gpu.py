@@ -49,11 +49,14 @@ def gpu(bench: Bench) -> None:
 
 
 def sentences(bench: Bench) -> None:
-    """Kokoro, a request at a time and then as many at once as there are chats."""
+    """Kokoro, a request at a time and then as many at once as there are chats. No graph serves two sentences."""
+    codes = f"{KOKORO_LINE} {ord(' ')} {KOKORO_LINE}".split()
+    lines = [" ".join(codes[: len(codes) // 2 + more]) for more in (0, CHATS)]
     for streams, least in [(1, 200), (CHATS, 500)]:
         with bench.started:
-            rates = bench.race(KOKORO_LINE, {"ours": bench.ours("kokoro", kokoro_case(bench), "--streams", streams)})
-            bench.report.check(f"Kokoro, {streams} at once: times real time", rates["ours"], least=least)
+            ours = bench.ours("kokoro", kokoro_case(bench), "--streams", streams)
+            rates = [ours(line) for _ in range(1 + bench.rounds) for line in lines][len(lines) :]
+        bench.report.check(f"Kokoro, {streams} at once: times real time", statistics.median(rates), least=least)
 
 
 def q4_k_m(bench: Bench, model: str) -> Path:

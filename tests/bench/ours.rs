@@ -3,14 +3,13 @@
 #![forbid(unsafe_code)]
 
 use std::path::PathBuf;
-use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
 use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia};
-use ggml_models::ggml_rs::Profile;
+use ggml_models::ggml_rs::{Profile, share_out};
 use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
@@ -37,7 +36,8 @@ enum Work {
     Mimi,
     /// Given phoneme ids, seconds of audio a second
     Voice,
-    /// Given the code points of phonemes, seconds of audio a second for all streams together, each on its own thread
+    /// Given the code points of phonemes, seconds of audio a second for all streams together. Each has its own thread, and
+    /// says one phoneme less than the one before
     Kokoro,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
@@ -95,8 +95,12 @@ fn main() -> Result<()> {
         }
         Work::DiaFirstAudio => {
             let dia = dia()?;
+            let mut turns = 0..;
             args.answer(|_| {
-                let mut speech = dia.speak(&request(0, None))?;
+                // A text of another length needs another graph.
+                let mut request = request(0, None);
+                request.text.truncate(PROMPT.len() - turns.next().unwrap_or(0) % 2);
+                let mut speech = dia.speak(&request)?;
                 speech.next().transpose()?;
                 Ok(speech.stats().first_audio.context("there was no audio")?.as_secs_f64())
             })
@@ -136,17 +140,17 @@ fn main() -> Result<()> {
         Work::Kokoro => {
             let kokoro = Kokoro::load(&args.model, &options)?;
             args.answer(|numbers| {
-                let phonemes: Option<String> = numbers.iter().map(|&code| char::from_u32(code as u32)).collect();
-                let (request, rate) =
-                    (Request::new(phonemes.context("a number is no character")?), kokoro.info().sample_rate);
-                let speak = || anyhow::Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate));
+                let (phonemes, rate) =
+                    (numbers.iter().map(|&code| char::from_u32(code as u32)), kokoro.info().sample_rate);
+                let phonemes: Vec<_> = phonemes.collect::<Option<_>>().context("a number is no character")?;
+                let speak = |stream: usize| {
+                    let request = Request::new(String::from_iter(&phonemes[..phonemes.len() - stream]));
+                    anyhow::Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate))
+                };
                 per_second(|| {
-                    thread::scope(|scope| {
-                        let others: Vec<_> = (1..args.streams).map(|_| scope.spawn(speak)).collect();
-                        let joined =
-                            others.into_iter().map(|other| other.join().unwrap_or_else(|_| bail!("a stream panicked")));
-                        [speak()].into_iter().chain(joined).sum()
-                    })
+                    let seconds =
+                        share_out(0..args.streams, args.streams, |streams| streams.map(speak).sum::<Result<f64>>());
+                    seconds.into_iter().sum()
                 })
             })
         }

@@ -1,4 +1,4 @@
-//! The interfaces that every kind of model has: batches, errors, load options and progress.
+//! The interfaces that every kind of model has: batches, errors, load options, progress and spare memory.
 
 #![forbid(unsafe_code)]
 
@@ -6,8 +6,10 @@ mod batch;
 mod error;
 mod load;
 mod progress;
+mod spares;
 
 pub use batch::{Batch, RequestId};
 pub use error::{Error, Result};
 pub use load::LoadOptions;
 pub use progress::{Progress, Reporter, Stage};
+pub use spares::{Lent, Spares};

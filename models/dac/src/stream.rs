@@ -13,24 +13,30 @@ const BODY: usize = 64;
 /// A GPU is idle in the early blocks of a smaller window than this.
 const GPU_BODY: usize = 128;
 
-/// This needs no more memory than that, on a GPU that convolves directly.
+/// This needs no more memory than that, on a GPU that convolves directly. There a track's windows go on growing, by half.
 const DIRECT_BODY: usize = 384;
 
 impl Dac {
     /// Starts a stream of codes.
     pub fn track(&self) -> Track {
         let (codebooks, codebook_size, context) = (self.codebooks(), self.codebook_size(), self.model.context());
-        Track { codebooks, codebook_size, context, entries: Vec::new(), before: 0, decoded: 0, has_ended: false }
+        let (most, entries) = (self.most_body(), Vec::new());
+        Track { codebooks, codebook_size, context, most, entries, before: 0, decoded: 0, has_ended: false }
+    }
+
+    fn most_body(&self) -> usize {
+        if self.device.capabilities().convolves_directly { DIRECT_BODY } else { BODY }
     }
 
     /// Reserves all the memory that decoding needs.
     pub fn decoder(&self) -> Result<Decoder> {
         let (model, codebooks, codebook_size) = (self.model.clone(), self.codebooks(), self.codebook_size());
         let (mut session, context) = (Session::new(&self.device)?, model.context());
-        let plan = session.plan(Window { before: context, body: BODY, after: context }, move |g, window| {
-            let (input, entries) = g.indices(window.len() * codebooks, codebooks * codebook_size);
-            (input, model.forward(g, entries, window).output())
-        })?;
+        let plan =
+            session.plan(Window { before: context, body: self.most_body(), after: context }, move |g, window| {
+                let (input, entries) = g.indices(window.len() * codebooks, codebooks * codebook_size);
+                (input, model.forward(g, entries, window).output())
+            })?;
         Ok(Decoder { session, plan, dac: self.clone() })
     }
 }
@@ -41,6 +47,8 @@ pub struct Track {
     codebooks: usize,
     codebook_size: usize,
     context: usize,
+    /// The frames in its largest window.
+    most: usize,
     /// `before` frames that are already decoded, then those that wait.
     entries: Vec<u32>,
     before: usize,
@@ -84,7 +92,7 @@ impl Track {
     /// The next window, if its frames have come. Its `body` may be chosen.
     fn window(&self, body: Option<usize>) -> Option<Window> {
         let (waiting, context) = (self.entries.len() / self.codebooks - self.before, self.context);
-        let body = body.unwrap_or(self.decoded.clamp(FIRST_BODY, BODY));
+        let body = body.unwrap_or(self.decoded.clamp(FIRST_BODY, (self.decoded / 2).clamp(BODY, self.most)));
         let is_ready = waiting >= body + context || (self.has_ended && waiting > 0);
         let body = body.min(waiting);
         is_ready.then(|| Window { before: self.before, body, after: (waiting - body).min(context) })
@@ -110,15 +118,11 @@ impl Decoder {
     }
 
     /// The audio of whole frames of codes. It is faster than a [`Track`], as no part has to come early, and on a GPU
-    /// the scratch memory grows for it.
+    /// the scratch memory may grow for it.
     pub fn decode_all(&mut self, codes: &[u32]) -> Result<Vec<f32>> {
         let (mut track, mut audio) = (self.dac.track(), Vec::new());
         track.push(codes).and_then(|()| track.end())?;
-        let body = match self.dac.device.capabilities() {
-            device if device.convolves_directly => DIRECT_BODY,
-            device if device.is_launch_bound => GPU_BODY,
-            _ => BODY,
-        };
+        let body = if self.dac.device.capabilities().is_launch_bound { track.most.max(GPU_BODY) } else { BODY };
         audio.reserve(codes.len() / track.codebooks * self.dac.hop());
         self.decode_in(Some(body), &mut track, &mut audio).map(|()| audio)
     }

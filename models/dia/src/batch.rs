@@ -5,9 +5,9 @@ use std::fmt;
 use std::mem::take;
 use std::time::Instant;
 
-use ggml_common::{Error, RequestId, Result};
-use ggml_dac::Track;
-use ggml_rs::{Cancel, share_out};
+use ggml_common::{Error, Lent, RequestId, Result, Spares};
+use ggml_dac::{Decoder, Track};
+use ggml_rs::{Cancel, PlanStats, share_out};
 use ggml_speech::{Request, SpeechEvent, SpeechStats, SpeechSummary, Timeline, check_finite};
 
 use crate::Dia;
@@ -18,7 +18,10 @@ use crate::runner::{Extent, Lane, Runner};
 const MAX_STREAMS: usize = 256;
 
 /// Drawing for fewer takes less time than starting a thread.
-const STREAMS_A_THREAD: usize = 4;
+const STREAMS_A_THREAD: usize = 8;
+
+/// What a batch of one stream leaves for the next.
+pub(crate) type Kept = (Spares<Runner>, Spares<Decoder>);
 
 /// The size of a [`Batch`]. Its caches are allocated in full when it is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,7 +102,9 @@ struct Job {
 pub struct Batch {
     dia: Dia,
     capacity: Extent,
-    runner: Runner,
+    runner: Lent<Runner>,
+    /// What the runner had cost before this batch.
+    earlier: PlanStats,
     codec: Codec,
     /// By slot.
     running: Vec<Job>,
@@ -109,25 +114,28 @@ pub struct Batch {
     leaving: Vec<Job>,
     /// What must be copied, and from which slot to which, before the caches match `running` again.
     moves: VecDeque<(Extent, [usize; 2])>,
-    /// Whether the caches must be wiped before they are used again.
-    needs_clearing: bool,
     /// The warnings of the jobs that left in the latest step.
     left: Vec<(RequestId, Vec<String>)>,
 }
 
 impl Batch {
     pub(crate) fn of_size(dia: &Dia, capacity: Extent, has_prompts: bool) -> Result<Self> {
+        let (runners, decoders) = dia.kept.clone().filter(|_| capacity.streams == 1).unwrap_or_default();
+        let runner = runners.lend(
+            |spare| spare.serves(capacity, dia.rules.cross_rope, has_prompts),
+            || Runner::new(&dia.model, capacity, dia.rules.cross_rope, has_prompts),
+        )?;
         Ok(Self {
             dia: dia.clone(),
             capacity,
-            runner: Runner::new(&dia.model, capacity, dia.rules.cross_rope, has_prompts)?,
-            codec: Codec::new(&dia.dac, &dia.model.device)?,
+            earlier: runner.stats(),
+            runner,
+            codec: Codec::new(decoders.lend(|_| true, || dia.dac.decoder())?, &dia.model.device),
             running: Vec::new(),
             waiting: VecDeque::new(),
             paused: Vec::new(),
             leaving: Vec::new(),
             moves: VecDeque::new(),
-            needs_clearing: false,
             left: Vec::new(),
         })
     }
@@ -172,20 +180,19 @@ impl Batch {
 
     /// Gives the free streams to waiting requests, and brings the caches up to date for a step.
     pub(crate) fn admit(&mut self) -> Result<()> {
-        if self.needs_clearing {
+        if self.runner.needs_clearing {
             self.running.iter_mut().for_each(|job| job.generation.rewind());
             self.moves.clear();
             self.runner.clear()?;
-            self.needs_clearing = false;
         }
         while let Some((used, slots)) = self.moves.pop_front() {
-            self.runner.move_slot(used, slots).inspect_err(|_| self.needs_clearing = true)?;
+            self.runner.move_slot(used, slots).inspect_err(|_| self.runner.needs_clearing = true)?;
         }
         let joining = self.waiting.len().min(self.capacity.streams - self.running.len());
         self.running.extend(self.waiting.drain(..joining));
         for (slot, job) in self.running.iter_mut().enumerate() {
             if let Some((text, prompt)) = job.generation.pending_prefill() {
-                self.runner.prefill_slot(slot, text, prompt).inspect_err(|_| self.needs_clearing = true)?;
+                self.runner.prefill_slot(slot, text, prompt).inspect_err(|_| self.runner.needs_clearing = true)?;
                 job.generation.mark_prefilled();
             }
         }
@@ -200,7 +207,7 @@ impl Batch {
         }
         let started = Instant::now();
         let lanes: Vec<_> = self.running.iter().map(|job| job.generation.lane()).collect();
-        let logits = self.runner.step(&lanes).inspect_err(|_| self.needs_clearing = true)?;
+        let logits = self.runner.step(&lanes)?;
         let device = &self.dia.model.device;
         let idle_cores = if device.capabilities().overlaps_sessions { device.threads() } else { 1 };
         let threads = idle_cores.min(self.running.len() / STREAMS_A_THREAD);
@@ -213,7 +220,8 @@ impl Batch {
             }
         });
         // Values that are not finite could pass a GPU's mask, and harm the slot's next request.
-        self.needs_clearing |= self.running.iter().any(|job| job.failure.is_some() && !job.generation.is_complete());
+        self.runner.needs_clearing |=
+            self.running.iter().any(|job| job.failure.is_some() && !job.generation.is_complete());
         let time = started.elapsed();
         self.running.iter_mut().for_each(|job| job.stats.decode += time);
         self.retire();
@@ -267,7 +275,9 @@ impl Batch {
 
     fn stats(&self, job: &Job) -> SpeechStats {
         let (mut stats, decoder, codec) = (job.stats, self.runner.stats(), self.codec.compute_bytes);
-        (stats.steps, stats.plan_builds, stats.plan_growths) = (job.generation.steps, decoder.builds, decoder.growths);
+        stats.steps = job.generation.steps;
+        stats.plan_builds = decoder.builds - self.earlier.builds;
+        stats.plan_growths = decoder.growths - self.earlier.growths;
         (stats.codec_bytes, stats.compute_bytes) = (codec, codec + decoder.compute_bytes);
         stats
     }

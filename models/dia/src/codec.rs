@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ggml_common::{RequestId, Result};
-use ggml_dac::{Dac, Decoder, Track};
+use ggml_common::{Lent, RequestId, Result};
+use ggml_dac::{Decoder, Track};
 use ggml_rs::{Device, Profile};
 
 /// A track on its way back to its request.
@@ -23,7 +23,7 @@ pub(crate) struct Decoded {
 type Task = (RequestId, Track);
 
 pub(crate) struct Codec {
-    decoder: Arc<Mutex<Decoder>>,
+    decoder: Arc<Mutex<Lent<Decoder>>>,
     pub(crate) compute_bytes: usize,
     /// What this thread will decode.
     queue: VecDeque<Task>,
@@ -32,12 +32,11 @@ pub(crate) struct Codec {
 
 impl Codec {
     /// `device` is the one that the steps run on.
-    pub(crate) fn new(dac: &Dac, device: &Device) -> Result<Self> {
-        let decoder = dac.decoder()?;
+    pub(crate) fn new(decoder: Lent<Decoder>, device: &Device) -> Self {
         let (compute_bytes, decoder) = (decoder.stats().compute_bytes, Arc::new(Mutex::new(decoder)));
         let overlaps = device.capabilities().overlaps_sessions;
         let background = overlaps.then(|| CodecThread::start(decoder.clone())).flatten();
-        Ok(Self { decoder, compute_bytes, queue: VecDeque::new(), background })
+        Self { decoder, compute_bytes, queue: VecDeque::new(), background }
     }
 
     pub(crate) fn submit(&mut self, request: RequestId, track: Track) {
@@ -57,7 +56,7 @@ impl Codec {
     }
 }
 
-fn decode(decoder: &Mutex<Decoder>, (request, mut track): Task) -> Decoded {
+fn decode(decoder: &Mutex<Lent<Decoder>>, (request, mut track): Task) -> Decoded {
     let (mut decoder, mut audio) = (decoder.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
     let started = Instant::now();
     let outcome = decoder.decode(&mut track, &mut audio);
@@ -75,7 +74,7 @@ struct CodecThread {
 
 impl CodecThread {
     /// `None` if the system has no thread to give.
-    fn start(decoder: Arc<Mutex<Decoder>>) -> Option<Self> {
+    fn start(decoder: Arc<Mutex<Lent<Decoder>>>) -> Option<Self> {
         let ((tasks, inbox), (outbox, results)) = (channel(), channel());
         let work = move || {
             let caught = |task| std::panic::catch_unwind(|| decode(&decoder, task));

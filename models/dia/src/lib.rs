@@ -56,6 +56,8 @@ pub struct Dia {
     dac: Dac,
     rules: Rules,
     info: TtsInfo,
+    /// On a device where that is worth its memory.
+    kept: Option<batch::Kept>,
 }
 
 fn is_all_f32(checkpoint: &Checkpoint) -> bool {
@@ -105,7 +107,8 @@ impl Dia {
     fn new(model: Model, dac: Dac) -> Self {
         let mut info = TtsInfo::new("Dia", dac.sample_rate());
         (info.draws_tokens, info.follows_script) = (true, true);
-        Self { rules: model.config.rules, model: Arc::new(model), dac, info }
+        let kept = model.device.capabilities().starts_slowly.then(Default::default);
+        Self { rules: model.config.rules, model: Arc::new(model), dac, info, kept }
     }
 
     /// The rules in use. At first they are those of the release that the files seem to come from.

@@ -18,6 +18,8 @@ pub(crate) struct Model {
     pub(crate) decoder: Arc<Decoder>,
     /// For each layer, cross-attention's output in the unconditional row.
     pub(crate) blanks: Vec<Weight>,
+    /// Whether its device's attention does, with caches of this type.
+    pub(crate) skips_hidden_keys: bool,
 }
 
 impl Model {
@@ -26,7 +28,8 @@ impl Model {
         let encoder = Encoder::load(&Weights::of_stack(loader, layout, "encoder", config.encoder), config.encoder)?;
         let decoder = Decoder::load(&Weights::of_stack(loader, layout, "decoder", config.decoder), &config)?;
         let (device, encoder, decoder) = (loader.device().clone(), Arc::new(encoder), Arc::new(decoder));
-        let mut model = Self { config, device, encoder, decoder, blanks: Vec::new() };
+        let skips_hidden_keys = device.capabilities().skips_hidden_keys && !decoder.is_f32();
+        let mut model = Self { config, device, encoder, decoder, blanks: Vec::new(), skips_hidden_keys };
         model.blanks = model.attend_to_blank()?;
         Ok(model)
     }

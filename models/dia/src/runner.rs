@@ -14,6 +14,9 @@ use crate::model::Model;
 /// Attention windows are multiples of this, so the decoder's graph is rebuilt only this often.
 const WINDOW: usize = 256;
 
+/// The same for the audio's, where hidden keys cost nothing.
+const WIDE_WINDOW: usize = 1024;
+
 /// The rows of an audio prompt that one run prefills.
 const PREFILL_ROWS: usize = 128;
 
@@ -81,6 +84,9 @@ pub(crate) struct Runner {
     prefill: Option<Plan<Pass, Io>>,
     /// `None` with only one slot.
     moving: Option<Plan<Extent, MoveIo>>,
+    cross_rope: bool,
+    /// Whether the caches must be wiped before they are used again.
+    pub(crate) needs_clearing: bool,
 }
 
 impl Runner {
@@ -117,7 +123,16 @@ impl Runner {
             [audio, KvCache::copy_rows(g, shared.iter().map(|cache| &cache.text), used.text)]
         };
         let moving = (capacity.streams > 1).then(|| session.plan(capacity, copy)).transpose()?;
-        Ok(Self { model: model.clone(), capacity, encoding, moving, session, caches, step, prefill })
+        let (model, needs_clearing) = (model.clone(), false);
+        Ok(Self { model, capacity, encoding, moving, session, caches, step, prefill, cross_rope, needs_clearing })
+    }
+
+    /// Whether it computes just what a new one with these arguments would.
+    pub(crate) fn serves(&self, capacity: Extent, cross_rope: bool, has_prompts: bool) -> bool {
+        let capacity = capacity.in_windows();
+        Extent { text: capacity.text.max(self.capacity.text), ..capacity } == self.capacity
+            && self.cross_rope == cross_rope
+            && (self.prefill.is_some() || !has_prompts)
     }
 
     /// Fills a slot's caches with a text, and with the rows of codes that come before the first step.
@@ -140,10 +155,14 @@ impl Runner {
     /// Feeds a row of codes to each of the first slots.
     pub(crate) fn step(&mut self, lanes: &[Lane]) -> Result<Vec<Logits<'_>>> {
         let config = &self.model.config;
-        let pass = Pass::of(0, lanes, config);
+        let mut pass = Pass::of(0, lanes, config);
+        if self.model.skips_hidden_keys {
+            pass.used.audio = pass.used.audio.next_multiple_of(WIDE_WINDOW).min(self.capacity.audio);
+        }
         let out = self
             .step
-            .run(&mut self.session, pass, |feed, (io, _)| io.feed(feed, lanes, (pass, self.capacity), config))?;
+            .run(&mut self.session, pass, |feed, (io, _)| io.feed(feed, lanes, (pass, self.capacity), config))
+            .inspect_err(|_| self.needs_clearing = true)?;
         let row = config.delays.len() * config.decoder.vocabulary;
         let streams = out.get(out.io.1)?.chunks(GUIDANCE * row);
         Ok(streams.map(|both| Logits { conditional: &both[..row], blank: &both[row..] }).collect())
@@ -166,7 +185,9 @@ impl Runner {
     /// Wipes the caches, as is needed after a failure.
     pub(crate) fn clear(&mut self) -> Result<()> {
         let mut caches = self.caches.iter().flat_map(|cache| [&cache.audio, &cache.text]);
-        caches.try_for_each(|cache| cache.clear(&mut self.session))
+        caches.try_for_each(|cache| cache.clear(&mut self.session))?;
+        self.needs_clearing = false;
+        Ok(())
     }
 
     /// The step's, with the buffers of all plans.

@@ -29,7 +29,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ggml_common::{Error, LoadOptions, Reporter, Result};
+use ggml_common::{Error, LoadOptions, Reporter, Result, Spares};
 use ggml_narrator::{Role, narrate};
 use ggml_phonemes::Phonemizer;
 use ggml_rs::{Checkpoint, Device, HostTensor};
@@ -48,6 +48,8 @@ pub struct Kokoro {
     model: Arc<Model>,
     voices: Voices,
     device: Device,
+    /// On a device where that is worth its memory, the graphs that requests leave for the next.
+    kept: Option<Spares<runner::Graphs>>,
 }
 
 impl Kokoro {
@@ -65,7 +67,8 @@ impl Kokoro {
         let voices = Voices::new(weights.path(), 2 * model.sizes.style, voices)?;
         let mut info = TtsInfo::new(NAME, SAMPLE_RATE);
         (info.takes_speed, info.follows_script) = (true, true);
-        Ok(Self { info, model: Arc::new(model), voices, device })
+        let kept = device.capabilities().starts_slowly.then(Spares::default);
+        Ok(Self { info, model: Arc::new(model), voices, device, kept })
     }
 
     /// Adds the published voices, each of which is downloaded from the Hub when it is first used.
@@ -87,7 +90,7 @@ impl Kokoro {
         if !symbols::has_sound(&ids) {
             return Err(Error::NoWords { problem: format!("the prompt has nothing that {NAME} can say"), warnings });
         }
-        let mut speaker = self.speaker(voices, request)?;
+        let mut speaker = Speaker::new(self, voices, request);
         speaker.begin(&ids);
         Ok(Speech::new(speaker, &self.info, started, warnings))
     }
@@ -97,10 +100,6 @@ impl Kokoro {
         let first = request.voice.clone().map_or_else(|| self.voice(&self.voices.default_name()?), Ok)?;
         let voices = [&[first], &request.other_voices[..]].concat();
         voices.iter().try_for_each(|voice| self.voices.check(voice)).map(|()| voices)
-    }
-
-    fn speaker(&self, voices: Vec<Voice>, request: &Request) -> Result<Speaker> {
-        Speaker::new(&self.model, &self.device, voices, request)
     }
 }
 
@@ -116,7 +115,7 @@ impl Tts for Kokoro {
         let role =
             |voice: &Voice| Role { name: voice.name().into(), phonemizer: Phonemizer::new(voices::accent(voice)) };
         let (roles, warnings) = (voices.iter().map(role).collect(), voices.iter().filter_map(names::warning).collect());
-        narrate(self.speaker(voices, request)?, roles, request, &self.info, started, warnings)
+        narrate(Speaker::new(self, voices, request), roles, request, &self.info, started, warnings)
     }
 
     fn voice_names(&self) -> Vec<String> {

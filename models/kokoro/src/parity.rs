@@ -47,7 +47,7 @@ impl Case {
 
     /// A whole pass from our own stages, with the reference's whole frames, and the frames that we would have chosen.
     fn speak_in_its_frames(&self, kokoro: &Kokoro) -> (Vec<f32>, Vec<usize>) {
-        let mut runner = Runner::new(&kokoro.model, &kokoro.device).unwrap();
+        let mut runner = Runner::new(kokoro);
         let ids: Vec<_> = self.get("ids").iter().map(|&id| id as u32).collect();
         let frames: Vec<_> = self.get("frames").iter().map(|&frames| frames as usize).collect();
         let voice = kokoro.voice(self.voice).unwrap();
@@ -55,8 +55,7 @@ impl Case {
         let [context, text] = runner.encode(&ids).unwrap();
         let [features, durations] = runner.durations(&context, manner).unwrap();
         let [pitch, energy] = runner.prosody(&align(&features, &frames), manner).unwrap();
-        let latents = runner.decode(&align(&text, &frames), &pitch, &energy, timbre).unwrap();
-        let samples = runner.generate(&latents, &kokoro.model.source.spectrum(&pitch, || 0.0), timbre).unwrap();
+        let samples = runner.vocode([&align(&text, &frames), &pitch, &energy], timbre, || 0.0).unwrap();
         (samples.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect(), whole_frames(&durations, self.get("speed")[0]))
     }
 
@@ -82,7 +81,7 @@ impl Case {
 
     /// Holds each graph to `least_db`, and the source, whose phases are thousands of radians in F32, to 45 dB.
     fn compare_stages(&self, kokoro: &Kokoro, least_db: f64) {
-        let (mut runner, mut results) = (Runner::new(&kokoro.model, &kokoro.device).unwrap(), Vec::new());
+        let (mut runner, mut results) = (Runner::new(kokoro), Vec::new());
         let ids: Vec<_> = self.get("ids").iter().map(|&id| id as u32).collect();
         let frames: Vec<_> = self.get("frames").iter().map(|&frames| frames as usize).collect();
         assert_eq!(whole_frames(&self.get("durations"), self.get("speed")[0]), frames);
@@ -99,7 +98,7 @@ impl Case {
         compare(&["features", "durations"], &runner.durations(&context, manner).unwrap());
         compare(&["pitch", "energy"], &runner.prosody(&features, manner).unwrap());
         compare(&["latents"], &[runner.decode(&text, &pitch, &energy, timbre).unwrap()]);
-        let ours = runner.generate(&latents, &source, timbre).unwrap();
+        let ours = runner.generate(&latents, || &source, timbre).unwrap();
         results.push(("samples", snr_db(&ours[SKIPPED..], &samples[SKIPPED..])));
         let source_db = snr_db(&cartesian(&kokoro.model.source.spectrum(&pitch, || 0.0)), &cartesian(&source));
 
@@ -154,6 +153,18 @@ fn each_stage_matches_onnxruntime_from_both_kinds_of_file() {
     for path in [tiny.write_export(dir.path()), tiny.write_gguf(dir.path())] {
         Case::tiny().compare_stages(&load(&path), least_db(90.0));
     }
+}
+
+#[test]
+fn graphs_that_are_kept_from_other_requests_change_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let kokoro = Kokoro { kept: Some(Default::default()), ..load(&Tiny::default().write_gguf(dir.path())) };
+    let builds = [(); 2].map(|()| {
+        let mut speech = kokoro.speak_phonemes(&Request::new("həlˈO")).unwrap();
+        speech.samples().map(|_| speech.stats().plan_builds).unwrap()
+    });
+    assert_eq!(builds, [1, 0]);
+    Case::tiny().compare_stages(&kokoro, least_db(90.0));
 }
 
 /// TTS.cpp's quantiser narrows matrices and kernels, and drops leading axes of size one.

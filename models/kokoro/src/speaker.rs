@@ -1,20 +1,18 @@
 //! One request at work: the passes of each sentence.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ggml_common::{Error, Reporter, Result, Stage};
 use ggml_narrator::{Synthesizer, Take};
 use ggml_phonemes::Notation;
-use ggml_rs::Device;
 use ggml_sampling::Random;
 use ggml_speech::{Request, SpeechSource, SpeechStats, Voice};
 
-use crate::model::{FRAME_SAMPLES, Model, SAMPLE_RATE};
+use crate::model::{FRAME_SAMPLES, SAMPLE_RATE};
 use crate::runner::Runner;
 use crate::symbols::{self, MAX_PHONEMES};
-use crate::voices;
+use crate::{Kokoro, voices};
 
 /// The most frames in one pass: 25 s. The norms span a whole pass, so it cannot run in windows, and this bounds its
 /// memory. One phoneme and its pads have at most 600 frames at the lowest speed.
@@ -23,7 +21,6 @@ const MAX_FRAMES: usize = 1000;
 const LEAD: usize = 3 * FRAME_SAMPLES;
 
 pub(crate) struct Speaker {
-    model: Arc<Model>,
     runner: Runner,
     /// What is left of the sentence, with the next piece last.
     pieces: Vec<Vec<u32>>,
@@ -51,17 +48,16 @@ struct Pass {
 
 impl Speaker {
     /// `request` and `voices` have been checked.
-    pub(crate) fn new(model: &Arc<Model>, device: &Device, voices: Vec<Voice>, request: &Request) -> Result<Self> {
-        Ok(Self {
-            model: model.clone(),
-            runner: Runner::new(model, device)?,
+    pub(crate) fn new(kokoro: &Kokoro, voices: Vec<Voice>, request: &Request) -> Self {
+        Self {
+            runner: Runner::new(kokoro),
             pieces: Vec::new(),
             voices,
             speed: request.speed.unwrap_or(1.0),
             temperature: request.temperature.unwrap_or(0.0),
             random: Random::new(request.seed),
             progress: request.progress.clone(),
-        })
+        }
     }
 
     /// Has the next passes say `ids`.
@@ -100,9 +96,8 @@ impl Speaker {
         check_finite(&pitch, "the pitch")?;
         let predicting = started.elapsed();
 
-        let latents = self.runner.decode(&text, &pitch, &energy, timbre)?;
         let noise = || if self.temperature > 0.0 { self.random.normal() * self.temperature } else { 0.0 };
-        let mut samples = self.runner.generate(&latents, &self.model.source.spectrum(&pitch, noise), timbre)?;
+        let mut samples = self.runner.vocode([&text, &pitch, &energy], timbre, noise)?;
         samples.iter_mut().filter(|sample| sample.is_finite()).for_each(|sample| *sample = sample.clamp(-1.0, 1.0));
 
         let all @ [.., decoder, generator] = self.runner.stats();
@@ -172,5 +167,6 @@ pub(crate) fn whole_frames(durations: &[f32], speed: f32) -> Vec<usize> {
 
 /// Repeats each id's row once for each of its frames.
 pub(crate) fn align(rows: &[f32], frames: &[usize]) -> Vec<f32> {
-    rows.chunks(rows.len() / frames.len()).zip(frames).flat_map(|(row, &count)| row.repeat(count)).collect()
+    let repeated = rows.chunks(rows.len() / frames.len()).zip(frames).flat_map(|(row, &count)| vec![row; count]);
+    repeated.collect::<Vec<_>>().concat()
 }

@@ -7,7 +7,6 @@ fn converted(sources: [&Path; 2], target: &Path, quantize: Option<DType>) -> Res
     Ok((load(target, target, None)?, warnings))
 }
 
-/// On Hopper and later, this needs `GGML_CUDA_PDL=0`: see docs/devices.md.
 #[test]
 fn every_layout_gives_the_output_of_quantising_on_load() {
     let (folder, case) = case("april");

@@ -106,6 +106,23 @@ fn a_long_run_builds_once_for_each_256_rows_and_never_grows() {
 }
 
 #[test]
+fn memory_that_is_kept_from_other_requests_changes_nothing() {
+    let (_folder, case) = case("june");
+    let dia = Dia { kept: Some(Default::default()), ..load(&case.dia, &case.dac, None).unwrap() };
+    let mut other = greedy(&case);
+    other.text = "[S2] Something else, which is dropped halfway.".into();
+    dia.speak(&other).unwrap().next().unwrap().unwrap();
+    let mut speech = dia.speak(&greedy(&case)).unwrap();
+    assert!(snr_db(&speech.samples().unwrap(), &case.audio) > least_audio_db());
+    assert_eq!(speech.stats().plan_builds, 0);
+
+    // Other rules need other graphs.
+    let rules = Rules { cross_rope: !dia.rules.cross_rope, ..dia.rules };
+    assert_eq!(codes(&dia, &greedy(&case)), case.expected.codes);
+    assert_ne!(codes(&dia.with_rules(rules), &greedy(&case)), case.expected.codes);
+}
+
+#[test]
 fn the_config_may_be_spelled_as_published() {
     let (_folder, case) = case("june");
     let saved = load(&case.dia, &case.dac, None).unwrap().model.config.clone();

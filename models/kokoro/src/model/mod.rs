@@ -3,6 +3,7 @@
 //! Time is counted in phoneme ids, then in frames of [`FRAME_SAMPLES`]. A style is `[1, style]`.
 
 mod albert;
+mod angles;
 mod decoder;
 mod generator;
 mod layers;

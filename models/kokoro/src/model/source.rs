@@ -5,6 +5,7 @@ use std::f32::consts::TAU;
 use ggml_common::Result;
 use ggml_rs::{Loader, share_out};
 
+use super::angles::{phase, sine};
 use super::sizes::{FRAME_SAMPLES, SAMPLE_RATE};
 
 pub(super) const WINDOW: usize = 20;
@@ -20,10 +21,10 @@ const VOICED_NOISE: f32 = 0.003;
 const UNVOICED_NOISE: f32 = AMPLITUDE / 3.0;
 /// The samples for each value of the pitch.
 const STEP: usize = FRAME_SAMPLES / 2;
-/// The samples that a thread takes at a time.
+/// The samples that a thread transforms at a time.
 const PART: usize = 8 * STEP;
 /// More take longer to start than they save.
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 5;
 
 /// How much of each harmonic is taken.
 #[derive(Debug)]
@@ -62,21 +63,29 @@ impl Source {
         // The weighted sum of the harmonics' noises is one noise.
         let (last, spread) = (pitch.len() - 1, self.weights.iter().map(|weight| weight * weight).sum::<f32>().sqrt());
 
-        let sample = |at: usize, noise: f32| {
-            if pitch[at / STEP] <= UNVOICED {
-                return (self.bias + noise * spread * UNVOICED_NOISE).tanh();
+        // Half of a step lies between the same two phases.
+        let fill = |half: usize, noises: &mut [f32]| {
+            let (step, mut sums) = (half / 2, [0.0; STEP / 2]);
+            let is_voiced = pitch[step] > UNVOICED;
+            if is_voiced {
+                let place =
+                    |at: usize| (((half * STEP / 2 + at) as f32 + 0.5) / STEP as f32 - 0.5).clamp(0.0, last as f32);
+                let before = half.saturating_sub(1) / 2;
+                let shares: [f32; STEP / 2] = std::array::from_fn(|at| place(at) - before as f32);
+                for ((weight, from), to) in self.weights.iter().zip(phases[before]).zip(phases[last.min(before + 1)]) {
+                    for (sum, share) in sums.iter_mut().zip(&shares) {
+                        *sum += sine(from * (1.0 - share) + to * share) * weight;
+                    }
+                }
             }
-            let place = ((at as f32 + 0.5) / STEP as f32 - 0.5).clamp(0.0, last as f32);
-            let (before, after, share) = (phases[place as usize], phases[last.min(place as usize + 1)], place.fract());
-            let sine = |harmonic: usize| (before[harmonic] * (1.0 - share) + after[harmonic] * share).sin();
-            let sum: f32 = self.weights.iter().enumerate().map(|(harmonic, weight)| sine(harmonic) * weight).sum();
-            (AMPLITUDE * sum + self.bias + noise * spread * VOICED_NOISE).tanh()
+            let deviation = if is_voiced { VOICED_NOISE } else { UNVOICED_NOISE };
+            for (value, sum) in noises.iter_mut().zip(sums) {
+                *value = (AMPLITUDE * sum + self.bias + *value * spread * deviation).tanh();
+            }
         };
         let mut wave: Vec<_> = std::iter::repeat_with(noise).take(pitch.len() * STEP).collect();
-        share_out(wave.chunks_mut(PART).enumerate(), self.threads, |parts| {
-            for (part, values) in parts {
-                (part * PART..).zip(values).for_each(|(at, value)| *value = sample(at, *value));
-            }
+        share_out(wave.chunks_mut(STEP / 2).enumerate(), self.threads, |halves| {
+            halves.for_each(|(half, noises)| fill(half, noises));
         });
         wave
     }
@@ -96,21 +105,29 @@ fn transform(wave: &[f32], threads: usize) -> Vec<f32> {
 
     let (half, end) = (WINDOW / 2, wave.len() - 1);
     let padded = wave[1..=half].iter().rev().chain(wave).chain(wave[end - half..end].iter().rev());
-    let padded: Vec<_> = padded.map(|&sample| f64::from(sample)).collect();
+    let padded: Vec<_> = padded.copied().collect();
     let basis: [[_; BINS]; WINDOW] = std::array::from_fn(|sample| std::array::from_fn(|bin| stft_basis(bin, sample)));
-    let of_window = |window: &[f64]| {
-        let mut sums = [[0.0; 2]; BINS];
-        for (sample, waves) in window.iter().zip(&basis) {
-            sums.as_flattened_mut().iter_mut().zip(waves.as_flattened()).for_each(|(sum, wave)| *sum += sample * wave);
+    let of_window = |window: &[f32]| {
+        // The basis is even in its real part and odd in the other, about the middle. The window starts at zero.
+        let mut sums = basis[half].map(|[real, _]| [f64::from(window[half]) * real, 0.0]);
+        for (sample, waves) in basis.iter().enumerate().take(half).skip(1) {
+            let (early, late) = (f64::from(window[sample]), f64::from(window[WINDOW - sample]));
+            for (sum, wave) in sums.iter_mut().zip(waves) {
+                *sum = [sum[0] + (early + late) * wave[0], sum[1] + (early - late) * wave[1]];
+            }
         }
-        let sums = sums.map(|parts| parts.map(|part| if part.abs() < ZERO { 0.0 } else { part as f32 }));
-        [sums.map(|[real, imaginary]| real.hypot(imaginary)), sums.map(|[real, imaginary]| imaginary.atan2(real))]
+        [0, 1].map(|part| sums.map(|sum| if sum[part].abs() < ZERO { 0.0 } else { sum[part] as f32 }))
     };
     let mut spectrum = vec![[[0.0; BINS]; 2]; wave.len() / HOP + 1];
     share_out(spectrum.chunks_mut(PART / HOP).enumerate(), threads, |parts| {
         for (part, rows) in parts {
             let windows = padded[part * PART..].windows(WINDOW).step_by(HOP);
-            rows.iter_mut().zip(windows).for_each(|(row, window)| *row = of_window(window));
+            let (mut real, mut imaginary): (Vec<_>, Vec<_>) =
+                windows.take(rows.len()).map(|window| of_window(window).into()).unzip();
+            for (x, y) in real.as_flattened_mut().iter_mut().zip(imaginary.as_flattened_mut()) {
+                (*x, *y) = ((*x * *x + *y * *y).sqrt(), phase(*x, *y));
+            }
+            rows.iter_mut().zip(real.into_iter().zip(imaginary)).for_each(|(row, polar)| *row = polar.into());
         }
     });
     spectrum.into_flattened().into_flattened()

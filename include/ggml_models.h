@@ -609,7 +609,7 @@ const char *gm_last_error(void);
 const char *gm_default_voice(void);
 
 // Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a voice
-// such as "en_US-john-medium" or "af_heart", whose model it then is. `options` may be null. Free it with `gm_tts_free`.
+// such as "en_US-john-medium" or "bf_emma", which is then the default. `options` may be null. Free it with `gm_tts_free`.
 gm_status gm_tts_load(const char *name,
                       const struct gm_load_options *options,
                       struct gm_tts **out);

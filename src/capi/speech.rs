@@ -141,6 +141,9 @@ unsafe fn start(tts: &gm_tts, mut request: Request, options: *const gm_speech_op
         subtitles.map_err(|error| invalid("subtitles", format_args!("is unknown: {error}")))?.map(Subtitles::new);
     request.lexicon = watch.run(|| Lexicon::parse(lexicon.unwrap_or_default()))?;
     request.chapters = watch.run(|| chapters.map(parse_chapters).transpose())?;
+    if request.voice.is_none() && request.other_voices.is_empty() {
+        request.set_voices(tts.cast.clone());
+    }
     request.loudness = options.loudness.get();
     request.is_dry_run = options.dry_run != 0;
     request.speed = options.speed.get();

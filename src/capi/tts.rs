@@ -9,11 +9,13 @@ use super::load::{gm_load_options, read_load_options};
 use super::sized::{Answer, Growable};
 use super::status::{GM_OK, gm_status, guard};
 use super::text::Text;
-use crate::{DEFAULT_VOICE, Reporter, Tts, convert_tts, load_tts, model_for_voice};
+use crate::{DEFAULT_VOICE, Reporter, Tts, Voice, convert_tts, find_voices, load_tts, model_for_voice};
 
 /// A loaded speech model. Any threads may use it at once.
 pub struct gm_tts {
     pub(super) model: Box<dyn Tts>,
+    /// The voices that it was loaded by, which a speech has unless it names others.
+    pub(super) cast: Vec<Voice>,
     name: Text,
     /// Each voice's name and description.
     pub(super) voices: OnceLock<Vec<[Text; 2]>>,
@@ -21,7 +23,7 @@ pub struct gm_tts {
 
 impl gm_tts {
     pub(super) fn new(model: Box<dyn Tts>) -> Self {
-        Self { name: Text::line(&model.info().name), model, voices: OnceLock::new() }
+        Self { name: Text::line(&model.info().name), model, cast: Vec::new(), voices: OnceLock::new() }
     }
 }
 
@@ -52,7 +54,7 @@ pub extern "C" fn gm_default_voice() -> *const c_char {
 }
 
 /// Loads the speech model that `name` holds: a file, a folder, an id on the Hugging Face Hub, "dia", "kokoro", or a voice
-/// such as "en_US-john-medium" or "af_heart", whose model it then is. `options` may be null. Free it with `gm_tts_free`.
+/// such as "en_US-john-medium" or "bf_emma", which is then the default. `options` may be null. Free it with `gm_tts_free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gm_tts_load(
     name: *const c_char,
@@ -68,8 +70,12 @@ pub unsafe extern "C" fn gm_tts_load(
         options.load.progress = Reporter::new(move |it| {
             borrowed.upgrade().into_iter().for_each(|to| to.report(it.stage, it.done, it.total))
         });
-        let model = model_for_voice(name).filter(|_| !Path::new(name).exists());
-        watch.run(|| load_tts(model.unwrap_or(name), &options)).map(gm_tts::new)
+        let of_voice = model_for_voice(name).filter(|&model| model != name && !Path::new(name).exists());
+        watch.run(|| {
+            let model = load_tts(of_voice.unwrap_or(name), &options)?;
+            let cast = if of_voice.is_some() { find_voices(&*model, name)? } else { Vec::new() };
+            Ok(gm_tts { cast, ..gm_tts::new(model) })
+        })
     };
     // SAFETY: the header's rules for pointers.
     guard(|| unsafe { create(out, load) })

@@ -10,8 +10,10 @@ let running = null;
 let frame = 0;
 
 export async function listVoices() {
-  const { voices } = await (await call("v1/audio/voices")).json();
-  element("voice").replaceChildren(...voices.map((name) => new Option(name, name)));
+  const { details } = await (await call("v1/audio/voices")).json();
+  const option = ({ id, accent, sex, reads_its_language }) =>
+    new Option([id, accent, sex, !reads_its_language && "reads only English"].filter(Boolean).join(", "), id);
+  element("voice").replaceChildren(...details.map(option));
 }
 
 function redraw() {

@@ -1,6 +1,7 @@
 //! `--dry-run` and `--list-chapters`, which make no audio.
 
 use std::io::{self, ErrorKind, Write};
+use std::mem::take;
 
 use anyhow::{Context, Result};
 use ggml_models::{Mark, Request, Speech};
@@ -9,25 +10,23 @@ use serde_json::json;
 
 /// A line of JSON for each sentence.
 pub fn print_sentences(mut speech: Speech) -> Result<()> {
-    let (mut warned, mut chapter) = (0, None);
+    let (mut warned, mut chapter) = (0, String::new());
     loop {
         let has_ended = speech.next().transpose()?.is_none();
         speech.warnings()[warned..].iter().for_each(warn);
         warned = speech.warnings().len();
         for mark in speech.marks() {
             match mark {
-                Mark::Chapter(it, _) => chapter = Some(json!({"number": it.number, "title": it.title})),
+                Mark::Chapter(it, _) => {
+                    chapter = format!(",\"chapter\":{}", json!({"number": it.number, "title": it.title}))
+                }
                 Mark::Sentence(it) => {
-                    let pause = it.pause.as_millis() as f64 / 1000.0;
-                    let fields =
-                        [("text", json!(it.text)), ("phonemes", json!(it.phonemes)), ("voice", json!(it.voice))];
-                    let fields = fields
-                        .into_iter()
-                        .chain([("pause", json!(pause))])
-                        .chain(chapter.take().map(|it| ("chapter", it)));
                     // In this order, which a JSON object would not keep.
-                    let fields: Vec<_> = fields.map(|(name, value)| format!("\"{name}\":{value}")).collect();
-                    if !print(&format!("{{{}}}", fields.join(",")))? {
+                    let [text, phonemes, voice] = [&it.text, &it.phonemes, &it.voice].map(|text| json!(text));
+                    let (pause, chapter) = (json!(it.pause.as_millis() as f64 / 1000.0), take(&mut chapter));
+                    let line =
+                        format!(r#"{{"text":{text},"phonemes":{phonemes},"voice":{voice},"pause":{pause}{chapter}}}"#);
+                    if !print(&line)? {
                         return Ok(());
                     }
                 }

@@ -1,5 +1,6 @@
 //! HTML, alone or inside another format, with SSML's `<break>` and our `<chapter>`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Gap;
@@ -7,6 +8,7 @@ use crate::code::is_code;
 use crate::left_out::Omission;
 use crate::outline::{Kind, Outline, Place};
 use crate::tags::{Tag, Token, tokens};
+use crate::windows::WINDOW;
 
 /// Elements that have no end tag.
 #[rustfmt::skip]
@@ -36,11 +38,46 @@ pub(crate) fn is_page(text: &str) -> bool {
     ["<!doctype html", "<html", "<?xml", "<head>", "<body"].iter().any(starts)
 }
 
-pub(crate) fn read(page: &str) -> Outline {
-    let (mut outline, mut html) = (Outline::new(), Html::default());
-    tokens(page).for_each(|token| html.take(token, &mut outline));
-    outline.close();
-    outline
+/// A page that is read a window at a time.
+#[derive(Clone, Debug)]
+pub(crate) struct Page {
+    text: Arc<str>,
+    at: usize,
+    /// The bytes of text in the markup so far.
+    found: usize,
+}
+
+impl Page {
+    pub(crate) fn new(text: &str) -> Self {
+        Self { text: text.into(), at: 0, found: 0 }
+    }
+
+    /// About how much text is left, without its markup. Zero is exact.
+    pub(crate) fn bytes_left(&self) -> usize {
+        let share = (self.found + 1) as f64 / (self.at + 1) as f64;
+        ((self.text.len() - self.at) as f64 * share).ceil() as usize
+    }
+
+    /// A window ends before a paragraph that is in no list, and in no element that has yet to be judged.
+    pub(crate) fn next(&mut self) -> Outline {
+        let (rest, mut outline, mut html) = (&self.text[self.at..], Outline::new(), Html::default());
+        let mut length = rest.len();
+        for token in tokens(rest) {
+            let can_end = outline.bytes_from(0) > WINDOW && html.pending.is_empty() && html.lists.is_empty();
+            if let Token::Open(Tag { name, start, .. }) = &token
+                && can_end
+                && matches!(block_of(name), Some(Kind::Paragraph))
+                && rest.as_bytes().get(*start) == Some(&b'<')
+            {
+                length = *start;
+                break;
+            }
+            html.take(token, &mut outline);
+        }
+        outline.close();
+        (self.at, self.found) = (self.at + length, self.found + outline.bytes_from(0));
+        outline
+    }
 }
 
 pub(crate) fn needs_no_end_tag(name: &str) -> bool {
@@ -195,16 +232,18 @@ fn block_of(name: &str) -> Option<Kind> {
 
 fn role_of(tag: &Tag, outline: &Outline) -> Option<Role> {
     let is = |epub, aria| tag.has("epub:type", &[epub]) || tag.has("role", &[aria]);
+    let is_hidden =
+        tag.get("hidden").is_some() || tag.get("style").is_some_and(|it| it.replace(' ', "").contains("display:none"));
     Some(match &tag.name[..] {
         _ if is("noteref", "doc-noteref") => Role::Unread(Some(Omission::FootnoteMark)),
-        _ if is("backlink", "doc-backlink") || tag.get("hidden").is_some() => Role::Unread(None),
+        _ if is("backlink", "doc-backlink") || is_hidden => Role::Unread(None),
         "span" | "a" if is("pagebreak", "doc-pagebreak") || tag.has("class", &["pagenum"]) => Role::Unread(None),
         name if UNSEEN.contains(&name) => Role::Unread(None),
         "nav" => Role::Unread(Some(Omission::Navigation)),
         "svg" => Role::Unread(Some(Omission::Image)),
         "pre" => Role::Preformatted,
         "sup" => Role::Superscript,
-        "a" if tag.get("href")?.contains('#') => Role::Link { touches: outline.is_in_word() },
+        "a" if tag.get("href")?.contains('#') => Role::Link { touches: outline.touches_word() },
         _ => return None,
     })
 }

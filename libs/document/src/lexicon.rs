@@ -8,6 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ggml_common::{Error, Result};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::{Passage, Reading};
 
@@ -98,7 +100,7 @@ impl Entries {
         }
         let (word, said) = match &cells[..] {
             [] => return Ok(()),
-            [word, said] => (word.split_whitespace().collect::<Vec<_>>().join(" ").replace('’', "'"), said),
+            [word, said] => (composed(&word.split_whitespace().collect::<Vec<_>>().join(" ")), said),
             [_] => return Err("needs a tab between the word and how to say it"),
             _ => return Err("has more than two columns"),
         };
@@ -108,6 +110,7 @@ impl Entries {
         }
         let reading = match said.strip_prefix('/').map(|rest| rest.strip_suffix('/').map(str::trim)) {
             _ if word.len().max(said.len()) > MAX_ENTRY_BYTES => return Err("has more than 200 bytes in a column"),
+            _ if word.starts_with('/') && word.ends_with('/') => return Err("needs the word before its phonemes"),
             _ if !said.contains(char::is_alphanumeric) => return Err("has nothing to say"),
             Some(Some(phonemes)) => Reading::Phonemes(phonemes.into()),
             None if !said.ends_with('/') => Reading::Respelling(said.clone()),
@@ -127,7 +130,7 @@ impl Entries {
 
     /// The longest entry that starts at `start`, and is no part of a longer word.
     fn find(&self, text: &str, start: usize) -> Option<(Range<usize>, Reading)> {
-        // A curled apostrophe has three bytes.
+        // A curled apostrophe or a decomposed letter has up to three times the bytes.
         let most = 3 * *self.longest.get(&key(first_word(&text[start..])))?;
         let in_word = |rest: &str| rest.ends_with(char::is_alphanumeric);
         if text[..start].strip_suffix(['\'', '’']).is_some_and(in_word) {
@@ -141,7 +144,7 @@ impl Entries {
             if ending.is_some_and(|ending| in_word(ending) && !ending.eq_ignore_ascii_case("s")) {
                 return None;
             }
-            let (alike, written) = (self.by_key.get(&key(&text[start..end]))?, text[start..end].replace('’', "'"));
+            let (alike, written) = (self.by_key.get(&key(&text[start..end]))?, composed(&text[start..end]));
             let is_loose =
                 |spelling: &str| !spelling.contains(char::is_uppercase) || spelling.to_uppercase() == written;
             let found = alike.iter().find(|it| it.0 == written).or_else(|| alike.iter().find(|it| is_loose(&it.0)));
@@ -151,12 +154,17 @@ impl Entries {
 }
 
 fn key(text: &str) -> String {
-    text.to_lowercase().replace('’', "'")
+    composed(text).to_lowercase()
+}
+
+/// One form for each accented letter, and for the apostrophe.
+fn composed(text: &str) -> String {
+    text.replace('’', "'").nfc().collect()
 }
 
 /// A run of letters and digits, or one other character.
 fn first_word(text: &str) -> &str {
-    let end = text.find(|c: char| !c.is_alphanumeric()).unwrap_or(text.len());
+    let end = text.find(|c: char| !c.is_alphanumeric() && !is_combining_mark(c)).unwrap_or(text.len());
     &text[..end.max(text.chars().next().map_or(0, char::len_utf8))]
 }
 

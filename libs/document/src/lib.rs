@@ -25,6 +25,7 @@ mod markdown;
 mod outline;
 mod passage;
 mod script;
+mod source;
 mod subtitles;
 mod tags;
 mod windows;

@@ -1,6 +1,7 @@
 //! Markdown, which plain text is read as too. So where markup is doubtful, its words are kept.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use pulldown_cmark::{BrokenLink, CodeBlockKind, Event, LinkType, Options, Parser, Tag};
@@ -22,7 +23,7 @@ const OPTIONS: Options = Options::ENABLE_TABLES
 const FLAGS: &[&str] = &["alt", "async", "checked", "controls", "defer", "disabled", "hidden", "open", "title"];
 const MAX_LABELS: usize = 100_000;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Markdown {
     pub(crate) windows: Windows,
     /// Those of the whole text's link definitions, once a link needs one that is not in its window.
@@ -48,7 +49,7 @@ impl Markdown {
             is_defined.then(|| ("#".into(), "".into()))
         };
         for (event, span) in Parser::new_with_broken_link_callback(source, OPTIONS, Some(resolve)).into_offset_iter() {
-            reader.take(event, span.start);
+            reader.take(event, span);
         }
         reader.outline.close();
         reader.outline
@@ -69,6 +70,8 @@ enum End {
     Nothing,
     Block,
     List,
+    /// With what is left of the row. The parser drops the cells that a table's head lacks.
+    Row(Range<usize>),
     Push(String),
     Omit(Place, Omission),
     /// A link whose text is only a number cites a source.
@@ -87,10 +90,10 @@ struct Reader<'s> {
 }
 
 impl Reader<'_> {
-    fn take(&mut self, event: Event<'_>, at: usize) {
+    fn take(&mut self, event: Event<'_>, span: Range<usize>) {
         match event {
             Event::Start(tag) => {
-                let end = self.start(tag, at);
+                let end = self.start(tag, span);
                 self.ends.push(end);
             }
             Event::End(_) => self.end(),
@@ -103,8 +106,8 @@ impl Reader<'_> {
         }
     }
 
-    fn start(&mut self, tag: Tag<'_>, at: usize) -> End {
-        let (outline, (before, source)) = (&mut self.outline, self.source.split_at(at));
+    fn start(&mut self, tag: Tag<'_>, span: Range<usize>) -> End {
+        let (outline, (before, source)) = (&mut self.outline, self.source.split_at(span.start));
         // A product such as 2*3*4 has no emphasis, and "~5 or ~10" strikes nothing out.
         let follows_term = before.ends_with(|c: char| c.is_alphanumeric() || c == ')');
         let literal = match tag {
@@ -115,7 +118,7 @@ impl Reader<'_> {
                 ("[", format!("]({dest_url})"))
             }
             Tag::Link { link_type: LinkType::Shortcut, .. } => return End::Citation(outline.place()),
-            Tag::Link { .. } if outline.is_in_word() => return End::Citation(outline.place()),
+            Tag::Link { .. } if outline.touches_word() => return End::Citation(outline.place()),
             Tag::Image { .. } => return End::Omit(outline.place(), Omission::Image),
             Tag::CodeBlock(CodeBlockKind::Fenced(_)) => return End::Omit(outline.place(), Omission::Code),
             Tag::List(first) => {
@@ -135,10 +138,16 @@ impl Reader<'_> {
             }
             Tag::TableCell => {
                 outline.next_cell();
+                if let Some(End::Row(rest)) = self.ends.last_mut() {
+                    rest.start = span.end;
+                }
                 return End::Nothing;
             }
             Tag::Heading { level, .. } => return self.block(Kind::Heading(level as u8)),
-            Tag::TableHead | Tag::TableRow => return self.block(Kind::Line),
+            Tag::TableHead | Tag::TableRow => {
+                outline.open(Kind::Line);
+                return End::Row(span);
+            }
             Tag::Paragraph | Tag::CodeBlock(_) | Tag::HtmlBlock => return self.block(Kind::Paragraph),
             _ => return End::Nothing,
         };
@@ -156,6 +165,14 @@ impl Reader<'_> {
         let (place, omission) = match self.ends.pop() {
             Some(End::Block) => return self.outline.close(),
             Some(End::List) => return self.lists.truncate(self.lists.len().saturating_sub(1)),
+            Some(End::Row(rest)) => {
+                for cell in self.source.get(rest).unwrap_or_default().split('|').filter(|cell| !cell.trim().is_empty())
+                {
+                    self.outline.next_cell();
+                    self.outline.push(cell);
+                }
+                return self.outline.close();
+            }
             Some(End::Push(text)) => return self.outline.push(&text),
             Some(End::Omit(place, omission)) => (place, omission),
             Some(End::Citation(place)) if is_number(self.outline.since(place)) => (place, Omission::FootnoteMark),
@@ -193,8 +210,6 @@ pub(crate) fn write(outline: &Outline) -> String {
         markdown += &match kind {
             Kind::Paragraph => String::new(),
             Kind::Line => "- ".into(),
-            // The table of contents says where chapters start, if there is one.
-            Kind::Heading(_) if !outline.titles.is_empty() => "### ".into(),
             Kind::Heading(level) => "#".repeat(level.into()) + " ",
             Kind::Rule => "***".into(),
             Kind::Break(milliseconds) => format!("<break time=\"{milliseconds}ms\"/>"),

@@ -156,9 +156,9 @@ impl Outline {
         matches!(self.joint, Joint::Block(_))
     }
 
-    /// Whether the next word would touch the last.
-    pub(crate) fn is_in_word(&self) -> bool {
-        self.joint == Joint::Nothing
+    /// Whether what comes next would touch a word or its punctuation, as a footnote's mark does.
+    pub(crate) fn touches_word(&self) -> bool {
+        self.joint == Joint::Nothing && self.text.ends_with(|c: char| c.is_alphabetic() || ".,;:!?)”’\"".contains(c))
     }
 
     pub(crate) fn place(&self) -> Place {

@@ -10,10 +10,10 @@ use ggml_common::{Error, Result};
 use ggml_rs::Cancel;
 
 use crate::cut::first_part;
-use crate::markdown::Markdown;
 use crate::outline::{Kind, Outline};
+use crate::source::Source;
 use crate::windows::WINDOW;
-use crate::{Chapter, Gap, LeftOut, Lexicon, Passage, Reading, html, inline, lines, subtitles};
+use crate::{Chapter, Gap, LeftOut, Lexicon, Passage, Reading, inline, lines};
 
 const PASSAGE_BYTES: usize = 2048;
 const TITLE_CHARACTERS: usize = 200;
@@ -41,8 +41,7 @@ pub fn parse_chapters(text: &str) -> Result<RangeInclusive<usize>> {
 /// An iterator over the passages of Markdown, plain text, an HTML page or subtitles.
 #[derive(Clone, Debug)]
 pub struct Script {
-    /// The Markdown that has yet to be read. Other formats are read at once.
-    markdown: Markdown,
+    source: Source,
     outline: Arc<Outline>,
     /// The next block of the outline, and how much of it has been taken.
     block: usize,
@@ -55,7 +54,7 @@ pub struct Script {
     turn: Option<usize>,
     title: Option<String>,
     chapters: usize,
-    /// Once the text has marked a chapter, its headings start no more.
+    /// If the text marks its chapters, its headings start none.
     marks_chapters: bool,
     /// The bytes that are left of the chapters that were chosen.
     chosen_bytes: Option<usize>,
@@ -68,21 +67,14 @@ impl Script {
     /// Refuses faulty markup near the start, and chapters that the text lacks. Later faults are warnings.
     pub fn new(text: &str, options: ScriptOptions) -> Result<Self> {
         let ScriptOptions { lexicon, chapters, mut left_out } = options;
-        let (text, mut markdown) = (text.trim_start_matches('\u{feff}'), Markdown::default());
-        let outline = if subtitles::are_subtitles(text) {
-            subtitles::read(text)
-        } else if html::is_page(text) {
-            html::read(text)
-        } else {
-            markdown = Markdown::new(text, &mut left_out);
-            markdown.next()
-        };
+        let text = text.trim_start_matches('\u{feff}');
+        let (source, outline) = Source::open(text, &mut left_out);
         if let Some(problem) = outline.problem {
             return Err(Error::Request(problem));
         }
         left_out.add(outline.left_out);
         let mut script = Self {
-            markdown,
+            source,
             outline: Arc::new(outline),
             block: 0,
             offset: 0,
@@ -92,7 +84,7 @@ impl Script {
             turn: None,
             title: None,
             chapters: 0,
-            marks_chapters: false,
+            marks_chapters: memchr::memmem::find(text.as_bytes(), b"<chapter title").is_some(),
             chosen_bytes: None,
             lexicon,
             left_out,
@@ -105,13 +97,13 @@ impl Script {
     /// About how much text is left.
     pub fn bytes_left(&self) -> usize {
         let ready = || self.ready.iter().map(|passage| passage.text.len()).sum::<usize>();
-        let unread = self.markdown.windows.bytes_left() + self.outline.bytes_from(self.block) - self.offset;
+        let unread = self.source.bytes_left() + self.outline.bytes_from(self.block) - self.offset;
         self.chosen_bytes.unwrap_or_else(|| ready() + unread)
     }
 
     /// The warnings since the last call. What was passed over is said once, when all of it is known.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        if self.markdown.windows.bytes_left() == 0 || self.chosen_bytes == Some(0) {
+        if self.source.bytes_left() == 0 || self.chosen_bytes == Some(0) {
             self.warnings.extend(take(&mut self.left_out).warning());
         }
         take(&mut self.warnings)
@@ -161,7 +153,7 @@ impl Script {
             Kind::Rule => self.pause(Gap::Section),
             Kind::Break(milliseconds) => self.pause(Gap::Break(Duration::from_millis(milliseconds.into()))),
             Kind::Chapter(index) => {
-                (self.title, self.marks_chapters) = (Some(outline.titles[index as usize].clone()), true);
+                self.title = Some(outline.titles[index as usize].clone());
                 self.pause(Gap::Section);
             }
             _ => self.add_block(kind, part.trim_end(), is_continued),
@@ -170,11 +162,11 @@ impl Script {
     }
 
     fn next_window(&mut self) -> bool {
-        if self.markdown.windows.bytes_left() == 0 {
+        if self.source.bytes_left() == 0 {
             return false;
         }
-        self.is_continued = self.markdown.windows.is_in_paragraph;
-        let mut outline = self.markdown.next();
+        self.is_continued = self.source.is_in_paragraph();
+        let mut outline = self.source.next();
         self.left_out.add(outline.left_out);
         self.warnings.extend(outline.problem.take().map(|problem| format!("{problem}, so it is left out")));
         (self.outline, self.block) = (Arc::new(outline), 0);

@@ -17,7 +17,7 @@ pub(crate) fn are_subtitles(text: &str) -> bool {
     let mut lines = start.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     let first = lines.next().unwrap_or_default();
     first.split_whitespace().next() == Some("WEBVTT")
-        || times(first).is_some()
+        || (times(first).is_some() && first.contains([',', '.']))
         || (first.parse::<u32>().is_ok() && lines.next().and_then(times).is_some())
 }
 
@@ -60,7 +60,9 @@ pub(crate) fn read(text: &str) -> Outline {
 /// A cue's start and end, in seconds.
 fn times(line: &str) -> Option<(f64, f64)> {
     let (start, rest) = line.split_once("->")?;
-    Some((seconds(start.trim_end_matches('-').trim())?, seconds(rest.split_whitespace().next()?)?))
+    let mut rest = rest.split_whitespace();
+    let times = (seconds(start.trim_end_matches('-').trim())?, seconds(rest.next()?)?);
+    rest.all(|setting| setting.contains(':')).then_some(times)
 }
 
 fn seconds(time: &str) -> Option<f64> {

@@ -19,6 +19,8 @@ pub(crate) struct Tag {
     pub(crate) attributes: Vec<(String, String)>,
     /// Whether it ends in `/>`.
     pub(crate) is_empty: bool,
+    /// The offset of its `<`.
+    pub(crate) start: usize,
 }
 
 impl Tag {
@@ -35,9 +37,9 @@ impl Tag {
 pub(crate) fn tokens(markup: &str) -> impl Iterator<Item = Token> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut tag = Tag::default();
-    let emitter = CallbackEmitter::new(move |event: CallbackEvent<'_>, _: Span<()>| {
+    let emitter = CallbackEmitter::new(move |event: CallbackEvent<'_>, span: Span<usize>| {
         match event {
-            CallbackEvent::OpenStartTag { name } => tag = Tag { name: text(name), ..Tag::default() },
+            CallbackEvent::OpenStartTag { name } => tag = Tag { name: text(name), start: span.start, ..Tag::default() },
             CallbackEvent::AttributeName { name } => {
                 tag.attributes.truncate(MAX_ATTRIBUTES);
                 tag.attributes.push((text(name), String::new()));

@@ -51,7 +51,7 @@ impl Lines {
             passage.follow(std::mem::take(&mut self.silent));
             self.add(passage, synthesizer, warnings);
         }
-        self.script.take_warnings().into_iter().for_each(|warning| warn_once(warnings, warning));
+        warnings.extend(self.script.take_warnings());
         Ok(())
     }
 

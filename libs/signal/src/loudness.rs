@@ -4,11 +4,15 @@ use std::ops::RangeInclusive;
 
 use ebur128::{EbuR128, Mode};
 
+use crate::Resampler;
+
 /// The loudnesses that speech can be brought to, in LUFS.
 pub const LOUDNESSES: RangeInclusive<f32> = -40.0..=-12.0;
 
-/// -1.5 dB, which leaves room for peaks between samples.
+/// -1.5 dB, which leaves room for a lossy codec.
 const CEILING: f32 = 0.84;
+/// Finds the true peaks, which lie between samples.
+const OVERSAMPLING: u32 = 4;
 /// The seconds in which the limiter's gain could go all the way down, and up again.
 const ATTACK: f32 = 0.005;
 const RELEASE: f32 = 0.03;
@@ -18,15 +22,16 @@ const MAX_TRIES: usize = 8;
 
 /// Scales a whole sentence or more to `lufs`, and limits its peaks. Silence is left as it is.
 pub fn level(samples: &mut [f32], sample_rate: u32, lufs: f32) {
-    let (original, mut gain) = (samples.to_vec(), 1.0);
+    let (original, peaks, mut gain) = (samples.to_vec(), true_peaks(samples, sample_rate), 1.0);
     for tries in 0..MAX_TRIES {
         let Some(shortfall) = loudness(samples, sample_rate).map(|loudness| lufs - loudness) else { return };
         if tries > 0 && shortfall.abs() < TOLERANCE {
             return;
         }
         gain *= 10_f32.powf(shortfall / 20.0);
-        samples.iter_mut().zip(&original).for_each(|(sample, original)| *sample = original * gain);
-        limit(samples, sample_rate);
+        for ((sample, original), limit) in samples.iter_mut().zip(&original).zip(limiter(&peaks, gain, sample_rate)) {
+            *sample = original * gain * limit;
+        }
     }
 }
 
@@ -38,7 +43,20 @@ fn loudness(samples: &[f32], sample_rate: u32) -> Option<f32> {
     meter.loudness_global().ok().filter(|loudness| loudness.is_finite()).map(|loudness| loudness as f32)
 }
 
-fn limit(samples: &mut [f32], sample_rate: u32) {
+/// The largest magnitude between each sample and the next.
+fn true_peaks(samples: &[f32], sample_rate: u32) -> Vec<f32> {
+    let resampler = Resampler::new(sample_rate, sample_rate.saturating_mul(OVERSAMPLING));
+    let fine = resampler.map(|mut it| [it.push(samples), it.finish()].concat()).unwrap_or_default();
+    let between = fine.chunks(OVERSAMPLING as usize).chain(std::iter::repeat(&[][..]));
+    samples
+        .iter()
+        .zip(between)
+        .map(|(sample, between)| between.iter().fold(sample.abs(), |peak, it| peak.max(it.abs())))
+        .collect()
+}
+
+/// The factor for each sample that keeps `peaks` under the ceiling after `gain`.
+fn limiter(peaks: &[f32], gain: f32, sample_rate: u32) -> Vec<f32> {
     let ramp = |seconds: f32| {
         let step = 1.0 / (seconds * sample_rate as f32);
         move |last: f32, gain: &mut f32| {
@@ -46,8 +64,8 @@ fn limit(samples: &mut [f32], sample_rate: u32) {
             *gain
         }
     };
-    let mut gains: Vec<f32> = samples.iter().map(|sample| (CEILING / sample.abs()).min(1.0)).collect();
+    let mut gains: Vec<f32> = peaks.iter().map(|peak| (CEILING / (peak * gain)).min(1.0)).collect();
     gains.iter_mut().fold(1.0, ramp(RELEASE));
     gains.iter_mut().rev().fold(1.0, ramp(ATTACK));
-    samples.iter_mut().zip(gains).for_each(|(sample, gain)| *sample *= gain);
+    gains
 }

@@ -34,3 +34,12 @@ fn a_peak_is_limited_where_it_is_and_silence_stays() {
     level(&mut silence, 16_000, -16.0);
     assert_eq!(silence, [0.0; 100]);
 }
+
+/// A quarter of the rate, sampled 45 degrees from its crests, peaks 3 dB above its samples.
+#[test]
+fn a_peak_between_samples_is_limited_too() {
+    let mut samples = tone(0.01, 16_000);
+    samples[80_000..80_040].copy_from_slice(&[0.1, 0.1, -0.1, -0.1].repeat(10));
+    level(&mut samples, 16_000, -13.01);
+    assert!((0.55..0.62).contains(&peak(&samples[80_010..80_030])));
+}

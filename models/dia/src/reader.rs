@@ -91,7 +91,7 @@ impl Reader {
             self.script.push(tag, &passage.text, passage.gap);
             self.ahead = self.read(false, warnings);
         }
-        self.passages.take_warnings().into_iter().for_each(|warning| warn_once(warnings, warning));
+        warnings.extend(self.passages.take_warnings());
     }
 
     /// The next passage, respelled. One with no words cannot start a run, so there it is passed over.

@@ -114,7 +114,7 @@ impl Tts for Kokoro {
         let voices = self.voices_for(request)?;
         let role =
             |voice: &Voice| Role { name: voice.name().into(), phonemizer: Phonemizer::new(voices::accent(voice)) };
-        let (roles, warnings) = (voices.iter().map(role).collect(), voices.iter().filter_map(names::warning).collect());
+        let (roles, warnings) = (voices.iter().map(role).collect(), voices.iter().flat_map(names::warnings).collect());
         narrate(Speaker::new(self, voices, request), roles, request, &self.info, started, warnings)
     }
 

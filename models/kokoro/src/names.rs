@@ -31,9 +31,11 @@ pub fn voice_info(name: &str) -> VoiceInfo {
     VoiceInfo::new(accent, Some(if *sex == b'f' { "female" } else { "male" }))
 }
 
-/// For a voice of another language.
-pub(crate) fn warning(voice: &Voice) -> Option<String> {
-    let (name, info) = (voice.name(), voice_info(voice.name()));
-    let language = info.accent.filter(|_| info.is_foreign)?;
-    Some(format!("{name} is a voice for {language}, which cannot be read: it reads all text as English"))
+/// One for each voice of another language, alone or in a mix.
+pub(crate) fn warnings(voice: &Voice) -> impl Iterator<Item = String> {
+    voice.name().split(['+', ':', '(', ' ']).filter_map(|name| {
+        let info = voice_info(name);
+        let language = info.accent.filter(|_| info.is_foreign)?;
+        Some(format!("{name} is a voice for {language}, which cannot be read: it reads all text as English"))
+    })
 }

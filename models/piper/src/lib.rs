@@ -22,7 +22,7 @@ mod tts;
 mod vits;
 mod windows;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ggml_common::{LoadOptions, Result};
@@ -42,8 +42,7 @@ pub struct Piper {
     config: Arc<Config>,
     model: Arc<Vits>,
     device: Device,
-    /// The stem of its file.
-    name: String,
+    file: PathBuf,
     /// For the other models that it is asked for as voices.
     options: LoadOptions,
 }
@@ -72,8 +71,12 @@ impl Piper {
         let config = Config::read(files, model.encoder.symbols(), model.speakers())?;
         let mut info = TtsInfo::new("Piper", config.audio.sample_rate);
         (info.takes_speed, info.follows_script) = (true, true);
-        let name = files.weights.path().file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device, name, options: asked.clone() })
+        let file = files.weights.path().to_owned();
+        Ok(Self { info, config: Arc::new(config), model: Arc::new(model), device, file, options: asked.clone() })
+    }
+
+    fn name(&self) -> String {
+        self.file.file_stem().unwrap_or_default().to_string_lossy().into()
     }
 
     /// The voice's own settings, with fresh noise.

@@ -17,8 +17,14 @@ pub const VOICES: &[&str] = &[
 
 #[rustfmt::skip]
 const SEXES: [(&str, &[&str]); 4] = [
-    ("female", &["alba", "amy", "cori", "hfc_female", "jenny_dioco", "kathleen", "kristin", "lessac", "ljspeech", "southern_english_female"]),
-    ("male", &["alan", "bryce", "danny", "hfc_male", "joe", "john", "kusal", "norman", "northern_english_male", "reza_ibrahim", "ryan"]),
+    ("female", &[
+        "alba", "amy", "cori", "hfc_female", "jenny_dioco", "kathleen", "kristin", "lessac", "ljspeech",
+        "southern_english_female",
+    ]),
+    ("male", &[
+        "alan", "bryce", "danny", "hfc_male", "joe", "john", "kusal", "norman", "northern_english_male", "reza_ibrahim",
+        "ryan",
+    ]),
     ("non-binary", &["sam"]),
     ("several speakers", &["arctic", "aru", "l2arctic", "libritts", "libritts_r", "semaine", "vctk"]),
 ];

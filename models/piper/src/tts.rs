@@ -40,7 +40,7 @@ impl Piper {
         controls.noise = request.seed.map_or(Noise::Fresh, Noise::Seeded);
 
         let named = self.config.speaker_id_map.iter().find(|&(_, &id)| id == controls.speaker && own_model.is_none());
-        let name = named.map_or(&model.name, |(name, _)| name).clone();
+        let name = named.map_or_else(|| model.name(), |(name, _)| name.clone());
         let role = Role { name, phonemizer: model.config.phonemizer()? };
         Ok((Speaker::new(model, 2 * LONGEST_SENTENCE + 3, &controls)?, role))
     }
@@ -61,7 +61,7 @@ impl Piper {
 
     /// This model as a voice, in which any Piper model can speak.
     pub fn as_voice(&self) -> Result<Voice> {
-        Ok(Voice::new(&self.info.name, "", 1, &[0.0])?.with_name(&self.name).with_own_model(self.clone()))
+        Ok(Voice::new(&self.info.name, "", 1, &[0.0])?.with_name(&self.name()).with_own_model(self.clone()))
     }
 }
 
@@ -93,15 +93,19 @@ impl Tts for Piper {
     /// A speaker, or another published voice, which is downloaded if it has to be.
     fn voice(&self, name: &str) -> Result<Voice> {
         match hub_id(name).filter(|_| !self.config.speaker_id_map.contains_key(name)) {
-            Some(_) if name == self.name => self.as_voice(),
-            Some(id) => Self::load(&locate(id.as_ref(), &self.options.progress)?, &self.options)?.as_voice(),
+            Some(_) if name == self.name() => self.as_voice(),
+            Some(id) => self.open_voice(&locate(id.as_ref(), &self.options.progress)?),
             None => Ok(Voice::new(&self.info.name, name, 1, &[self.speaker_named(name)? as f32])?.with_name(name)),
         }
     }
 
     /// Reads a saved speaker, or loads another model as a voice.
     fn open_voice(&self, path: &Path) -> Result<Voice> {
-        if Family.recognizes(path) { Self::load(path, &self.options)?.as_voice() } else { Voice::open(path) }
+        match path {
+            _ if path == self.file => self.as_voice(),
+            _ if Family.recognizes(path) => Self::load(path, &self.options)?.as_voice(),
+            _ => Voice::open(path),
+        }
     }
 }
 

@@ -143,3 +143,19 @@ fn script_options_marks_and_subtitles_are_those_of_the_rust_api() {
     let dry = new_speech(&tts, text, &gm_speech_options { dry_run: 1, ..options });
     assert!(pull(gm_speech_next, &dry) == Ok(Vec::new()) && marks(&dry)[1].2 == [0.0, 0.0, 1.1]);
 }
+
+#[test]
+fn the_voices_that_a_model_is_loaded_by_are_its_default() {
+    let (first, second) = (Model::piper(), tempfile::tempdir().unwrap());
+    let second = piper::Voice::with_speakers().write(second.path());
+    let names = CString::new(format!("{},{}", first.path.to_str().unwrap(), second.display())).unwrap();
+    let device = cpu();
+    let options = gm_load_options { device: device.get(), threads: 1, ..blank() };
+    let tts = Owned::new(gm_tts_free, |out| unsafe { gm_tts_load(names.as_ptr(), &options, out) });
+    let speech = new_speech(&tts, c"[S2] Hi.", &gm_speech_options { seed: uint(1), ..blank() });
+
+    let mut request = Request::new("Hi.");
+    request.seed = Some(1);
+    let expected = load_tts(second, &rust_options()).unwrap().speak(&request).unwrap().samples().unwrap();
+    assert!(pull(gm_speech_rest, &speech) == Ok(expected));
+}

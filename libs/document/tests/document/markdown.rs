@@ -14,7 +14,7 @@ fn headings_items_and_rows_stand_alone() {
         ("1. a\n   - b\n   - c\n1. d\n1. e", "{1.=1,} a | b | c | {2.=2,} d | {3.=3,} e"),
         ("### XIV\n### I. Rain\n### I am\n### 2. Sun", "{XIV=14} # {I.=1,} Rain # I am # {2.=2,} Sun"),
         ("- [x] Done\n- [ ] Not yet", "Done | Not yet"),
-        ("| Name | Age |\n|---|--:|\n| Ann | 7 |\n| Bo | |", "Name, Age | Ann, 7 | Bo,"),
+        ("| Name | Age |\n|---|--:|\n| Ann | 7 | extra |\n| Bo | |", "Name, Age | Ann, 7, extra | Bo,"),
         ("One.\n\n* * *\n\n> Two\n> and three.\n\nEnd\n===", "One. § Two and three. § «1 End» End"),
     ]);
 }
@@ -23,6 +23,7 @@ fn headings_items_and_rows_stand_alone() {
 fn links_and_emphasis_give_their_text() {
     check(&[
         ("See [the *guide*](https://a.org/b \"c\") or [About](/about/).", "See the guide or About."),
+        ("It costs $[5](a.html).[1](#b)", "It costs $5."),
         ("It is ~~bad~~ **good**, `x_y` &amp; [more][m].\n\n[m]: https://a.org", "It is bad good, x_y & more."),
         ("Tom <b>is</b> <span class=\"a\">late</span>,<br>\nagain.", "Tom is late, again."),
         ("It \u{1b}[1;32mpassed\u{1b}(B\u{1b}[m today.", "It passed today."),
@@ -52,6 +53,7 @@ fn plain_text_that_looks_like_markup_keeps_its_words() {
         "He said [sic](really) and a[i][j].",
         "<!-- never closed",
         "See [[Main Page]].",
+        "09:00.000 --> 10:00.000 Keynote",
     ] {
         assert_eq!(read(text), text);
     }

@@ -39,8 +39,7 @@ fn breaks_and_speakers_part_passages() {
 
 #[test]
 fn chapters_are_chosen_by_number() {
-    let text =
-        "[S2] Before.\n\n# One\nA.\n\n### Part\nB.\n\n## Two\nC.\n\n<chapter title=\"Three\"/>\nD.\n\n# Still three";
+    let text = "[S2] Before.\n\n# One\nA.\n\n### Part\nB.\n\n## Two\nC.\n\n# Three\nD.";
     let chosen = |chapters| {
         let mut options = ScriptOptions::default();
         options.chapters = Some(parse_chapters(chapters)?);
@@ -48,7 +47,8 @@ fn chapters_are_chosen_by_number() {
     };
     assert_eq!(chosen("0").unwrap(), "S2: Before.");
     assert_eq!(chosen("1-2").unwrap(), "«1 One» S2: One # A. § Part # B. § «2 Two» Two # C.");
-    assert_eq!(chosen("3-").unwrap(), "«3 Three» S2: D. § Still three");
+    assert_eq!(chosen("3-").unwrap(), "«3 Three» S2: Three # D.");
+    check(&[("# One\n<chapter title=\"News\"/>\nA.\n# Two", "One # «1 News» A. § Two")]);
     assert!(chosen("4").unwrap_err().to_string().contains("no chapter 4: the text has 3"));
     assert!(["2-1", "", "x", "-2"].into_iter().all(|wrong| chosen(wrong).is_err()));
 }
@@ -80,8 +80,10 @@ fn a_lexicon_as_people_save_it_is_read_or_its_line_is_named() {
     ] {
         assert_eq!(with_lexicon(saved, "A gif word."), "A {gif=/dʒɪf/} word.", "{saved:?}");
     }
+    assert_eq!(with_lexicon("cafe\u{301}\tcaff", "Café, cafe\u{301} cafe"), "{Café=caff}, {cafe\u{301}=caff} cafe");
     for (line, cause) in [
         ("gif jif", "a tab"),
+        ("/dʒɪf/\tgif", "the word before"),
         ("a\tb\tc", "two columns"),
         ("gif\t/dʒɪf", "a slash"),
         ("x\tz", "earlier"),

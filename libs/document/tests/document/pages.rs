@@ -60,3 +60,11 @@ fn subtitles_give_their_words() {
         ),
     ]);
 }
+
+#[test]
+fn a_long_page_is_read_a_window_at_a_time() {
+    let body = "<P class=a>Café &amp;\r\n<i>tea</i>.<nav><p>Menu</nav>".repeat(9000);
+    let text = page(&format!("{body}<break time=soon>"));
+    assert!(read(&text) == vec!["Café & tea."; 9000].join(" ¶ "));
+    assert!(warnings(&text)[0].contains("soon") && warnings(&text)[1].ends_with("9000 navigation menus"));
+}

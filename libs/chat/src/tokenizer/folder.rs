@@ -13,7 +13,7 @@ use super::limits::{MAX_CONFIG_BYTES, MAX_FILE_BYTES, MAX_TOKENS, read_text};
 use super::outline::{OfConfig, OfFile, Outline, SUPPORTED};
 use super::pipeline::{self, Flags, Pipeline, SPACE};
 use super::source::Source;
-use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary, quoted};
+use super::vocabulary::{self, Alphabet, Kind, Token, Vocabulary, quoted};
 use crate::template::Template;
 
 /// A template has a lower limit of its own, but a model whose template passes that one still takes raw text.
@@ -177,7 +177,7 @@ pub(super) fn read(folder: &Path) -> Result<Source> {
         Ids::Several(ids) => ids,
     });
     let is_used = |end: &&str| template.as_ref().is_some_and(|template| template.source.contains(end));
-    let turn_ends = TURN_ENDS.into_iter().filter(is_used).filter_map(|end| vocabulary.added_id(end));
+    let turn_ends = vocabulary.turn_ends().filter(is_used).filter_map(|end| vocabulary.added_id(end));
     let stop_ids =
         declared.filter_map(|id| id.try_into().ok()).chain(named.get("eos_token").copied()).chain(turn_ends).collect();
     Ok(Source { path, vocabulary, named, add_bos, stop_ids, template })

@@ -7,9 +7,10 @@ use ggml_rs::Value;
 
 use super::limits::{MAX_MERGES, MAX_TEXT_BYTES, MAX_TOKENS, at_most};
 use super::outline::{OfPipeline, Outline};
-use super::pipeline::{self, Flags, Pipeline};
+use super::pipeline::{Flags, Pipeline};
+use super::pretokenizers;
 use super::source::Source;
-use super::vocabulary::{self, Alphabet, Kind, TURN_ENDS, Token, Vocabulary};
+use super::vocabulary::{self, Alphabet, Kind, Token, Vocabulary};
 use crate::template::Template;
 
 const MODEL: &str = "tokenizer.ggml.model";
@@ -110,14 +111,16 @@ pub(super) fn read(path: &Path, metadata: &BTreeMap<String, Value>) -> Result<So
     }
     // A GGUF seldom lists all that the generation config did, so llama.cpp knows the rest by their text.
     stop_ids.extend(our_stops.unwrap_or_else(|| {
-        let text_ends = ["<|endoftext|>", "<|end_of_text|>", "<\u{ff5c}end\u{2581}of\u{2581}sentence\u{ff5c}>"];
+        let text_ends =
+            ["<|endoftext|>", "<|end_of_text|>", "<eos>", "<\u{ff5c}end\u{2581}of\u{2581}sentence\u{ff5c}>"];
         let phi3_end = (is_sentencepiece && is_phi3(&keys)).then_some("<|assistant|>");
-        TURN_ENDS.into_iter().chain(text_ends).chain(phi3_end).filter_map(|text| vocabulary.added_id(text)).collect()
+        vocabulary.turn_ends().chain(text_ends).chain(phi3_end).filter_map(|text| vocabulary.added_id(text)).collect()
     }));
 
-    let add_bos = keys
-        .get(ADD_BOS, Value::as_bool)?
-        .unwrap_or(is_sentencepiece || vocabulary.pipeline.name() == Some("llama-bpe"));
+    let pre_tokenizer = keys.get(PRE, Value::as_str)?.and_then(|name| pretokenizers::named(name).ok());
+    let by_default = is_sentencepiece || pre_tokenizer.is_some_and(|known| known.add_bos);
+    // Gemma 4 needs BOS, though its first files say otherwise. llama.cpp overrules them too.
+    let add_bos = keys.get(ADD_BOS, Value::as_bool)?.unwrap_or(by_default) || is_gemma4(&keys);
     let template = keys.get(TEMPLATE, Value::as_str)?.and_then(|source| Template::new(path, source));
     Ok(Source { path: path.into(), vocabulary, named, add_bos, stop_ids, template })
 }
@@ -127,11 +130,20 @@ fn is_phi3(keys: &Keys) -> bool {
     names.map(str::to_lowercase).any(|name| name.contains("phi3") || name.contains("phi-3"))
 }
 
+/// Its tokens are spelled as SentencePiece's, but it lists merges and puts no space before the text.
+fn is_gemma4(keys: &Keys) -> bool {
+    keys.0.get(MODEL).and_then(Value::as_str) == Some("gemma4")
+}
+
 fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
     let alphabet = match keys.get(MODEL, Value::as_str)?.ok_or_else(|| missing(MODEL))? {
         "gpt2" => Alphabet::ByteLevel,
-        "llama" => Alphabet::SentencePiece,
-        other => return Err(format!("the tokeniser {other:?} is not supported; the supported ones are gpt2, llama")),
+        "llama" | "gemma4" => Alphabet::SentencePiece,
+        other => {
+            return Err(format!(
+                "the tokeniser {other:?} is not supported; the supported ones are gpt2, llama, gemma4"
+            ));
+        }
     };
     let length = |key| keys.0.get(key).and_then(Value::as_array).map_or(0, <[Value]>::len);
     at_most(length(TOKENS), MAX_TOKENS, "tokens")?;
@@ -151,17 +163,16 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
 
     let pipeline = match (keys.get(OUR_PIPELINE, Value::as_str)?, alphabet) {
         (Some(json), _) => OfPipeline::parse(json).map_err(|problem| format!("{OUR_PIPELINE}: {problem}"))?,
-        (None, Alphabet::ByteLevel) => {
-            let name = keys.get(PRE, Value::as_str)?.unwrap_or("default");
-            Pipeline::named(name).ok_or_else(|| {
-                format!(
-                    "the pre-tokeniser {name:?} is not supported; the supported ones are {}",
-                    pipeline::supported_names()
-                )
-            })?
-        }
+        (None, Alphabet::ByteLevel) => match keys.get(PRE, Value::as_str)? {
+            // llama.cpp guesses, and warns that answers will be worse.
+            None | Some("default") => {
+                return Err(format!("{PRE} does not say how words are cut; use a newer GGUF of this model"));
+            }
+            Some(name) => Pipeline::byte_level(pretokenizers::named(name)?),
+        },
         (None, Alphabet::SentencePiece) => {
-            let mut pipeline = Pipeline::sentencepiece(keys.get(ADD_SPACE, Value::as_bool)?.unwrap_or(true));
+            let mut pipeline =
+                Pipeline::sentencepiece(keys.get(ADD_SPACE, Value::as_bool)?.unwrap_or(!is_gemma4(keys)));
             if is_phi3(keys) {
                 let swallows =
                     |token: &Token| token.kind.is_added() && !["<unk>", "<s>", "<|endoftext|>"].contains(&&*token.text);
@@ -171,16 +182,13 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
             pipeline
         }
     };
-    let merges = match alphabet {
-        Alphabet::ByteLevel => {
-            let (merges, index) =
-                (keys.list(MERGES, Value::as_str)?.ok_or_else(|| missing(MERGES))?, vocabulary::index(&tokens));
-            merges.into_iter().map(|merge| vocabulary::parse_merge(&index, merge)).collect::<Result<_, _>>()?
-        }
-        Alphabet::SentencePiece => merges_from_scores(
-            &tokens,
-            &keys.column(SCORES, tokens.len(), Value::as_f64)?.ok_or_else(|| missing(SCORES))?,
-        )?,
+    let merges = if alphabet == Alphabet::ByteLevel || is_gemma4(keys) {
+        let merges = keys.list(MERGES, Value::as_str)?.ok_or_else(|| missing(MERGES))?;
+        let index = vocabulary::index(&tokens);
+        merges.into_iter().map(|merge| vocabulary::parse_merge(&index, merge)).collect::<Result<_, _>>()?
+    } else {
+        let scores = keys.column(SCORES, tokens.len(), Value::as_f64)?.ok_or_else(|| missing(SCORES))?;
+        merges_from_scores(&tokens, &scores)?
     };
     Ok(Vocabulary { alphabet, tokens, merges, pipeline })
 }
@@ -247,9 +255,9 @@ pub(super) fn write(source: &Source, rows: usize) -> Result<BTreeMap<String, Val
     set(TYPES, Value::Array(types));
 
     if *alphabet == Alphabet::ByteLevel {
-        let name = pipeline.name().ok_or_else(|| {
-            format!("GGUF has no name for this pre-tokeniser; the supported ones are {}", pipeline::supported_names())
-        })?;
+        let name = pipeline
+            .name()
+            .ok_or_else(|| format!("GGUF has no name for this pre-tokeniser; {}", pretokenizers::supported()))?;
         set(MODEL, Value::String("gpt2".into()));
         set(PRE, Value::String(name.into()));
         set(MERGES, Value::Array(vocabulary.merge_texts().map(|halves| Value::String(halves.join(" "))).collect()));

@@ -7,6 +7,7 @@ mod guard;
 mod limits;
 mod outline;
 mod pipeline;
+mod pretokenizers;
 mod source;
 mod vocabulary;
 

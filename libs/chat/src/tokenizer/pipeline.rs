@@ -1,9 +1,11 @@
-//! What happens to text before BPE, in `tokenizer.json`'s terms, and the names that GGUF has for it.
+//! What happens to text before BPE, in `tokenizer.json`'s terms.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use super::pretokenizers::{self, DIGIT, GPT2, PreTokenizer};
 
 /// SentencePiece's stand-in for a space.
 pub(crate) const SPACE: char = '\u{2581}';
@@ -29,52 +31,19 @@ pub(crate) struct Flags {
     pub normalized: bool,
 }
 
-/// The ways to cut words for byte-level BPE.
-#[derive(Clone, Copy)]
-enum Words {
-    Gpt2,
-    SmolLm,
-    Llama3,
-    Qwen2,
-}
-
-/// Values of `tokenizer.ggml.pre`. The first of each kind is the one that is written.
-const NAMES: [(&str, Words); 7] = [
-    ("gpt-2", Words::Gpt2),
-    ("smollm", Words::SmolLm),
-    ("llama-bpe", Words::Llama3),
-    ("llama3", Words::Llama3),
-    ("llama-v3", Words::Llama3),
-    ("qwen2", Words::Qwen2),
-    ("deepseek-r1-qwen", Words::Qwen2),
-];
-
-pub(crate) fn supported_names() -> String {
-    NAMES.map(|(name, _)| name).join(", ")
-}
-
 impl Pipeline {
-    /// The byte-level pipeline that GGUF calls `name`.
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        let (_, words) = NAMES.into_iter().find(|(known, _)| *known == name)?;
-        let bytes = |use_regex: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
-        let split = |digits: &str| {
-            let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-            let pattern = [letters, digits, r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"].join("|");
-            json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
-        };
-        let steps = match words {
-            Words::Gpt2 => vec![bytes(true)],
-            Words::SmolLm => vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)],
-            Words::Llama3 => vec![split(r"\p{N}{1,3}"), bytes(false)],
-            Words::Qwen2 => vec![split(r"\p{N}"), bytes(false)],
-        };
-        Some(Self {
-            normalizer: if let Words::Qwen2 = words { json!({"type": "NFC"}) } else { Value::Null },
+    /// The one that a GGUF means by a pre-tokeniser's name.
+    pub(super) fn byte_level(known: &PreTokenizer) -> Self {
+        let split =
+            |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
+        let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
+        let steps: Vec<_> = known.patterns.iter().map(split).chain([bytes]).collect();
+        Self {
+            normalizer: if known.nfc { json!({"type": "NFC"}) } else { Value::Null },
             pre_tokenizer: json!({"type": "Sequence", "pretokenizers": steps}),
-            ignore_merges: matches!(words, Words::Llama3),
+            ignore_merges: known.ignore_merges,
             flags: BTreeMap::new(),
-        })
+        }
     }
 
     /// SentencePiece's, with or without a space before each run of text.
@@ -87,16 +56,28 @@ impl Pipeline {
 
     /// GGUF's name for this way of cutting words.
     pub(crate) fn name(&self) -> Option<&'static str> {
-        let essence = |pipeline: &Self| -> Vec<Value> {
-            let essence = |step: &Value| match step["type"].as_str() {
-                Some("ByteLevel") => json!([step["add_prefix_space"] == true, step["use_regex"] != false]),
-                _ => step.clone(),
-            };
-            steps(&pipeline.pre_tokenizer).into_iter().map(essence).collect()
-        };
-        let is_same = |name: &&str| Self::named(name).is_some_and(|known| essence(&known) == essence(self));
         let is_plain = steps(&self.normalizer).iter().all(|step| step["type"] == "NFC");
-        NAMES.into_iter().map(|(name, _)| name).find(is_same).filter(|_| is_plain)
+        let patterns = self.patterns().filter(|_| is_plain)?;
+        let alike = pretokenizers::ALL.iter().filter(|known| patterns == known.patterns);
+        alike.min_by_key(|known| known.ignore_merges != self.ignore_merges).map(|known| known.names[0])
+    }
+
+    /// The patterns that cut words, if that is all that happens before bytes are spelled.
+    fn patterns(&self) -> Option<Vec<String>> {
+        let steps = steps(&self.pre_tokenizer);
+        let (last, cuts) = steps.split_last()?;
+        if last["type"] != "ByteLevel" || last["add_prefix_space"] == true {
+            return None;
+        }
+        let pattern = |step: &&Value| match (step["type"].as_str()?, step["behavior"].as_str()) {
+            ("Digits", _) if step["individual_digits"] == true => Some(DIGIT.to_owned()),
+            // Exports from tiktoken drop what does not match, and their patterns match everything.
+            ("Split", Some(behavior)) if behavior == "Isolated" || behavior == "Removed" && step["invert"] == true => {
+                Some(step["pattern"]["Regex"].as_str()?.replace('\r', r"\r").replace('\n', r"\n"))
+            }
+            _ => None,
+        };
+        cuts.iter().map(pattern).chain((last["use_regex"] != false).then(|| Some(GPT2.to_owned()))).collect()
     }
 
     /// The normalisers and then the pre-tokenisers.

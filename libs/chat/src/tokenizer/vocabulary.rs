@@ -6,7 +6,9 @@ use super::limits::{MAX_ADDED_BYTES, MAX_ADDED_TOKENS, at_most, check_pipeline};
 use super::pipeline::{Pipeline, SPACE};
 
 /// Tokens that end a turn in the model families that have them.
-pub(crate) const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"];
+const TURN_ENDS: [&str; 6] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>"];
+/// Those of gpt-oss's Harmony format, where `<|end|>` only closes one message of a turn.
+const HARMONY_TURN_ENDS: [&str; 2] = ["<|return|>", "<|call|>"];
 
 pub(crate) struct Vocabulary {
     pub alphabet: Alphabet,
@@ -133,6 +135,13 @@ impl Vocabulary {
     /// The id of the added or control token with this text.
     pub(crate) fn added_id(&self, text: &str) -> Option<u32> {
         self.tokens.iter().position(|token| token.kind.is_added() && *token.text == *text).map(|id| id as u32)
+    }
+
+    /// The texts that end a turn, if they are tokens.
+    pub(crate) fn turn_ends(&self) -> impl Iterator<Item = &'static str> {
+        let is_harmony = HARMONY_TURN_ENDS.iter().all(|end| self.added_id(end).is_some());
+        let ends: &[&str] = if is_harmony { &HARMONY_TURN_ENDS } else { &TURN_ENDS };
+        ends.iter().copied()
     }
 
     /// The halves of each merge, in order.

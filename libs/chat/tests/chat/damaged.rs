@@ -46,7 +46,8 @@ fn inconsistent_ggufs_are_refused() {
     for (family, key, value, problem) in [
         ("r1", "model", Some(text("t5")), "gpt2, llama"),
         ("r1", "model", None, "tokenizer.ggml.model"),
-        ("r1", "pre", Some(text("tekken")), "smollm, llama-bpe"),
+        ("r1", "pre", Some(text("chameleon")), "llama-bpe, llama3"),
+        ("r1", "pre", None, "does not say how words are cut"),
         ("r1", "tokens", Some(Value::U8(1)), "tokenizer.ggml.tokens"),
         ("r1", "token_type", Some(Value::Array(vec![Value::I32(1)])), "1 entries for 339"),
         ("r1", "merges", Some(Value::Array(vec![text("no such")])), "nosuch"),

@@ -5,10 +5,12 @@ mod reply;
 mod sampler;
 mod templates;
 mod tokenizers;
+mod vocabularies;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ggml_chat::{Message, Prompt, TemplateOptions, Tokenizer};
 use ggml_common::Result;
@@ -55,6 +57,15 @@ fn ask(tokenizer: &Tokenizer, question: &str) -> Result<Prompt> {
 
 fn write_metadata(path: &Path, metadata: &BTreeMap<String, Value>) {
     ggml_rs::write_gguf(path, metadata, &[], |_| unreachable!()).unwrap();
+}
+
+/// The ids that llama.cpp gives a text with the vocabulary of `model`.
+fn llama_tokenize(model: &Path, text: &str) -> Vec<u32> {
+    let input = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&input, text).unwrap();
+    let mut command = Command::new("llama-tokenize");
+    let output = command.args(["--ids", "--no-escape", "-m"]).arg(model).arg("-f").arg(input.path()).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
 /// Loads `metadata` from a file called `model.gguf`.

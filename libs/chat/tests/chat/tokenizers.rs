@@ -1,7 +1,5 @@
 //! Ids and text, from every source, against transformers and llama.cpp.
 
-use std::process::Command;
-
 use ggml_chat::Role;
 use serde::Deserialize;
 use serde_json::json;
@@ -68,18 +66,12 @@ fn converted(folder: &Path) -> BTreeMap<String, Value> {
 /// The ids that llama.cpp gives each text with our metadata.
 fn llama_cpp_ids(folder: &Path, name: &str, texts: &[Text]) -> Vec<Vec<u32>> {
     let scratch = tempfile::tempdir().unwrap();
-    let (model, input) = (scratch.path().join("model.gguf"), scratch.path().join("text"));
+    let model = scratch.path().join("model.gguf");
     let mut metadata = converted(folder);
     metadata.insert("general.architecture".into(), Value::String("llama".into()));
     metadata.insert("general.name".into(), Value::String(name.into()));
     write_metadata(&model, &metadata);
-    let ids = |case: &Text| {
-        fs::write(&input, &case.text).unwrap();
-        let mut command = Command::new("llama-tokenize");
-        let output = command.args(["--ids", "--no-escape", "-m"]).arg(&model).arg("-f").arg(&input).output().unwrap();
-        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
-    };
-    texts.iter().map(ids).collect()
+    texts.iter().map(|case| llama_tokenize(&model, &case.text)).collect()
 }
 
 #[test]
@@ -193,6 +185,51 @@ fn stop_ids_come_from_every_file_and_the_template() {
     let tokenizer = Tokenizer::from_folder(copy.path()).unwrap();
     assert_eq!(tokenizer.stop_ids(), [5, 6, 7, 330, 332]);
     assert_eq!(through_gguf(&tokenizer.gguf_metadata(333).unwrap()).unwrap().stop_ids(), [5, 6, 7, 330, 332]);
+}
+
+#[test]
+fn harmony_s_end_of_message_does_not_end_a_turn() {
+    let stops = |markers: &[&str]| {
+        let mut metadata = Checkpoint::open(folder("qwen3").join("vocab.gguf")).unwrap().metadata().clone();
+        let mut append = |key: &str, values: Vec<Value>| {
+            let Some(Value::Array(list)) = metadata.get_mut(key) else { panic!("{key}") };
+            list.extend(values);
+        };
+        append("tokenizer.ggml.tokens", markers.iter().map(|&marker| Value::String(marker.into())).collect());
+        append("tokenizer.ggml.token_type", vec![Value::I32(3); markers.len()]);
+        let tokenizer = through_gguf(&metadata).unwrap();
+        Vec::from_iter(
+            markers.iter().map(|marker| tokenizer.stop_ids().contains(&tokenizer.encode(marker).unwrap()[0])),
+        )
+    };
+    assert_eq!(stops(&["<|end|>", "<turn|>", "<|turn>"]), [true, true, false]);
+    assert_eq!(stops(&["<|end|>", "<|return|>", "<|call|>"]), [false, true, true]);
+}
+
+#[test]
+fn a_folder_s_pre_tokeniser_is_named_however_it_is_spelled() {
+    let written = |edit: &dyn Fn(&mut serde_json::Value)| {
+        let copy = copy_of("llama3");
+        edit_json(&copy.path().join("tokenizer.json"), edit);
+        let tokenizer = Tokenizer::from_folder(copy.path()).unwrap();
+        let metadata = tokenizer.gguf_metadata(tokenizer.vocab_size())?;
+        Result::Ok(metadata["tokenizer.ggml.pre"].as_str().unwrap().to_owned())
+    };
+    let with_split = |changes: serde_json::Value| {
+        written(&|file| {
+            let split = file["pre_tokenizer"]["pretokenizers"][0].as_object_mut().unwrap();
+            split.extend(changes.as_object().unwrap().clone());
+        })
+    };
+    assert_eq!(written(&|file| file["model"]["ignore_merges"] = json!(false)).unwrap(), "smaug-bpe");
+    assert_eq!(with_split(json!({"behavior": "Removed", "invert": true})).unwrap(), "llama-bpe");
+    // transformers' pattern for Qwen3.5, with its line breaks as characters.
+    let qwen35 = "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N}| \
+        ?[^\\s\\p{L}\\p{M}\\p{N}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
+    assert_eq!(with_split(json!({"pattern": {"Regex": qwen35}})).unwrap(), "qwen35");
+    for unknown in [json!({"behavior": "Removed"}), json!({"pattern": {"Regex": r"\w+"}})] {
+        assert_error(with_split(unknown), &["no name for this pre-tokeniser"]);
+    }
 }
 
 #[test]

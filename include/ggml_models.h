@@ -251,6 +251,7 @@ typedef struct gm_load_options {
     // CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     size_t threads;
     // The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
+    // "Q4_K_M" and "Q5_K_M" are llama.cpp's mixtures in a language model, and Q4_K and Q5_K in any other.
     const char *quantize;
     // For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
     const char *codec;

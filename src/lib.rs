@@ -23,7 +23,7 @@ mod tts;
 mod voice_names;
 mod voices;
 
-pub use ggml_common::{Batch, Error, LoadOptions, Progress, Reporter, RequestId, Result, Stage};
+pub use ggml_common::{Batch, Error, LoadOptions, Progress, Quantization, Reporter, RequestId, Result, Stage};
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;
 #[cfg(feature = "dia")]

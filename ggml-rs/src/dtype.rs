@@ -75,12 +75,12 @@ impl DType {
         self.block().0 > 1
     }
 
-    /// This type if rows of `row` values divide into its blocks, or else the nearest one that is no coarser.
+    /// This type if rows of `row` values divide into its blocks, or else llama.cpp's substitute, which loses no more.
     pub fn fitting(self, row: usize) -> Self {
         let smaller_blocks = match self {
             Self::Q2_K | Self::Q3_K => Self::Q4_0,
-            Self::Q4_K => Self::Q4_1,
-            Self::Q5_K => Self::Q5_0,
+            Self::Q4_K => Self::Q5_0,
+            Self::Q5_K => Self::Q5_1,
             Self::Q6_K => Self::Q8_0,
             Self::IQ4_XS => Self::IQ4_NL,
             other => other,

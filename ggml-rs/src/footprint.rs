@@ -1,5 +1,7 @@
 //! The memory that a checkpoint's weights will take on a device, from its header alone.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 
 use crate::{Checkpoint, DType, Device, Error, Result, TensorInfo};
@@ -29,15 +31,22 @@ pub(crate) fn converted_type(stored: DType, row: usize, target: Option<DType>) -
         .map_or(stored, |target| target.fitting(row))
 }
 
-fn weight_bytes(checkpoint: &Checkpoint, target: Option<DType>, role: &dyn Fn(&str) -> Role) -> u64 {
+/// `mixture` has the types of the tensors that do not follow `target`.
+pub(crate) fn weight_bytes(
+    checkpoint: &Checkpoint,
+    target: Option<DType>,
+    mixture: &BTreeMap<String, DType>,
+    role: &dyn Fn(&str) -> Role,
+) -> u64 {
     let bytes = |info: &TensorInfo| {
         let count = info.shape.iter().product::<usize>();
         let row = count.checked_div(*info.shape.first()?)?;
+        let own = mixture.get(&info.name).copied();
         let dtype = match role(&info.name) {
             Role::Unused => return None,
             _ if info.shape.len() == 1 => DType::F32,
-            Role::Matrix => converted_type(info.dtype?, row, target),
-            Role::Table => converted_type(info.dtype?, row, target.map(DType::finer)),
+            Role::Matrix => converted_type(info.dtype?, row, own.or(target)),
+            Role::Table => converted_type(info.dtype?, row, own.or(target.map(DType::finer))),
         };
         let (values, bytes) = dtype.block();
         Some((count / values) as u64 * bytes as u64)
@@ -45,21 +54,20 @@ fn weight_bytes(checkpoint: &Checkpoint, target: Option<DType>, role: &dyn Fn(&s
     checkpoint.tensors().filter_map(bytes).sum()
 }
 
-/// Gives the weights' bytes, if they fit.
+/// Fails if the `needed` bytes of weights do not fit.
 pub(crate) fn check_room(
     checkpoint: &Checkpoint,
     device: &Device,
-    target: Option<DType>,
+    needed: u64,
     role: &dyn Fn(&str) -> Role,
-) -> Result<u64> {
+) -> Result<()> {
     let memories = device.members().iter().map(Device::memory).collect::<Result<Vec<_>>>()?;
-    let needed = weight_bytes(checkpoint, target, role);
     let available = memories.iter().map(|memory| memory.available).sum();
     // A total of zero means that the back end does not know.
     if needed <= available || memories.iter().any(|memory| memory.total == 0) {
-        return Ok(needed);
+        return Ok(());
     }
-    let sizes = LADDER.map(|dtype| (dtype, weight_bytes(checkpoint, Some(dtype), role)));
+    let sizes = LADDER.map(|dtype| (dtype, weight_bytes(checkpoint, Some(dtype), &BTreeMap::new(), role)));
     let with_room = sizes.iter().find(|&&(_, bytes)| bytes as f64 * (1.0 + HEADROOM) <= available as f64);
     let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
     let advice = match with_room.or(sizes.iter().rfind(|&&(_, bytes)| bytes <= available)) {

@@ -1,6 +1,7 @@
 //! From a checkpoint to a device: names, shape checks and quantise-on-load.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub struct Loader<'c> {
     device: Device,
     prefix: String,
     target: Option<DType>,
+    mixture: Rc<BTreeMap<String, DType>>,
     on_progress: Option<&'c dyn Fn(u64, u64)>,
     tally: Rc<Tally>,
     slabs: Arc<WeightSlabs>,
@@ -35,7 +37,16 @@ impl<'c> Loader<'c> {
     pub(crate) fn new(checkpoint: &'c Checkpoint, device: &Device) -> Self {
         let (mut device, slabs) = (device.clone(), Arc::new(WeightSlabs::expecting(checkpoint.data_bytes())));
         device.weight_slabs = Arc::downgrade(&slabs);
-        Self { checkpoint, device, prefix: String::new(), target: None, on_progress: None, tally: Rc::default(), slabs }
+        Self {
+            checkpoint,
+            device,
+            prefix: String::new(),
+            target: None,
+            mixture: Rc::default(),
+            on_progress: None,
+            tally: Rc::default(),
+            slabs,
+        }
     }
 
     /// Converts matrices to `dtype` and tables to [`DType::finer`]; weights stay F32.
@@ -45,6 +56,12 @@ impl<'c> Loader<'c> {
     #[must_use]
     pub fn quantize(&self, dtype: impl Into<Option<DType>>) -> Self {
         Self { target: dtype.into(), ..self.clone() }
+    }
+
+    /// Gives these matrices and tables, by their full names, types of their own in place of [`Loader::quantize`]'s.
+    #[must_use]
+    pub fn mix(&self, types: impl IntoIterator<Item = (String, DType)>) -> Self {
+        Self { mixture: Rc::new(types.into_iter().collect()), ..self.clone() }
     }
 
     /// A loader that gives matrices the finer type of tables, for an output head.
@@ -77,8 +94,15 @@ impl<'c> Loader<'c> {
     ///
     /// `role` says what becomes of the tensor with that full name.
     pub fn check_room(&self, role: impl Fn(&str) -> Role) -> Result<()> {
-        self.slabs.expect(footprint::check_room(self.checkpoint, &self.device, self.target, &role)?);
+        let needed = self.weight_bytes(&role);
+        footprint::check_room(self.checkpoint, &self.device, needed, &role)?;
+        self.slabs.expect(needed);
         Ok(())
+    }
+
+    /// The bytes that the weights will take, from the checkpoint's header. `role` is as for [`Loader::check_room`].
+    pub fn weight_bytes(&self, role: impl Fn(&str) -> Role) -> u64 {
+        footprint::weight_bytes(self.checkpoint, self.target, &self.mixture, &role)
     }
 
     /// The device that tensors go to.
@@ -148,8 +172,9 @@ impl<'c> Loader<'c> {
     /// Gives `tensor` the type that a matrix gets. Converting parts before joining them keeps peak memory low.
     pub fn convert(&self, tensor: HostTensor) -> Result<HostTensor> {
         let row = tensor.shape().last().copied().unwrap_or(1);
-        let used = converted_type(tensor.dtype(), row, self.target);
-        let Some(wanted) = self.target.filter(|wanted| wanted.fitting(row) == used) else { return Ok(tensor) };
+        let target = self.mixture.get(tensor.name()).copied().or(self.target);
+        let used = converted_type(tensor.dtype(), row, target);
+        let Some(wanted) = target.filter(|wanted| wanted.fitting(row) == used) else { return Ok(tensor) };
         if used != wanted && !self.tally.fallbacks.borrow().contains(&(wanted, used)) {
             self.tally.fallbacks.borrow_mut().push((wanted, used));
             tracing::warn!("rows of {row} values do not divide into {wanted} blocks, so such tensors use {used}");

@@ -8,7 +8,7 @@ use super::device::gm_device;
 use super::progress::{UserData, gm_progress_callback, reporter};
 use super::sized::{self, Growable};
 use super::status::Outcome;
-use crate::{DType, TtsOptions};
+use crate::{Quantization, TtsOptions};
 
 /// How to load a model. None of it is used after the load returns.
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ pub struct gm_load_options {
     /// CPU threads for each piece of work. Zero is one for each free physical core; there are never more than cores.
     pub threads: usize,
     /// The type to convert matrices to, such as "Q8_0", "Q4_K" or "F16". Null keeps the file's. Codecs stay F32.
+    /// "Q4_K_M" and "Q5_K_M" are llama.cpp's mixtures in a language model, and Q4_K and Q5_K in any other.
     pub quantize: *const c_char,
     /// For a model whose audio codec is a separate file, as Dia's is: its path or Hub id. Null is the usual one.
     pub codec: *const c_char,
@@ -44,8 +45,9 @@ pub(super) unsafe fn read_load_options(options: *const gm_load_options) -> Outco
     // SAFETY: the caller's promise.
     let watch = unsafe {
         let options = sized::read(options)?;
-        let dtype = optional_text("quantize", options.quantize)?.map(str::parse::<DType>).transpose();
-        wanted.load.quantize = dtype.map_err(|error| invalid("quantize", format_args!("is unknown: {error}")))?;
+        let asked = optional_text("quantize", options.quantize)?.map(str::parse::<Quantization>).transpose();
+        let asked = asked.map_err(|error| invalid("quantize", format_args!("is unknown: {error}")))?;
+        wanted.load = wanted.load.quantized_as(asked);
         wanted.dac = optional_text("codec", options.codec)?.map(Into::into);
         wanted.load.device = options.device.as_ref().map(|device| device.device.clone());
         wanted.load.progress = reporter(options.progress, UserData(options.progress_data));

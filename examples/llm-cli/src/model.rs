@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ggml_models::llm::Llm;
-use ggml_models::{DType, LoadOptions, load_llm};
+use ggml_models::{LoadOptions, Quantization, load_llm};
 use ggml_terminal::DeviceArgs;
 
 #[derive(clap::Args)]
@@ -12,16 +12,16 @@ pub struct ModelArgs {
     /// A GGUF, a safetensors folder, or a Hugging Face id (owner/repo or owner/repo/file.gguf)
     #[arg(short, long, alias = "model-id")]
     pub model: PathBuf,
-    /// Quantise while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
+    /// Quantise while loading: Q4_K_M, Q5_K_M, Q4K, Q4_0, Q8_0, F16, F32 and others [default: the stored types]
     #[arg(long, value_name = "TYPE")]
-    isq: Option<DType>,
+    isq: Option<Quantization>,
     #[command(flatten)]
     device: DeviceArgs,
 }
 
 impl ModelArgs {
     pub fn options(&self) -> Result<LoadOptions> {
-        self.device.load_options(self.isq)
+        Ok(self.device.load_options(None)?.quantized_as(self.isq))
     }
 
     pub fn load(&self) -> Result<Llm> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use clap::builder::RangedU64ValueParser;
-use ggml_models::DType;
 use ggml_models::llm::RunOptions;
+use ggml_models::{DType, Quantization};
 use ggml_serve::{ServerOptions, SpeechOptions};
 use ggml_terminal::DeviceArgs;
 
@@ -53,9 +53,9 @@ pub struct Args {
     /// A GGUF, a safetensors folder, or a Hugging Face id (owner/repo or owner/repo/file.gguf)
     #[arg(long, short = 'm', visible_alias = "model", value_name = "MODEL", help_heading = "Chat")]
     pub llm: Option<PathBuf>,
-    /// Quantise it, and Moshi, while loading: Q4K, Q4_0, Q8_0, 4, F16, F32 and others [default: the stored types]
+    /// Quantise it, and Moshi, while loading: Q4_K_M, Q4K, Q4_0, Q8_0, F16, F32 and others [default: the stored types]
     #[arg(long, value_name = "TYPE", requires = "language", help_heading = "Chat")]
-    pub isq: Option<DType>,
+    pub isq: Option<Quantization>,
     /// The most tokens in a request, prompt and reply together [default: 4096, or the model's own if less]
     #[arg(long, value_name = "TOKENS", requires = "llm", help_heading = "Chat")]
     pub context: Option<usize>,

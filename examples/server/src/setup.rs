@@ -66,7 +66,7 @@ impl<'a> Setup<'a> {
         let (args, Some(name)) = (self.args, &self.args.llm) else { return Ok(server) };
         let is_speech = !name.exists() && name.to_str().and_then(tts_hub_id).is_some();
         ensure!(!is_speech, "{0} is a speech model: serve it with --tts {0}", name.display());
-        let llm = load_llm(name, &args.device.load_options(args.isq)?)?;
+        let llm = load_llm(name, &args.device.load_options(None)?.quantized_as(args.isq))?;
         let context = args.context.unwrap_or_else(|| llm.default_context());
         let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
         let mut options =
@@ -106,8 +106,8 @@ impl<'a> Setup<'a> {
     fn add_moshi(&self, server: Server) -> Result<Server> {
         let (args, config, Some(name)) = (self.args, self.config.as_ref(), &self.args.moshi) else { return Ok(server) };
         let name = config.map_or(name.clone(), |config| PathBuf::from(&config.lm_model_file));
-        let mut loading =
-            MoshiOptions::from(args.device.on(args.moshi_device.as_deref()).load_options(args.moshi_isq.or(args.isq))?);
+        let dtype = args.moshi_isq.or(args.isq.map(|asked| asked.dtype()));
+        let mut loading = MoshiOptions::from(args.device.on(args.moshi_device.as_deref()).load_options(dtype)?);
         loading.mimi = args.mimi.clone().or(config.map(|config| config.mimi_model_file.clone().into()));
         loading.tokenizer =
             args.moshi_tokenizer.clone().or(config.map(|config| config.text_tokenizer_file.clone().into()));

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use ggml_rs::DType::{BF16, F16, F32, IQ4_NL, IQ4_XS, Q2_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
+use ggml_rs::DType::{BF16, F16, F32, IQ4_NL, IQ4_XS, Q2_K, Q4_0, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
 use ggml_rs::{Checkpoint, Device, HostTensor};
 
 use crate::files::{Gguf, f32_bytes, put, safetensors};
@@ -21,9 +21,9 @@ fn the_type_that_each_tensor_gets() {
         (BF16, 256, Some(Q4_K), Q4_K, Q6_K),
         (F16, 256, Some(Q5_K), Q5_K, Q8_0),
         (F32, 256, Some(Q8_0), Q8_0, Q8_0),
-        (F32, 96, Some(Q4_K), Q4_1, Q8_0),
+        (F32, 96, Some(Q4_K), Q5_0, Q8_0),
         (F32, 96, Some(Q2_K), Q4_0, Q8_0),
-        (F32, 96, Some(Q5_K), Q5_0, Q8_0),
+        (F32, 96, Some(Q5_K), Q5_1, Q8_0),
         (F32, 96, Some(IQ4_XS), IQ4_NL, Q8_0),
         (F32, 50, Some(Q4_0), F16, F16),
         (Q8_0, 256, Some(Q4_K), Q8_0, Q8_0),

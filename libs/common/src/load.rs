@@ -2,7 +2,7 @@
 
 use ggml_rs::{Checkpoint, DType, Device, Loader};
 
-use crate::{Reporter, Result, Stage};
+use crate::{Quantization, Reporter, Result, Stage};
 
 /// Where a model goes, and in what type.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct LoadOptions {
     pub quantize: Option<DType>,
     /// Told about downloads and loading.
     pub progress: Reporter,
+    /// It counts while `quantize` is its main type.
+    quantization: Option<Quantization>,
 }
 
 impl LoadOptions {
@@ -28,7 +30,20 @@ impl LoadOptions {
     /// Sets the type to quantise to.
     #[must_use]
     pub fn quantized(self, dtype: impl Into<Option<DType>>) -> Self {
-        Self { quantize: dtype.into(), ..self }
+        self.quantized_as(dtype.into().map(Quantization::Uniform))
+    }
+
+    /// As [`LoadOptions::quantized`], for a type or a mixture.
+    #[must_use]
+    pub fn quantized_as(self, quantization: impl Into<Option<Quantization>>) -> Self {
+        let quantization = quantization.into();
+        Self { quantize: quantization.map(Quantization::dtype), quantization, ..self }
+    }
+
+    /// The type or the mixture to quantise to.
+    pub fn quantization(&self) -> Option<Quantization> {
+        let dtype = self.quantize?;
+        Some(self.quantization.filter(|asked| asked.dtype() == dtype).unwrap_or(Quantization::Uniform(dtype)))
     }
 
     /// The chosen device, or the best one.

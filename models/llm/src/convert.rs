@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ggml_chat::{SamplingOptions, Tokenizer};
-use ggml_common::{Error, LoadOptions, Result};
+use ggml_common::{Error, LoadOptions, Quantization, Result};
 use ggml_files::check_target;
 use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
 use crate::config::Config;
 use crate::decoder::{EMBEDDING, HEAD};
-use crate::layout;
 use crate::weights::Listed;
+use crate::{layout, mixture};
 
 /// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
 /// it under the same options.
@@ -34,17 +34,19 @@ pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Loa
         metadata.insert("general.name".into(), Value::String(model_name(&config, &tokenizer)?));
     }
     metadata.insert("general.quantization_version".into(), Value::U32(2));
-    metadata.extend(options.quantize.and_then(file_type).map(|id| ("general.file_type".into(), Value::U32(id))));
+    metadata.extend(options.quantization().and_then(file_type).map(|id| ("general.file_type".into(), Value::U32(id))));
 
     let divisors: BTreeMap<_, _> = config.rope.divisors().into_iter().collect();
     let mut tensors: Vec<_> =
         divisors.iter().map(|(name, all)| TensorInfo::new(*name, DType::F32, [all.len()])).collect();
+    let mixture = mixture::types(&checkpoint, &config, options.quantization())?;
     let mut sources = BTreeMap::new();
     for Listed { name: stored, gguf_name, shape } in layout::tensors(&checkpoint, &config)? {
         // A type that cannot be read is reported when its tensor is.
         let found = checkpoint.tensor(&stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
         let is_finer = gguf_name.strip_suffix(".weight").is_some_and(|name| name == EMBEDDING[1] || name == HEAD[1]);
-        let wanted = options.quantize.map(|dtype| if is_finer { dtype.finer() } else { dtype });
+        let uniform = options.quantize.map(|dtype| if is_finer { dtype.finer() } else { dtype });
+        let wanted = mixture.get(&stored).copied().or(uniform);
         if found.is_quantized() && wanted.is_some_and(DType::is_quantized) {
             let problem = format!("tensor `{stored}` is already {found}; quantise from the float weights instead");
             return Err(Error::model(checkpoint.path(), problem));
@@ -93,9 +95,11 @@ fn read(loader: &Loader, stored: &str, info: &TensorInfo, config: &Config) -> gg
     tensor.reshape(by_half)?.permute([0, 2, 1, 3])?.reshape(&info.shape)
 }
 
-/// llama.cpp's number for a file whose matrices are mostly `dtype`. It is only ever displayed.
-fn file_type(dtype: DType) -> Option<u32> {
-    Some(match dtype {
+/// llama.cpp's number for such a file. It is only ever displayed.
+fn file_type(quantization: Quantization) -> Option<u32> {
+    Some(match quantization.dtype() {
+        _ if quantization == Quantization::Q4_K_M => 15,
+        _ if quantization == Quantization::Q5_K_M => 17,
         DType::F32 => 0,
         DType::F16 => 1,
         DType::Q4_0 => 2,

@@ -30,6 +30,7 @@ mod engine;
 mod evaluator;
 mod layout;
 mod llm;
+mod mixture;
 mod options;
 mod placement;
 mod reply;
@@ -39,7 +40,7 @@ mod tying;
 mod weights;
 
 pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset};
-pub use ggml_common::{Batch, Error, LoadOptions, RequestId, Result};
+pub use ggml_common::{Batch, Error, LoadOptions, Quantization, RequestId, Result};
 pub use ggml_rs::{DType, Device};
 
 pub use chat::Chat;

@@ -14,7 +14,7 @@ use crate::config::{Config, gguf, json};
 use crate::decoder::{Decoder, role};
 use crate::options::DEFAULT_CONTEXT;
 use crate::weights::Weights;
-use crate::{ReplyOptions, arch, layout, tying};
+use crate::{ReplyOptions, arch, layout, mixture, tying};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -66,12 +66,13 @@ impl Llm {
         let (checkpoint, config, tokenizer) = open(path.as_ref())?;
         let sampling = SamplingOptions::read(&checkpoint)?;
         let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
-        if let Some(wanted) = options.quantize.filter(|wanted| is_quantized && wanted.is_quantized()) {
+        if let Some(wanted) = options.quantization().filter(|wanted| is_quantized && wanted.dtype().is_quantized()) {
             let path = checkpoint.path().display();
             tracing::warn!("{path} is already quantised, so {wanted} is ignored for all but its float matrices");
         }
         let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
         options.with_loader(&checkpoint, |loader| {
+            let loader = &loader.mix(mixture::types(&checkpoint, &config, options.quantization())?);
             loader.check_room(|name| role(name, &config))?;
             let decoder = Decoder::load(&Weights::new(loader, None), config)?;
             Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))

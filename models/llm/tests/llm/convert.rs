@@ -47,7 +47,7 @@ fn a_quantised_file_computes_what_quantising_on_load_does() {
         let written = Checkpoint::open(&target).unwrap();
         let names = ["blk.0.attn_q.weight", "blk.0.attn_q.bias", "token_embd.weight", "output.weight"];
         let types = names.map(|name| written.tensor(name).unwrap().dtype.unwrap());
-        assert_eq!(types, [DType::Q4_1, DType::F32, DType::Q8_0, DType::Q8_0]);
+        assert_eq!(types, [DType::Q5_0, DType::F32, DType::Q8_0, DType::Q8_0]);
     }
 }
 

@@ -6,6 +6,7 @@ mod batching;
 mod chat;
 mod convert;
 mod full_size;
+mod mixtures;
 mod published;
 mod sampling;
 mod tying;

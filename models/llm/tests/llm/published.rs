@@ -12,12 +12,12 @@ use serde::Deserialize;
 use crate::{context, folder, load_f32, options};
 
 #[derive(Deserialize)]
-struct Cases {
+pub struct Cases {
     max_tokens: usize,
     conversations: Vec<Conversation>,
     /// llama.cpp's, by file.
-    perplexity: BTreeMap<String, f64>,
-    llama_cpp: PathBuf,
+    pub perplexity: BTreeMap<String, f64>,
+    pub llama_cpp: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -35,11 +35,11 @@ struct Turn {
     stopped: bool,
 }
 
-fn path(name: &str) -> PathBuf {
+pub fn path(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("GGML_LLM_CASES").expect("GGML_LLM_CASES is not set")).join(name)
 }
 
-fn cases() -> Cases {
+pub fn cases() -> Cases {
     read_json(&path("cases.json"))
 }
 
@@ -59,7 +59,7 @@ fn assert_chats_like_transformers(model: &str) {
     }
 }
 
-fn assert_perplexity(model: &Path, dtype: Option<DType>, expected: f64) {
+pub fn assert_perplexity(model: &Path, dtype: Option<DType>, expected: f64) {
     let mut evaluator = Llm::load(model, &options(dtype)).unwrap().evaluator(&context(512)).unwrap();
     let text = std::fs::read_to_string(path("text.txt")).unwrap();
     let ours = evaluator.perplexity(&text, &Reporter::default()).unwrap().value;

@@ -54,10 +54,10 @@ pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts, tts_hub_id};
 pub use voice_names::{model_for_voice, published_voices, split_cast, split_mix};
 pub use voices::{find_voice, find_voices, list_voices, save_voice, saved_voices, voice_target};
 
-/// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`locate`].
+/// Loads the language model that `name` holds. It is a GGUF, a safetensors folder or a Hub id: see [`llm::locate`].
 #[cfg(feature = "llm")]
 pub fn load_llm(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<llm::Llm> {
-    llm::Llm::load(locate(name.as_ref(), &options.progress)?, options)
+    llm::Llm::load(llm::locate(name, &options.progress)?, options)
 }
 
 /// Compiles the README's examples.

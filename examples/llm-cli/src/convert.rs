@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use ggml_models::locate;
+use ggml_models::llm::locate;
 use ggml_terminal::OutputArgs;
 
 use crate::model::ModelArgs;

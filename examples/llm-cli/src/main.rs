@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod cache;
 mod convert;
+mod info;
 mod input;
 mod model;
 mod perplexity;
@@ -25,6 +27,10 @@ enum Command {
     Perplexity(perplexity::Args),
     /// Save a quantised GGUF that llama.cpp opens
     Convert(convert::Args),
+    /// Say whether a model runs and what memory it needs, without fetching its weights
+    Info(info::Args),
+    /// List the downloaded models, with their sizes
+    Cache(cache::Args),
     /// List the devices, best first
     Devices,
 }
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
         Command::Perplexity(args) => perplexity::run(&args),
         Command::Convert(args) => convert::run(&args),
+        Command::Info(args) => info::run(&args),
+        Command::Cache(args) => cache::run(&args),
         Command::Devices => ggml_terminal::list_devices(),
     })
 }

@@ -9,5 +9,5 @@ mod download;
 mod name;
 
 #[cfg(feature = "download")]
-pub use download::{Error, Observer, Settings, fetch, verify};
+pub use download::{CachedRepository, Error, Observer, Preview, Settings, fetch, inventory, preview, verify};
 pub use name::Name;

@@ -8,7 +8,7 @@ use ggml_common::{Error, LoadOptions, Quantization, Result};
 use ggml_files::check_target;
 use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
 
-use crate::config::Config;
+use crate::config::{Config, Depth};
 use crate::decoder::{EMBEDDING, HEAD};
 use crate::weights::Listed;
 use crate::{layout, mixture};
@@ -19,7 +19,7 @@ use crate::{layout, mixture};
 /// It converts one tensor at a time, and `target` appears only once it is whole. It may not be a file of the source. A
 /// source that is already quantised is refused, as the errors of two roundings would add up.
 pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &LoadOptions) -> Result<()> {
-    let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref())?;
+    let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref(), Depth::Tensors)?;
     check_target(&[&checkpoint], target.as_ref())?;
     let mut metadata = if checkpoint.is_gguf() {
         let whole = checkpoint.metadata().iter().filter(|(key, _)| !key.starts_with("split."));

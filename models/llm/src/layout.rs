@@ -27,8 +27,11 @@ pub(crate) fn check(checkpoint: &Checkpoint, config: &Config) -> Result<()> {
             Some(info) if info.shape != shape => {
                 return wrong(format!("tensor `{name}` has shape {:?}, but the config gives {shape:?}", info.shape));
             }
-            Some(_) => known.insert(name),
-        };
+            // This fails at once, and names the type.
+            Some(info) if info.dtype.is_none() => drop(checkpoint.read(&name)?),
+            Some(_) => {}
+        }
+        known.insert(name);
     }
     // Some exports also hold a copy of a tied head, or frequencies that follow from the config.
     let redundant =

@@ -10,7 +10,7 @@ use ggml_common::{Error, LoadOptions, Result};
 use ggml_nn::KvCache;
 use ggml_rs::{Checkpoint, DType, Device};
 
-use crate::config::{Config, gguf, json};
+use crate::config::{Config, Depth, gguf, json};
 use crate::decoder::{Decoder, role};
 use crate::options::DEFAULT_CONTEXT;
 use crate::weights::Weights;
@@ -28,11 +28,11 @@ struct Shared {
     cache_dtype: DType,
 }
 
-/// Opens a model's files, and checks them against each other. Of the weights, only a tied pair is read.
-pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
+/// Opens a model's files, and checks them against each other. Of the matrices, at most a tied pair is read.
+pub(crate) fn open(path: &Path, depth: Depth) -> Result<(Checkpoint, Config, Tokenizer)> {
     let checkpoint = Checkpoint::open(path)?;
-    let mut config = read_config(&checkpoint)?;
-    tying::resolve(&checkpoint, &mut config)?;
+    let mut config = read_config(&checkpoint, depth)?;
+    tying::resolve(&checkpoint, &mut config, depth)?;
     layout::check(&checkpoint, &config)?;
     let tokenizer = if checkpoint.is_gguf() {
         Tokenizer::from_gguf(&checkpoint)?
@@ -43,9 +43,9 @@ pub(crate) fn open(path: &Path) -> Result<(Checkpoint, Config, Tokenizer)> {
 }
 
 /// From a GGUF's own metadata, or the `config.json` beside safetensors.
-fn read_config(checkpoint: &Checkpoint) -> Result<Config> {
+fn read_config(checkpoint: &Checkpoint, depth: Depth) -> Result<Config> {
     if checkpoint.is_gguf() {
-        return gguf::read(checkpoint, arch::named).map_err(|problem| Error::model(checkpoint.path(), problem));
+        return gguf::read(checkpoint, arch::named, depth).map_err(|problem| Error::model(checkpoint.path(), problem));
     }
     let path = folder_of(checkpoint).join("config.json");
     json::read(ggml_files::read_json(&path)?, arch::named).map_err(|problem| Error::model(&path, problem))
@@ -57,20 +57,25 @@ fn folder_of(checkpoint: &Checkpoint) -> &Path {
     if path.is_dir() { path } else { path.parent().unwrap_or(path) }
 }
 
+/// The KV cache's type, when the weights are asked for in `quantize`.
+pub(crate) fn cache_dtype(quantize: Option<DType>) -> DType {
+    if quantize == Some(DType::F32) { DType::F32 } else { DType::F16 }
+}
+
 impl Llm {
     /// Loads a folder as transformers writes it, or a GGUF as llama.cpp does (the first file, if it is split).
     ///
     /// The KV cache will be F16, unless the options ask for F32 weights. Weights that are already quantised are not
     /// quantised again: asking for that gives a warning.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let (checkpoint, config, tokenizer) = open(path.as_ref())?;
+        let (checkpoint, config, tokenizer) = open(path.as_ref(), Depth::Tensors)?;
         let sampling = SamplingOptions::read(&checkpoint)?;
         let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
         if let Some(wanted) = options.quantization().filter(|wanted| is_quantized && wanted.dtype().is_quantized()) {
             let path = checkpoint.path().display();
             tracing::warn!("{path} is already quantised, so {wanted} is ignored for all but its float matrices");
         }
-        let cache_dtype = if options.quantize == Some(DType::F32) { DType::F32 } else { DType::F16 };
+        let cache_dtype = cache_dtype(options.quantize);
         options.with_loader(&checkpoint, |loader| {
             let loader = &loader.mix(mixture::types(&checkpoint, &config, options.quantization())?);
             loader.check_room(|name| role(name, &config))?;

@@ -2,17 +2,18 @@
 
 use ggml_rs::{Checkpoint, HostTensor, Result};
 
-use crate::config::Config;
+use crate::config::{Config, Depth};
 use crate::decoder::{EMBEDDING, HEAD};
 
 /// Unties a stored head that differs from the embedding, and lets one that is stored alone serve as both.
-pub(crate) fn resolve(checkpoint: &Checkpoint, config: &mut Config) -> Result<()> {
+pub(crate) fn resolve(checkpoint: &Checkpoint, config: &mut Config, depth: Depth) -> Result<()> {
     let [embedding_name, head_name] = [EMBEDDING, HEAD].map(|[name, _]| format!("{name}.weight"));
     let Some(head) = checkpoint.tensor(&head_name).filter(|_| config.tied && !checkpoint.is_gguf()) else {
         return Ok(());
     };
     match checkpoint.tensor(&embedding_name) {
         None => config.stores_head_alone = true,
+        Some(_) if depth == Depth::Headers => {}
         Some(embedding) => {
             let shape = [config.vocab, config.width];
             let fits = embedding.shape == shape && head.shape == shape;

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod chat;
+mod hub;
 mod input;
 
 use std::fs;

@@ -10,7 +10,7 @@ use ureq::http::{Method, StatusCode, Uri};
 use super::hash::{Hash, is_commit};
 use super::http::{Http, Response};
 use super::retry::{Backoff, Failure};
-use super::{Observer, Result, Settings};
+use super::{Observer, Result, Settings, header};
 use crate::name::is_contained;
 
 const MAX_REDIRECTS: usize = 10;
@@ -106,6 +106,11 @@ impl<'a> Api<'a> {
     /// One attempt at the file's bytes from `start` on. The server may send them all instead.
     pub(super) fn open(&self, file: &RemoteFile, start: u64) -> Result<Response<'a>, Failure> {
         self.follow(&Method::GET, &self.file_path(&file.commit, &file.name), start, self.settings.timeout, |_| false)
+    }
+
+    /// The start of a weight file, up to the end of its header or a little further.
+    pub(super) fn header(&self, file: &RemoteFile) -> Result<Vec<u8>> {
+        self.retrying(RetryPolicy::Backoff, |_| header::read(&self.open(file, 0)?, file.size))
     }
 
     /// How many failures in a row end a request. A server that has never answered is most likely out of reach.

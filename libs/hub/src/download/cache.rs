@@ -161,6 +161,11 @@ impl Cache {
     }
 }
 
+/// The `owner/repo` that a folder of the cache is named after.
+pub(super) fn repository_of(folder: &str) -> Option<String> {
+    Some(folder.strip_prefix("models--")?.replacen("--", "/", 1))
+}
+
 /// What a path inside one of the snapshots under `root` holds, and the snapshot's commit.
 pub(super) fn name_of(root: &Path, path: &Path) -> Option<(Name, String)> {
     let whole_path = std::path::absolute(path).ok()?;
@@ -171,7 +176,7 @@ pub(super) fn name_of(root: &Path, path: &Path) -> Option<(Name, String)> {
     } else {
         Target::File(inside.join("/"))
     };
-    let name = Name { repository: folder.strip_prefix("models--")?.replacen("--", "/", 1), revision: None, target };
+    let name = Name { repository: repository_of(folder)?, revision: None, target };
     (name.is_valid() && is_commit(commit)).then(|| (name, commit.into()))
 }
 
@@ -187,7 +192,7 @@ fn create_folder(path: &Path) -> Result<()> {
 }
 
 /// Leaves out links whose blobs are gone.
-fn files_under(folder: &Path) -> Vec<String> {
+pub(super) fn files_under(folder: &Path) -> Vec<String> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let Ok(name) = entry.file_name().into_string() else { continue };

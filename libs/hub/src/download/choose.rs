@@ -61,6 +61,11 @@ pub(super) fn without_listing(target: &Target) -> Option<Vec<String>> {
     }
 }
 
+/// Whether a file holds settings or a tokeniser, as opposed to weights.
+pub(super) fn is_companion(file: &str) -> bool {
+    file.ends_with(".json") || file.ends_with(".jinja")
+}
+
 /// Whether a snapshot's `files` hold all of the model that was chosen from them.
 pub(super) fn is_whole(chosen: &[String], files: &[String], target: &Target) -> bool {
     let shards: Vec<_> = chosen.iter().filter_map(|name| part_of(name, ".safetensors")).collect();

@@ -5,9 +5,12 @@ mod cache;
 mod choose;
 mod error;
 mod hash;
+mod header;
 mod http;
 mod integrity;
+mod inventory;
 mod observer;
+mod preview;
 mod repository;
 mod retry;
 mod settings;
@@ -18,8 +21,10 @@ use std::path::{Path, PathBuf};
 use crate::Name;
 pub use error::Error;
 use error::Result;
+pub use inventory::{CachedRepository, inventory};
 pub use observer::Observer;
 use observer::POLL;
+pub use preview::Preview;
 use repository::Repository;
 pub use settings::Settings;
 
@@ -29,6 +34,12 @@ pub use settings::Settings;
 /// for updates, and a whole cached copy serves if that fails.
 pub fn fetch(name: &Name, settings: &Settings, observer: &dyn Observer) -> Result<PathBuf> {
     Repository::new(name, settings, observer).fetch()
+}
+
+/// The model without its weights, to learn what it is before they are fetched. A whole cached copy serves as it is,
+/// without the network. Otherwise the settings and the tokeniser are fetched, and only the headers of the weights.
+pub fn preview(name: &Name, settings: &Settings, observer: &dyn Observer) -> Result<Preview> {
+    Repository::new(name, settings, observer).preview()
 }
 
 /// Gives a path inside one of the cache's snapshots the same guarantee, at that snapshot's commit. Any other is `None`.

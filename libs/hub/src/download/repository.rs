@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::api::{Api, RemoteFile, RetryPolicy};
 use super::cache::Cache;
-use super::choose::{choose, is_whole, rank, without_listing};
+use super::choose::{choose, is_companion, is_whole, rank, without_listing};
 use super::integrity::{Integrity, State};
+use super::preview::{Preview, StandIns};
 use super::transfer::Transfer;
 use super::{Error, Observer, Result, Settings};
 use crate::name::{MAIN, Name, Target};
@@ -49,6 +50,30 @@ impl<'a> Repository<'a> {
         self.update(RetryPolicy::Once).or_else(|cause| self.fall_back(&cached, cause))
     }
 
+    pub(super) fn preview(&self) -> Result<Preview> {
+        // Another client may have fetched safetensors without their config or tokeniser.
+        let is_usable = |cached: &Snapshot| !cached.files[0].ends_with(".safetensors") || rank(&cached.files) == 0;
+        if let Some(Snapshot { commit, files }) = self.cached().filter(is_usable) {
+            let path = self.cache.path(&commit, self.main(&files));
+            return Ok(Preview { path, missing_bytes: 0, stand_ins: None });
+        }
+        let Snapshot { commit, files } = self.latest(RetryPolicy::Backoff)?;
+        let (stand_ins, mut missing_bytes) = (StandIns::new()?, 0);
+        for file in &files {
+            if is_companion(file) {
+                self.ensure(&commit, file)?;
+                stand_ins.copy(file, &self.cache.path(&commit, file))?;
+                continue;
+            }
+            let remote = self.api.describe(&commit, file, RetryPolicy::Backoff).map_err(in_file(file))?;
+            stand_ins.write_sparse(file, &self.api.header(&remote).map_err(in_file(file))?, remote.size)?;
+            let here =
+                self.cache.blob(&remote.hash).metadata().or_else(|_| self.cache.partial(&remote.hash).metadata());
+            missing_bytes = remote.size.saturating_sub(here.map_or(0, |file| file.len())).saturating_add(missing_bytes);
+        }
+        Ok(Preview { path: stand_ins.path(self.main(&files)), missing_bytes, stand_ins: Some(stand_ins) })
+    }
+
     /// Checks the target in the snapshot of `commit`. The result is the path of another copy, if that must serve instead.
     pub(super) fn verify(&self, commit: &str) -> Result<Option<PathBuf>> {
         let present = self.cache.files(commit);
@@ -89,7 +114,14 @@ impl<'a> Repository<'a> {
 
     /// Fetches what the revision holds now. The ref moves only once all of that is here.
     fn update(&self, policy: RetryPolicy) -> Result<PathBuf> {
-        let snapshot = match without_listing(&self.name.target) {
+        let snapshot = self.latest(policy)?;
+        let path = self.complete(&snapshot)?;
+        self.cache.set_ref(self.revision, &snapshot.commit, || self.observer.check())?;
+        Ok(path)
+    }
+
+    fn latest(&self, policy: RetryPolicy) -> Result<Snapshot> {
+        Ok(match without_listing(&self.name.target) {
             Some(files) => {
                 let main = self.api.describe(self.revision, &files[0], policy)?;
                 Snapshot { commit: main.commit, files }
@@ -99,10 +131,7 @@ impl<'a> Repository<'a> {
                 let files = choose(&listing.files, &self.name.target).map_err(Error::NoMatch)?;
                 Snapshot { commit: listing.commit, files }
             }
-        };
-        let path = self.complete(&snapshot)?;
-        self.cache.set_ref(self.revision, &snapshot.commit, || self.observer.check())?;
-        Ok(path)
+        })
     }
 
     fn fall_back(&self, cached: &Snapshot, cause: Error) -> Result<PathBuf> {
@@ -122,10 +151,15 @@ impl<'a> Repository<'a> {
     /// Makes every file intact, and gives the model's path. The main file comes last, so it never stands alone.
     fn complete(&self, Snapshot { commit, files }: &Snapshot) -> Result<PathBuf> {
         files.iter().rev().try_for_each(|file| self.ensure(commit, file))?;
-        Ok(match &self.name.target {
-            Target::Folder(folder) if files[0].ends_with(".safetensors") => self.cache.path(commit, folder),
-            _ => self.cache.path(commit, &files[0]),
-        })
+        Ok(self.cache.path(commit, self.main(files)))
+    }
+
+    /// The file or folder that stands for a model of these files.
+    fn main<'f>(&'f self, files: &'f [String]) -> &'f str {
+        match &self.name.target {
+            Target::Folder(folder) if files[0].ends_with(".safetensors") => folder,
+            _ => &files[0],
+        }
     }
 
     fn ensure(&self, commit: &str, file: &str) -> Result<()> {

@@ -6,9 +6,9 @@ use ggml_nn::Heads;
 use ggml_rs::{Checkpoint, Value};
 
 use super::rope::{FIXED_DIVISORS, LONG_DIVISORS, RopeConfig, SHORT_DIVISORS, Scaling};
-use super::{Checked, Config, Keys, Named, require};
+use super::{Checked, Config, Depth, Keys, Named, require};
 
-pub(crate) fn read(checkpoint: &Checkpoint, named: Named) -> Checked<Config> {
+pub(crate) fn read(checkpoint: &Checkpoint, named: Named, depth: Depth) -> Checked<Config> {
     let name = checkpoint.metadata().get("general.architecture").and_then(Value::as_str);
     let architecture = named(name.ok_or("`general.architecture` is missing")?)?;
     let (prefix, size) = (architecture.name, Value::as_usize);
@@ -42,12 +42,12 @@ pub(crate) fn read(checkpoint: &Checkpoint, named: Named) -> Checked<Config> {
     };
     (architecture.read_gguf)(&keys, &mut config)?;
     config.check_sizes()?;
-    config.rope = rope(&keys, &config)?;
+    config.rope = rope(&keys, &config, depth)?;
     config.rope.check(head_dim)?;
     Ok(config)
 }
 
-fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
+fn rope(keys: &Keys, config: &Config, depth: Depth) -> Checked<RopeConfig> {
     // A factor with no type means linear scaling.
     let factor = keys.optional("rope.scaling.factor", Value::as_f64)?;
     let factor = factor.or(keys.optional("rope.scale_linear", Value::as_f64)?).unwrap_or(1.0);
@@ -62,6 +62,9 @@ fn rope(keys: &Keys, config: &Config) -> Checked<RopeConfig> {
             "`{name}` has shape {:?}",
             info.shape
         );
+        if depth == Depth::Headers {
+            return Ok(Some(vec![1.0; info.shape[0]]));
+        }
         keys.checkpoint.read(name).and_then(|tensor| tensor.to_f32()).map(Some).map_err(|error| error.to_string())
     };
     let scaling = match (divisors(FIXED_DIVISORS)?, divisors(SHORT_DIVISORS)?, divisors(LONG_DIVISORS)?) {

@@ -25,6 +25,14 @@ pub(crate) struct Architecture {
     pub read_gguf: fn(&Keys, &mut Config) -> Checked<()>,
 }
 
+/// How much of a model's weight files can be read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    /// No tensor, as before a download. A config that is read so gives sizes, and must not be run.
+    Headers,
+    Tensors,
+}
+
 /// Finds an architecture by its name.
 type Named = fn(&str) -> Checked<&'static Architecture>;
 

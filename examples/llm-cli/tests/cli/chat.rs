@@ -126,7 +126,9 @@ fn each_reply_is_followed_by_its_length_and_speed() {
 #[test]
 fn ctrl_c_stops_each_reply_and_keeps_the_conversation() {
     let desk = Desk::new();
-    // The penalty makes the model repeat its first token until the context ends.
+    // The penalty makes the model repeat its first token until the context ends. A sliding window keeps that token
+    // from varying with the length of the last reply, and so from being whitespace, which a reply's start holds back.
+    llm::write_folder(llm::QWEN2_WINDOW, &desk.0.path().join("model"));
     let mut terminal = Terminal::open(&desk, "-t 0 --context 100000 --frequency-penalty -100");
     let mut used = 0;
     for _ in 0..2 {

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import Bench, Contestant, run
 from llm import DECODE, LATE_DECODE, LLAMA, PREFILL, QWEN, converted
 from server import PROMPT_TOKENS, TOKENS
-from speech import KOKORO_LINE, dia_case, kokoro_case, yardstick
+from speech import dia_case, kokoro_case, yardstick
 
 STEPS_A_SECOND = 86.13
 CHATS, TOP_K = 16, 40
@@ -49,12 +49,12 @@ def gpu(bench: Bench) -> None:
 
 
 def sentences(bench: Bench) -> None:
-    """Kokoro, a request at a time and then as many at once as there are chats. No graph serves two sentences."""
-    codes = f"{KOKORO_LINE} {ord(' ')} {KOKORO_LINE}".split()
-    lines = [" ".join(codes[: len(codes) // 2 + more]) for more in (0, CHATS)]
-    for streams, least in [(1, 200), (CHATS, 500)]:
+    """Kokoro from text, a request at a time and then as many at once as there are chats. Their lengths differ, so that
+    each needs its own graphs."""
+    many = " ".join(str(words) for words in range(7, 7 + CHATS))
+    for streams, lines, least in [(1, ["13", "15"], 200), (CHATS, [many], 500)]:
         with bench.started:
-            ours = bench.ours("kokoro", kokoro_case(bench), "--streams", streams)
+            ours = bench.ours("sentences", kokoro_case(bench))
             rates = [ours(line) for _ in range(1 + bench.rounds) for line in lines][len(lines) :]
         bench.report.check(f"Kokoro, {streams} at once: times real time", statistics.median(rates), least=least)
 

@@ -9,18 +9,21 @@ use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
 use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia};
-use ggml_models::ggml_rs::{Profile, share_out};
+use ggml_models::ggml_rs::Profile;
 use ggml_models::kokoro::Kokoro;
 use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
-use ggml_models::{DType, Device, LoadOptions, Request, SpeechEvent, Tts};
+use ggml_models::{DType, Device, LoadOptions, Request, SpeechBatch, SpeechEvent, SpeechStats, Tts};
 
 /// About the yardstick's 256 bytes.
 const PROMPT: &str = "[S1] Hi, I am Dia. I read a script and speak both of its parts. [S2] That sounds useful, but how \
     fast are you on a small machine? [S1] We are about to find out, so please keep talking for a while. [S2] Then let \
     us begin with the weather, which is grey.";
+
+const SENTENCE: &str = "When the train finally reached the coast the children ran down to the water and their parents \
+    followed slowly with the bags";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Work {
@@ -36,9 +39,10 @@ enum Work {
     Mimi,
     /// Given phoneme ids, seconds of audio a second
     Voice,
-    /// Given the code points of phonemes, seconds of audio a second for all streams together. Each has its own thread, and
-    /// says one phoneme less than the one before
+    /// Given the code points of phonemes, seconds of audio a second
     Kokoro,
+    /// Given the number of words in each of some requests, Kokoro's seconds of audio a second for all in one batch
+    Sentences,
     /// Given numbers of tokens that are cached, to feed, and to feed at a time, tokens a second
     Llm,
     /// Given numbers of frames to have heard and to time, milliseconds a frame for all calls together, with Mimi
@@ -140,17 +144,20 @@ fn main() -> Result<()> {
         Work::Kokoro => {
             let kokoro = Kokoro::load(&args.model, &options)?;
             args.answer(|numbers| {
-                let (phonemes, rate) =
-                    (numbers.iter().map(|&code| char::from_u32(code as u32)), kokoro.info().sample_rate);
-                let phonemes: Vec<_> = phonemes.collect::<Option<_>>().context("a number is no character")?;
-                let speak = |stream: usize| {
-                    let request = Request::new(String::from_iter(&phonemes[..phonemes.len() - stream]));
-                    anyhow::Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / f64::from(rate))
-                };
+                let phonemes: Option<String> = numbers.iter().map(|&code| char::from_u32(code as u32)).collect();
+                let request = Request::new(phonemes.context("a number is no character")?);
+                let rate = f64::from(kokoro.info().sample_rate);
+                per_second(|| Ok(kokoro.speak_phonemes(&request)?.samples()?.len() as f64 / rate))
+            })
+        }
+        Work::Sentences => {
+            let kokoro = Kokoro::load(&args.model, &options)?;
+            args.answer(|lengths| {
+                let request =
+                    |&words| Request::new(SENTENCE.split(' ').take(words).collect::<Vec<_>>().join(" ") + ".");
                 per_second(|| {
-                    let seconds =
-                        share_out(0..args.streams, args.streams, |streams| streams.map(speak).sum::<Result<f64>>());
-                    seconds.into_iter().sum()
+                    let all = finish(&mut *kokoro.speech_batch(lengths.len())?, lengths.iter().map(request))?;
+                    Ok(all.iter().map(|stats| stats.audio.as_secs_f64()).sum())
                 })
             })
         }
@@ -227,20 +234,24 @@ fn request(seed: u64, max_tokens: Option<usize>) -> Request {
 fn speak_together(dia: &Dia, streams: usize, steps: usize) -> Result<f64> {
     let mut options = BatchOptions::new(streams);
     (options.max_tokens, options.max_text_bytes) = (Some(steps), Some(PROMPT.len()));
-    let (mut batch, mut total) = (dia.batch(&options)?, 0);
-    for seed in 0..streams as u64 {
-        batch.submit(&request(seed, Some(steps)))?;
-    }
+    let requests = (0..streams as u64).map(|seed| request(seed, Some(steps)));
+    Ok(finish(&mut dia.batch(&options)?, requests)?.iter().map(|stats| stats.steps as f64).sum())
+}
+
+/// Speaks all of `requests`.
+fn finish(batch: &mut dyn SpeechBatch, mut requests: impl Iterator<Item = Request>) -> Result<Vec<SpeechStats>> {
+    requests.try_for_each(|request| batch.submit(&request).map(drop))?;
+    let mut all = Vec::new();
     while !batch.is_idle() {
         for event in batch.step()? {
             match event {
-                SpeechEvent::Finished(_, summary) => total += summary.stats.steps,
+                SpeechEvent::Finished(_, summary) => all.push(summary.stats),
                 SpeechEvent::Failed(_, error) => bail!(error),
                 _ => {}
             }
         }
     }
-    Ok(total as f64)
+    Ok(all)
 }
 
 /// The tokens of all chats together. `server.py` sends the same ones.

@@ -1,9 +1,11 @@
 //! Speaking several requests at once, whatever the model.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::iter::once;
 use std::time::Duration;
 
 use ggml_common::{Batch, Error, RequestId, Result};
+use ggml_rs::share_out;
 
 use crate::{Mark, Request, Speech, SpeechStats};
 
@@ -47,11 +49,13 @@ impl<B: Batch<Request = Request, Event = SpeechEvent>> SpeechBatch for B {}
 /// A turn lasts until it has given this much audio, so that a short request ends within its first.
 const TURN: Duration = Duration::from_secs(2);
 
-/// The batch of a model that has none of its own: each step is one chunk of one request, in turn.
+/// The batch of a model that has none of its own: each step is one chunk of one request, or of a few, in turn.
 pub(crate) struct RoundRobin<S> {
     /// Starts a request.
     speak: S,
     streams: usize,
+    /// How many of them a step computes, each on its own thread.
+    at_once: usize,
     /// The first `streams` take turns, and the rest wait.
     speeches: VecDeque<(RequestId, Speech)>,
     paused: Vec<(RequestId, Speech)>,
@@ -62,12 +66,13 @@ pub(crate) struct RoundRobin<S> {
 }
 
 impl<S> RoundRobin<S> {
-    pub(crate) fn new(speak: S, streams: usize) -> Result<Self> {
+    pub(crate) fn new(speak: S, streams: usize, at_once: usize) -> Result<Self> {
         if streams == 0 {
             return Err(Error::Request("a batch needs at least one stream".into()));
         }
         let (speeches, paused, wanting_marks) = Default::default();
-        Ok(Self { speak, streams, speeches, paused, wanting_marks, turn: None, was_out_of_order: false })
+        let at_once = at_once.clamp(1, streams);
+        Ok(Self { speak, streams, at_once, speeches, paused, wanting_marks, turn: None, was_out_of_order: false })
     }
 
     fn position(&self, request: RequestId) -> Option<usize> {
@@ -126,23 +131,30 @@ impl<S: Fn(&Request) -> Result<Speech> + Send> Batch for RoundRobin<S> {
     }
 
     fn step(&mut self) -> Result<Vec<SpeechEvent>> {
-        let Some((id, mut speech)) = self.next_speaker().and_then(|place| self.speeches.remove(place)) else {
+        let Some(first) = self.next_speaker().and_then(|place| self.speeches.remove(place)) else {
             return Ok(Vec::new());
         };
-        let chunk = speech.next();
-        let marks = speech.marks().iter().filter(|_| self.wanting_marks.contains(&id));
-        let mut events: Vec<_> = marks.map(|mark| SpeechEvent::Mark(id, mark.clone())).collect();
-        if !matches!(chunk, Some(Ok(_))) {
-            self.wanting_marks.remove(&id);
-        }
-        events.push(match chunk {
-            Some(Ok(samples)) => {
-                self.speeches.insert(self.speeches.len().min(self.streams - 1), (id, speech));
-                SpeechEvent::Audio(id, samples)
+        let others = self.speeches.len().min(self.at_once - 1);
+        let mut speakers: Vec<_> = once(first).chain(self.speeches.drain(..others)).map(|own| (own, None)).collect();
+        share_out(speakers.iter_mut(), self.at_once, |own| own.for_each(|((_, speech), chunk)| *chunk = speech.next()));
+
+        let (mut events, mut place) = (Vec::new(), self.speeches.len().min(self.streams - speakers.len()));
+        for ((id, speech), chunk) in speakers {
+            let marks = speech.marks().iter().filter(|_| self.wanting_marks.contains(&id));
+            events.extend(marks.map(|mark| SpeechEvent::Mark(id, mark.clone())));
+            if !matches!(chunk, Some(Ok(_))) {
+                self.wanting_marks.remove(&id);
             }
-            Some(Err(error)) => SpeechEvent::Failed(id, error),
-            None => SpeechEvent::Finished(id, SpeechSummary::new(speech.stats(), speech.warnings().to_vec())),
-        });
+            events.push(match chunk {
+                Some(Ok(samples)) => {
+                    self.speeches.insert(place, (id, speech));
+                    place += 1;
+                    SpeechEvent::Audio(id, samples)
+                }
+                Some(Err(error)) => SpeechEvent::Failed(id, error),
+                None => SpeechEvent::Finished(id, SpeechSummary::new(speech.stats(), speech.warnings().to_vec())),
+            });
+        }
         Ok(events)
     }
 }
@@ -204,6 +216,17 @@ mod tests {
         assert_eq!(order(&mut *batch, &ids, 12), "220011220011");
         ids.extend((0..2).map(|_| batch.submit(&Request::new("b")).unwrap()));
         assert_eq!(order(&mut *batch, &ids, 10), "4.223.0011");
+    }
+
+    #[test]
+    fn a_model_that_computes_several_at_once_gives_each_its_turns() {
+        let model = Speller(TtsInfo { speeches_at_once: 2, ..TtsInfo::new("Speller", 1) });
+        let mut batch = model.speech_batch(3).unwrap();
+        let ids = ["abc", "de", "f", "gh"].map(|text| batch.submit(&Request::new(text)).unwrap());
+        // The third is the newest of those that have a stream, and the fourth waits for its end.
+        assert_eq!([(); 4].map(|()| order(&mut *batch, &ids, 1)), ["20", ".1", "01", "03"]);
+        assert_eq!(order(&mut *batch, &ids, 9).replace('.', ""), "3");
+        assert!(batch.is_idle());
     }
 
     #[test]

@@ -16,12 +16,21 @@ pub struct TtsInfo {
     pub takes_speed: bool,
     /// Whether the model follows [`Request::script`](crate::Request::script), and so takes the script options.
     pub follows_script: bool,
+    /// How many of the requests that take turns in a [batch](crate::Tts::speech_batch) it computes at once, each on a thread.
+    pub speeches_at_once: usize,
 }
 
 impl TtsInfo {
     /// A model that takes no token options, no speed and no script options.
     pub fn new(name: impl Into<String>, sample_rate: u32) -> Self {
-        Self { name: name.into(), sample_rate, draws_tokens: false, takes_speed: false, follows_script: false }
+        Self {
+            name: name.into(),
+            sample_rate,
+            draws_tokens: false,
+            takes_speed: false,
+            follows_script: false,
+            speeches_at_once: 1,
+        }
     }
 
     /// The error for a `name` that is none of the model's `known` voices.

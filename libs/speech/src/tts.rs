@@ -18,7 +18,11 @@ pub trait Tts: Send + Sync {
     /// Speaks up to `streams` requests at once, while more wait. Unless the model can step them together, they take
     /// turns by the chunk.
     fn speech_batch(&self, streams: usize) -> Result<Box<dyn SpeechBatch + '_>> {
-        Ok(Box::new(RoundRobin::new(move |request: &Request| self.speak(request), streams)?))
+        Ok(Box::new(RoundRobin::new(
+            move |request: &Request| self.speak(request),
+            streams,
+            self.info().speeches_at_once,
+        )?))
     }
 
     /// The names of the voices that come with the model.

@@ -41,6 +41,9 @@ pub use names::{VOICES, voice_info};
 use speaker::Speaker;
 use voices::{NAME, REPOSITORY, Voices};
 
+/// A sentence keeps a GPU busy for a third of its time, and each that runs at once needs its own working memory.
+const SPEECHES_ON_A_GPU: usize = 8;
+
 /// A loaded Kokoro. Clones share its weights.
 #[derive(Clone, Debug)]
 pub struct Kokoro {
@@ -68,6 +71,9 @@ impl Kokoro {
         let mut info = TtsInfo::new(NAME, SAMPLE_RATE);
         (info.takes_speed, info.follows_script) = (true, true);
         let kept = device.capabilities().starts_slowly.then(Spares::default);
+        if kept.is_some() {
+            info.speeches_at_once = device.threads().min(SPEECHES_ON_A_GPU);
+        }
         Ok(Self { info, model: Arc::new(model), voices, device, kept })
     }
 

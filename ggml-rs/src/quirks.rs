@@ -52,6 +52,9 @@ pub(crate) struct Quirks {
     /// GELU with `tanh` is read from a table of F16.
     /// Source: `ggml-cpu/vec.h`, `GGML_GELU_FP16`. Test: `reductions_and_functions`.
     pub(crate) gelu_table: bool,
+    /// The delta rule is accepted for head sizes that have no kernel, and Metal counts its tokens in 16 bits.
+    /// Source: `ggml-cuda/gated_delta_net.cu`, `launch_gated_delta_net`. Test: `the_delta_rule_at_any_size`.
+    pub(crate) has_few_delta_rules: bool,
 
     /// With under 64 queries, attention sums F16 values in F16, and with one in an order that follows the threads.
     /// Source: `ggml-cpu/ops.cpp`, `ggml_compute_forward_flash_attn_ext_f16_one_chunk`. Test: `a_long_f16_cache_is_summed_in_f32`.
@@ -91,6 +94,9 @@ pub(crate) struct Quirks {
     /// From this many steps, a signal is faster stored channel by channel: a gather starts a block for each narrow row.
     /// Source: `ggml-cuda/getrows.cu`, `k_get_rows_float`. Test: `cuda_s_layout_agrees_with_the_plain_one`.
     pub(crate) channel_major_from: Option<usize>,
+    /// A short depthwise convolution is one kernel. Metal's loads four values at a time from any address.
+    /// Source: `ggml-cuda/ssm-conv.cu`, `ssm_conv_f32_cuda`. Test: `short_depthwise_convolutions`.
+    pub(crate) has_depthwise_kernel: bool,
     /// A product takes any stride between its matrix's rows, so that they may overlap. cuBLAS does not.
     /// Source: `ggml-metal/kernels/mul_mm.metal`, `args.nb01*(r0 + lr0)`. Test: `long_convolutions_one_after_another`.
     pub(crate) multiplies_overlapping_rows: bool,
@@ -140,6 +146,7 @@ impl Quirks {
             sums_past_rows: gpu,
             most_expert_rows: if gpu { 4096 } else { usize::MAX },
             gelu_table: may_be(Cpu),
+            has_few_delta_rules: gpu,
             attention_sums_in_f16: kind == Cpu,
             attention_rounds_f32: gpu && kind != Metal,
             lacks_odd_head_sizes: may_be(Metal),
@@ -156,6 +163,7 @@ impl Quirks {
                 Metal => Some(64),
                 _ => None,
             },
+            has_depthwise_kernel: matches!(kind, Cpu | Cuda),
             multiplies_overlapping_rows: kind == Metal,
             pairs_lstms: kind == Metal,
             widens_f16_matrices: kind == Cuda,

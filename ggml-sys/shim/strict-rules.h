@@ -109,6 +109,8 @@ inline bool accepts(Tensor op, bool bf16) {
         [[fallthrough]];
     case GGML_OP_GET_ROWS:
         return !among(a->type, {GGML_TYPE_NVFP4, GGML_TYPE_TQ1_0});
+    case GGML_OP_GATED_DELTA_NET:
+        return c->ne[0] % 32 == 0;
     case GGML_OP_FLASH_ATTN_EXT:
         return among<int64_t>(a->ne[0], {32, 40, 48, 64, 72, 80, 96, 112, 128, 192, 256, 320, 512, 576}) &&
                (b->ne[0] == c->ne[0] || (b->ne[0] > c->ne[0] && b->ne[0] != 72)) && b->type == c->type &&
@@ -156,6 +158,9 @@ inline void check(Tensor op) {
     const Tensor a = op->src[0], b = op->src[1];
     const bool goes_by_rows = is_norm(op) || among(op->op, {GGML_OP_SOFT_MAX, GGML_OP_SUM_ROWS});
     const bool is_attention = op->op == GGML_OP_FLASH_ATTN_EXT;
+    if (op->op == GGML_OP_GATED_DELTA_NET) {
+        demand(op, among<int64_t>(a->ne[0], {32, 64, 128}) && a->ne[2] <= INT16_MAX, "a size that has a kernel");
+    }
     const bool has_fours = a->ne[0] % 4 == 0 && (!b || b->ne[0] % 4 == 0) && !has_short_rows(op);
     if (has_fours && (goes_by_rows || is_attention || is_unary(op) || is_binary(op) || is_product(op))) {
         for (Tensor x : {a, b, is_attention ? Tensor{op->src[2]} : nullptr}) {

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding, apply_rotary_pos_emb
+from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
 FILE = Path(__file__).parent.parent / "fixtures" / "ops.safetensors"
 tensors: dict[str, Tensor] = {}
@@ -67,6 +68,15 @@ def mixture(x: Tensor, scores: Tensor, up: Tensor, down: Tensor) -> Tensor:
     return (torch.einsum("tkoi,tki->tko", down[chosen], hidden) * weights.softmax(-1)[..., None]).sum(1)
 
 
+def delta_rule(q: Tensor, k: Tensor, v: Tensor, decay: Tensor, beta: Tensor, state: Tensor) -> Tensor:
+    """The outputs, and after them the state. transformers keeps a row of that for each key, and we for each value."""
+    q, k = (x.repeat(1, 1, v.shape[2] // x.shape[2], 1) / 16 for x in (q, k))
+    outputs, end = torch_recurrent_gated_delta_rule(
+        q, k, v, g=-decay.abs() / 8, beta=beta.sigmoid(), initial_state=state.mT, output_final_state=True
+    )
+    return torch.cat([outputs.flatten(1), end.mT.flatten(1)], 1)
+
+
 def everyday_ops() -> None:
     case("mean", lambda x: x.mean(1, keepdim=True), [2, 5, 3])
     case("max", lambda x: x.amax(-2, keepdim=True), [2, 5, 3])
@@ -112,6 +122,12 @@ def sequences() -> None:
     case("untruncated yarn", partial(yarn, truncate=False, beta_fast=16.0, attention_factor=1.5), [4, 2, 32])
 
 
+def delta_net() -> None:
+    case("unpadded depthwise conv1d", partial(convolve, taps=[4], groups=20), [2, 6, 20], [20, 4])
+    keys, gates = [1, 3, 2, 32], [1, 3, 4]
+    case("delta_rule", delta_rule, keys, keys, [1, 3, 4, 32], gates, gates, [1, 4, 32, 32])
+
+
 def decode(name: str, block: NDArray[np.uint8]) -> NDArray[np.float32]:
     """gguf lacks the two newest types: an F16 scale, and then signs, or codes of 2 bits for -1 to 2."""
     if name not in ["Q1_0", "Q2_0"]:
@@ -144,5 +160,6 @@ if __name__ == "__main__":
     everyday_ops()
     windows()
     sequences()
+    delta_net()
     read_only_types()
     save_file(tensors, FILE)

@@ -116,6 +116,8 @@ pub(super) unsafe fn op(context: &Context, node: &Node, args: &[Raw]) -> Result<
             }
             Op::Cuda(kernel) => cuda_kernels::node(context, kernel, &node.shape, args)?,
             Op::Experts => with_f32_sums(sys::ggml_mul_mat_id(c, a, b, third)),
+            Op::DeltaRule => sys::ggml_gated_delta_net(c, a, b, third, args[3], args[4], args[5], 1),
+            Op::DepthwiseByChannel => sys::ggml_ssm_conv(c, a, b),
             Op::Gather => sys::ggml_get_rows(c, a, b),
             Op::WriteRows => sys::ggml_set_rows(c, a, b, third),
             Op::Rope(Rotation { dims, pairing, base, position_scale: scale, gain }) => {

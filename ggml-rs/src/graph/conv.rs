@@ -6,7 +6,7 @@ use crate::Matrix;
 use crate::dtype::element_count;
 use crate::error::{Checked, require};
 use crate::ir::limits::check_row;
-use crate::ir::{Binary, Dims, Op, Reduction, Slide, View, Windows};
+use crate::ir::{Dims, Op, Slide, View, Windows};
 
 /// How a kernel moves over its input. The default is stride 1, dilation 1 and no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -231,11 +231,16 @@ impl Recording {
 
     fn convolve_groups(&mut self, sweep: Sweep, kernel: View, groups: usize) -> Checked<View> {
         let (taps, count, inputs, outputs) = (sweep.taps(), sweep.count(), sweep.x.width(), kernel.shape[0]);
+        let (is_depthwise, [batch, height, time]) =
+            ([inputs, outputs] == [groups; 2], [0, 1, 2].map(|at| sweep.image[at]));
+        let unpadded = Slide { taps, steps: (time + 1).saturating_sub(taps), ..Slide::STILL };
+        if is_depthwise && height == 1 && sweep.windows == [Slide::STILL, unpadded] {
+            let args = vec![self.reshape(sweep.x, &[batch, time, inputs])?, kernel];
+            return Ok(self.push(Op::Depthwise, args, &[batch, unpadded.steps, inputs])?.relabel(&sweep.result));
+        }
         let windows = self.unfold(&sweep, 0.0)?;
-        let result = if [inputs, outputs] == [groups; 2] {
-            let by_tap = self.reshape(kernel.transpose(0, 1), &[taps, 1, groups])?;
-            let terms = self.binary(Binary::Mul, windows, by_tap)?;
-            self.reduce(Reduction::Sum, terms, 0)?
+        let result = if is_depthwise {
+            self.weigh_taps(windows, kernel)?
         } else {
             let by_group = windows.relabel(&[taps, count, groups, inputs / groups]).transpose(0, 2);
             let rows = self.reshape(by_group, &[groups, count, kernel.width()])?;

@@ -3,6 +3,7 @@
 mod attention;
 mod conv;
 mod custom;
+mod delta_rule;
 mod elementwise;
 mod leaves;
 mod lstm;

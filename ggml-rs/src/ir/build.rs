@@ -107,6 +107,13 @@ impl Program {
         Ok(self.push(Op::Gather, args, &[count, width])?.relabel(&x.shape.with(0, count)))
     }
 
+    /// Weighs `[taps, windows, channels]` by a kernel of `[channels, taps]`, and sums the taps.
+    pub(crate) fn weigh_taps(&mut self, windows: View, kernel: View) -> Checked<View> {
+        let by_tap = self.reshape(kernel.transpose(0, 1), &windows.shape.with(1, 1))?;
+        let terms = self.binary(Binary::Mul, windows, by_tap)?;
+        self.reduce(Reduction::Sum, terms, 0)
+    }
+
     /// `a @ b`, where `a` has the whole batch and `b` as many axes.
     pub(crate) fn matmul(&mut self, a: View, b: View) -> Checked<View> {
         self.push(Op::MatMul, vec![b.transpose(b.rank() - 2, b.rank() - 1), a], &a.shape.with_last(b.width()))

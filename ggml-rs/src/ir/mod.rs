@@ -44,7 +44,7 @@ pub(crate) struct Node {
     /// How many arguments and outputs read it when the current pass began.
     pub(crate) readers: usize,
     /// Whether it names values of a state that a later node has replaced.
-    overwritten: bool,
+    pub(crate) overwritten: bool,
 }
 
 /// Nodes in the order that they run, each after its arguments.

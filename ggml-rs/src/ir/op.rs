@@ -55,6 +55,9 @@ pub(crate) enum Op {
     WriteRows,
     /// Of values, positions and perhaps divisors.
     Rope(Rotation),
+    /// Of `Tensor::delta_rule`'s operands, each with four axes. It gives the outputs and then the state, as rows of
+    /// `heads * size`.
+    DeltaRule,
     /// Our own, or the user's.
     Kernel(Kernel),
 
@@ -63,6 +66,8 @@ pub(crate) enum Op {
     Snake,
     /// The kernel and `[batch, height, width, inputs]` give `[windows, outputs]`.
     Conv(Windows),
+    /// `[batch, time, channels]` and a kernel of `[channels, taps]` give `[batch, time - taps + 1, channels]`.
+    Depthwise,
     /// `[batch, height, width, channels]` gives `[taps, windows, channels]`, with `fill` as the padding.
     Unfold {
         windows: Windows,
@@ -88,6 +93,8 @@ pub(crate) enum Op {
     /// A dense `[batch, time, inputs]` and a kernel of `[outputs, taps * inputs]` give `[batch, outputs, windows]`, of
     /// at most `time - taps + 1`. It is one product, with the signal's overlapping windows as the rows of a matrix.
     SlidingProduct,
+    /// As [`Self::Depthwise`], of `[batch, channels, time]`.
+    DepthwiseByChannel,
     /// The recurrent matrices of two directions, and [a workspace](super::paired_lstm) that nothing else reads. The
     /// result is that workspace after every step.
     PairedLstm,

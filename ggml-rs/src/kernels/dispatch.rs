@@ -8,6 +8,8 @@ use bytemuck::Pod;
 use super::activation::Activation;
 use super::attention::{Attention, Cached, Strided};
 use super::columns::ColumnSums;
+use super::delta_rule::DeltaRule;
+use super::depthwise::Depthwise;
 use super::join::Join;
 use super::product::Product;
 use super::{Function, Isa, Packing, Rows, Window, Worker, ranking};
@@ -36,6 +38,13 @@ pub(crate) enum Kernel {
         soft_cap: Option<f32>,
         has_mask: bool,
         has_sinks: bool,
+    },
+    /// As `Op::DeltaRule`. With a seventh operand, the states are the rows of the sixth that it lists.
+    DeltaRule(Isa),
+    /// As `Op::Depthwise`.
+    Depthwise {
+        isa: Isa,
+        has_silu: bool,
     },
     /// The positions of the largest values of each row.
     TopK,
@@ -112,6 +121,8 @@ impl Kernel {
             Self::Join { .. } => "concat".into(),
             Self::ColumnSums(_) => "column_sums".into(),
             Self::Attention { .. } => "attend".into(),
+            Self::DeltaRule(_) => "delta_rule".into(),
+            Self::Depthwise { .. } => "depthwise_conv1d".into(),
             Self::TopK => "top_k".into(),
             Self::Custom(custom) => custom.name.into(),
         }
@@ -143,6 +154,12 @@ impl Kernel {
                 } else {
                     Attention { soft_cap, mask, sinks, ..attention::<f32>(launch, scale) }.run(isa, worker);
                 }
+            }
+            Self::DeltaRule(isa) => delta_rule(operands).run(isa, worker),
+            Self::Depthwise { isa, has_silu } => {
+                let ([channels, time, batch, _], taps) = (operands[0].sizes, operands[1].sizes[0]);
+                let (x, kernel, steps) = (operands[0].strided(), operands[1].values(), time + 1 - taps);
+                Depthwise { x, kernel, batch, steps, channels, taps, has_silu }.run(isa, worker);
             }
             Self::TopK => ranking::top_k(operands[0].rows(), width, worker),
             Self::Custom(ref custom) => {
@@ -210,6 +227,14 @@ fn attention<'d, T: Cached + Pod>(launch: &Launch<'d>, scale: f32) -> Attention<
         scale,
         soft_cap: None,
     }
+}
+
+fn delta_rule<'d>(operands: &[Source<'d>]) -> DeltaRule<'d> {
+    let ([size, heads, tokens, sequences], key_heads) = (operands[2].sizes, operands[0].sizes[1]);
+    let [q, k, v] = [0, 1, 2].map(|at| operands[at].strided());
+    let [log_decay, beta, states] = [3, 4, 5].map(|at| operands[at].values());
+    let slots = operands.get(6).map(Source::values);
+    DeltaRule { q, k, v, log_decay, beta, states, slots, sequences, tokens, heads, key_heads, size }
 }
 
 impl<'d> Source<'d> {

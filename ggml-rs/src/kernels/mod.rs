@@ -11,6 +11,8 @@
 mod activation;
 mod attention;
 mod columns;
+mod delta_rule;
+mod depthwise;
 mod dispatch;
 mod elementwise;
 mod float;

@@ -5,8 +5,8 @@
 use super::cuda_fuse;
 use super::rewrite::{Replacement, Rewriter};
 use crate::error::Checked;
-use crate::ir::{Binary, CudaKernel, Gate, Node, Op, Reduction, Slide, Unary, View};
-use crate::kernels::{Before, Fused, Kernel, Window};
+use crate::ir::{Binary, CudaKernel, Gate, Node, Op, Reduction, Scalar, Slide, Unary, View};
+use crate::kernels::{Before, Fused, Kernel, Window, takes_head_size};
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     if r.member().uses_cuda_kernels
@@ -36,6 +36,17 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let Some(isa) = r.member().isa.filter(|_| is_down_columns) else { return Ok(None) };
             let operands = r.squared_distances(x, width).unwrap_or(vec![x]);
             (Op::Kernel(Kernel::ColumnSums(isa)), r.as_rows(&operands, width)?)
+        }
+        (Op::Unary(Unary::Silu), &[x]) if r.nodes[x.node].readers == 1 => {
+            let Some((&Op::Kernel(Kernel::Depthwise { isa, has_silu: false }), args)) = r.movable(x) else {
+                return Ok(None);
+            };
+            (Op::Kernel(Kernel::Depthwise { isa, has_silu: true }), args.to_vec())
+        }
+        (Op::DeltaRule, &[ref given @ .., state]) if takes_head_size(state.width()) => {
+            let Some(isa) = r.member().isa else { return Ok(None) };
+            let start = r.gathered_rows(state).unwrap_or(vec![state]);
+            (Op::Kernel(Kernel::DeltaRule(isa)), [given, &start].concat())
         }
         _ => return Ok(None),
     };
@@ -91,6 +102,15 @@ impl Rewriter<'_> {
             }
             _ => None,
         }
+    }
+
+    /// The F32 rows and their indices, if each `x[i]` is one of those rows, which no write has changed since.
+    fn gathered_rows(&self, x: View) -> Option<Vec<View>> {
+        let node = &self.nodes[x.node];
+        let (Op::Gather, &[rows, indices]) = (&node.op, &node.args[..]) else { return None };
+        let is_by_row = self.is_whole(x) && *indices.shape == [x.shape[0]] && node.device == self.device;
+        let is_readable = self.scalar(rows) == Scalar::F32 && self.packing(rows).is_none() && rows.is_dense();
+        (is_by_row && is_readable && !self.nodes[rows.node].overwritten).then(|| vec![rows, indices])
     }
 
     /// The rows and the centres, if `x` is `(rows - centres)²`.

@@ -28,7 +28,10 @@ impl Rewriter<'_> {
             | (Op::FlashAttend(_) | Op::Kernel(Kernel::Attention { .. }) | Op::AddAll, _)
             | (Op::FusedSnake | Op::AttentionSoftmax { .. }, 1..) => Ok(x),
             (Op::Repeat, _) if node.scalar != Scalar::F32 => Ok(x),
-            (Op::Experts, 2) | (Op::Gather | Op::Kernel(Kernel::LookUp(_)) | Op::Rope(_), 1) | (Op::WriteRows, 2) => {
+            (Op::Kernel(Kernel::DeltaRule(_)), 6)
+            | (Op::Experts, 2)
+            | (Op::Gather | Op::Kernel(Kernel::LookUp(_)) | Op::Rope(_), 1)
+            | (Op::WriteRows, 2) => {
                 if x.offset == 0 && x.is_dense() {
                     Ok(x)
                 } else {
@@ -45,6 +48,13 @@ impl Rewriter<'_> {
                 self.aligned(x)
             }
             (Op::Cuda(CudaKernel::Lstm { .. }), _) => self.dense(x),
+            // CUDA reads keys by the strides of the queries.
+            (Op::DeltaRule, 0 | 1) if node.args[0].ggml_strides() != node.args[1].ggml_strides() => self.aligned(x),
+            (Op::DeltaRule, 2) if self.is_aligned(x) => self.ordered(x),
+            (Op::DeltaRule, 0 | 1) if node.args[..2].iter().all(|&x| self.is_aligned(x) && self.is_loadable(x)) => {
+                self.ordered(x)
+            }
+            (Op::Kernel(Kernel::DeltaRule(_)), 0..=2) | (Op::Kernel(Kernel::Depthwise { .. }), 0) => self.ordered(x),
             (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_) | Op::Cuda(_), _)
             | (Op::Kernel(Kernel::Product(_) | Kernel::ColumnSums(_) | Kernel::TopK), _) => self.ordered(x),
             (Op::Unary(op), _) if op.is_by_rows() => self.aligned(x),
@@ -53,6 +63,8 @@ impl Rewriter<'_> {
                 | Op::MatMul
                 | Op::SlidingProduct
                 | Op::Experts
+                | Op::DeltaRule
+                | Op::DepthwiseByChannel
                 | Op::Argmax
                 | Op::Argsort
                 | Op::MaxPool { .. },

@@ -5,7 +5,9 @@
 
 use super::Target;
 use crate::Result;
-use crate::ir::{Op, Program};
+use crate::ir::limits::MAX_BATCH;
+use crate::ir::{Node, Op, Program};
+use crate::quirks::Quirks;
 
 pub(super) fn run(mut program: Program, target: &Target) -> Result<Program> {
     program.count_readers();
@@ -25,9 +27,20 @@ pub(super) fn run(mut program: Program, target: &Target) -> Result<Program> {
         args().chain([index]).for_each(|at| _ = devices[at].get_or_insert(latest));
     }
     for (node, device) in program.nodes.iter_mut().zip(devices) {
-        // A custom op runs on the CPU, and its readers do not follow it there.
-        let is_custom = matches!(node.op, Op::Kernel(_));
-        node.device = if is_custom { target.devices.len() - 1 } else { device.unwrap_or(target.first) };
+        let home = device.unwrap_or(target.first);
+        node.device = if needs_cpu(node, &target.devices[home].quirks) { target.devices.len() - 1 } else { home };
     }
     Ok(program)
+}
+
+/// Its readers do not follow it there.
+fn needs_cpu(node: &Node, quirks: &Quirks) -> bool {
+    match node.op {
+        Op::Kernel(_) => true,
+        Op::DeltaRule if quirks.has_few_delta_rules => {
+            let [sequences, tokens, heads, size] = node.args[2].dims4();
+            ![32, 64, 128].contains(&size) || sequences.max(tokens).max(heads) > MAX_BATCH
+        }
+        _ => false,
+    }
 }

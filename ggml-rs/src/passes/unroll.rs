@@ -6,7 +6,9 @@ use super::cuda_fuse;
 use super::fuse::own_window;
 use super::rewrite::{Replacement, Rewriter};
 use crate::error::Checked;
+use crate::ir::limits::MAX_GRID;
 use crate::ir::{Binary, CudaKernel, Node, Op, Scalar, Slide, Unary, View, Windows};
+use crate::kernels::Kernel;
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     Ok(Some(match (&node.op, &node.args[..]) {
@@ -22,6 +24,7 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let taps = gather_taps(r, x, windows, fill, Order::ByTap)?;
             r.reshape(taps, &node.shape)?
         }
+        (Op::Depthwise, &[x, kernel]) => depthwise(r, node, x, kernel)?,
         (&Op::Lstm { reverse }, &[matrix, inputs, hidden, cell]) => {
             if r.member().uses_cuda_kernels {
                 let args = vec![matrix, r.dense(inputs)?, r.dense(hidden)?, r.dense(cell)?];
@@ -35,6 +38,22 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
         }
         _ => return Ok(None),
     }))
+}
+
+fn depthwise(r: &mut Rewriter, node: &Node, x: View, kernel: View) -> Checked<View> {
+    let ([_, batch, time, channels], taps, steps) = (x.dims4(), kernel.width(), node.shape[1]);
+    if let Some(isa) = r.member().isa {
+        return r.push(Op::Kernel(Kernel::Depthwise { isa, has_silu: false }), vec![x, kernel], &node.shape);
+    }
+    // CUDA's kernel has blocks of 128 channels. Beyond 32 steps it reads whole blocks of 32, even past the last step.
+    let fits = (3..=5).contains(&taps) && channels.is_multiple_of(128) && (steps < 32 || steps.is_multiple_of(32));
+    if r.quirks().has_depthwise_kernel && fits && time.max(channels) <= MAX_GRID && x.count() < 1 << 29 {
+        return r.push(Op::DepthwiseByChannel, vec![x.transpose(1, 2), kernel], &node.shape);
+    }
+    let (image, slide) = (r.reshape(x, &[batch, 1, time, channels])?, Slide { taps, steps, ..Slide::STILL });
+    let windows = gather_taps(r, image, [Slide::STILL, slide], 0.0, Order::ByTap)?;
+    let windows = r.reshape(windows, &[taps, batch * steps, channels])?;
+    Ok(r.weigh_taps(windows, kernel)?.relabel(&node.shape))
 }
 
 #[derive(PartialEq)]

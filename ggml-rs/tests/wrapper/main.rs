@@ -5,6 +5,7 @@ mod attention;
 mod cancel;
 mod cuda_kernels;
 mod custom;
+mod delta_net;
 mod dump;
 mod errors;
 mod extremes;

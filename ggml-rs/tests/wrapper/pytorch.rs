@@ -122,6 +122,15 @@ fn lstms() {
 }
 
 #[test]
+fn a_delta_net() {
+    case("unpadded depthwise conv1d", 1e-6, |[x, kernel]| x.grouped_conv1d(kernel, 20, Conv1dOptions::default()));
+    case("delta_rule", 1e-5, |[q, k, v, decay, beta, state]| {
+        let (outputs, end) = (q / 16.0).delta_rule(k / 16.0, v, decay.abs() / -8.0, beta.sigmoid(), state);
+        outputs.merge_last().merge_last().concat(end.merge_last().merge_last(), 1)
+    });
+}
+
+#[test]
 fn yarn() {
     let mut other = Yarn::new(8.0, 256);
     (other.truncate, other.beta_fast, other.attention_factor) = (false, 16.0, 1.5);

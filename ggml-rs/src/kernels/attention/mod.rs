@@ -26,7 +26,7 @@ pub(crate) struct Strided<'d, T> {
 impl<'d, T> Strided<'d, T> {
     /// Everything from the start of one row.
     #[inline(always)]
-    fn from(self, batch: usize, head: usize, row: usize) -> &'d [T] {
+    pub(super) fn from(self, batch: usize, head: usize, row: usize) -> &'d [T] {
         &self.data[batch * self.strides[0] + head * self.strides[1] + row * self.strides[2]..]
     }
 }

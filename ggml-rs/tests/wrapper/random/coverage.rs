@@ -18,6 +18,7 @@ const MODULES: &[(&str, &str)] = &modules!(
     "conv",
     "elementwise",
     "custom",
+    "delta_rule",
     "lstm",
     "pool",
     "leaves",

@@ -8,6 +8,7 @@ use ggml_rs::{Pairing, Rope, Yarn};
 use super::arithmetic::{self, Operator, binary, norm};
 use super::attention::{any_attention, cached_attention};
 use super::bounds::Value;
+use super::delta_rule::delta_rule;
 use super::leaves::{Fixed, stored_width, upload};
 use super::lstm::lstm;
 use super::stock::Stored;
@@ -23,6 +24,7 @@ pub const OPS: &[Extend] = &[
     matmul,
     linear_experts,
     lstm,
+    delta_rule,
     any_rope,
     any_rope,
     any_attention,

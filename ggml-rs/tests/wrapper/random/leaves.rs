@@ -191,8 +191,8 @@ fn use_after_write(w: &mut Writer) -> Option<usize> {
     let whole = state(w, at)?;
     let view = moves::narrow(w, whole, 0, 0..1)?;
     write_rows(w, at)?;
-    match w.rng.below(4) {
-        0 => w.step("copy", [view], (), |_, _, ()| None, |_, [x], ()| x.copy()),
+    match w.rng.below(5) {
+        0 | 2 => w.step("copy", [view], (), |_, _, ()| None, |_, [x], ()| x.copy()),
         1 => w.step("add", [view], (), |_, _, ()| None, |_, [x], ()| x + x),
         _ => w.step(
             "output",

@@ -12,6 +12,7 @@ mod arithmetic;
 mod attention;
 mod bounds;
 mod coverage;
+mod delta_rule;
 mod feeds;
 mod layers;
 mod leaves;

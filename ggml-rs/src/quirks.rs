@@ -46,9 +46,15 @@ pub(crate) struct Quirks {
     /// A running sum of over 512 rows goes on to a multiple of 512, past the end of its result.
     /// Source: `ggml-vulkan/vulkan-shaders/cumsum.comp`, `gl_WorkGroupID.y * 512`. Test: `running_sums_and_rankings_along_long_axes`.
     pub(crate) sums_past_rows: bool,
-    /// The rows that a product with experts can list in shared memory.
+    /// The tokens that a product with experts can list in shared memory.
     /// Source: `ggml-cuda/mmid.cu`, `mm_ids_helper`. Test: `experts_of_many_rows`.
     pub(crate) most_expert_rows: usize,
+    /// A product with experts has kernels only for some numbers of choices.
+    /// Source: `ggml-metal/kernels/mul_mm.metal`, `kernel_mul_mm_id_map0`. Test: `any_number_of_experts_is_chosen`.
+    pub(crate) has_few_expert_counts: bool,
+    /// Whether a product with an F32 or BF16 matrix takes an input beyond 65,504. With other types none need.
+    /// Source: `ggml-metal/kernels/mul_mm.metal`, `kernel_mul_mm_f32_f32`. Test: `wide_products_pass_the_range_of_f16`.
+    pub(crate) keeps_range_of_matrices: bool,
     /// GELU with `tanh` is read from a table of F16.
     /// Source: `ggml-cpu/vec.h`, `GGML_GELU_FP16`. Test: `reductions_and_functions`.
     pub(crate) gelu_table: bool,
@@ -145,6 +151,8 @@ impl Quirks {
             longest_cumsum: if gpu { 1 << 16 } else { usize::MAX },
             sums_past_rows: gpu,
             most_expert_rows: if gpu { 4096 } else { usize::MAX },
+            has_few_expert_counts: gpu,
+            keeps_range_of_matrices: matches!(kind, Cpu | Cuda),
             gelu_table: may_be(Cpu),
             has_few_delta_rules: gpu,
             attention_sums_in_f16: kind == Cpu,

@@ -47,7 +47,10 @@ impl Session {
         &self.device
     }
 
-    /// Allocates zeroed memory that this session's graphs can read and write, in F32 or F16.
+    /// Allocates zeroed memory that this session's graphs can read and write, in F32, F16 or Q8_0.
+    ///
+    /// Q8_0 needs two or more axes, the last a multiple of 32. `write_rows`, `gather` and attention use it in place, and
+    /// any other op first converts all of it.
     pub fn state(&mut self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<State> {
         self.state_on(&self.device.first(), dtype, shape)
     }
@@ -59,8 +62,11 @@ impl Session {
         }
         let shape = shape.as_ref();
         check_shape(shape).map_err(|problem| Error::Usage(format!("cannot make a state: {problem}")))?;
-        if !matches!(dtype, DType::F32 | DType::F16) {
-            return Err(Error::Usage(format!("a state is F32 or F16, not {dtype}")));
+        if !matches!(dtype, DType::F32 | DType::F16 | DType::Q8_0) {
+            return Err(Error::Usage(format!("a state is F32, F16 or Q8_0, not {dtype}")));
+        }
+        if dtype.is_quantized() && (shape.len() < 2 || dtype.size_of(shape).is_err()) {
+            return Err(Error::Usage(format!("a state in {dtype} needs rows of whole blocks of 32, not {shape:?}")));
         }
         let storage = Arc::new(Storage::zeroed(device, dtype, shape, &mut self.slab)?);
         Ok(State { storage, session: self.id, damaged: Arc::default() })
@@ -107,7 +113,7 @@ impl State {
         &self.storage.shape
     }
 
-    /// F32 or F16.
+    /// F32, F16 or Q8_0.
     pub fn dtype(&self) -> DType {
         self.storage.dtype
     }

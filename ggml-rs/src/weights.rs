@@ -64,13 +64,18 @@ impl Experts {
 
     /// Uploads `tensor` in its own type, or as F16 if the device cannot multiply by that. It has at most 512 experts.
     pub fn new(device: &Device, tensor: HostTensor) -> Result<Self> {
-        let &[..=Self::MOST, _, inputs] = tensor.shape() else {
+        let &[..=Self::MOST, outputs, inputs] = tensor.shape() else {
             let problem =
                 format!("has shape {:?}, but needs three axes and at most {} experts", tensor.shape(), Self::MOST);
             return Err(Error::tensor(tensor.name(), problem));
         };
         let dtype = if device.raw.can_multiply(tensor.dtype(), inputs)? { tensor.dtype() } else { DType::F16 };
-        Storage::constant(device, &tensor.convert(dtype, device.threads())?).map(Arc::new).map(Self)
+        let tensor = tensor.convert(dtype, device.threads())?;
+        let storage = match device.packing(dtype, [outputs, inputs]) {
+            Some(packing) => Storage::packed(device, &tensor, packing)?,
+            None => Storage::constant(device, &tensor)?,
+        };
+        Ok(Self(Arc::new(storage)))
     }
 
     /// `[experts, outputs, inputs]`.

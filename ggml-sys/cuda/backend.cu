@@ -95,7 +95,7 @@ static int products_before(const ggml_tensor *node) {
 static bool bind(const ggml_tensor *node, product::Problem &p) {
     struct Parameters {
         float eps;
-        int32_t has_norm, has_bias, has_residual, has_neighbour, is_gated;
+        int32_t has_norm, has_bias, has_residual, has_neighbour, is_gated, has_gelu;
     };
     const auto parameters = parameters_of<Parameters>(node);
     const ggml_tensor *matrix = node->src[0];
@@ -118,6 +118,7 @@ static bool bind(const ggml_tensor *node, product::Problem &p) {
     p.rows = int(rows);
     p.inputs = int(matrix->ne[0]);
     p.matrix.is_gated = parameters.is_gated != 0;
+    p.has_gelu = parameters.has_gelu != 0;
     p.eps = parameters.eps;
     p.is_second = products_before(node) % 2;
 
@@ -332,13 +333,13 @@ static void *(*stock_function)(ggml_backend_reg_t, const char *);
 
 // The number in these names changes with any `Parameters`, or with what is taken.
 static void *find_function(ggml_backend_reg_t registry, const char *name) {
-    if (std::strcmp(name, "ggml_rs_has_kernels_3") == 0) {
+    if (std::strcmp(name, "ggml_rs_has_kernels_4") == 0) {
         return reinterpret_cast<void *>(has_kernels);
     }
-    if (std::strcmp(name, "ggml_rs_takes_3") == 0) {
+    if (std::strcmp(name, "ggml_rs_takes_4") == 0) {
         return reinterpret_cast<void *>(takes);
     }
-    if (std::strcmp(name, "ggml_rs_pin_3") == 0) {
+    if (std::strcmp(name, "ggml_rs_pin_4") == 0) {
         return reinterpret_cast<void *>(pin);
     }
     return stock_function(registry, name);

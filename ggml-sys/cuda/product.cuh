@@ -26,6 +26,7 @@ struct Problem {
     float eps;
     bool loads_in_fours; // whether the gain and each row of `x` are whole, aligned `float4`s
     bool is_second; // whether its input comes straight from a product that is not
+    bool has_gelu; // whether the gates take GELU with `tanh`, and not SiLU
     int request_cycles; // between a block's first requests
     int block_outputs; // whole tiles
     int slice_chunks, slices;
@@ -161,7 +162,9 @@ static __device__ __forceinline__ float norm_scale(const Problem &p, float squar
 
 // `output` is the gate's place among the tiles.
 static __device__ __forceinline__ void finish_gated(const Problem &p, int row, unsigned output, float gate, float up) {
-    p.result[row * (p.matrix.outputs / 2) + output / TILE * 8 + output % 8] = gate / (1.0f + expf(-gate)) * up;
+    // Both are the gate times a sigmoid.
+    const float inner = p.has_gelu ? gate * (1.5957692f + 0.044715f * 1.5957692f * gate * gate) : gate;
+    p.result[row * (p.matrix.outputs / 2) + output / TILE * 8 + output % 8] = gate / (1.0f + expf(-inner)) * up;
 }
 
 // What goes with one result, loaded well before its sum is known.

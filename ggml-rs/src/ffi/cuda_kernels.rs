@@ -8,7 +8,7 @@ use ggml_sys as sys;
 
 use super::RawDevice;
 use super::context::Context;
-use crate::ir::{CudaAttention, CudaChannels, CudaConvolution, CudaKernel, CudaProduct};
+use crate::ir::{CudaAttention, CudaChannels, CudaConvolution, CudaKernel, CudaProduct, Gate};
 use crate::{DType, Pairing, Result};
 
 type Raw = *mut sys::ggml_tensor;
@@ -29,12 +29,12 @@ impl RawDevice {
     pub(crate) fn has_cuda_kernels(&self) -> bool {
         type Ask = unsafe extern "C" fn(sys::ggml_backend_dev_t) -> bool;
         // SAFETY: this is the function's signature, and the handle is valid for ever.
-        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_3").is_some_and(|ask| ask(self.handle)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_4").is_some_and(|ask| ask(self.handle)) }
     }
 
     pub(super) fn pin(&self) -> Option<Pin> {
         // SAFETY: this is the function's signature.
-        unsafe { self.function(c"ggml_rs_pin_3") }
+        unsafe { self.function(c"ggml_rs_pin_4") }
     }
 
     /// Whether it has a kernel that stays inside the tensors of `node`.
@@ -44,7 +44,7 @@ impl RawDevice {
     pub(super) unsafe fn takes(&self, node: *const sys::ggml_tensor) -> bool {
         type Ask = unsafe extern "C" fn(*const sys::ggml_tensor) -> bool;
         // SAFETY: this is the function's signature, and it reads only the tensors' descriptions.
-        unsafe { self.function::<Ask>(c"ggml_rs_takes_3").is_some_and(|ask| ask(node)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_takes_4").is_some_and(|ask| ask(node)) }
     }
 }
 
@@ -71,8 +71,8 @@ pub(super) unsafe fn node(context: &Context, kernel: CudaKernel, shape: &[usize]
     }
 }
 
-fn of_product(CudaProduct { eps, has_bias, has_residual, has_neighbour, is_gated, .. }: CudaProduct) -> Vec<u32> {
-    let flags = [eps.is_some(), has_bias, has_residual, has_neighbour, is_gated];
+fn of_product(CudaProduct { eps, has_bias, has_residual, has_neighbour, gate, .. }: CudaProduct) -> Vec<u32> {
+    let flags = [eps.is_some(), has_bias, has_residual, has_neighbour, gate.is_some(), gate == Some(Gate::GeluTanh)];
     [&[PRODUCT, eps.unwrap_or(0.0).to_bits()][..], &flags.map(u32::from)].concat()
 }
 

@@ -13,6 +13,7 @@ use ggml_sys as sys;
 
 use super::context::extents;
 use super::quantize::dequantize;
+use crate::DType;
 use crate::kernels::{Kernel, Launch, MAX_OPERANDS, Queue, Source, Worker};
 
 type Raw = *mut sys::ggml_tensor;
@@ -87,8 +88,8 @@ unsafe extern "C" fn compute(result: Raw, thread: c_int, threads: c_int, job: *m
 unsafe fn describe(tensor: &sys::ggml_tensor) -> Source<'_> {
     // SAFETY: the caller's promise; that span lies within one buffer.
     let bytes = unsafe { slice::from_raw_parts(tensor.data.cast(), sys::ggml_nbytes(ptr::from_ref(tensor))) };
-    let is_f16 = tensor.type_ == sys::GGML_TYPE_F16;
-    Source { bytes, sizes: tensor.ne.map(|size| size as usize), strides: tensor.nb, is_f16 }
+    let dtype = [DType::F32, DType::F16, DType::Q8_0].into_iter().find(|dtype| dtype.id() == tensor.type_);
+    Source { bytes, sizes: tensor.ne.map(|size| size as usize), strides: tensor.nb, dtype }
 }
 
 fn message(payload: Box<dyn Any + Send>) -> String {

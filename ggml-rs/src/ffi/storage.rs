@@ -76,7 +76,8 @@ impl Storage {
         Self::filled(device, kind, &HostTensor::new(name, dtype, shape, bytes)?)
     }
 
-    /// Storage for our own kernels, which can also look rows up in it. `packing` is `device`'s for this tensor.
+    /// Storage for our own kernels, which can also look rows up in it. `packing` is `device`'s for this matrix, or for
+    /// each of this stack.
     pub(crate) fn packed(device: &Device, tensor: &HostTensor, packing: Packing) -> Result<Self> {
         let (kind, name) = (device.raw.buffer_type()?, tensor.name());
         let storage = Self::allocate(device, kind, None, name, tensor.dtype(), tensor.shape(), Some(packing))?;
@@ -90,7 +91,11 @@ impl Storage {
         // Most of the time goes to the system's first touch of each page, which threads can share.
         let (size, threads) = (packing.panel_bytes(), device.threads().min(panels.len() / LEAST_FOR_A_THREAD).max(1));
         let share = packing.panels().div_ceil(threads) * size;
-        share_out(tensor.bytes().chunks(share).zip(panels.chunks_mut(share)), threads, |parts| {
+        let matrices =
+            tensor.bytes().chunks(packing.outputs * packing.row_bytes()).zip(panels.chunks_mut(packing.bytes()));
+        let parts: Vec<_> =
+            matrices.flat_map(|(rows, panels)| rows.chunks(share).zip(panels.chunks_mut(share))).collect();
+        share_out(parts.into_iter(), threads, |parts| {
             for (rows, panels) in parts {
                 for (rows, panel) in rows.chunks(size).zip(panels.chunks_mut(size)) {
                     panel.fill(MaybeUninit::new(0));
@@ -152,7 +157,8 @@ impl Storage {
         unsafe {
             let tensor = match packing {
                 Some(packing) => {
-                    let (row, rows) = (packing.panel_bytes() as i64, packing.panels() as i64);
+                    let matrices: usize = shape[..shape.len() - 2].iter().product();
+                    let (row, rows) = (packing.panel_bytes() as i64, (matrices * packing.panels()) as i64);
                     sys::ggml_new_tensor_2d(context.raw, sys::GGML_TYPE_I8, row, rows)
                 }
                 None => context.tensor(dtype.id(), shape),

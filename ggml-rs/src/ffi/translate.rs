@@ -43,7 +43,7 @@ pub(crate) fn runs(device: &RawDevice, program: &Program, node: &Node) -> Result
 /// `view` lies inside `base` and repeats no element, and the context has room for one tensor.
 pub(super) unsafe fn view(context: &Context, base: Raw, view: &View) -> Raw {
     let ne = extents(&view.shape);
-    // SAFETY: the caller's promise. Quantised tensors are only ever used whole, so they leave at the first return.
+    // SAFETY: the caller's promise. A view of a quantised tensor has rows of whole blocks.
     unsafe {
         if view.is_dense() && ne == (*base).ne {
             return base;
@@ -51,9 +51,9 @@ pub(super) unsafe fn view(context: &Context, base: Raw, view: &View) -> Raw {
         if view.is_dense() && ne.iter().product::<i64>() == sys::ggml_nelements(base) {
             return sys::ggml_reshape_4d(context.raw, base, ne[0], ne[1], ne[2], ne[3]);
         }
-        let size = (*base).nb[0];
-        let nb = view.ggml_strides().map(|stride| stride * size);
-        let offset = view.offset * size;
+        let (size, block) = ((*base).nb[0], sys::ggml_blck_size((*base).type_) as usize);
+        let nb = view.ggml_strides().map(|stride| stride.div_ceil(block) * size);
+        let offset = view.offset / block * size;
         let tensor = sys::ggml_view_4d(context.raw, base, ne[0], ne[1], ne[2], ne[3], nb[1], nb[2], nb[3], offset);
         (*tensor).nb[0] = nb[0];
         tensor

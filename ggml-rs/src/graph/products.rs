@@ -15,28 +15,30 @@ impl<'g> Tensor<'g> {
         self.graph.op("linear", [self], Some(&Described(matrix)), |r, [x]| r.linear(x, matrix))
     }
 
+    /// As [`Self::linear`], for an input that may pass the range of F16, to which many of ggml's products round it.
+    ///
+    /// Our own kernels take it at no cost. For others each row is scaled before and after, in five more ops.
+    #[track_caller]
+    pub fn linear_wide(self, matrix: &Matrix) -> Self {
+        self.graph.op("linear_wide", [self], Some(&Described(matrix)), |r, [x]| r.linear(x, matrix).map(|y| r.widen(y)))
+    }
+
     /// As [`Self::linear`], by the `k` experts that are `chosen` for each token. It gives `[tokens, k, outputs]`.
     ///
     /// `self` is `[tokens, inputs]`, or `[tokens, k, inputs]` with a row for each choice. `chosen` is `[tokens, k]`, or
-    /// a list of as many.
+    /// a list of as many. It is fastest if it comes from [`Self::top_k`].
     #[track_caller]
     pub fn linear_experts(self, experts: &Experts, chosen: Index<'g>) -> Self {
         self.graph.op("linear_experts", [self, chosen.tensor], Some(&experts.0), |r, [x, indices]| {
-            let [count, outputs, inputs] = experts.shape();
-            require!([2, 3].contains(&x.rank()), "the input must be [tokens, inputs] or [tokens, k, inputs]");
-            require!(x.width() == inputs, "the experts take {inputs} inputs, not {}", x.width());
-            chosen.fits(count)?;
-            check_size([outputs, inputs])?;
-            let (tokens, rows) = (x.shape[0], indices.count());
-            let k = rows / tokens;
-            let is_by_token = *indices.shape == [tokens * k] || *indices.shape == [tokens, k];
-            require!(is_by_token, "each of the {tokens} tokens needs as many experts");
-            let by_token = r.reshape(x, &[tokens, x.count() / tokens / inputs, inputs])?;
-            let by_choice = r.expand(by_token, &[tokens, k, inputs])?;
-            // As one choice for each row, since back ends take it that a token's experts are distinct.
-            let args =
-                vec![r.stored(&experts.0)?, r.reshape(by_choice, &[rows, 1, inputs])?, indices.relabel(&[rows, 1])];
-            Ok(r.push(Op::Experts, args, &[rows, 1, outputs])?.relabel(&[tokens, k, outputs]))
+            r.linear_experts(x, experts, chosen, indices)
+        })
+    }
+
+    /// As [`Self::linear_experts`], for an input as in [`Self::linear_wide`].
+    #[track_caller]
+    pub fn linear_experts_wide(self, experts: &Experts, chosen: Index<'g>) -> Self {
+        self.graph.op("linear_experts_wide", [self, chosen.tensor], Some(&experts.0), |r, [x, indices]| {
+            r.linear_experts(x, experts, chosen, indices).map(|y| r.widen(y))
         })
     }
 
@@ -61,6 +63,35 @@ impl Recording {
         check_matrix(matrix)?;
         let args = vec![self.stored(&matrix.storage)?, self.flatten(x)?];
         Ok(self.push(Op::Linear, args, &[x.count() / inputs, outputs])?.relabel(&x.shape.with_last(outputs)))
+    }
+
+    fn linear_experts(&mut self, x: View, experts: &Experts, chosen: Index, indices: View) -> Checked<View> {
+        let [count, outputs, inputs] = experts.shape();
+        require!([2, 3].contains(&x.rank()), "the input must be [tokens, inputs] or [tokens, k, inputs]");
+        require!(x.width() == inputs, "the experts take {inputs} inputs, not {}", x.width());
+        chosen.fits(count)?;
+        check_size([outputs, inputs])?;
+        let (tokens, k) = (x.shape[0], indices.count() / x.shape[0]);
+        let is_by_token = *indices.shape == [tokens * k] || *indices.shape == [tokens, k];
+        require!(is_by_token, "each of the {tokens} tokens needs as many experts");
+        let x = self.reshape(x, &[tokens, x.count() / tokens / inputs, inputs])?;
+        require!([1, k].contains(&x.shape[1]), "each token needs one row, or one for each of its {k} experts");
+
+        // Computed indices are a cast of rankings, and so are distinct within each of its rows.
+        let are_distinct = matches!(self.op(indices), Op::Copy) && *self.nodes[indices.node].shape == [tokens, k];
+        let (matrices, indices) = (self.stored(&experts.0)?, indices.relabel(&[tokens, k]));
+        if are_distinct {
+            self.push(Op::Experts, vec![matrices, x, indices], &[tokens, k, outputs])
+        } else {
+            self.experts_one_by_one(matrices, x, indices)
+        }
+    }
+
+    /// Marks the product that was just recorded.
+    fn widen(&mut self, product: View) -> View {
+        let op = &mut self.nodes[product.node].op;
+        *op = Op::Wide(Box::new(op.clone()));
+        product
     }
 }
 

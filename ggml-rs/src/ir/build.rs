@@ -107,6 +107,16 @@ impl Program {
         Ok(self.push(Op::Gather, args, &[count, width])?.relabel(&x.shape.with(0, count)))
     }
 
+    /// [`Op::Experts`] with each choice as a token of its own, so that a token's experts need not be distinct.
+    pub(crate) fn experts_one_by_one(&mut self, matrices: View, x: View, indices: View) -> Checked<View> {
+        let (rows, by_choice) = (indices.count(), x.shape.with(1, indices.width()));
+        let x = self.expand(x, &by_choice)?;
+        let args = vec![matrices, self.reshape(x, &[rows, 1, x.width()])?, indices.relabel(&[rows, 1])];
+        Ok(self
+            .push(Op::Experts, args, &[rows, 1, matrices.shape[1]])?
+            .relabel(&by_choice.with_last(matrices.shape[1])))
+    }
+
     /// Weighs `[taps, windows, channels]` by a kernel of `[channels, taps]`, and sums the taps.
     pub(crate) fn weigh_taps(&mut self, windows: View, kernel: View) -> Checked<View> {
         let by_tap = self.reshape(kernel.transpose(0, 1), &windows.shape.with(1, 1))?;

@@ -1,6 +1,6 @@
 //! Our own CUDA kernels. `ggml-sys/cuda/backend.cu` has their arguments' shapes, and their limits.
 
-use super::op::{Rotation, Slide};
+use super::op::{Gate, Rotation, Slide};
 use crate::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,13 +51,13 @@ pub(crate) struct CudaProduct {
     pub(crate) has_residual: bool,
     /// Whether each row of the result goes on with as many other values. They take rows, and a bias for those.
     pub(crate) has_neighbour: bool,
-    /// Whether the result is SwiGLU of the halves of the outputs. Nothing is added to those.
-    pub(crate) is_gated: bool,
+    /// Of the first half of the outputs, which then multiplies the second. Nothing is added to those.
+    pub(crate) gate: Option<Gate>,
 }
 
 impl CudaProduct {
     pub(crate) fn new(dtype: DType, eps: Option<f32>) -> Self {
-        Self { dtype, eps, has_bias: false, has_residual: false, has_neighbour: false, is_gated: false }
+        Self { dtype, eps, has_bias: false, has_residual: false, has_neighbour: false, gate: None }
     }
 }
 

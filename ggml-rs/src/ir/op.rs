@@ -47,7 +47,7 @@ pub(crate) enum Op {
     Linear,
     /// `second @ firstᵀ`. The second has the whole batch.
     MatMul,
-    /// Each row of `[rows, 1, inputs]` times the matrix that its index in `[rows, 1]` picks.
+    /// `[tokens, 1 or k, inputs]` times the matrices that `[tokens, k]` picks, which are distinct for each token.
     Experts,
     /// From `[rows, width]` by `[count]`, or from `[batch, rows, width]` by `[batch, count]`.
     Gather,
@@ -62,6 +62,8 @@ pub(crate) enum Op {
     Kernel(Kernel),
 
     // Recorded, and rewritten by a pass.
+    /// That product, of an input that may pass the range of F16.
+    Wide(Box<Op>),
     /// `x + sin²(alpha * x) * inverse`.
     Snake,
     /// The kernel and `[batch, height, width, inputs]` give `[windows, outputs]`.

@@ -3,18 +3,38 @@
 use std::ops::Range;
 
 use super::Rows;
-use super::math::{sine_squared, times_sigmoid};
+use super::math::{gelu_tanh, sine_squared, times_sigmoid};
 use super::simd::Simd;
 
 /// Slices have one value for each channel.
 #[derive(Clone, Copy)]
 pub(crate) enum Activation<'d> {
     None,
-    LeakyRelu { slope: f32 },
-    Snake { alpha: &'d [f32], inverse: &'d [f32] },
-    AffineSnake { scale: &'d [f32], shift: &'d [f32], alpha: &'d [f32], inverse: &'d [f32] },
-    RmsNorm { eps: f32, gain: &'d [f32] },
-    SwiGlu { up: Rows<'d> },
+    LeakyRelu {
+        slope: f32,
+    },
+    Snake {
+        alpha: &'d [f32],
+        inverse: &'d [f32],
+    },
+    AffineSnake {
+        scale: &'d [f32],
+        shift: &'d [f32],
+        alpha: &'d [f32],
+        inverse: &'d [f32],
+    },
+    RmsNorm {
+        eps: f32,
+        gain: &'d [f32],
+    },
+    SwiGlu {
+        up: Rows<'d>,
+    },
+    GeGlu {
+        up: Rows<'d>,
+    },
+    /// The input is the result of [`round_all`](super::rounding::round_all), which only a quantised product reads.
+    Rounded,
 }
 
 /// Channels that lie together in a kernel's copy of a row.
@@ -77,6 +97,11 @@ impl Activation<'_> {
                 let up = up.row(row);
                 each!(|x, up| s.mul(times_sigmoid(s, x, x), up))
             }
+            Self::GeGlu { up } => {
+                let up = up.row(row);
+                each!(|x, up| s.mul(gelu_tanh(s, x), up))
+            }
+            Self::Rounded => unreachable!("rounded rows are only copied"),
         }
     }
 }

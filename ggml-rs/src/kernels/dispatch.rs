@@ -1,18 +1,20 @@
 //! Every kernel as one kind of node: what a graph holds of it, and how it reads its operands.
 
 use std::fmt;
+use std::slice::Iter;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::activation::Activation;
-use super::attention::{Attention, Cached, Strided};
+use super::attention::{Attention, Cached, Q8Block, Strided};
 use super::columns::ColumnSums;
 use super::delta_rule::DeltaRule;
 use super::depthwise::Depthwise;
 use super::join::Join;
 use super::product::Product;
-use super::{Function, Isa, Packing, Rows, Window, Worker, ranking};
+use super::weighted_sum::weighted_sum;
+use super::{Function, Isa, Packing, Rows, Window, Worker, experts, ranking, rounding};
 use crate::DType;
 
 /// The most operands that a kernel takes.
@@ -22,6 +24,12 @@ pub(crate) const MAX_OPERANDS: usize = 8;
 #[derive(Clone)]
 pub(crate) enum Kernel {
     Product(Fused),
+    /// A product with a stack of matrices. The indices follow those, and a bias has a row for each.
+    Experts(Fused),
+    /// The input of a quantised product and the operands of its activation, for [`Before::Rounded`].
+    Round(Packing, Before),
+    /// Of `[groups, terms, width]` by `[groups, terms, 1]`.
+    WeightedSum,
     /// Of a packed table, by a list of indices.
     LookUp(Packing),
     Function(Isa, Function),
@@ -78,6 +86,10 @@ pub(crate) enum Before {
     },
     /// With `up`.
     SwiGlu,
+    /// With `up`.
+    GeGlu,
+    /// The input is the result of [`Kernel::Round`].
+    Rounded,
 }
 
 /// Fills one row of the result from dense operands.
@@ -97,7 +109,8 @@ pub(crate) struct Source<'d> {
     pub(crate) bytes: &'d [u8],
     pub(crate) sizes: [usize; 4],
     pub(crate) strides: [usize; 4],
-    pub(crate) is_f16: bool,
+    /// If it is one that a state can have.
+    pub(crate) dtype: Option<DType>,
 }
 
 /// What one run of a kernel works on.
@@ -116,6 +129,9 @@ impl Kernel {
             Self::Product(Fused { packing, window, .. }) => {
                 format!("{} {}", if window.taps > 1 { "conv1d" } else { "linear" }, packing.dtype)
             }
+            Self::Experts(fused) => format!("linear_experts {}", fused.packing.dtype),
+            Self::Round(..) => "round".into(),
+            Self::WeightedSum => "weighted_sum".into(),
             Self::LookUp(packing) => format!("look_up {}", packing.dtype),
             Self::Function(_, function) => function.name().into(),
             Self::Join { .. } => "concat".into(),
@@ -132,7 +148,17 @@ impl Kernel {
     pub(crate) fn run(&self, launch: &Launch, worker: &mut Worker) {
         let (operands, width) = (launch.operands, launch.sizes[0]);
         match *self {
-            Self::Product(fused) => fused.bind(launch).run(worker),
+            Self::Product(fused) => fused.bind(launch, &operands[1..]).run(worker),
+            Self::Experts(fused) => {
+                experts::multiply(&fused.bind(launch, &operands[2..]), operands[1].values(), worker)
+            }
+            Self::Round(packing, before) => {
+                let activation = before.bind(&mut operands[1..].iter());
+                rounding::round_all(packing, activation, operands[0].rows(), worker);
+            }
+            Self::WeightedSum => {
+                weighted_sum(operands[0].values(), operands[1].values(), operands[0].sizes[1], width, worker)
+            }
             Self::LookUp(packing) => {
                 let mut blocks = vec![0; packing.row_bytes().div_ceil(4)];
                 worker.fill_rows(width, |row, out| {
@@ -149,10 +175,14 @@ impl Kernel {
             Self::Attention { isa, scale, soft_cap, has_mask, has_sinks } => {
                 let mask = has_mask.then(|| operands[3].strided());
                 let sinks = has_sinks.then(|| operands[operands.len() - 1].values());
-                if operands[1].is_f16 {
-                    Attention { soft_cap, mask, sinks, ..attention::<u16>(launch, scale) }.run(isa, worker);
-                } else {
-                    Attention { soft_cap, mask, sinks, ..attention::<f32>(launch, scale) }.run(isa, worker);
+                match operands[1].dtype {
+                    Some(DType::F16) => {
+                        Attention { soft_cap, mask, sinks, ..attention::<u16>(launch, scale) }.run(isa, worker)
+                    }
+                    Some(DType::Q8_0) => {
+                        Attention { soft_cap, mask, sinks, ..attention::<Q8Block>(launch, scale) }.run(isa, worker)
+                    }
+                    _ => Attention { soft_cap, mask, sinks, ..attention::<f32>(launch, scale) }.run(isa, worker),
                 }
             }
             Self::DeltaRule(isa) => delta_rule(operands).run(isa, worker),
@@ -176,7 +206,8 @@ impl Kernel {
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name())?;
-        let Self::Product(Fused { before, has_bias, has_residual, .. }) = *self else { return Ok(()) };
+        let (Self::Product(fused) | Self::Experts(fused)) = *self else { return Ok(()) };
+        let Fused { before, has_bias, has_residual, .. } = fused;
         if before != Before::Nothing {
             write!(f, " of {before:?}")?;
         }
@@ -185,28 +216,41 @@ impl fmt::Debug for Kernel {
 }
 
 impl Fused {
-    fn bind<'d>(self, launch: &Launch<'d>) -> Product<'d> {
-        let mut operands = launch.operands[1..].iter();
-        let mut next = || operands.next().expect("a product has each operand that it names").rows();
-        let x = next();
-        let activation = match self.before {
-            Before::Nothing => Activation::None,
-            Before::LeakyRelu { slope } => Activation::LeakyRelu { slope },
-            Before::Snake => Activation::Snake { alpha: next().data, inverse: next().data },
-            Before::AffineSnake => Activation::AffineSnake {
+    /// `operands` start with the input.
+    fn bind<'d>(self, launch: &Launch<'d>, operands: &[Source<'d>]) -> Product<'d> {
+        let (x, mut rest) = (operands[0].rows(), operands[1..].iter());
+        let activation = self.before.bind(&mut rest);
+        let bias = self.has_bias.then(|| next_rows(&mut rest).data);
+        let residual = self.has_residual.then(|| next_rows(&mut rest));
+        let Self { packing, window, .. } = self;
+        let rows = launch.sizes.iter().product::<usize>() / packing.outputs;
+        Product { packing, matrix: launch.operands[0].bytes, x, activation, window, rows, picked: None, bias, residual }
+    }
+}
+
+impl Before {
+    fn bind<'d>(self, operands: &mut Iter<Source<'d>>) -> Activation<'d> {
+        let mut next = || next_rows(operands);
+        match self {
+            Self::Nothing => Activation::None,
+            Self::LeakyRelu { slope } => Activation::LeakyRelu { slope },
+            Self::Snake => Activation::Snake { alpha: next().data, inverse: next().data },
+            Self::AffineSnake => Activation::AffineSnake {
                 scale: next().data,
                 shift: next().data,
                 alpha: next().data,
                 inverse: next().data,
             },
-            Before::RmsNorm { eps } => Activation::RmsNorm { eps, gain: next().data },
-            Before::SwiGlu => Activation::SwiGlu { up: next() },
-        };
-        let (bias, residual) = (self.has_bias.then(|| next().data), self.has_residual.then(&mut next));
-        let Self { packing, window, .. } = self;
-        let rows = launch.sizes.iter().product::<usize>() / packing.outputs;
-        Product { packing, matrix: launch.operands[0].bytes, x, activation, window, rows, bias, residual }
+            Self::RmsNorm { eps } => Activation::RmsNorm { eps, gain: next().data },
+            Self::SwiGlu => Activation::SwiGlu { up: next() },
+            Self::GeGlu => Activation::GeGlu { up: next() },
+            Self::Rounded => Activation::Rounded,
+        }
     }
+}
+
+fn next_rows<'d>(operands: &mut Iter<Source<'d>>) -> Rows<'d> {
+    operands.next().expect("a product has each operand that it names").rows()
 }
 
 /// With no mask, cap or sinks.

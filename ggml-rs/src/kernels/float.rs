@@ -225,7 +225,11 @@ pub(super) fn copy_rows<S: Simd>(
                 for channel in channels.clone().step_by(16).take_while(|_| product.outgrows_caches()) {
                     s.prefetch(product.x.address(later, channel));
                 }
-                match padded.checked_sub(window.before).filter(|&row| row < product.x.count) {
+                match padded
+                    .checked_sub(window.before)
+                    .map(|row| product.input_row(row))
+                    .filter(|&row| row < product.x.count)
+                {
                     Some(row) => product.activation.apply(s, product.x, row, channels.clone(), copy, stride),
                     None => copy.chunks_mut(stride).for_each(|run| run[..RUN].fill(0.0)),
                 }

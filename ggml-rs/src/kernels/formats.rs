@@ -117,7 +117,7 @@ pub(super) trait Format {
 
 macro_rules! formats {
     ($($name:ident: $bits:literal bits, $rule:expr, |$block:ident, $part:pat_param| $decode:expr;)+) => {$(
-        #[allow(non_camel_case_types, reason = "ggml's names")]
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "ggml's names")]
         pub(super) struct $name;
 
         impl Format for $name {
@@ -130,8 +130,20 @@ macro_rules! formats {
                 $decode
             }
         }
-    )+};
+    )+
+
+        /// A format's rule, for codes as an instruction set multiplies them.
+        pub(super) fn zero_rule<S: Simd>(dtype: DType) -> Rule {
+            match dtype {
+                $(DType::$name => if $bits == 8 { Rule::Scaled { zero: S::BYTE_BIAS } } else { $rule },)+
+                other => unreachable!("{other} has no format"),
+            }
+        }
+    };
 }
+
+/// Twice the value of each code of MXFP4, plus 12.
+const FP4_VALUES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
 
 formats! {
     Q4_0: 4 bits, Rule::Scaled { zero: 8 }, |b, _| Part { codes: b.nibbles(2), factors: [b.half(0); 2] };
@@ -159,5 +171,11 @@ formats! {
             *factor = s.mul(*factor, s.float(s.shift_right_signed(s.shift_left(scales, 24 - 8 * byte), 24)));
         }
         Part { codes, factors }
+    };
+    MXFP4: 5 bits, Rule::Scaled { zero: 12 }, |b, _| {
+        let (s, nibbles) = (b.0, b.nibbles(1));
+        // The scale is the exponent of an F32. The least, 2⁻¹²⁷, becomes zero.
+        let scale = s.with_bits(s.and(s.shift_left(s.round(s.load_i8(b.1)), 23), 0x7f80_0000));
+        Part { codes: eight!(|at| s.look_up_bytes(&FP4_VALUES, nibbles[at])), factors: [s.mul(scale, s.splat(0.5)); 2] }
     };
 }

@@ -15,6 +15,7 @@ mod delta_rule;
 mod depthwise;
 mod dispatch;
 mod elementwise;
+mod experts;
 mod float;
 mod formats;
 mod join;
@@ -31,6 +32,7 @@ mod simd;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod weighted_sum;
 mod winograd;
 
 use std::ffi::OsString;
@@ -65,6 +67,7 @@ pub(crate) fn is_left_to_ggml(dtype: DType) -> bool {
         DType::F16 => has("fp16"),
         DType::Q4_0 | DType::Q8_0 | DType::Q4_K => has("dotprod"),
         DType::Q5_K => has("dotprod") && !has("i8mm"),
+        DType::MXFP4 => cfg!(target_arch = "aarch64"),
         _ => false,
     };
     is_behind && named().is_empty()

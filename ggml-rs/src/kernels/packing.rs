@@ -7,6 +7,8 @@
 use std::ops::Range;
 
 use super::Isa;
+use super::formats::PART;
+use super::rounding::Rounded;
 use crate::DType;
 
 /// Keeps each thread's copy of the activations small. Wider matrices are left to ggml.
@@ -25,7 +27,12 @@ impl Packing {
     /// `None` if no kernel takes such a matrix. Its rows divide into the type's blocks.
     pub(crate) fn new(isa: Isa, dtype: DType, [outputs, inputs]: [usize; 2]) -> Option<Self> {
         let is_paired = dtype != DType::BF16 || inputs.is_multiple_of(2);
-        (halves(dtype).is_some() && is_paired && inputs <= MAX_INPUTS).then_some(Self { isa, dtype, outputs, inputs })
+        (short_fields(dtype).is_some() && is_paired && inputs <= MAX_INPUTS).then_some(Self {
+            isa,
+            dtype,
+            outputs,
+            inputs,
+        })
     }
 
     pub(super) fn panel_rows(&self) -> usize {
@@ -44,6 +51,16 @@ impl Packing {
         self.panel_rows() * self.row_bytes()
     }
 
+    /// Of all its panels.
+    pub(crate) fn bytes(&self) -> usize {
+        self.panels() * self.panel_bytes()
+    }
+
+    /// The floats that hold one row of its input, [rounded](super::rounding).
+    pub(crate) fn rounded_width(&self) -> usize {
+        self.inputs / PART * size_of::<Rounded>() / size_of::<f32>()
+    }
+
     /// Fills a `panel` of zeros from its rows in ggml's layout, of which the last panel may have too few.
     pub(crate) fn pack_panel(&self, rows: &[u8], panel: &mut [u8]) {
         let (lanes, row_bytes) = (self.panel_rows(), self.row_bytes());
@@ -51,7 +68,11 @@ impl Packing {
             let packed = &mut panel[start * lanes..][..fields * size * lanes];
             for (lane, row) in rows.chunks_exact(row_bytes).enumerate() {
                 let (from, to) = (&row[start..][..fields * size], &mut packed[lane * size..]);
-                if size == 2 { scatter::<2>(from, to, lanes) } else { scatter::<4>(from, to, lanes) }
+                match size {
+                    1 => scatter::<1>(from, to, lanes),
+                    2 => scatter::<2>(from, to, lanes),
+                    _ => scatter::<4>(from, to, lanes),
+                }
             }
         }
     }
@@ -70,8 +91,8 @@ impl Packing {
     /// A row as runs of fields of one size: where each starts, how many it has, and their size.
     fn runs(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let block = if self.dtype.is_quantized() { self.dtype.block().1 } else { FLOAT_RUN };
-        let (halves, row_bytes) = (halves(self.dtype).unwrap_or_default(), self.row_bytes());
-        let of_block = [(0, halves.start, 4), (halves.start, halves.end, 2), (halves.end, block, 4)];
+        let (short, row_bytes) = (short_fields(self.dtype).unwrap_or_default(), self.row_bytes());
+        let of_block = [(0, short.start, 4), (short.start, short.end, short.len().clamp(1, 2)), (short.end, block, 4)];
         let runs = (0..row_bytes).step_by(block).flat_map(move |at| {
             of_block.map(|(start, end, size)| {
                 (at + start, (at + end).min(row_bytes).saturating_sub(at + start) / size, size)
@@ -84,14 +105,15 @@ impl Packing {
 /// The bytes of a row of floats that are packed at a time.
 const FLOAT_RUN: usize = 256;
 
-/// The bytes of a block that hold F16 values. All others move four at a time.
-fn halves(dtype: DType) -> Option<Range<usize>> {
+/// The bytes of a block that hold F16 values, or its one byte of a scale. All others move four at a time.
+fn short_fields(dtype: DType) -> Option<Range<usize>> {
     Some(match dtype {
         DType::F32 | DType::BF16 => 0..0,
         DType::F16 => 0..FLOAT_RUN,
         DType::Q4_0 | DType::Q5_0 | DType::Q8_0 => 0..2,
         DType::Q4_1 | DType::Q5_1 | DType::Q4_K | DType::Q5_K => 0..4,
         DType::Q6_K => 208..210,
+        DType::MXFP4 => 0..1,
         _ => return None,
     })
 }

@@ -27,7 +27,15 @@ impl Window {
     }
 }
 
-/// The result is dense, with `rows` rows of the matrix's outputs.
+/// The rows of a larger result that a product computes. Each `sharing` consecutive ones have one row of the input.
+#[derive(Clone, Copy)]
+pub(crate) struct Picked<'d> {
+    pub(super) rows: &'d [usize],
+    pub(super) sharing: usize,
+}
+
+/// The result is dense, with `rows` rows of the matrix's outputs, unless those are picked.
+#[derive(Clone, Copy)]
 pub(crate) struct Product<'d> {
     pub(crate) packing: Packing,
     pub(crate) matrix: &'d [u8],
@@ -36,6 +44,8 @@ pub(crate) struct Product<'d> {
     /// [`Window::ONE_ROW`], or one that [suits](Window::suits) the matrix.
     pub(crate) window: Window,
     pub(crate) rows: usize,
+    /// Only with [`Window::ONE_ROW`] and no residual.
+    pub(crate) picked: Option<Picked<'d>>,
     pub(crate) bias: Option<&'d [f32]>,
     pub(crate) residual: Option<Rows<'d>>,
 }
@@ -55,6 +65,7 @@ impl Product<'_> {
             DType::Q4_K => Self::run_quantized::<formats::Q4_K>,
             DType::Q5_K => Self::run_quantized::<formats::Q5_K>,
             DType::Q6_K => Self::run_quantized::<formats::Q6_K>,
+            DType::MXFP4 => Self::run_quantized::<formats::MXFP4>,
             other => unreachable!("{other} is never packed"),
         };
         multiply(self, worker);
@@ -88,13 +99,23 @@ impl Product<'_> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn input_row(&self, row: usize) -> usize {
+        self.picked.map_or(row, |picked| picked.rows[row] / picked.sharing)
+    }
+
+    #[inline(always)]
+    fn result_row(&self, row: usize) -> usize {
+        self.picked.map_or(row, |picked| picked.rows[row])
+    }
+
     /// One vector's worth of a row of the result, or less at the row's end.
     ///
     /// # Safety
     /// The row and the column's panel are those of one of the worker's tasks.
     #[inline(always)]
     pub(super) unsafe fn lanes<'w, S: Simd>(&self, worker: &'w mut Worker, row: usize, column: usize) -> &'w mut [f32] {
-        let (start, outputs) = (row * self.packing.outputs, self.packing.outputs);
+        let (start, outputs) = (self.result_row(row) * self.packing.outputs, self.packing.outputs);
         // SAFETY: the caller's promise; the range ends with the vector or the row.
         unsafe { worker.result(start + column.min(outputs)..start + (column + S::LANES).min(outputs)) }
     }
@@ -108,7 +129,7 @@ impl Product<'_> {
     /// Starts to fetch what [`Self::finish`] will touch.
     #[inline(always)]
     pub(super) fn expect<S: Simd>(&self, s: S, worker: &Worker, row: usize, column: usize) {
-        s.prefetch(worker.address(row * self.packing.outputs + column));
+        s.prefetch(worker.address(self.result_row(row) * self.packing.outputs + column));
         if let Some(residual) = self.residual {
             s.prefetch(residual.address(row, column));
         }

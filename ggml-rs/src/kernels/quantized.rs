@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::formats::{Block, Format, PART, Rule};
 use super::product::{Ahead, Product};
-use super::rounding::{Rounded, round_rows, zero_rule};
+use super::rounding::{Rounded, round_rows};
 use super::simd::Simd;
 use super::tasks::{Grid, Worker};
 
@@ -31,7 +31,7 @@ pub(super) fn multiply<S: Simd, F: Format>(s: S, product: &Product, worker: &mut
         if rows != held {
             values.resize(values.len().max(packing.inputs), 0.0);
             rounded.resize(rounded.len().max(rows.len() * parts), Rounded::default());
-            round_rows(s, product, rows.clone(), &mut values, &mut rounded, zero_rule::<S, F>());
+            round_rows(s, product, rows.clone(), &mut values, &mut rounded);
             held = rows.clone();
         }
         for panel in panels {

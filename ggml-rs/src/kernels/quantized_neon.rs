@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use super::float::aligned;
 use super::formats::{Block, Format, PART, Part, Rule};
 use super::product::Product;
-use super::rounding::{Rounded, round_rows, zero_rule};
+use super::rounding::{Rounded, round_rows};
 use super::simd::{I8MM, Lanes, Level, Neon, Simd, reloaded, unrolled};
 use super::tasks::{Grid, Worker};
 
@@ -60,7 +60,7 @@ fn multiply_as<S: Simd, F: Format, X: Operand<S>, const IN_REGISTERS: bool>(
         let x: &mut [X] = bytemuck::cast_slice_mut(aligned(&mut operands, parts * height * size_of::<X>() / 4));
         if rows != held {
             for (at, row) in rows.clone().enumerate() {
-                round_rows(s, product, row..row + 1, &mut values, &mut rounded, zero_rule::<S, F>());
+                round_rows(s, product, row..row + 1, &mut values, &mut rounded);
                 for (x, rounded) in x.chunks_exact_mut(height).zip(&rounded) {
                     x[at / X::ROWS].set(at % X::ROWS, rounded);
                 }

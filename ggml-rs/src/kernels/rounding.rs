@@ -2,13 +2,17 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::activation::RUN;
-use super::formats::{Format, PART, Rule};
+use super::formats::{PART, Rule, zero_rule};
 use super::product::Product;
 use super::simd::Simd;
+use super::{Activation, Isa, Packing, Rows, Worker, with_simd};
 
 /// [`PART`] activations, as `scale * code`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Rounded {
     pub(super) codes: [i32; 8],
     pub(super) scale: f32,
@@ -17,29 +21,55 @@ pub(super) struct Rounded {
     pub(super) corrections: [i32; 2],
 }
 
-/// The format's rule, for codes as this instruction set multiplies them.
-pub(super) fn zero_rule<S: Simd, F: Format>() -> Rule {
-    if F::BITS == 8 { Rule::Scaled { zero: S::BYTE_BIAS } } else { F::RULE }
-}
-
-/// `values` has room for one row.
+/// Rounds some rows of a product's input. `values` has room for one.
 pub(super) fn round_rows<S: Simd>(
     s: S,
     product: &Product,
     rows: Range<usize>,
     values: &mut [f32],
     out: &mut [Rounded],
-    rule: Rule,
 ) {
-    let inputs = product.packing.inputs;
+    for (row, out) in rows.zip(out.chunks_exact_mut(product.packing.inputs / PART)) {
+        let row = product.input_row(row);
+        match product.activation {
+            Activation::Rounded => out.copy_from_slice(bytemuck::cast_slice(product.x.row(row))),
+            activation => round_row(s, product.packing, activation, product.x, row, values, out),
+        }
+    }
+}
+
+/// Computes one thread's share of all rows of `x`, rounded once for the several products that read each.
+pub(super) fn round_all(packing: Packing, activation: Activation, x: Rows, worker: &mut Worker) {
+    let mut values = vec![0.0; packing.inputs];
+    worker.fill_rows(packing.rounded_width(), |row, out| {
+        with_simd!(packing.isa, |s| round_row(
+            s,
+            packing,
+            activation,
+            x,
+            row,
+            &mut values,
+            bytemuck::cast_slice_mut(out)
+        ))
+    });
+}
+
+fn round_row<S: Simd>(
+    s: S,
+    packing: Packing,
+    activation: Activation,
+    x: Rows,
+    row: usize,
+    values: &mut [f32],
+    out: &mut [Rounded],
+) {
+    let rule = zero_rule::<S>(packing.dtype);
     s.enter(
         #[inline(always)]
         || {
-            for (row, out) in rows.zip(out.chunks_exact_mut(inputs / PART)) {
-                product.activation.apply(s, product.x, row, 0..inputs, values, RUN);
-                for (values, out) in values.as_chunks().0.iter().zip(out) {
-                    round(s, values, rule, out);
-                }
+            activation.apply(s, x, row, 0..packing.inputs, values, RUN);
+            for (values, out) in values.as_chunks().0.iter().zip(out) {
+                round(s, values, rule, out);
             }
         },
     );

@@ -13,7 +13,8 @@ pub(crate) struct Queue(AtomicUsize);
 pub(crate) struct Worker<'w> {
     index: usize,
     pub(super) threads: usize,
-    queue: &'w Queue,
+    /// Without one, the workers take turns.
+    queue: Option<&'w Queue>,
     result: *mut f32,
     length: usize,
     _result: PhantomData<&'w mut [f32]>,
@@ -24,14 +25,23 @@ impl<'w> Worker<'w> {
     /// `result` has `length` values that only this run's workers use during `'w`. The run has one worker for each
     /// index below `threads`, all given to the same kernel with the same operands, and no other run uses `queue`.
     pub(crate) unsafe fn new(index: usize, threads: usize, queue: &'w Queue, result: *mut f32, length: usize) -> Self {
-        Self { index, threads, queue, result, length, _result: PhantomData }
+        Self { index, threads, queue: Some(queue), result, length, _result: PhantomData }
+    }
+
+    /// One of `count` workers for a kernel within this one.
+    ///
+    /// # Safety
+    /// No other task runs that kernel with this `index`, or has any part of the result that the kernel writes.
+    pub(super) unsafe fn inner(&mut self, index: usize, count: usize) -> Worker<'_> {
+        Worker { index, threads: count, queue: None, ..*self }
     }
 
     /// This thread's share of `count` tasks. Whoever is free takes the next, so a slow core holds nobody up.
     pub(super) fn tasks(&self, count: usize) -> impl Iterator<Item = usize> + use<'w> {
-        let (threads, queue) = (self.threads, &self.queue.0);
-        let mut first = Some(self.index);
+        let (threads, queue) = (self.threads, self.queue);
+        let (mut first, mut turns) = (Some(self.index), (self.index..count).step_by(threads));
         std::iter::from_fn(move || {
+            let Some(Queue(queue)) = queue else { return turns.next() };
             let task = match first.take() {
                 Some(task) => task,
                 None if count <= threads => return None,

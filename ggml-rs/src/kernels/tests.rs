@@ -12,8 +12,17 @@ use super::*;
 use crate::{DType, HostTensor};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
-const QUANTIZED: [DType; 8] =
-    [DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Q8_0, DType::Q4_K, DType::Q5_K, DType::Q6_K];
+const QUANTIZED: [DType; 9] = [
+    DType::Q4_0,
+    DType::Q4_1,
+    DType::Q5_0,
+    DType::Q5_1,
+    DType::Q8_0,
+    DType::Q4_K,
+    DType::Q5_K,
+    DType::Q6_K,
+    DType::MXFP4,
+];
 
 fn values(rng: &mut TestRng, count: usize) -> Vec<f32> {
     (0..count).map(|_| rng.random_range(-1.0..1.0)).collect()
@@ -56,7 +65,7 @@ fn run(length: usize, threads: usize, kernel: impl Fn(&mut Worker)) -> Vec<f32> 
 
 fn plain<'d>(packing: Packing, matrix: &'d [u8], x: Rows<'d>) -> Product<'d> {
     let (activation, window) = (Activation::None, Window::ONE_ROW);
-    Product { packing, matrix, x, activation, window, rows: x.count, bias: None, residual: None }
+    Product { packing, matrix, x, activation, window, rows: x.count, picked: None, bias: None, residual: None }
 }
 
 fn multiply(product: &Product, threads: usize) -> Vec<f32> {
@@ -79,6 +88,11 @@ fn activate(activation: Activation, x: Rows, row: usize) -> Vec<f64> {
         }
         Activation::RmsNorm { eps, gain } => x / (mean_square + f64::from(eps)).sqrt() * f64::from(gain[at]),
         Activation::SwiGlu { up } => x / (1.0 + (-x).exp()) * f64::from(up.row(row)[at]),
+        Activation::GeGlu { up } => {
+            let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+            x / (1.0 + (-2.0 * inner).exp()) * f64::from(up.row(row)[at])
+        }
+        Activation::Rounded => unreachable!(),
     };
     values.iter().enumerate().map(each).collect()
 }
@@ -149,7 +163,7 @@ proptest! {
         dtype in select(vec![DType::F32, DType::F32, DType::F16, DType::BF16, DType::Q8_0, DType::Q4_K]),
         (outputs, count, gap, threads) in (1..40usize, prop_oneof![1..30usize, 140..300usize], 0..3usize, 1..5usize),
         (taps, dilation, before, after) in (1..8usize, 1..4usize, 0..12usize, 0..12usize),
-        (kind, has_bias, has_residual) in (0..6, any::<bool>(), any::<bool>()),
+        (kind, has_bias, has_residual) in (0..7, any::<bool>(), any::<bool>()),
         mut rng in seeded(),
     ) {
         let most = if count < 30 && rng.random() { 1000 } else { 40 };
@@ -168,6 +182,7 @@ proptest! {
             2 => Activation::Snake { alpha: &first, inverse: &second },
             3 => Activation::RmsNorm { eps: 0.5, gain: &first },
             4 => Activation::AffineSnake { scale: &second, shift: &first, alpha: &first, inverse: &second },
+            5 => Activation::GeGlu { up },
             _ => Activation::SwiGlu { up },
         };
         let residual = has_residual.then_some(Rows { data: &residual, count: rows, width: outputs, stride: outputs + gap });
@@ -239,6 +254,40 @@ proptest! {
             let x = |data| Rows { data, count: data.len() / 1024, width: 1024, stride: 1024 };
             let alone: Vec<f32> = data.chunks(1024).flat_map(|row| multiply(&plain(packing, &packed, x(row)), 1)).collect();
             prop_assert_eq!(multiply(&plain(packing, &packed, x(&data)), threads), alone);
+        }
+    }
+
+    /// The other tests hold a plain product to its definition.
+    #[test]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), ignore = "there are no kernels for this CPU")]
+    fn an_expert_gives_a_row_the_bits_of_a_plain_product(
+        dtype in select([&FLOATS[..], &QUANTIZED].concat()),
+        (count, outputs, tokens, k, threads) in (1..5usize, 1..40usize, 1..40usize, 1..4usize, 1..9usize),
+        is_shared in any::<bool>(),
+        mut rng in seeded(),
+    ) {
+        let weights: Vec<_> = (0..count).map(|_| matrix(&mut rng, dtype, [outputs, 256])).collect();
+        let chosen: Vec<u32> = (0..tokens * k).map(|_| rng.random_range(0..count as u32)).collect();
+        let sharing = if is_shared { k } else { 1 };
+        let (data, biases) = (values(&mut rng, tokens * k / sharing * 256), values(&mut rng, count * outputs));
+        let rows = |data, width| Rows { data, count: data.len() / width, width, stride: width };
+        for isa in Isa::available() {
+            let (packings, packed): (Vec<_>, Vec<_>) = weights.iter().map(|weights| pack(isa, weights)).unzip();
+            let (packing, stack) = (packings[0], packed.concat());
+            let alone = |(row, &expert): (usize, &u32)| {
+                let (x, expert) = (rows(&data[row / sharing * 256..][..256], 256), expert as usize);
+                multiply(&Product { bias: Some(&biases[expert * outputs..]), ..plain(packing, &packed[expert], x) }, 1)
+            };
+            let expected: Vec<f32> = chosen.iter().enumerate().flat_map(alone).collect();
+            let together = |all: &Product| run(expected.len(), threads, |worker| experts::multiply(all, &chosen, worker));
+            let all = Product { bias: Some(&biases), ..plain(packing, &stack, rows(&data, 256)) };
+            prop_assert_eq!(&together(&all), &expected);
+            if dtype.is_quantized() {
+                let width = packing.rounded_width();
+                let data = run(all.x.count * width, threads, |worker| rounding::round_all(packing, all.activation, all.x, worker));
+                let x = Rows { data: &data, width, stride: width, ..all.x };
+                prop_assert_eq!(&together(&Product { x, activation: Activation::Rounded, ..all }), &expected);
+            }
         }
     }
 

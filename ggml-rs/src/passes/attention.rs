@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use super::dequantise::BLOCK;
 use super::rewrite::{Rewriter, rewrite};
 use super::{Target, cuda_attention};
 use crate::Result;
@@ -34,7 +35,8 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
     let mut args = by_head(r, attend.name_args(&node.args))?;
     let quirks = member.quirks;
 
-    let beats_stock = member.isa.is_some() || (quirks.attention_sums_in_f16 && queries < TILED_QUERIES);
+    let is_tiled = queries >= TILED_QUERIES && !r.is_quantised_state(args.k);
+    let beats_stock = member.isa.is_some() || (quirks.attention_sums_in_f16 && !is_tiled);
     if member.is_cpu && takes_head_size(head_size) && beats_stock && !attend.has_bias {
         let Attend { scale, soft_cap, has_mask, has_sinks, .. } = attend;
         let isa = member.isa.or_else(|| Isa::available().first().copied());
@@ -46,7 +48,8 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
         && r.scalar(args.v) != Scalar::F32
         && (attend.has_bias || !takes_head_size(head_size))
     {
-        (args.k, args.v) = (r.copy(args.k)?, r.copy(args.v)?);
+        let (k, v) = (r.dequantised(args.k)?, r.dequantised(args.v)?);
+        (args.k, args.v) = (r.copy(k)?, r.copy(v)?);
     }
 
     let is_unfit = attend.has_bias
@@ -75,12 +78,17 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
 /// Kernels load rows in 16-byte pieces, and want keys and values of one type with no gap between heads.
 fn by_head(r: &mut Rewriter, args: AttendArgs<View>) -> Checked<AttendArgs<View>> {
     let AttendArgs { q, k, v, sinks, .. } = args;
-    let is_aligned = |x: View| x.is_ordered() && x.rows_start_on(8) && r.is_aligned(x);
+    let has_whole_blocks = |x: View| x.width().is_multiple_of(BLOCK) && x.rows_start_on(BLOCK);
+    let is_aligned = |x: View| {
+        x.is_ordered() && x.rows_start_on(8) && r.is_aligned(x) && (!r.is_quantised_state(x) || has_whole_blocks(x))
+    };
     let is_readable = |x: View| is_aligned(x) && x.ggml_strides()[1] == x.width();
     let (q_in_place, in_place) = (is_aligned(q), r.scalar(k) == r.scalar(v) && is_readable(k) && is_readable(v));
     let realigned = |r: &mut Rewriter, x: View| if x.offset == 0 { r.dense(x) } else { r.copy(x) };
+    let is_read_past = !r.is_quantised_state(k) && r.is_read_past(k.transpose(1, 2));
+    let (k, v) = if in_place { (k, v) } else { (r.dequantised(k)?, r.dequantised(v)?) };
     let (k, v) = match in_place {
-        _ if r.is_read_past(k.transpose(1, 2)) => (r.copy(k)?, realigned(r, v)?),
+        _ if is_read_past => (r.copy(k)?, realigned(r, v)?),
         true => (k, v),
         false => (realigned(r, k)?, realigned(r, v)?),
     };
@@ -110,6 +118,7 @@ fn readable_mask(r: &mut Rewriter, mask: View, batch: usize, queries: usize, mas
 
 fn as_products(r: &mut Rewriter, attend: Attend, args: AttendArgs<View>) -> Checked<View> {
     let (AttendArgs { q, k, v, mask, bias, sinks }, Attend { mut scale, has_mask, has_sinks, .. }) = (args, attend);
+    let (k, v) = (r.dequantised(k)?, r.dequantised(v)?);
     let mut scores = r.push(Op::Linear, vec![k, q], &q.shape.with_last(k.shape[2]))?;
     if let Some(cap) = attend.soft_cap {
         scores = r.chain(scores, &[Unary::times(scale / cap), Unary::Tanh])?;

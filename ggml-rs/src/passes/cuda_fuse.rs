@@ -29,7 +29,7 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let call = match (&node.op, &node.args[..]) {
         (Op::Linear, &[matrix, x]) if r.scalar(matrix) == Scalar::F32 => return small_product(r, node, matrix, x),
         (Op::Linear, &[matrix, x]) => r.product(matrix, x)?,
-        (Op::Gated(Gate::Silu), &[gate, up]) => r.gated(gate, up),
+        (&Op::Gated(function), &[gate, up]) => r.gated(function, gate, up),
         (&Op::Concat { axis }, &[product, neighbour]) if axis + 1 == node.shape.len() => {
             r.beside(product, neighbour)?
         }
@@ -109,14 +109,18 @@ impl Rewriter<'_> {
         self.as_rows(operands, width)?.into_iter().map(|rows| self.ordered(rows)).collect()
     }
 
-    /// The matrix must be a weight, as it is read before earlier ops have ended.
-    fn product(&mut self, matrix: View, x: View) -> Checked<Option<Call>> {
+    /// The matrix's type, if our product takes these. It must be a weight, as it is read before earlier ops have ended.
+    pub(super) fn cuda_product_type(&self, matrix: View, x: View) -> Option<DType> {
         let dtype = TYPES.into_iter().find(|&dtype| self.scalar(matrix) == Scalar::Float(dtype));
         let is_weight = self.is_stored(matrix) && !self.is_state(matrix) && self.is_whole(matrix);
         let fits = matrix.rank() == 2
             && matrix.shape.iter().all(|&side| side <= MAX_SIDE)
             && x.count() / x.width() <= if x.width().is_multiple_of(4) { MAX_ROWS } else { FEW_ROWS };
-        let Some(dtype) = dtype.filter(|_| is_weight && fits) else { return Ok(None) };
+        dtype.filter(|_| is_weight && fits)
+    }
+
+    fn product(&mut self, matrix: View, x: View) -> Checked<Option<Call>> {
+        let Some(dtype) = self.cuda_product_type(matrix, x) else { return Ok(None) };
         let (eps, operands) = match self.activation(x) {
             Some((Before::RmsNorm { eps }, operands)) => (Some(eps), operands),
             _ => (None, vec![x]),
@@ -139,7 +143,7 @@ impl Rewriter<'_> {
     }
 
     /// The product whose halves these are, if nothing else reads it.
-    fn gated(&self, gate: View, up: View) -> Option<Call> {
+    fn gated(&self, function: Gate, gate: View, up: View) -> Option<Call> {
         let all = View::whole(gate.node, &self.nodes[gate.node].shape);
         let (&Op::Cuda(CudaKernel::Product(own)), args) = self.movable(all)? else { return None };
         let outputs = args[0].shape[0];
@@ -151,7 +155,7 @@ impl Rewriter<'_> {
         };
         let is_plain = own == CudaProduct::new(own.dtype, own.eps) && outputs.is_multiple_of(TILE);
         let fits = is_plain && self.nodes[all.node].readers == 2 && is_half(gate, 0)? && is_half(up, outputs / 2)?;
-        fits.then(|| (CudaKernel::Product(CudaProduct { is_gated: true, ..own }), args.to_vec()))
+        fits.then(|| (CudaKernel::Product(CudaProduct { gate: Some(function), ..own }), args.to_vec()))
     }
 
     /// The product that also writes `neighbour` after each row, if that is as wide and is some rows plus a bias.
@@ -163,7 +167,7 @@ impl Rewriter<'_> {
             return Ok(None);
         };
         let fits = [args[0].shape[0], neighbour.width(), rows.width()] == [width; 3] && is_row(bias, width);
-        if !fits || own.has_neighbour || own.is_gated || self.nodes[product.node].readers != 1 {
+        if !fits || own.has_neighbour || own.gate.is_some() || self.nodes[product.node].readers != 1 {
             return Ok(None);
         }
         let args = [args.to_vec(), self.as_rows(&[rows, bias], width)?].concat();

@@ -13,6 +13,9 @@ const LONGEST_WINDOW: usize = 256;
 const F16_ROWS: usize = 16;
 const F16_GROUPS: usize = 4;
 
+/// The numbers of experts that every GPU takes for a token. With more, the most tokens would outgrow a grid.
+const EXPERT_COUNTS: [usize; 7] = [1, 2, 4, 5, 6, 8, 10];
+
 pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
     let quirks = *r.quirks();
     Ok(Some(match (&node.op, &node.args[..]) {
@@ -32,6 +35,17 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
         (&Op::Reduce(Reduction::Sum, 0), &[x]) if x.rank() > 1 && (2..=MAX_TERMS).contains(&x.shape[0]) => {
             let x = r.dense(x)?;
             r.add_all((0..x.shape[0]).map(|at| x.narrow(0, at..at + 1)).collect::<Checked<_>>()?)?
+        }
+        // CUDA and Metal make one kernel of these terms and a multiplication before them: the mixing of experts.
+        (&Op::Reduce(Reduction::Sum, 1), &[x]) if x.rank() == 3 && (2..=MAX_TERMS).contains(&x.shape[1]) => {
+            let rows = r.dense(x)?.relabel(&[x.shape[0], x.count() / x.shape[0]]);
+            let terms = (0..x.shape[1]).map(|at| rows.narrow(1, at * x.width()..(at + 1) * x.width()));
+            r.add_all(terms.collect::<Checked<_>>()?)?.relabel(&node.shape)
+        }
+        (Op::Experts, &[matrices, x, indices])
+            if quirks.has_few_expert_counts && !EXPERT_COUNTS.contains(&indices.width()) =>
+        {
+            r.experts_one_by_one(matrices, x, indices)?
         }
         (&Op::Reduce(Reduction::Sum, axis), &[x]) if axis + 1 < x.rank() => {
             let last = x.rank() - 1;

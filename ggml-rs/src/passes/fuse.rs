@@ -22,7 +22,11 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             let fused = Fused { packing, window, before, has_bias: false, has_residual: false };
             (Op::Kernel(Kernel::Product(fused)), [vec![matrix], r.as_rows(&operands, x.width())?].concat())
         }
+        (Op::Experts, &[matrices, x, indices]) => return r.experts(node, matrices, x, indices),
         (Op::Binary(Binary::Add), &[a, b]) => {
+            if let Some((op, args)) = r.plus_bias_of_experts(a, b) {
+                return r.push(op, args, &node.shape).map(Some);
+            }
             let sides = [(a, b), (b, a)].into_iter().filter(|(product, _)| product.shape == node.shape);
             let Some((op, args, outputs, other)) = sides.filter_map(|(product, other)| r.plus(product, other)).next()
             else {
@@ -31,6 +35,9 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node) -> Replacement {
             (op, [args, r.as_rows(&[other], outputs)?].concat())
         }
         (&Op::Reduce(Reduction::Sum, axis), &[x]) => {
+            if let Some(args) = r.weighted_terms(x, axis).filter(|_| r.member().isa.is_some()) {
+                return r.push(Op::Kernel(Kernel::WeightedSum), args, &node.shape).map(Some);
+            }
             let [outer, _, width] = x.shape.around(axis);
             let is_down_columns = outer == 1 && axis + 1 < x.rank() && x.has_dense_rows();
             let Some(isa) = r.member().isa.filter(|_| is_down_columns) else { return Ok(None) };
@@ -86,6 +93,7 @@ impl Rewriter<'_> {
         match self.movable(x)? {
             (&Op::Unary(Unary::LeakyRelu { slope }), input) => Some((Before::LeakyRelu { slope }, input.to_vec())),
             (Op::Gated(Gate::Silu), gate_and_up) => Some((Before::SwiGlu, gate_and_up.to_vec())),
+            (Op::Gated(Gate::GeluTanh), gate_and_up) => Some((Before::GeGlu, gate_and_up.to_vec())),
             (Op::Binary(Binary::Mul), &[normed, gain]) if normed.width() == x.width() => {
                 let (&Op::Unary(Unary::RmsNorm { eps }), &[input]) = step(normed)? else { return None };
                 Some((Before::RmsNorm { eps }, vec![input, per_channel(gain)?]))
@@ -102,6 +110,37 @@ impl Rewriter<'_> {
             }
             _ => None,
         }
+    }
+
+    fn experts(&mut self, node: &Node, matrices: View, x: View, indices: View) -> Replacement {
+        let Some(packing) = self.packing(matrices) else { return Ok(None) };
+        let (mut before, operands) = self.activation(x).unwrap_or((Before::Nothing, vec![x]));
+        let mut operands = self.as_rows(&operands, x.width())?;
+        if packing.dtype.is_quantized() && x.shape[1] < indices.width() {
+            let shape = [x.shape[0], packing.rounded_width()];
+            operands = vec![self.push(Op::Kernel(Kernel::Round(packing, before)), operands, &shape)?];
+            before = Before::Rounded;
+        }
+        let fused = Fused { packing, window: Window::ONE_ROW, before, has_bias: false, has_residual: false };
+        self.push(Op::Kernel(Kernel::Experts(fused)), [vec![matrices, indices], operands].concat(), &node.shape)
+            .map(Some)
+    }
+
+    /// The product with experts that gives `product + other`, if that is a row for each expert, picked by the same indices.
+    fn plus_bias_of_experts(&self, product: View, other: View) -> Option<(Op, Vec<View>)> {
+        let (&Op::Kernel(Kernel::Experts(own)), args) = self.movable(product)? else { return None };
+        let is_sum = other.shape == product.shape && other.is_dense() && self.nodes[product.node].readers == 1;
+        let by_choice = (is_sum && !own.has_bias).then(|| other.relabel(&[args[1].count(), own.packing.outputs]))?;
+        let &[biases, indices] = &self.gathered_rows(by_choice)?[..] else { return None };
+        let is_same = self.is_whole(args[1]) && self.is_whole(indices) && indices.node == args[1].node;
+        is_same.then(|| (Op::Kernel(Kernel::Experts(Fused { has_bias: true, ..own })), [args, &[biases]].concat()))
+    }
+
+    /// `[groups, terms, width]` and `[groups, terms, 1]`, if `x` is their product and `axis` that of the terms.
+    fn weighted_terms(&self, x: View, axis: usize) -> Option<Vec<View>> {
+        let (Op::Binary(Binary::Mul), &[terms, weights]) = self.movable(x)? else { return None };
+        let fits = (x.rank(), axis) == (3, 1) && terms.shape == x.shape && weights.shape == x.shape.with_last(1);
+        fits.then(|| vec![terms, weights])
     }
 
     /// The F32 rows and their indices, if each `x[i]` is one of those rows, which no write has changed since.
@@ -126,7 +165,7 @@ impl Rewriter<'_> {
         let mut op = op.clone();
         let (outputs, has_bias, has_residual) = match &mut op {
             Op::Kernel(Kernel::Product(own)) => (own.packing.outputs, &mut own.has_bias, &mut own.has_residual),
-            Op::Cuda(CudaKernel::Product(own)) if !own.has_neighbour && !own.is_gated => {
+            Op::Cuda(CudaKernel::Product(own)) if !own.has_neighbour && own.gate.is_none() => {
                 (args[0].shape[0], &mut own.has_bias, &mut own.has_residual)
             }
             Op::Cuda(CudaKernel::Convolution(own)) if !own.has_snake => {

@@ -23,6 +23,7 @@ impl Rewriter<'_> {
         match (&node.op, at) {
             // Matrices, tables, states and masks, and what an earlier pass has prepared.
             (Op::Linear | Op::Experts | Op::WriteRows | Op::Kernel(Kernel::Product(_) | Kernel::LookUp(_)), 0)
+            | (Op::Kernel(Kernel::Experts(_)), 0)
             | (Op::Cuda(CudaKernel::Product(_) | CudaKernel::Convolution(_) | CudaKernel::Lstm { .. }), 0)
             | (Op::Cuda(CudaKernel::Attention(_)), _)
             | (Op::FlashAttend(_) | Op::Kernel(Kernel::Attention { .. }) | Op::AddAll, _)
@@ -30,7 +31,7 @@ impl Rewriter<'_> {
             (Op::Repeat, _) if node.scalar != Scalar::F32 => Ok(x),
             (Op::Kernel(Kernel::DeltaRule(_)), 6)
             | (Op::Experts, 2)
-            | (Op::Gather | Op::Kernel(Kernel::LookUp(_)) | Op::Rope(_), 1)
+            | (Op::Gather | Op::Kernel(Kernel::LookUp(_) | Kernel::Experts(_)) | Op::Rope(_), 1)
             | (Op::WriteRows, 2) => {
                 if x.offset == 0 && x.is_dense() {
                     Ok(x)
@@ -56,6 +57,7 @@ impl Rewriter<'_> {
             }
             (Op::Kernel(Kernel::DeltaRule(_)), 0..=2) | (Op::Kernel(Kernel::Depthwise { .. }), 0) => self.ordered(x),
             (Op::Binary(_) | Op::Gated(_) | Op::WriteRows | Op::Rope(_) | Op::Cuda(_), _)
+            | (Op::Kernel(Kernel::Experts(_) | Kernel::Round(..)), _)
             | (Op::Kernel(Kernel::Product(_) | Kernel::ColumnSums(_) | Kernel::TopK), _) => self.ordered(x),
             (Op::Unary(op), _) if op.is_by_rows() => self.aligned(x),
             (
@@ -114,8 +116,10 @@ impl Rewriter<'_> {
     }
 
     pub(super) fn is_aligned(&self, x: View) -> bool {
-        let size = if self.scalar(x) == Scalar::F32 { 4 } else { 2 };
-        (x.offset * size).is_multiple_of(self.quirks().alignment)
+        let (values, bytes) = if let Scalar::Float(dtype) = self.scalar(x) { dtype.block() } else { (1, 4) };
+        // Our own kernels, which take a quantised state on the CPU, read it from any block.
+        let alignment = if values > 1 && self.member().is_cpu { 1 } else { self.quirks().alignment };
+        (x.offset / values * bytes).is_multiple_of(alignment)
     }
 
     /// Whether a product with the rows of `x` would read beyond a weight or a state, which may end its buffer.

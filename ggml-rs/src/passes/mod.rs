@@ -3,6 +3,7 @@
 mod attention;
 mod cuda_attention;
 mod cuda_fuse;
+mod dequantise;
 mod expand;
 mod fuse;
 mod kernels;
@@ -11,6 +12,7 @@ mod legalise;
 mod paired_lstm;
 mod place;
 mod prevent_fusion;
+mod range;
 mod rewrite;
 mod split;
 #[cfg(test)]
@@ -47,8 +49,10 @@ pub(crate) struct Member {
 
 type Pass = fn(Program, &Target) -> Result<Program>;
 
-const PASSES: [(&str, Pass); 11] = [
+const PASSES: [(&str, Pass); 13] = [
     ("place", place::run),
+    ("dequantise", dequantise::run),
+    ("range", range::run),
     ("layout", |program, target| rewrite(program, target, layout::rule)),
     ("paired LSTM", |program, target| rewrite(program, target, paired_lstm::rule)),
     ("unroll", |program, target| rewrite(program, target, unroll::rule)),

@@ -192,7 +192,8 @@ fn our_cuda_product_takes_in_a_gate_only_of_its_own_halves() {
             let [gate, up] = starts.map(|start| product.narrow(1, start..start + outputs / 2));
             p.push(Op::Gated(Gate::Silu), vec![gate?, up?], &[2, outputs / 2])
         });
-        computed(&program.unwrap()).any(|node| matches!(node.op, Op::Cuda(CudaKernel::Product(own)) if own.is_gated))
+        computed(&program.unwrap())
+            .any(|node| matches!(node.op, Op::Cuda(CudaKernel::Product(own)) if own.gate.is_some()))
     };
     assert!(is_gated(32, [0, 16], false));
     assert!(!is_gated(32, [0, 16], true) && !is_gated(32, [16, 0], false) && !is_gated(32, [0, 8], false));

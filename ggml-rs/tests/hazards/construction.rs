@@ -74,7 +74,7 @@ fn types_that_the_cpu_approves_and_cannot_run() {
         }
         let blocks = Weight::new(device, host(DType::Q4_0, &[32], &[-8.0; 32])).unwrap();
         assert_eq!(evaluate(session, move |g| g.weight(&blocks) + 1.0).unwrap(), [-7.0; 32]);
-        assert_fails(session.state(DType::BF16, [2]), "F32 or F16");
+        assert_fails(session.state(DType::BF16, [2]), "F32, F16 or Q8_0");
     });
     for name in ["I32", "Q8_1", "Q8_K"] {
         assert_fails(name.parse::<DType>(), "not a supported type");

@@ -1,5 +1,7 @@
 //! Our own CUDA kernels, against F64. They need `GGML_TEST_DEVICE=cuda` and a card that has them.
 
+use std::f64::consts::FRAC_2_PI;
+
 use ggml_rs::{Conv1dOptions, DType, Device, DeviceKind, Lstm, LstmState, Matrix, Profile, Session};
 
 use crate::array::{Array, Rotation, rms_norm, sigmoid};
@@ -91,9 +93,11 @@ fn one_kernel_does_a_product_and_its_neighbours_in_any_shape() {
                 let add = |sum: Array, addend| sum.zip(addend, |a, b| a + b).unwrap();
                 let plain = if has_norm { normed() } else { x.clone() }.linear(&values).unwrap();
                 let mut expected = addends.iter().fold(plain, add);
+                let has_gelu = rows % 3 == 1;
                 if is_gated {
                     let [gate, up] = [0, outputs / 2].map(|at| expected.narrow(1, at..at + outputs / 2).unwrap());
-                    expected = gate.zip(&up, |gate, up| gate * sigmoid(gate) * up).unwrap();
+                    let of_gelu = |x: f64| (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0;
+                    expected = gate.zip(&up, |x, up| x * if has_gelu { of_gelu(x) } else { sigmoid(x) } * up).unwrap();
                 }
 
                 // Rows with gaps, as the parts of one product have.
@@ -104,7 +108,7 @@ fn one_kernel_does_a_product_and_its_neighbours_in_any_shape() {
                         let y = if has_norm { x.rms_norm(EPS) * constant(g, &gain) } else { x }.linear(&matrix);
                         if is_gated {
                             let [gate, up] = y.split(1, [outputs / 2; 2]);
-                            return gate.swiglu(up);
+                            return if has_gelu { gate.geglu(up) } else { gate.swiglu(up) };
                         }
                         addends.iter().fold(y, |sum, addend| sum + constant(g, addend))
                     })

@@ -120,7 +120,9 @@ fn overflowing_sizes() {
     refused!("concat(", "over", |g| x(g, &[1 << 30]).concat(x(g, &[1 << 30]), 0));
     refused!("constant_indices(", "over", |g| g.constant_indices(std::iter::repeat(0)));
     assert_fails(session().state(DType::F32, [usize::MAX, 2]), "over");
-    assert_fails(session().state(DType::Q8_0, [32]), "F32 or F16");
+    assert_fails(session().state(DType::Q4_0, [2, 32]), "F32, F16 or Q8_0");
+    assert_fails(session().state(DType::Q8_0, [32]), "rows of whole blocks");
+    assert_fails(session().state(DType::Q8_0, [2, 2, 16]), "rows of whole blocks");
 }
 
 #[test]

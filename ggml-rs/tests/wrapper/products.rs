@@ -1,6 +1,6 @@
 //! Matrix products, tables and convolutions.
 
-use ggml_rs::{Conv1dOptions, DType, DeviceKind, HostTensor, Matrix, Session, Table};
+use ggml_rs::{Conv1dOptions, DType, DeviceKind, Experts, HostTensor, Matrix, Session, Table};
 
 use crate::array::Array;
 use crate::support::{
@@ -8,7 +8,7 @@ use crate::support::{
 };
 
 /// A tensor in `dtype`, and the values that ggml's scalar decoder finds in its bytes.
-fn stored(dtype: DType, shape: [usize; 2]) -> (HostTensor, Array) {
+pub fn stored(dtype: DType, shape: [usize; 2]) -> (HostTensor, Array) {
     let tensor = host("stored", &Rng(7).array(&shape)).convert(dtype, 1).unwrap();
     let mut values = vec![0.0f32; shape[0] * shape[1]];
     let aligned: Vec<u32> = bytemuck::pod_collect_to_vec(tensor.bytes());
@@ -164,6 +164,39 @@ fn sums_pass_the_range_of_f16() {
             let matrix = matrix.clone();
             let sums = evaluate(&mut session, move |g| g.constant([1], &[32.0]).expand([rows, 1024]).linear(&matrix));
             assert_close(&sums.unwrap(), &Array::from_fn(&[rows, 64], |_| 262_144.0), 5e-3, (dtype, rows));
+        }
+    }
+}
+
+/// Rows of every size in one batch, each held to its own. The largest are positive, so that the sums of their blocks are too.
+#[test]
+fn wide_products_pass_the_range_of_f16() {
+    const SIZES: [f64; 5] = [1e6, 1.0, 1e-6, 0.0, 1e9];
+    for device in [device(), device().with_stock_kernels()] {
+        let mut session = Session::new(&device).unwrap();
+        for dtype in [DType::F32, DType::F16, DType::BF16, DType::Q8_0, DType::Q5_1, DType::Q4_K] {
+            let (tensor, values) = stored(dtype, [32, 256]);
+            let matrix = Matrix::new(&device, tensor.clone()).unwrap();
+            let experts = Experts::new(&device, tensor.reshape([2, 16, 256]).unwrap()).unwrap();
+            for rows in [1, 5, 40] {
+                let (matrix, experts) = (matrix.clone(), experts.clone());
+                let sizes = Array::from_fn(&[rows, 1], |i| SIZES[i[0] % SIZES.len()]);
+                let plain = Rng(2)
+                    .array(&[rows, 256])
+                    .zip(&sizes, |x, size| if size > 1.0 { x.abs() } else { x * f64::from(size > 0.0) })
+                    .unwrap();
+                let x = plain.zip(&sizes, |x, size| x * size).unwrap();
+                let actual = evaluate(&mut session, move |g| {
+                    let (x, chosen) = (constant(g, &x), g.constant([2], &[1.0, 0.0]).expand([rows, 2]).top_k(2).1);
+                    x.linear_wide(&matrix).concat(x.linear_experts_wide(&experts, chosen).merge_last(), 1)
+                });
+                let actual = actual.unwrap().zip(&sizes, |y, size| if size > 0.0 { y / size } else { y }).unwrap();
+                let expected = plain.linear(&values).unwrap();
+                let step = if device.kind() == DeviceKind::Cuda { 0.02 } else { 0.008 };
+                let tolerance =
+                    if dtype == DType::F32 { product_tolerance() } else { step * 16.0 / expected.largest() };
+                assert_close(&actual, &expected.concat(&expected, 1).unwrap(), tolerance, (dtype, rows));
+            }
         }
     }
 }

@@ -6,8 +6,10 @@
 mod single;
 mod tiled;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::math::tanh;
-use super::simd::{Lanes, Portable};
+use super::simd::{Lanes, MAX_LANES, Portable};
 use super::{Isa, Worker, with_simd};
 
 /// Keys whose scores are normalised together.
@@ -108,21 +110,44 @@ impl<T: Cached> Attention<'_, T> {
     }
 }
 
-/// What a cache holds: `f32`, or the bits of an F16.
+/// What a cache holds: `f32`, the bits of an F16, or a block of Q8_0.
 pub(crate) trait Cached: Copy {
-    fn load<S: Lanes>(s: S, values: &[Self]) -> S::Floats;
+    /// The values in one.
+    const VALUES: usize = 1;
+
+    /// The vector that starts at the value `at`, which is a multiple of the lanes.
+    fn load<S: Lanes>(s: S, row: &[Self], at: usize) -> S::Floats;
 }
 
 impl Cached for u16 {
     #[inline(always)]
-    fn load<S: Lanes>(s: S, bits: &[Self]) -> S::Floats {
-        s.load_f16(bytemuck::cast_slice(&bits[..S::LANES]))
+    fn load<S: Lanes>(s: S, row: &[Self], at: usize) -> S::Floats {
+        s.load_f16(bytemuck::cast_slice(&row[at..at + S::LANES]))
     }
 }
 
 impl Cached for f32 {
     #[inline(always)]
-    fn load<S: Lanes>(s: S, values: &[Self]) -> S::Floats {
-        s.load(values)
+    fn load<S: Lanes>(s: S, row: &[Self], at: usize) -> S::Floats {
+        s.load(&row[at..at + S::LANES])
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Q8Block {
+    /// The bits of an F16.
+    scale: u16,
+    codes: [u8; 32],
+}
+
+impl Cached for Q8Block {
+    const VALUES: usize = 32;
+
+    #[inline(always)]
+    fn load<S: Lanes>(s: S, row: &[Self], at: usize) -> S::Floats {
+        let block = &row[at / Self::VALUES];
+        let scale = s.load_f16(bytemuck::cast_slice(&[block.scale; MAX_LANES]));
+        s.mul(s.load_i8(&block.codes[at % Self::VALUES..]), scale)
     }
 }

@@ -69,7 +69,7 @@ impl<T: Cached> Sweep<'_, T> {
             row: cache.from(self.batch, head, first).as_ptr().cast(),
             rows: TILE - visible.leading_zeros() as usize,
             offset: 0,
-            width: (last + 1 - head) * a.size * size_of::<T>(),
+            width: (last + 1 - head) * a.size / T::VALUES * size_of::<T>(),
             stride: cache.strides[2] * size_of::<T>(),
         })
     }
@@ -187,10 +187,10 @@ impl<T: Cached> Pass<'_, T> {
 
         let mut weights = [[f32::NEG_INFINITY; TILE]; HEADS];
         for at in (0..self.count).step_by(4) {
-            ahead[0].fetch(s, 4 * size * size_of::<T>());
-            let mut rows = [&keys.0[..size]; 4];
+            ahead[0].fetch(s, 4 * size / T::VALUES * size_of::<T>());
+            let mut rows = [&keys.0[..size / T::VALUES]; 4];
             for (row, &key) in rows.iter_mut().zip(&self.seen[at..]) {
-                *row = &keys.0[key * keys.1..][..size];
+                *row = &keys.0[key * keys.1..][..size / T::VALUES];
             }
             for (weights, scores) in weights.iter_mut().zip(dots(s, q, rows)) {
                 weights[at..at + 4].copy_from_slice(&scores);
@@ -225,12 +225,17 @@ fn dots<S: Lanes, T: Cached, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys:
     let mut sums = [[s.splat(0.0); 4]; HEADS];
     let together = const { if 4 * HEADS <= MAX_SUMS { 4 } else { 2 } };
     unrolled!(first in [0 2] => if first.is_multiple_of(together) {
-        for vector in 0..keys[0].len() / S::LANES {
-            let span = vector * S::LANES..(vector + 1) * S::LANES;
+        // A block at a time, so that its scale is converted once.
+        let step = const { if T::VALUES > S::LANES { T::VALUES } else { S::LANES } };
+        for piece in 0..keys[0].len() * T::VALUES / step {
             for at in first..first + together {
-                let key = T::load(s, &keys[at][span.clone()]);
-                for head in 0..HEADS {
-                    sums[head][at] = s.mul_add(s.load(&q[head][span.clone()]), key, sums[head][at]);
+                let row = &keys[at][piece * step / T::VALUES..(piece + 1) * step / T::VALUES];
+                for vector in 0..step / S::LANES {
+                    let key = T::load(s, row, vector * S::LANES);
+                    for head in 0..HEADS {
+                        let q = &q[head][piece * step..(piece + 1) * step];
+                        sums[head][at] = s.mul_add(s.load(&q[vector * S::LANES..]), key, sums[head][at]);
+                    }
                 }
             }
         }
@@ -277,10 +282,11 @@ fn mix<S: Lanes, T: Cached, const HEADS: usize, const VECTORS: usize>(
 ) {
     let (size, mut sums) = (out.len() / HEADS, [[s.splat(0.0); VECTORS]; HEADS]);
     for (at, &key) in (0..TILE).zip(seen) {
-        ahead.fetch(s, VECTORS * S::LANES * size_of::<T>());
-        let row = &values[key * stride + start..][..VECTORS * S::LANES];
+        ahead.fetch(s, VECTORS * S::LANES * size_of::<T>() / T::VALUES);
+        let row = &values[key * stride + start / T::VALUES..][..(VECTORS * S::LANES).div_ceil(T::VALUES)];
+        let skipped = if (VECTORS * S::LANES).is_multiple_of(T::VALUES) { 0 } else { start % T::VALUES };
         for vector in 0..VECTORS {
-            let value = T::load(s, &row[vector * S::LANES..]);
+            let value = T::load(s, row, skipped + vector * S::LANES);
             for head in 0..HEADS {
                 sums[head][vector] = s.mul_add(s.splat(weights[head][at]), value, sums[head][vector]);
             }

@@ -169,21 +169,32 @@ impl<T: Cached> Block<'_, T> {
         let size = self.a.size;
         let cached = cache.from(self.batch, self.key_head, first);
         for key in 0..TILE - seen.leading_zeros() as usize {
-            let (row, out) =
-                (&cached[key * cache.strides[2]..][..size], &mut out[key / ROWS * ROWS * size + key % ROWS * 16..]);
+            let (row, out) = (
+                &cached[key * cache.strides[2]..][..size / T::VALUES],
+                &mut out[key / ROWS * ROWS * size + key % ROWS * 16..],
+            );
+            if const { T::VALUES > 1 } {
+                for (block, out) in row.chunks_exact(1).zip(out.chunks_mut(ROWS * T::VALUES)) {
+                    for at in (0..T::VALUES / S::LANES).map(|vector| vector * S::LANES) {
+                        let values = if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, block, at) };
+                        s.store(values, &mut out[at / 16 * ROWS * 16 + at % 16..]);
+                    }
+                }
+                continue;
+            }
             // NEON gains by checking bounds once for 16 values. x86 then loses the unrolling of the loops above.
             if cfg!(target_arch = "aarch64") {
                 for (piece, stored) in row.as_chunks::<16>().0.iter().enumerate() {
                     let out = &mut out[piece * ROWS * 16..][..16];
                     for (stored, out) in stored.chunks_exact(S::LANES).zip(out.chunks_exact_mut(S::LANES)) {
-                        s.store(if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored) }, out);
+                        s.store(if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored, 0) }, out);
                     }
                 }
                 continue;
             }
             for (vector, stored) in row.chunks_exact(S::LANES).enumerate() {
                 let (at, values) =
-                    (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored) });
+                    (vector * S::LANES, if seen >> key & 1 == 0 { s.splat(0.0) } else { T::load(s, stored, 0) });
                 s.store(values, &mut out[at / 16 * ROWS * 16 + at % 16..]);
             }
         }

@@ -45,6 +45,7 @@ impl Lanes for Avx2 {
         splat(value: f32) -> __m256 = _mm256_set1_ps(value);
         load(values: &[f32]) -> __m256 = _mm256_loadu_ps(values[..8].as_ptr());
         load_f16(bytes: &[u8]) -> __m256 = _mm256_cvtph_ps(_mm_loadu_si128(bytes[..16].as_ptr().cast()));
+        load_i8(bytes: &[u8]) -> __m256 = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes[..8].as_ptr())));
         store(x: __m256, values: &mut [f32]) -> () = _mm256_storeu_ps(values[..8].as_mut_ptr(), x);
         add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
         sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
@@ -106,6 +107,7 @@ impl Simd for Avx2 {
         shift_right(x: __m256i, count: usize) -> __m256i = _mm256_srlv_epi32(x, _mm256_set1_epi32(count as i32));
         shift_right_signed(x: __m256i, count: usize) -> __m256i = _mm256_srav_epi32(x, _mm256_set1_epi32(count as i32));
 
+        look_up_bytes(table: &[u8; 16], x: __m256i) -> __m256i = _mm256_shuffle_epi8(bytemuck::cast([*table; 2]), x);
         dot_bytes(start: __m256i, codes: &[__m256i], x: &[i32], bits: usize) -> __m256i = {
             // Products are summed in 16 bits for as long as they cannot overflow.
             let together = (128 >> bits).max(1);

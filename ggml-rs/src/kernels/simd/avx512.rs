@@ -50,6 +50,7 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
         splat(value: f32) -> __m512 = _mm512_set1_ps(value);
         load(values: &[f32]) -> __m512 = _mm512_loadu_ps(values[..16].as_ptr());
         load_f16(bytes: &[u8]) -> __m512 = _mm512_cvtph_ps(_mm256_loadu_si256(bytes[..32].as_ptr().cast()));
+        load_i8(bytes: &[u8]) -> __m512 = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes[..16].as_ptr().cast())));
         store(x: __m512, values: &mut [f32]) -> () = _mm512_storeu_ps(values[..16].as_mut_ptr(), x);
         add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
         sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
@@ -107,6 +108,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         shift_right(x: __m512i, count: usize) -> __m512i = _mm512_srlv_epi32(x, _mm512_set1_epi32(count as i32));
         shift_right_signed(x: __m512i, count: usize) -> __m512i = _mm512_srav_epi32(x, _mm512_set1_epi32(count as i32));
 
+        look_up_bytes(table: &[u8; 16], x: __m512i) -> __m512i = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(*table)), x);
         bias_bytes(x: __m512i) -> __m512i = _mm512_xor_si512(x, _mm512_set1_epi8(i8::MIN));
         dot_bytes(start: __m512i, codes: &[__m512i], x: &[i32], _bits: usize) -> __m512i = {
             let mut sums = start;

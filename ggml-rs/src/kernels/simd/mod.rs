@@ -39,6 +39,8 @@ pub(crate) trait Lanes: Copy {
     fn splat(self, value: f32) -> Self::Floats;
     fn load(self, values: &[f32]) -> Self::Floats;
     fn load_f16(self, bytes: &[u8]) -> Self::Floats;
+    /// One signed byte for each lane.
+    fn load_i8(self, bytes: &[u8]) -> Self::Floats;
     fn store(self, x: Self::Floats, values: &mut [f32]);
     fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
@@ -94,6 +96,8 @@ pub(super) trait Simd: Lanes {
     fn shift_right(self, x: Self::Ints, count: usize) -> Self::Ints;
     fn shift_right_signed(self, x: Self::Ints, count: usize) -> Self::Ints;
 
+    /// Each byte, which is below 16, becomes that entry of `table`.
+    fn look_up_bytes(self, table: &[u8; 16], x: Self::Ints) -> Self::Ints;
     /// Signed bytes as [`Self::dot_bytes`] takes codes of 8 bits.
     fn bias_bytes(self, x: Self::Ints) -> Self::Ints;
     /// `start` plus the products of each lane's four bytes in `codes[i]` with the four signed bytes of `x[i]`.

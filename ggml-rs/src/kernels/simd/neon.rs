@@ -108,6 +108,10 @@ impl<const LEVEL: u8> Lanes for Neon<LEVEL> {
         };
         load(values: &[f32]) -> Floats = [vld1q_f32(values[..8].as_ptr()), vld1q_f32(values[4..8].as_ptr())];
         load_f16(bytes: &[u8]) -> Floats = fcvtl(vld1q_u8(bytes[..16].as_ptr()));
+        load_i8(bytes: &[u8]) -> Floats = {
+            let shorts = vmovl_s8(vld1_s8(bytes[..8].as_ptr().cast()));
+            [vcvtq_f32_s32(vmovl_s16(vget_low_s16(shorts))), vcvtq_f32_s32(vmovl_high_s16(shorts))]
+        };
         store(x: Floats, values: &mut [f32]) -> () = {
             vst1q_f32(values[..8].as_mut_ptr(), x[0]);
             vst1q_f32(values[4..8].as_mut_ptr(), x[1])
@@ -185,6 +189,7 @@ impl<const LEVEL: u8> Simd for Neon<LEVEL> {
             cast(vandq_u8(vshlq_u8(copies, cast([counts; 4])), vdupq_n_u8(0x10)))
         });
 
+        look_up_bytes(table: &[u8; 16], x: Ints) -> Ints = each!(|x| cast(vqtbl1q_u8(cast(*table), cast(x))));
         dot_bytes(start: Ints, codes: &[Ints], x: &[i32], bits: usize) -> Ints = {
             if const { LEVEL == BASELINE } {
                 return [NEON.widened_dot(start, codes, x, bits, 0), NEON.widened_dot(start, codes, x, bits, 1)];

@@ -56,6 +56,11 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
+    fn load_i8(self, bytes: &[u8]) -> Floats {
+        from_fn(|lane| f32::from(bytes[..8][lane] as i8))
+    }
+
+    #[inline(always)]
     fn store(self, x: Floats, values: &mut [f32]) {
         values[..8].copy_from_slice(&x);
     }

@@ -44,14 +44,17 @@ pub fn matrix(w: &mut Writer, inputs: usize) -> (Arc<Stored>, usize) {
 
 fn linear(w: &mut Writer, x: usize, matrix: (Arc<Stored>, usize)) -> Option<usize> {
     w.note("linear", Some(matrix.0.dtype));
+    let is_wide = w.rng.one_in(4);
     w.step(
-        "linear",
+        if is_wide { "linear_wide" } else { "linear" },
         [x],
-        matrix,
-        |w, [x], (matrix, _)| {
+        (matrix, is_wide),
+        |w, [x], ((matrix, _), _)| {
             Some(x.multiplied(x.array.linear(&matrix.values)?, &matrix.values, matrix.dtype, w.precision))
         },
-        |_, [x], (stored, form)| x.linear(&stored.matrices[*form]),
+        |_, [x], ((stored, form), is_wide)| {
+            if *is_wide { x.linear_wide(&stored.matrices[*form]) } else { x.linear(&stored.matrices[*form]) }
+        },
     )
 }
 
@@ -92,12 +95,12 @@ fn linear_experts(w: &mut Writer, x: usize) -> Option<usize> {
     let experts = w.stock.draw_experts(w.rng, stack);
     let count = shape[0] * k + usize::from(w.slip());
     let (source, bound) = w.indices(count, stack[0], false);
-    let dtype = experts.0.dtype;
+    let (dtype, is_wide) = (experts.0.dtype, w.rng.one_in(4));
     let step = w.step(
-        "linear_experts",
+        if is_wide { "linear_experts_wide" } else { "linear_experts" },
         [x],
-        (experts, source, bound, w.program.sources[source].index_shape()),
-        |w, [x], ((stored, experts), source, bound, chosen)| {
+        (experts, source, bound, w.program.sources[source].index_shape(), is_wide),
+        |w, [x], ((stored, experts), source, bound, chosen, _)| {
             let ([count, outputs, inputs], tokens) = (experts.shape(), x.array.shape[0]);
             let (k, rows) = (chosen.iter().product::<usize>() / tokens, x.array.data.len() / x.array.width() / tokens);
             let is_by_token = *chosen == [tokens * k] || *chosen == [tokens, k];
@@ -112,7 +115,13 @@ fn linear_experts(w: &mut Writer, x: usize) -> Option<usize> {
                 Some(x.multiplied(product, &stored.values, stored.dtype, w.precision))
             })
         },
-        |s, [x], ((_, experts), source, ..)| x.linear_experts(experts, s.index(*source)),
+        |s, [x], ((_, experts), source, .., is_wide)| {
+            if *is_wide {
+                x.linear_experts_wide(experts, s.index(*source))
+            } else {
+                x.linear_experts(experts, s.index(*source))
+            }
+        },
     )?;
     w.note("linear_experts", Some(dtype));
     w.note_indices(source, "linear_experts by computed indices");

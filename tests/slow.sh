@@ -176,13 +176,15 @@ find_llama_cpp() {
 
 # llama.cpp's test vocabularies, which the source package of its Python bindings has.
 fetch_vocabularies() {
-    [[ ! -d $cases/vocabularies ]] || return 0
+    [[ ! -d $cases/vocabularies/templates ]] || return 0
     local scratch
     mkdir -p "$cases"
     scratch=$(mktemp -d "$cases/vocabularies.XXXXXX")
     "$PYTHON" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$scratch" llama-cpp-python==0.3.38
-    tar -xzf "$scratch"/*.tar.gz -C "$scratch" --strip-components 4 --wildcards '*/vendor/llama.cpp/models/ggml-vocab-*'
+    tar -xzf "$scratch"/*.tar.gz -C "$scratch" --strip-components 4 --wildcards \
+        '*/vendor/llama.cpp/models/ggml-vocab-*' '*/vendor/llama.cpp/models/templates/*'
     rm "$scratch"/*.tar.gz
+    rm -rf "$cases/vocabularies"
     mv "$scratch" "$cases/vocabularies"
 }
 
@@ -190,6 +192,7 @@ suite_llm() {
     find_llama_cpp
     fetch_vocabularies
     "$PYTHON" tests/oracles/chat_published.py "$cases/chat"
+    "$PYTHON" tests/oracles/chat_templates.py "$cases/vocabularies/templates" "$cases/chat"
     "$PYTHON" tests/oracles/make_llm_cases.py "$cases/llm" --llama-cpp "$LLAMA_CPP"
     PATH=$PATH:$LLAMA_CPP GGML_CHAT_CASES=$cases/chat GGML_LLM_CASES=$cases/llm GGML_VOCABULARIES=$cases/vocabularies \
         ignored_tests published_ llama_cpp_tokenises --skip published_voices

@@ -53,13 +53,16 @@ pub fn build(arguments: &[&str]) -> Result<()> {
 }
 
 /// Has rustc list the archive's needs, and names the shared library so that programs record no path to it.
-fn rustc_flags(target: Option<&str>) -> Vec<&'static str> {
+///
+/// rustc also exports the C functions of dependencies, as llguidance has. An ELF linker can hide those of `archives`.
+fn rustc_flags(target: Option<&str>, archives: &str) -> Vec<String> {
     let is = |word, on_host| target.map_or(on_host, |target| target.contains(word));
-    let mut flags = vec!["--print=native-static-libs"];
+    let mut flags = vec!["--print=native-static-libs".into()];
     if is("apple", cfg!(target_vendor = "apple")) {
-        flags.push("-Clink-arg=-Wl,-install_name,@rpath/libggml_models.dylib");
+        flags.push("-Clink-arg=-Wl,-install_name,@rpath/libggml_models.dylib".into());
     } else if !is("windows", cfg!(windows)) {
-        flags.push("-Clink-arg=-Wl,-soname,libggml_models.so");
+        flags.push("-Clink-arg=-Wl,-soname,libggml_models.so".into());
+        flags.push(format!("-Clink-arg=-Wl,--exclude-libs={archives}"));
     }
     flags
 }
@@ -78,7 +81,7 @@ pub fn compile(options: &Options) -> Result<Built> {
     if options.target.is_some_and(|target| target.contains("-ios")) && env::var_os(IOS_VERSION).is_none() {
         cargo.env(IOS_VERSION, "16.0");
     }
-    run_cargo(cargo.arg("--").args(rustc_flags(options.target)))
+    run_cargo(cargo.arg("--").args(rustc_flags(options.target, "ALL")))
 }
 
 /// Any other choice of packages or targets changes the dependencies' features or debug settings, and cargo then compiles
@@ -93,11 +96,16 @@ fn link_tested(scratch: &Path) -> Result<Built> {
     let (source, out) = (scratch.join("ggml_models.rs"), scratch.join("out"));
     fs::create_dir_all(&out)?;
     fs::write(&source, "extern crate tested;\n")?;
+    // Our own functions come from an archive too here, so only llguidance's is named.
+    let names = fs::read_dir(&dependencies)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let hidden: Vec<_> = names.filter(|name| name.starts_with("libllguidance-") && name.ends_with(".rlib")).collect();
     let mut rustc = rustc();
     rustc.arg(source).args(["--crate-type=staticlib,cdylib", "--edition=2024", "--out-dir"]).arg(&out);
     rustc.arg(format!("--extern=tested={}", rlib.display())).arg(format!("-Ldependency={}", dependencies.display()));
-    let output =
-        rustc.args(built.native_paths.iter().map(|path| format!("-L{path}"))).args(rustc_flags(None)).output()?;
+    let output = rustc
+        .args(built.native_paths.iter().map(|path| format!("-L{path}")))
+        .args(rustc_flags(None, &hidden.join(":")))
+        .output()?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "rustc failed:\n{said}");
     built.system_libraries = said.lines().find_map(system_libraries).unwrap_or_default();

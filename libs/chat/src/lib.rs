@@ -1,4 +1,4 @@
-//! The text side of a language model: tokenisers, chat templates, reply decoding and sampling.
+//! The text side of a language model: tokenisers, chat templates, tools, constraints, reply decoding and sampling.
 //!
 //! ```no_run
 //! use ggml_chat::{Message, ReplyDecoder, Sampler, SamplingOptions, TemplateOptions, Tokenizer};
@@ -6,7 +6,7 @@
 //!
 //! let tokenizer = Tokenizer::from_folder("SmolLM2-135M-Instruct")?;
 //! let prompt = tokenizer.chat_prompt(&[Message::user("Hello")], &TemplateOptions::default())?;
-//! let mut sampler = Sampler::new(&SamplingOptions::greedy(), &prompt.ids)?;
+//! let mut sampler = Sampler::new(&SamplingOptions::greedy(), &prompt.ids)?.constrained(prompt.constraint());
 //! let mut reply = ReplyDecoder::new(&tokenizer, &prompt, &[])?;
 //! let mut ids = prompt.ids.clone();
 //! while !reply.is_stopped() && ids.len() < 512 {
@@ -20,13 +20,19 @@
 
 #![forbid(unsafe_code)]
 
+mod constraint;
+mod dialect;
+mod isolated;
 mod matcher;
 mod message;
 mod reply;
 mod template;
 mod tokenizer;
+mod tool;
 
-pub use ggml_sampling::{Logprobs, Sample, Sampler, SamplingOptions, Unset};
+pub use constraint::{AnswerFormat, MAX_SCHEMA_BYTES, ReplyConstraint};
+pub use ggml_sampling::{Constraint, Logprobs, Sample, Sampler, SamplingOptions, Unset};
 pub use message::{Message, Prompt, Role, TemplateOptions};
 pub use reply::{Delta, ReplyDecoder};
 pub use tokenizer::Tokenizer;
+pub use tool::{CallDelta, Tool, ToolCall, ToolChoice};

@@ -12,4 +12,4 @@ mod sampler;
 pub use candidates::{Candidate, are_finite, best, choose, penalize, top_k};
 pub use options::{SamplingOptions, Unset, check};
 pub use random::Random;
-pub use sampler::{Logprobs, Sample, Sampler};
+pub use sampler::{Constraint, Logprobs, Sample, Sampler};

@@ -1,6 +1,7 @@
 //! Chooses a language model's next token from a row of logits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
 
 use ggml_common::{Error, Result};
 
@@ -28,6 +29,15 @@ pub struct Logprobs {
     pub top: Vec<(u32, f32)>,
 }
 
+/// Says which tokens may come next in a reply.
+pub trait Constraint: Debug + Send + Sync {
+    /// Moves past `id` if it may come next, and returns whether it may.
+    fn accept(&mut self, id: u32) -> Result<bool>;
+
+    /// Sets the logit of each token that may not come next to minus infinity.
+    fn mask(&mut self, logits: &mut [f32]) -> Result<()>;
+}
+
 /// Chooses the tokens of one reply, and remembers them for the penalties.
 #[derive(Debug)]
 pub struct Sampler {
@@ -35,7 +45,10 @@ pub struct Sampler {
     random: Random,
     /// How often each token is in the reply: zero for those only in the prompt. Empty without penalties.
     counts: HashMap<u32, u32>,
-    penalized: Vec<f32>,
+    bias: BTreeMap<u32, f32>,
+    constraint: Option<Box<dyn Constraint>>,
+    /// The logits after the bias, the penalties and the mask.
+    scores: Vec<f32>,
     candidates: Vec<Candidate>,
 }
 
@@ -50,16 +63,34 @@ impl Sampler {
             random: Random::new(options.seed),
             options,
             counts: repeated.iter().map(|&id| (id, 0)).collect(),
-            penalized: Vec::new(),
+            bias: BTreeMap::new(),
+            constraint: None,
+            scores: Vec::new(),
             candidates: Vec::new(),
         })
+    }
+
+    /// Adds to the logits of these tokens, before all else. Minus infinity rules a token out.
+    pub fn biased(self, bias: &BTreeMap<u32, f32>) -> Result<Self> {
+        match bias.iter().find(|(_, amount)| amount.is_nan() || **amount == f32::INFINITY) {
+            Some((id, amount)) => Err(Error::Request(format!("the bias of token {id} cannot be {amount}"))),
+            None => Ok(Self { bias: bias.clone(), ..self }),
+        }
+    }
+
+    /// Chooses only tokens that `constraint` allows. A token is drawn as usual, and only if it is refused is the mask
+    /// computed and another drawn.
+    #[must_use]
+    pub fn constrained(self, constraint: Option<impl Constraint + 'static>) -> Self {
+        Self { constraint: constraint.map(|constraint| Box::new(constraint) as _), ..self }
     }
 
     /// Whether the `count` largest logits are always enough for [`Self::sample_among`].
     pub fn needs_only(&self, count: usize) -> bool {
         let SamplingOptions { temperature, top_k, logprobs, .. } = self.options;
         let needed = if temperature == 0.0 { 1 } else { top_k };
-        (1..count).contains(&needed) && logprobs.is_none() && !has_penalties(&self.options)
+        let is_altered = has_penalties(&self.options) || !self.bias.is_empty() || self.constraint.is_some();
+        (1..count).contains(&needed) && logprobs.is_none() && !is_altered
     }
 
     /// Chooses the token that [`Self::sample`] would, from as many of the largest logits as it
@@ -74,21 +105,36 @@ impl Sampler {
 
     /// Chooses a token. A logit of minus infinity rules its token out; NaN and plus infinity are errors.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Sample> {
-        let Self { options, random, counts, penalized, candidates } = self;
+        let Self { options, random, counts, bias, constraint, scores, candidates } = self;
         let model_best = checked_best(logits)?;
-        let (scores, best) = if counts.is_empty() {
-            (logits, model_best)
-        } else {
-            logits.clone_into(penalized);
-            penalize(penalized, counts, options);
-            (&penalized[..], checked_best(penalized)?)
-        };
-        let id = if options.temperature == 0.0 || options.top_k == 1 {
-            best.id
-        } else {
+        let mut choose = |scores: &[f32], best: Candidate| {
+            if options.temperature == 0.0 || options.top_k == 1 {
+                return best.id;
+            }
             filter(scores, best.logit, options, candidates);
             draw(candidates, options.temperature, random).unwrap_or(best.id)
         };
+        let is_unaltered = counts.is_empty() && bias.is_empty();
+        let mut id = if is_unaltered {
+            choose(logits, model_best)
+        } else {
+            logits.clone_into(scores);
+            add_bias(scores, bias);
+            penalize(scores, counts, options);
+            choose(scores, checked_best(scores)?)
+        };
+        if let Some(constraint) = constraint
+            && !constraint.accept(id)?
+        {
+            if is_unaltered {
+                logits.clone_into(scores);
+            }
+            constraint.mask(scores)?;
+            id = choose(scores, checked_best(scores)?);
+            if !constraint.accept(id)? {
+                return Err(broken(&format!("the constraint refuses token {id}, which its mask allows")));
+            }
+        }
         if has_penalties(options) {
             *counts.entry(id).or_default() += 1;
         }
@@ -138,6 +184,14 @@ fn checked_best(logits: &[f32]) -> Result<Candidate> {
         }
     }
     if best.logit.is_finite() { Ok(best) } else { Err(broken("no token has a finite logit")) }
+}
+
+fn add_bias(logits: &mut [f32], bias: &BTreeMap<u32, f32>) {
+    for (&id, amount) in bias {
+        if let Some(logit) = logits.get_mut(id as usize) {
+            *logit = (*logit + amount).min(f32::MAX);
+        }
+    }
 }
 
 fn penalize(logits: &mut [f32], counts: &HashMap<u32, u32>, options: &SamplingOptions) {

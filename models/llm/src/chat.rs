@@ -10,11 +10,11 @@ use crate::{Engine, EngineStats, Llm, ReplyOptions, RunOptions, Stream};
 /// The public fields may be changed between turns.
 #[derive(Debug)]
 pub struct Chat {
-    /// The turns so far, without reasoning. Push a [`Message::system`] first to give instructions.
+    /// The turns so far, with no reasoning but that before a call. Push a [`Message::system`] first to give instructions.
     pub messages: Vec<Message>,
     /// How replies are generated. Its sampling starts as the model's own.
     pub options: ReplyOptions,
-    /// What else the chat template is given.
+    /// The tools, the answer's format, and what else the chat template is given.
     pub template: TemplateOptions,
     engine: Engine,
 }
@@ -34,11 +34,17 @@ impl Chat {
     /// The reply joins [`Chat::messages`] when its stream is dropped, as far as it was read. If it failed or never
     /// began, the user's turn is taken back instead.
     pub fn send(&mut self, text: impl Into<String>) -> Result<Stream<'_>> {
-        self.messages.push(Message::user(text));
+        self.send_all([Message::user(text)])
+    }
+
+    /// As [`Chat::send`], for any messages: usually a [`Message::tool_result`] for each call of the last reply.
+    pub fn send_all(&mut self, messages: impl IntoIterator<Item = Message>) -> Result<Stream<'_>> {
+        let kept = self.messages.len();
+        self.messages.extend(messages);
         let prompt = self.engine.llm().tokenizer().chat_prompt(&self.messages, &self.template);
         let request = prompt.and_then(|prompt| self.engine.submit(&prompt, &self.options));
-        let request = request.inspect_err(|_| drop(self.messages.pop()))?;
-        Ok(Stream::new(&mut self.engine, request, Some(&mut self.messages)))
+        let request = request.inspect_err(|_| self.messages.truncate(kept))?;
+        Ok(Stream::new(&mut self.engine, request, Some((&mut self.messages, kept))))
     }
 
     /// Drops the oldest turns if `text` would leave its reply less than a quarter of the context, or than `max_tokens`

@@ -40,6 +40,7 @@ mod stream;
 mod tying;
 mod weights;
 
+pub use ggml_chat::{AnswerFormat, CallDelta, MAX_SCHEMA_BYTES, Tool, ToolCall, ToolChoice};
 pub use ggml_chat::{Logprobs, Message, Prompt, Role, SamplingOptions, TemplateOptions, Tokenizer, Unset};
 pub use ggml_common::{Batch, Error, LoadOptions, Quantization, RequestId, Result};
 pub use ggml_rs::{DType, Device};

@@ -1,6 +1,8 @@
 //! What a reply is asked with, and what it is made of.
 
-use ggml_chat::{Logprobs, SamplingOptions};
+use std::collections::BTreeMap;
+
+use ggml_chat::{CallDelta, Logprobs, Message, SamplingOptions, ToolCall};
 
 /// How one reply is generated. The default samples as the model's files ask, until the model stops.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +16,8 @@ pub struct ReplyOptions {
     pub stop_strings: Vec<String>,
     /// Goes on past the model's stop ids, so that a benchmark gets replies of one length.
     pub ignore_stop_ids: bool,
+    /// What to add to the logits of some tokens. Minus infinity rules a token out.
+    pub logit_bias: BTreeMap<u32, f32>,
 }
 
 impl ReplyOptions {
@@ -39,6 +43,8 @@ pub struct Chunk {
     pub text: String,
     /// More of the reasoning.
     pub reasoning: String,
+    /// More of the tool calls.
+    pub calls: Vec<CallDelta>,
     /// The token's log-probabilities, if they were asked for.
     pub logprobs: Option<Logprobs>,
 }
@@ -53,15 +59,18 @@ pub enum FinishReason {
     Length,
     /// The caller ended it.
     Cancelled,
+    /// The model has called tools, and awaits their results.
+    ToolCalls,
 }
 
 impl FinishReason {
-    /// `stop`, `length` or `cancelled`.
+    /// `stop`, `length`, `cancelled` or `tool_calls`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Stop => "stop",
             Self::Length => "length",
             Self::Cancelled => "cancelled",
+            Self::ToolCalls => "tool_calls",
         }
     }
 }
@@ -80,8 +89,24 @@ pub struct Reply {
     pub text: String,
     /// What a reasoning model thought before it, without the tags.
     pub reasoning: String,
+    /// The calls that it ends with. The last may be incomplete unless the reason is [`FinishReason::ToolCalls`].
+    pub tool_calls: Vec<ToolCall>,
+    /// How many of `ids` added to the reasoning.
+    pub reasoning_tokens: usize,
     /// One entry for each of `ids` if they were asked for, and otherwise none.
     pub logprobs: Vec<Logprobs>,
     /// Why it ended.
     pub finish_reason: FinishReason,
+}
+
+impl Reply {
+    /// The reply as a turn of its conversation. Calls that were cut short are left out.
+    pub fn to_message(&self) -> Message {
+        let mut message = Message::assistant(&self.text);
+        if self.finish_reason == FinishReason::ToolCalls {
+            message.tool_calls.clone_from(&self.tool_calls);
+            message.reasoning.clone_from(&self.reasoning);
+        }
+        message
+    }
 }

@@ -11,8 +11,8 @@ use crate::{Chunk, Engine, Event, FinishReason, Reply, ReplyOptions};
 pub struct Stream<'e> {
     engine: &'e mut Engine,
     request: RequestId,
-    /// A chat's messages, which end with the one that this answers.
-    messages: Option<&'e mut Vec<Message>>,
+    /// A chat's messages, and how many of them stay if this reply comes to nothing.
+    messages: Option<(&'e mut Vec<Message>, usize)>,
     reply: Option<Reply>,
     failed: bool,
 }
@@ -34,7 +34,11 @@ impl Engine {
 }
 
 impl<'e> Stream<'e> {
-    pub(crate) fn new(engine: &'e mut Engine, request: RequestId, messages: Option<&'e mut Vec<Message>>) -> Self {
+    pub(crate) fn new(
+        engine: &'e mut Engine,
+        request: RequestId,
+        messages: Option<(&'e mut Vec<Message>, usize)>,
+    ) -> Self {
         Self { engine, request, messages, reply: None, failed: false }
     }
 
@@ -78,11 +82,11 @@ impl Iterator for Stream<'_> {
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
         let reply = self.reply.take().or_else(|| self.engine.cancel(self.request));
-        let Some(messages) = &mut self.messages else { return };
+        let Some((messages, kept)) = &mut self.messages else { return };
         let begun = |reply: &Reply| !reply.ids.is_empty() || reply.finish_reason == FinishReason::Stop;
         match reply.filter(|reply| !self.failed && begun(reply)) {
-            Some(reply) => messages.push(Message::assistant(reply.text)),
-            None => drop(messages.pop()),
+            Some(reply) => messages.push(reply.to_message()),
+            None => messages.truncate(*kept),
         }
     }
 }

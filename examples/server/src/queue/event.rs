@@ -37,10 +37,14 @@ impl BatchEvent for Event {
     fn bytes(&self) -> usize {
         let size = |all: &[Logprobs]| all.iter().map(|logprobs| size_of_val(&logprobs.top[..])).sum::<usize>();
         match self {
-            Self::Chunk(_, chunk) => chunk.text.len() + chunk.reasoning.len() + size(chunk.logprobs.as_slice()),
+            Self::Chunk(_, chunk) => {
+                let calls: usize = chunk.calls.iter().map(|call| call.more.arguments.len()).sum();
+                chunk.text.len() + chunk.reasoning.len() + calls + size(chunk.logprobs.as_slice())
+            }
             Self::Finished(_, reply) => {
                 let ids = size_of::<u32>() * (reply.prompt_ids.len() + reply.ids.len());
-                ids + reply.text.len() + reply.reasoning.len() + size(&reply.logprobs)
+                let calls: usize = reply.tool_calls.iter().map(|call| call.arguments.len()).sum();
+                ids + reply.text.len() + reply.reasoning.len() + calls + size(&reply.logprobs)
             }
             _ => 0,
         }

@@ -1,31 +1,35 @@
 //! Renders chat templates as transformers does, within limits.
 
+mod conversation;
 mod engine;
 mod json;
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{error, fmt, thread};
+use std::{error, fmt};
 
 use ggml_common::{Error, Result};
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
 
-use crate::{Message, TemplateOptions};
+use crate::dialect::Dialect;
+use crate::{Message, TemplateOptions, Tool, isolated};
 
 /// Published templates are well under a tenth of this.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// One unit of fuel pays for an instruction, or for 64 bytes of data.
 const BASE_FUEL: usize = 300_000;
 const FUEL_PER_MESSAGE: usize = 2_000;
+/// Gemma 4's template looks back over all the messages from each one.
+const FUEL_PER_PAIR_OF_MESSAGES: usize = 8;
+const MAX_PAIRED_MESSAGES: usize = 2_048;
 const FUEL_PER_BYTE: usize = 1;
+/// Templates walk over schemas and arguments, and copy the text for each level.
+const FUEL_PER_BYTE_OF_JSON: usize = 32;
 const BASE_OUTPUT_BYTES: usize = 1 << 20;
 const OUTPUT_BYTES_PER_MESSAGE: usize = 1 << 10;
 const OUTPUT_BYTES_PER_BYTE: usize = 8;
-/// The engine recurses over nested expressions and values, so it gets a stack of its own, of which little is touched.
-const STACK_BYTES: usize = 64 << 20;
-/// For work that fuel does not see. The caller gets an error, but nothing can end the thread.
+/// For work that fuel does not see.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// It is compiled when it is used, so a model with a broken template still takes raw text.
@@ -57,26 +61,30 @@ impl Template {
     pub(crate) fn render(
         &self,
         messages: &[Message],
+        tools: &[Tool],
+        dialect: &Dialect,
         tokens: &[(&str, &str)],
         options: &TemplateOptions,
     ) -> Result<String> {
         if self.source.len() > MAX_SOURCE_BYTES {
             return Err(self.error(format!("has {} bytes, and the limit is {MAX_SOURCE_BYTES}", self.source.len())));
         }
-        let variable_bytes: usize = options.variables.values().map(|value| value.to_string().len()).sum();
-        let bytes = variable_bytes + messages.iter().map(|message| message.content.len()).sum::<usize>();
-        let fuel = BASE_FUEL + FUEL_PER_MESSAGE * messages.len() + FUEL_PER_BYTE * bytes;
+        let conversation = conversation::variables(messages, tools, dialect)?;
+        let bytes: usize =
+            conversation.iter().chain(options.variables.values()).map(|value| value.to_string().len()).sum();
+        let arguments = messages.iter().flat_map(|message| &message.tool_calls).map(|call| call.arguments.len());
+        let json_bytes = conversation[1].to_string().len() + arguments.sum::<usize>();
+        let fuel = BASE_FUEL
+            + FUEL_PER_MESSAGE * messages.len()
+            + FUEL_PER_PAIR_OF_MESSAGES * messages.len().min(MAX_PAIRED_MESSAGES).pow(2)
+            + FUEL_PER_BYTE * bytes
+            + FUEL_PER_BYTE_OF_JSON * json_bytes;
         let limit = BASE_OUTPUT_BYTES + OUTPUT_BYTES_PER_MESSAGE * messages.len() + OUTPUT_BYTES_PER_BYTE * bytes;
-        let (source, context) = (prepare(&self.source), context(messages, tokens, options));
-        let (sender, receiver) = mpsc::channel();
-        let render = move || drop(sender.send(engine::run(environment(fuel), &source, context)));
-        let thread = thread::Builder::new().name("chat-template".into()).stack_size(STACK_BYTES);
-        thread.spawn(render).map_err(|cause| Error::NoThread { what: "the chat template", cause })?;
-        let text = match receiver.recv_timeout(DEADLINE) {
-            Ok(result) => result.map_err(|error| self.explain(&error))?,
-            Err(RecvTimeoutError::Timeout) => return Err(self.error(format!("was abandoned after {DEADLINE:?}"))),
-            Err(RecvTimeoutError::Disconnected) => return Err(self.error("crashed the engine")),
-        };
+        let (source, context) = (prepare(&self.source), context(&conversation, tokens, options));
+        let text =
+            isolated::run("the chat template", DEADLINE, move || engine::run(environment(fuel), &source, context))?
+                .map_err(|problem| self.error(problem))?
+                .map_err(|error| self.explain(&error))?;
         if text.len() > limit {
             return Err(self.error(format!("was stopped: it wrote {} bytes, and the limit is {limit}", text.len())));
         }
@@ -118,17 +126,15 @@ fn environment(fuel: usize) -> Environment<'static> {
     environment
 }
 
-fn context(messages: &[Message], tokens: &[(&str, &str)], options: &TemplateOptions) -> Value {
-    let message =
-        |message: &Message| Value::from_pairs([("role", message.role.as_str()), ("content", &message.content)]);
-    let absent = [("tools", Value::from(())), ("documents", Value::from(()))];
+fn context([messages, tools]: &[serde_json::Value; 2], tokens: &[(&str, &str)], options: &TemplateOptions) -> Value {
+    let defaults = [("tools", Value::from(Serde(tools))), ("documents", Value::from(()))];
     let tokens = tokens.iter().map(|&(name, text)| (name, Value::from(text)));
     let variables = options.variables.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
     let conversation = [
-        ("messages", Value::from(messages.iter().map(message).collect::<Vec<_>>())),
+        ("messages", Value::from(Serde(messages))),
         ("add_generation_prompt", Value::from(options.add_generation_prompt)),
     ];
-    Value::from_pairs(absent.into_iter().chain(tokens).chain(variables).chain(conversation))
+    Value::from_pairs(defaults.into_iter().chain(tokens).chain(variables).chain(conversation))
 }
 
 /// Makes line endings `\n`, as Jinja does, and turns transformers' `generation` blocks, which only mark text for

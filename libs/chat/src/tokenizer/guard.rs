@@ -1,4 +1,4 @@
-//! Keeps messages from spelling control tokens.
+//! Keeps messages and tools from spelling control tokens.
 //!
 //! The first character of such a spelling is swapped for a private-use one, its mask, which goes through the template
 //! and the matching of added tokens. The masks come off before BPE, so the text is encoded like any other.
@@ -6,10 +6,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use ggml_common::{Error, Result};
+use serde_json::Value;
 
 use super::vocabulary::{Kind, Vocabulary};
-use crate::message::{END_THINK, THINK};
-use crate::{Message, Role};
+use crate::dialect::{END_THINK, THINK};
+use crate::{Message, Role, Tool, ToolCall};
 
 pub(crate) struct Guard {
     controls: Spellings,
@@ -58,12 +59,58 @@ impl Masks {
     }
 
     /// Masks each opener that `wanted` picks, given the text from there on.
-    fn apply(&self, messages: &[Message], wanted: impl Fn(Role, &str) -> bool) -> Vec<Message> {
-        let masked = |Message { role, content }: &Message| {
-            let mask = |(at, c)| self.mask(c).filter(|_| wanted(*role, &content[at..])).unwrap_or(c);
-            Message::new(*role, content.char_indices().map(mask).collect::<String>())
-        };
-        messages.iter().map(masked).collect()
+    fn apply(&self, conversation: &Conversation, wanted: impl Fn(Role, &str) -> bool) -> Result<Conversation> {
+        conversation.map_text(&mut |role, text| {
+            let mask = |(at, c)| self.mask(c).filter(|_| wanted(role, &text[at..])).unwrap_or(c);
+            text.char_indices().map(mask).collect()
+        })
+    }
+}
+
+/// All that a template is given and cannot trust.
+#[derive(PartialEq)]
+pub(crate) struct Conversation {
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+}
+
+impl Conversation {
+    /// `change` is told who wrote each text. Only a message's own content counts as the assistant's.
+    fn map_text(&self, change: &mut impl FnMut(Role, &str) -> String) -> Result<Self> {
+        let mut messages = Vec::new();
+        for message in &self.messages {
+            let content = change(message.role, &message.content);
+            let other = &mut |text: &str| change(Role::Tool, text);
+            let mut tool_calls = Vec::new();
+            for call in &message.tool_calls {
+                // Parsed first, since JSON's escapes can hide a spelling.
+                let arguments = map_strings(&call.parsed_arguments()?, other).to_string();
+                tool_calls.push(ToolCall::new(other(&call.id), other(&call.name), arguments));
+            }
+            let call_id = message.call_id.as_deref().map(&mut *other);
+            messages.push(Message {
+                role: message.role,
+                content,
+                tool_calls,
+                reasoning: other(&message.reasoning),
+                call_id,
+            });
+        }
+        let other = &mut |text: &str| change(Role::Tool, text);
+        let tool =
+            |tool: &Tool| Tool::new(other(&tool.name), other(&tool.description), map_strings(&tool.parameters, other));
+        Ok(Self { messages, tools: self.tools.iter().map(tool).collect() })
+    }
+}
+
+fn map_strings(value: &Value, change: &mut impl FnMut(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_strings(item, change)).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, value)| (change(key), map_strings(value, change))).collect()
+        }
+        other => other.clone(),
     }
 }
 
@@ -78,19 +125,23 @@ impl Guard {
     }
 
     /// Calls `render` so that every control token left in its result is the template's own.
-    pub(crate) fn render(&self, messages: &[Message], render: impl Fn(&[Message]) -> Result<String>) -> Result<Masked> {
-        let masks = self.masks_for(messages)?;
+    pub(crate) fn render(
+        &self,
+        conversation: &Conversation,
+        render: impl Fn(&Conversation) -> Result<String>,
+    ) -> Result<Masked> {
+        let masks = self.masks_for(conversation)?;
         // The model wrote the reasoning tags in its own turns, and templates split on them.
         let is_own =
             |role, rest: &str| role == Role::Assistant && (rest.starts_with(THINK) || rest.starts_with(END_THINK));
         let spells = |role, rest: &str| self.controls.start(rest) && !is_own(role, rest);
-        let whole = masks.apply(messages, spells);
+        let whole = masks.apply(conversation, spells)?;
         let mut marked = render(&whole)?;
         let plain = masks.unmask_text(&marked);
 
         // A template that joins or edits messages can complete a spelling. Masking every opener finds those too,
         // provided that the template still writes the same.
-        let every = masks.apply(messages, |role, rest| spells(role, rest) || !self.tags.start(rest));
+        let every = masks.apply(conversation, |role, rest| spells(role, rest) || !self.tags.start(rest))?;
         if every != whole
             && let Ok(text) = render(&every)
             && masks.unmask_text(&text) == plain
@@ -105,10 +156,13 @@ impl Guard {
     }
 
     /// Takes the masks from the end of the private-use planes, passing over any that the messages hold.
-    fn masks_for(&self, messages: &[Message]) -> Result<Masks> {
+    fn masks_for(&self, conversation: &Conversation) -> Result<Masks> {
         let private = '\u{f0000}'..='\u{10fffd}';
-        let all = messages.iter().flat_map(|message| message.content.chars());
-        let taken: HashSet<char> = all.filter(|c| private.contains(c)).collect();
+        let mut taken = HashSet::new();
+        conversation.map_text(&mut |_, text| {
+            taken.extend(text.chars().filter(|c| private.contains(c)));
+            String::new()
+        })?;
         let free = private.rev().filter(|c| !taken.contains(c));
         let masks: Vec<_> = self.openers.iter().copied().zip(free).collect();
         if masks.len() < self.openers.len() {

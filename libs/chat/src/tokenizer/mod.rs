@@ -14,22 +14,26 @@ mod vocabulary;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ggml_common::{Error, Result};
 use ggml_rs::{Checkpoint, Value};
 
 use self::encoder::Encoder;
-use self::guard::{Guard, Masked};
+use self::guard::{Conversation, Guard, Masked};
 use self::source::Source;
 use self::vocabulary::Kind;
-use crate::message::THINK;
-use crate::{Message, Prompt, TemplateOptions};
+use crate::constraint::{Compiler, Demands, Start};
+use crate::dialect::Dialect;
+use crate::{AnswerFormat, Message, Prompt, TemplateOptions, ToolChoice};
 
 struct Tables {
     source: Source,
     encoder: Encoder,
     guard: Guard,
+    dialect: Dialect,
+    /// Built for the first constraint.
+    compiler: OnceLock<Result<Arc<Compiler>, String>>,
     /// The text of every token, end to end.
     bytes: Vec<u8>,
     /// Where each token starts in `bytes`, and then where the last one ends.
@@ -62,7 +66,9 @@ impl Tokenizer {
             token.write_bytes(source.vocabulary.alphabet, &mut bytes);
             starts.push(bytes.len());
         }
-        Ok(Self(Arc::new(Tables { guard: Guard::new(&source.vocabulary), source, encoder, bytes, starts })))
+        let guard = Guard::new(&source.vocabulary);
+        let dialect = Dialect::of(source.template.as_ref().map_or("", |template| &template.source));
+        Ok(Self(Arc::new(Tables { guard, dialect, compiler: OnceLock::new(), source, encoder, bytes, starts })))
     }
 
     /// The `tokenizer.*` keys of a GGUF, with the vocabulary padded to the `rows` of the model's embedding.
@@ -119,12 +125,63 @@ impl Tokenizer {
     }
 
     /// Renders a conversation with the model's template. Only the template can write control tokens, BOS among them.
+    ///
+    /// It also compiles what the options demand of the reply, and fails if that cannot be enforced.
     pub fn chat_prompt(&self, messages: &[Message], options: &TemplateOptions) -> Result<Prompt> {
         let Masked { text, masks } = self.render(messages, options)?;
         let ids = self.0.encoder.encode(&text, masks.as_ref()).map_err(|problem| self.error(problem))?;
-        let in_reasoning = text.trim_end().ends_with(THINK);
+        let dialect = self.0.dialect;
+        let start = match text.trim_end() {
+            text if text.ends_with(dialect.open_reasoning) => Start::InReasoning,
+            text if text.ends_with(dialect.close_reasoning) => Start::AfterReasoning,
+            _ => Start::BeforeReasoning,
+        };
         let text = masks.map_or_else(|| text.clone(), |masks| masks.unmask_text(&text));
-        Ok(Prompt { ids, text, in_reasoning, is_chat: true })
+        let mut tools = options.offered_tools()?.to_vec();
+        let is_named = matches!(options.tool_choice, ToolChoice::Named(_));
+        if let ToolChoice::Named(name) = &options.tool_choice {
+            tools.retain(|tool| tool.name == *name);
+        }
+        let demands = Demands {
+            dialect,
+            start,
+            format: options.format.clone(),
+            tools,
+            must_call: is_named || options.tool_choice == ToolChoice::Required,
+            allows_several_calls: options.parallel_tool_calls && !is_named,
+        };
+        self.demand(Prompt { text, in_reasoning: start == Start::InReasoning, is_chat: true, ..ids.into() }, demands)
+    }
+
+    /// Holds the whole continuation of a raw prompt to `format`. A chat has [`TemplateOptions::format`] instead.
+    pub fn constrain(&self, prompt: Prompt, format: &AnswerFormat) -> Result<Prompt> {
+        if prompt.is_chat {
+            return Err(Error::Request("a chat prompt takes its format from `TemplateOptions`".into()));
+        }
+        let demands = Demands {
+            dialect: self.0.dialect,
+            start: Start::Raw,
+            format: format.clone(),
+            tools: Vec::new(),
+            must_call: false,
+            allows_several_calls: false,
+        };
+        self.demand(prompt, demands)
+    }
+
+    fn demand(&self, prompt: Prompt, demands: Demands) -> Result<Prompt> {
+        let prompt = Prompt {
+            tools: demands.tools.as_slice().into(),
+            format: demands.format.clone(),
+            constraint: None,
+            ..prompt
+        };
+        if prompt.tools.is_empty() && prompt.format == AnswerFormat::Text {
+            return Ok(prompt);
+        }
+        let compiler = self.0.compiler.get_or_init(|| Compiler::new(self).map(Arc::new));
+        let compiler = compiler.as_ref().map_err(|problem| Error::Request(problem.clone()))?;
+        Ok(Prompt { constraint: Some(Arc::new(compiler.compile(demands)?)), ..prompt })
     }
 
     /// The text of [`Tokenizer::chat_prompt`], without the cost of encoding it.
@@ -134,7 +191,7 @@ impl Tokenizer {
     }
 
     fn render(&self, messages: &[Message], options: &TemplateOptions) -> Result<Masked> {
-        let Tables { source, guard, .. } = &*self.0;
+        let Tables { source, guard, dialect, .. } = &*self.0;
         let template = source.template.as_ref().ok_or_else(|| {
             Error::Request(format!("{}: the model has no chat template; give it raw text", source.path.display()))
         })?;
@@ -143,7 +200,16 @@ impl Tokenizer {
         }
         let token = |(&name, &id): (&&'static str, &u32)| (name, &*source.vocabulary.tokens[id as usize].text);
         let named: Vec<_> = source.named.iter().map(token).collect();
-        guard.render(messages, |messages| template.render(messages, &named, options))
+        let conversation = Conversation { messages: messages.into(), tools: options.offered_tools()?.into() };
+        guard.render(&conversation, |masked| template.render(&masked.messages, &masked.tools, dialect, &named, options))
+    }
+
+    pub(crate) fn dialect(&self) -> &Dialect {
+        &self.0.dialect
+    }
+
+    pub(crate) fn added_id(&self, text: &str) -> Option<u32> {
+        self.0.source.vocabulary.added_id(text)
     }
 
     /// Whether encoding puts a space before the text, which decoding takes off again.

@@ -6,7 +6,8 @@ use super::limits::{MAX_ADDED_BYTES, MAX_ADDED_TOKENS, at_most, check_pipeline};
 use super::pipeline::{Pipeline, SPACE};
 
 /// Tokens that end a turn in the model families that have them.
-const TURN_ENDS: [&str; 6] = ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>"];
+const TURN_ENDS: [&str; 7] =
+    ["<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|tool_response>"];
 /// Those of gpt-oss's Harmony format, where `<|end|>` only closes one message of a turn.
 const HARMONY_TURN_ENDS: [&str; 2] = ["<|return|>", "<|call|>"];
 
@@ -51,7 +52,7 @@ impl Kind {
     /// The kind of an added token. Like llama.cpp, this knows that some markers lack the `special` flag, as R1's do.
     pub(crate) fn of_added(text: &str, special: bool) -> Self {
         let between = |(open, close)| text.starts_with(open) && text.ends_with(close);
-        let is_marker = [("<|", "|>"), ("<\u{ff5c}", "\u{ff5c}>")].into_iter().any(between);
+        let is_marker = [("<|", ">"), ("<", "|>"), ("<\u{ff5c}", "\u{ff5c}>")].into_iter().any(between);
         if special || is_marker || ["<s>", "</s>"].contains(&text) { Self::Control } else { Self::Added }
     }
 

@@ -1,6 +1,8 @@
 //! Tests of `ggml-chat`. `tests/oracles/chat.py` makes the fixtures.
 
+mod constraints;
 mod damaged;
+mod dialects;
 mod reply;
 mod sampler;
 mod templates;

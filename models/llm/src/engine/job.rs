@@ -46,7 +46,9 @@ impl Job {
             limit: context.min(prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX))),
             stopped: false,
             ignore_stop_ids: options.ignore_stop_ids,
-            sampler: Sampler::new(&options.sampling, &prompt.ids)?,
+            sampler: Sampler::new(&options.sampling, &prompt.ids)?
+                .biased(&options.logit_bias)?
+                .constrained(prompt.constraint()),
             decoder: ReplyDecoder::new(tokenizer, prompt, &options.stop_strings)?,
             reply: Reply {
                 prompt_ids: prompt.ids.clone(),
@@ -54,6 +56,8 @@ impl Job {
                 ids: Vec::new(),
                 text: String::new(),
                 reasoning: String::new(),
+                tool_calls: Vec::new(),
+                reasoning_tokens: 0,
                 logprobs: Vec::new(),
                 finish_reason: FinishReason::Cancelled,
             },
@@ -83,7 +87,7 @@ impl Job {
         let mut chunk = Chunk::default();
         if !(is_stop && self.ignore_stop_ids) {
             let delta = self.decoder.push(sample.id);
-            (chunk.text, chunk.reasoning) = (delta.text, delta.reasoning);
+            (chunk.text, chunk.reasoning, chunk.calls) = (delta.text, delta.reasoning, delta.calls);
         }
         if !is_stop || self.ignore_stop_ids {
             self.ids.push(sample.id);
@@ -94,10 +98,13 @@ impl Job {
             let rest = self.decoder.flush();
             chunk.text += &rest.text;
             chunk.reasoning += &rest.reasoning;
+            chunk.calls.extend(rest.calls);
         }
         self.reply.ids.extend(chunk.id);
         self.reply.text += &chunk.text;
         self.reply.reasoning += &chunk.reasoning;
+        self.reply.reasoning_tokens += usize::from(chunk.id.is_some() && !chunk.reasoning.is_empty());
+        chunk.calls.iter().for_each(|call| call.append_to(&mut self.reply.tool_calls));
         self.reply.logprobs.extend(chunk.logprobs.clone());
         Ok(chunk)
     }
@@ -105,6 +112,7 @@ impl Job {
     /// The reply as far as it has come.
     pub(crate) fn into_reply(self) -> Reply {
         let finish_reason = match (self.stopped, self.is_finished()) {
+            (true, _) if !self.reply.tool_calls.is_empty() => FinishReason::ToolCalls,
             (true, _) => FinishReason::Stop,
             (false, true) => FinishReason::Length,
             (false, false) => FinishReason::Cancelled,

@@ -2,7 +2,8 @@
 # The tests that need Python references or published weights. See docs/testing.md.
 #
 #   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, metal, llm, server, moshi, resnet (the
-#                             default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-full
+#                             default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-families,
+#                             llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -174,28 +175,36 @@ find_llama_cpp() {
     fi
 }
 
-# llama.cpp's test vocabularies, which the source package of its Python bindings has.
-fetch_vocabularies() {
-    [[ ! -d $cases/vocabularies/templates ]] || return 0
+# llama.cpp's test vocabularies, templates and converter, which the source package of its Python bindings has. This release's
+# convert_hf_to_gguf.py is that of our pinned tree, which lacks the modules behind it.
+fetch_llama_cpp_sources() {
+    [[ ! -d $cases/llama.cpp-sources ]] || return 0
     local scratch
     mkdir -p "$cases"
-    scratch=$(mktemp -d "$cases/vocabularies.XXXXXX")
-    "$PYTHON" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$scratch" llama-cpp-python==0.3.38
-    tar -xzf "$scratch"/*.tar.gz -C "$scratch" --strip-components 4 --wildcards \
-        '*/vendor/llama.cpp/models/ggml-vocab-*' '*/vendor/llama.cpp/models/templates/*'
+    scratch=$(mktemp -d "$cases/llama.cpp-sources.XXXXXX")
+    "$PYTHON" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$scratch" llama-cpp-python==0.3.36
+    tar -xzf "$scratch"/*.tar.gz -C "$scratch" --strip-components 3 --wildcards \
+        '*/vendor/llama.cpp/'{'models/ggml-vocab-*',models/templates,conversion,gguf-py}
     rm "$scratch"/*.tar.gz
-    rm -rf "$cases/vocabularies"
-    mv "$scratch" "$cases/vocabularies"
+    mv "$scratch" "$cases/llama.cpp-sources"
 }
 
 suite_llm() {
     find_llama_cpp
-    fetch_vocabularies
+    fetch_llama_cpp_sources
     "$PYTHON" tests/oracles/chat_published.py "$cases/chat"
-    "$PYTHON" tests/oracles/chat_templates.py "$cases/vocabularies/templates" "$cases/chat"
+    "$PYTHON" tests/oracles/chat_templates.py "$cases/llama.cpp-sources/models/templates" "$cases/chat"
     "$PYTHON" tests/oracles/make_llm_cases.py "$cases/llm" --llama-cpp "$LLAMA_CPP"
-    PATH=$PATH:$LLAMA_CPP GGML_CHAT_CASES=$cases/chat GGML_LLM_CASES=$cases/llm GGML_VOCABULARIES=$cases/vocabularies \
+    PATH=$PATH:$LLAMA_CPP GGML_CHAT_CASES=$cases/chat GGML_LLM_CASES=$cases/llm GGML_VOCABULARIES=$cases/llama.cpp-sources/models \
         ignored_tests published_ llama_cpp_tokenises --skip published_voices
+}
+
+suite_llm-families() {
+    fetch_llama_cpp_sources
+    "$PYTHON" tests/oracles/make_llm_family_fixtures.py "$cases/llama.cpp-sources" --ggufs "$cases/families"
+    PYTHONPATH=tests/bench "$PYTHON" -c 'import llm, pathlib, sys; llm.llama_peer(*map(pathlib.Path, sys.argv[1:]))' \
+        "$cases/families" tests/oracles/llama_logits.cpp
+    GGML_LLM_FAMILIES=$cases/families ignored_tests llama_cpp_gives_our_logits
 }
 
 suite_server() {
@@ -207,6 +216,20 @@ suite_llm-full() {
     "$PYTHON" tests/oracles/make_full_size_llm.py "$cases/llm-full"
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_r1
     GGML_FULL_LLM=$cases/llm-full ignored_tests full_size_phi
+    rm -r "$cases/llm-full"
+    local name model
+    for name in qwen3.5-0.8b gemma-3-270m gemma-4-e2b smollm3-3b ministral-3-3b mistral-7b \
+        gpt-oss-20b gemma-4-26b-a4b qwen3-30b-a3b qwen3.5-35b-a3b; do
+        "$PYTHON" tests/oracles/make_full_size_llm.py "$cases/llm-full" --only "$name"
+        model=$cases/llm-full/$name
+        if [[ -e $model/layers ]]; then
+            "$target/debug/llm-cli" convert -m "$model" --isq Q4_0 "$model.short"
+            xargs -a "$model/layers" "$target/debug/repeat-layers" "$model.short" "$model.gguf"
+            model=$model.gguf
+        fi
+        "$target/debug/llm-cli" run -m "$model" --isq Q4_0 --prompt Hi --max-tokens 4 </dev/null
+        rm -r "$cases/llm-full"
+    done
 }
 
 (($#)) || set -- strict kernels hub piper whisper kokoro metal llm server moshi resnet

@@ -99,11 +99,19 @@ impl DType {
 
     /// The bytes that a tensor takes, or why none of that shape can exist.
     pub(crate) fn size_of(self, shape: &[usize]) -> Checked<usize> {
+        element_count(shape)?;
+        self.host_size_of(shape)
+    }
+
+    /// As [`Self::size_of`], in a file or in the host's memory, where a tensor may have more values than on a device.
+    pub(crate) fn host_size_of(self, shape: &[usize]) -> Checked<usize> {
+        require!(!shape.contains(&0), "shape {shape:?} has an empty axis");
+        let too_large = || format!("shape {shape:?} is too large for this machine");
+        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)).ok_or_else(too_large)?;
         let (values, bytes) = self.block();
-        let count = element_count(shape)?;
         let row = shape.last().copied().unwrap_or(1);
         require!(row.is_multiple_of(values), "rows of {row} values do not divide into {self} blocks of {values}");
-        (count / values).checked_mul(bytes).ok_or_else(|| format!("shape {shape:?} is too large for this machine"))
+        (count / values).checked_mul(bytes).ok_or_else(too_large)
     }
 }
 

@@ -12,6 +12,10 @@ use crate::{Checkpoint, DType, Device, Error, Result, TensorInfo};
 pub enum Role {
     /// It is loaded as a matrix, or as an F32 weight if it has one axis.
     Matrix,
+    /// It is a stack of matrices.
+    Experts,
+    /// It stays F32, whatever its axes.
+    Weight,
     /// It is an embedding or an output head, and gets the [finer](DType::finer) type.
     Table,
     /// It is not loaded.
@@ -40,12 +44,15 @@ pub(crate) fn weight_bytes(
 ) -> u64 {
     let bytes = |info: &TensorInfo| {
         let count = info.shape.iter().product::<usize>();
-        let row = count.checked_div(*info.shape.first()?)?;
+        // Experts are a stack of matrices, and a convolution's kernel is one.
+        let is_stack = role(&info.name) == Role::Experts;
+        let row = if is_stack { *info.shape.last()? } else { count.checked_div(*info.shape.first()?)? };
         let own = mixture.get(&info.name).copied();
         let dtype = match role(&info.name) {
             Role::Unused => return None,
+            Role::Weight => DType::F32,
             _ if info.shape.len() == 1 => DType::F32,
-            Role::Matrix => converted_type(info.dtype?, row, own.or(target)),
+            Role::Matrix | Role::Experts => converted_type(info.dtype?, row, own.or(target)),
             Role::Table => converted_type(info.dtype?, row, own.or(target.map(DType::finer))),
         };
         let (values, bytes) = dtype.block();

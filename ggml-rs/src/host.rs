@@ -20,7 +20,7 @@ impl HostTensor {
     pub fn new(name: impl Into<String>, dtype: DType, shape: impl AsRef<[usize]>, bytes: Vec<u8>) -> Result<Self> {
         let tensor = Self { name: name.into(), dtype, shape: shape.as_ref().to_vec(), bytes };
         tensor.checked(|| {
-            let (needed, given) = (dtype.size_of(&tensor.shape)?, tensor.bytes.len());
+            let (needed, given) = (dtype.host_size_of(&tensor.shape)?, tensor.bytes.len());
             require!(needed == given, "{dtype} {:?} takes {needed} bytes, not {given}", tensor.shape);
             Ok(())
         })?;
@@ -70,7 +70,7 @@ impl HostTensor {
         if dtype == self.dtype {
             return Ok(self);
         }
-        let mut bytes = zeroed(self.checked(|| dtype.size_of(&self.shape))?, &self.name)?;
+        let mut bytes = zeroed(self.checked(|| dtype.host_size_of(&self.shape))?, &self.name)?;
         self.checked(|| ffi::convert(self.dtype, &self.bytes, dtype, &mut bytes, threads))?;
         Ok(Self { dtype, bytes, ..self })
     }
@@ -128,6 +128,31 @@ impl HostTensor {
             whole = Self::new(whole.name, whole.dtype, whole.shape, whole.bytes)?;
         }
         Ok(whole)
+    }
+
+    /// Cuts it along `axis` into consecutive parts of the given sizes. No cut may fall inside a quantised block.
+    pub fn split(self, axis: usize, sizes: &[usize]) -> Result<Vec<Self>> {
+        let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size));
+        if total.is_none() || self.shape.get(axis).copied() != total {
+            let problem = format!("of shape {:?} has no parts of {sizes:?} along axis {axis}", self.shape);
+            return Err(Error::tensor(&self.name, problem));
+        }
+        if sizes.len() == 1 {
+            return Ok(vec![self]);
+        }
+        let (stretches, mut start) = (self.shape[..axis].iter().product::<usize>(), 0);
+        let part = |&size: &usize| {
+            let mut shape = self.shape.clone();
+            shape[axis] = size;
+            let mut bytes = zeroed(self.checked(|| self.dtype.host_size_of(&shape))?, &self.name)?;
+            let length = bytes.len() / stretches;
+            for (to, from) in bytes.chunks_mut(length).zip(self.bytes.chunks(self.bytes.len() / stretches)) {
+                to.copy_from_slice(&from[start..][..length]);
+            }
+            start += length;
+            Self::new(&self.name, self.dtype, shape, bytes)
+        };
+        sizes.iter().map(part).collect()
     }
 
     fn checked<T>(&self, rule: impl FnOnce() -> Checked<T>) -> Result<T> {

@@ -10,6 +10,10 @@ from speech import dia_case, kokoro_case, yardstick
 
 STEPS_A_SECOND = 86.13
 CHATS, TOP_K = 16, 40
+FAMILIES = [
+    *("qwen3.5-0.8b", "qwen3.5-35b-a3b", "qwen3-30b-a3b", "gemma-3-270m", "gemma-4-e2b", "gemma-4-26b-a4b"),
+    *("gpt-oss-20b", "mistral-7b", "ministral-3-3b", "smollm3-3b"),
+]
 
 
 def dia(bench: Bench, work: str, dtype: str, *more: object) -> Contestant:
@@ -59,21 +63,11 @@ def sentences(bench: Bench) -> None:
         bench.report.check(f"Kokoro, {streams} at once: times real time", statistics.median(rates), least=least)
 
 
-def q4_k_m(bench: Bench, model: str) -> Path:
-    """From the Q4_0 file, as random weights lose nothing by being rounded twice."""
-    gguf = bench.work / f"{model}-Q4_K_M.gguf"
-    if not gguf.exists():
-        unfinished = gguf.with_suffix(".part")
-        run([bench.programs / "llama_peer", converted(bench, model, "Q4_0"), bench.threads, unfinished])
-        unfinished.rename(gguf)
-    return gguf
-
-
 def llms(bench: Bench) -> None:
     """Against llama.cpp on the same ggml, card and file. Its two peers lie among the programs."""
     works = [("prefill", PREFILL, 1), ("decode", DECODE, 2), ("decode after 2,000 tokens", LATE_DECODE, 2)]
     for model, dtype in [(QWEN, "Q8_0"), (LLAMA, "Q4_0"), (LLAMA, "Q4_K_M")]:
-        gguf = q4_k_m(bench, model) if dtype == "Q4_K_M" else converted(bench, model, dtype)
+        gguf = converted(bench, model, dtype)
         with bench.started:
             peer = bench.start(bench.programs / "llama_peer", gguf, bench.threads)
             both = {"ours": bench.ours("llm", gguf), "peer": peer}
@@ -83,6 +77,19 @@ def llms(bench: Bench) -> None:
                 bench.report.compare(name, "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least)
         if dtype != "Q4_K_M":
             chats(bench, gguf)
+
+
+def gpu_families(bench: Bench) -> None:
+    """The smallest of each later family, in Q4_0, or for gpt-oss in MXFP4 and Q8_0."""
+    for model in FAMILIES:
+        gguf = converted(bench, model, "Q8_0" if model.startswith("gpt-oss") else "Q4_0")
+        with bench.started:
+            peer = bench.start(bench.programs / "llama_peer", gguf, bench.threads)
+            both = {"ours": bench.ours("llm", gguf), "peer": peer}
+            for work, line, least in [("prefill", PREFILL, None), ("decode", DECODE, 1)]:
+                rates = bench.race(line, both)
+                bench.report.compare(f"{model} {work}", "tokens/s", rates["ours"], ("llama.cpp", rates["peer"]), least)
+        gguf.unlink()
 
 
 def chats(bench: Bench, gguf: Path) -> None:

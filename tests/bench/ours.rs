@@ -183,14 +183,13 @@ fn main() -> Result<()> {
         }
         Work::Llm => {
             let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(4096))?;
-            let mut cached = 0;
             args.answer(|numbers| {
                 let ids = |count: usize| (0..count as u32).map(|at| 100 + at * 37 % 1000).collect::<Vec<_>>();
-                evaluator.truncate(numbers[0]);
-                if cached < numbers[0] {
-                    evaluator.feed(&ids(numbers[0] - cached))?;
+                // One token at least is fed, so that whatever a model forgot is computed before the clock starts.
+                evaluator.truncate(numbers[0].saturating_sub(1));
+                if numbers[0] > 0 {
+                    evaluator.feed(&ids(numbers[0] - evaluator.ids().len()))?;
                 }
-                cached = numbers[0] + numbers[1];
                 let ids = ids(numbers[1]);
                 per_second(|| {
                     ids.chunks(numbers[2]).try_for_each(|piece| evaluator.feed(piece).map(drop))?;

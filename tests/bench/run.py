@@ -19,8 +19,9 @@ import speech
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
-ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.neighbour, server.server, server.fairness, calls.calls]
-ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, duplex.moshi, calls.calls]
+ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.families, llm.neighbour]
+ON_CPU += [server.server, server.fairness, calls.calls]
+ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, duplex.moshi, calls.calls]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, *ON_GPU, metal.metal]}
 
 
@@ -40,9 +41,7 @@ def main() -> None:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
     if args.device != "cpu" and (not args.programs or set(args.suites) - {suite.__name__ for suite in ON_GPU}):
-        parser.error(
-            "a GPU runs only the gpu, sentences, llms, moshi and calls suites, and needs --programs built for it"
-        )
+        parser.error(f"a GPU runs only {', '.join(suite.__name__ for suite in ON_GPU)}, and needs --programs for it")
 
     work = args.workdir.resolve()
     work.mkdir(parents=True, exist_ok=True)

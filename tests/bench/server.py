@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from harness import Bench
+from harness import HERE, Bench
 from llm import SMOL, converted, llama_peer
 
 CHATS, TOKENS = 8, 128
@@ -163,7 +163,7 @@ def soak(bench: Bench, model: Path) -> None:
 def server(bench: Bench) -> None:
     model = converted(bench, SMOL, "Q8_0")
     with bench.started, serving(bench, "--llm", model, "--no-tts", "--threads", bench.threads) as (port, _):
-        peer = bench.start(llama_peer(bench.work, "llama_batch_peer"), model, bench.threads, CHATS)
+        peer = bench.start(llama_peer(bench.work, HERE / "llama_batch_peer.cpp"), model, bench.threads, CHATS)
         both = {
             "server": lambda line: chat_together(port, *map(int, line.split())),
             "library": bench.ours("chats", model),

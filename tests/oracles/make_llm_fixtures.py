@@ -179,7 +179,10 @@ def make_case(name: str, seed: int, tokenizer: Any) -> None:
     model = make_model(folder, seed)
     if name != "qwen2-window":  # llama.cpp's converter drops Qwen's window
         describe_gguf(folder, model, tokenizer)
+    save_answers(folder, model, seed, tokenizer)
 
+
+def save_answers(folder: Path, model: Any, seed: int, tokenizer: Any) -> None:
     ids = [int((value + 1) * 128) for value in uniform(seed, "ids", LENGTHS[-1])]
     save_file({"logits": torch.stack([logits(model, ids[:n])[-1] for n in LENGTHS])}, folder / "logits.safetensors")
     chat = tokenizer.apply_chat_template([{"role": "user", "content": "Hello there"}], add_generation_prompt=True)

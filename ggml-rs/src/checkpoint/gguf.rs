@@ -36,7 +36,7 @@ pub(super) fn parse(file: &File, length: u64, budget: &mut Budget) -> Checked<He
     let tensors = listed.into_iter().map(|(info, type_id, offset)| {
         require!(offset.is_multiple_of(alignment), "tensor `{}` is not aligned to {alignment} bytes", info.name);
         let Some(dtype) = info.dtype else { return Ok((info, Err(crate::ffi::type_name(type_id)))) };
-        let size = dtype.size_of(&info.shape).map_err(|problem| format!("tensor `{}`: {problem}", info.name))?;
+        let size = dtype.host_size_of(&info.shape).map_err(|problem| format!("tensor `{}`: {problem}", info.name))?;
         let start = data.saturating_add(offset);
         Ok((info, Ok(start..start.saturating_add(size as u64))))
     });

@@ -7,7 +7,6 @@ use std::path::Path;
 use ggml_partial::PartialFile;
 
 use super::{TensorInfo, Value, gguf};
-use crate::dtype::check_shape;
 use crate::error::{Checked, require};
 use crate::{Error, HostTensor, Result};
 
@@ -60,7 +59,8 @@ fn header(metadata: &BTreeMap<String, Value>, tensors: &[TensorInfo], alignment:
     for TensorInfo { name, dtype, shape } in tensors {
         require!(names.insert(name), "tensor `{name}` appears twice");
         let dtype = dtype.ok_or_else(|| format!("tensor `{name}` has no supported type"))?;
-        let size = check_shape(shape).and(dtype.size_of(shape)).map_err(|problem| format!("`{name}`: {problem}"))?;
+        require!((1..=4).contains(&shape.len()), "`{name}`: shape {shape:?} must have one to four axes");
+        let size = dtype.host_size_of(shape).map_err(|problem| format!("`{name}`: {problem}"))?;
         put_string(&mut out, name);
         out.extend((shape.len() as u32).to_le_bytes());
         out.extend(shape.iter().rev().flat_map(|&size| (size as u64).to_le_bytes()));

@@ -4,6 +4,7 @@ mod folder;
 mod gguf;
 mod gguf_writer;
 mod limits;
+mod mxfp4;
 mod safetensors;
 mod value;
 
@@ -45,13 +46,18 @@ struct Header {
     tensors: Vec<(TensorInfo, Extent)>,
 }
 
-/// Where a tensor's bytes are in its file, or the name of its unreadable type.
+/// Where a tensor's bytes are in its file, or the name of its unreadable type. Plain bytes have a place and no [`DType`].
 type Extent = Result<std::ops::Range<u64>, String>;
 
 #[derive(Debug)]
 enum Place {
-    File { index: usize, extent: Extent },
+    File {
+        index: usize,
+        extent: Extent,
+    },
     Memory(Box<HostTensor>),
+    /// The file and the place of the values, and of the scales.
+    Mxfp4([(usize, std::ops::Range<u64>); 2]),
 }
 
 /// An open set of weight files. Tensors are read when they are asked for.
@@ -69,6 +75,8 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Opens a GGUF (the first file, if it is split), a safetensors file, a `*.safetensors.index.json`, or a folder that
     /// holds one of those. Files are recognised by their contents.
+    ///
+    /// The bytes `NAME_blocks` and `NAME_scales` of safetensors appear as one tensor `NAME` in MXFP4.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let main = if path.is_dir() { folder::main_file(path)? } else { path.to_owned() };
@@ -80,7 +88,7 @@ impl Checkpoint {
             gguf::other_parts(&main, &checkpoint.metadata)?
         };
         others.iter().try_for_each(|file| checkpoint.add_file(file, &mut budget))?;
-        checkpoint.sorted()
+        checkpoint.sorted()?.with_mxfp4_joined().sorted()
     }
 
     /// Holds tensors that were parsed elsewhere, so that a [`Loader`] can check and upload them. Errors name `origin`.
@@ -142,17 +150,26 @@ impl Checkpoint {
             Place::Memory(held) => {
                 return HostTensor::new(name, held.dtype(), held.shape(), copied(held.bytes(), name)?);
             }
+            Place::Mxfp4([values, scales]) => {
+                let [values, scales] = [values, scales].map(|(index, extent)| self.read_bytes(*index, extent, name));
+                return HostTensor::new(name, DType::MXFP4, &info.shape, mxfp4::blocks(&values?, &scales?, name)?);
+            }
             Place::File { index, extent } => (*index, extent),
         };
-        let (path, file) = &self.files[index];
         let (Some(dtype), Ok(extent)) = (info.dtype, extent) else {
-            let (found, known) = (extent.as_ref().err().map_or("", String::as_str), DType::ALL);
+            let (found, known) = (extent.as_ref().err().map_or("U8", String::as_str), DType::ALL);
+            let path = &self.files[index].0;
             return Err(Error::tensor(name, format!("in {} has type {found}, not one of {known:?}", path.display())));
         };
+        HostTensor::new(name, dtype, &info.shape, self.read_bytes(index, extent, name)?)
+    }
+
+    fn read_bytes(&self, index: usize, extent: &std::ops::Range<u64>, name: &str) -> Result<Vec<u8>> {
+        let (path, file) = &self.files[index];
         let mut bytes = zeroed((extent.end - extent.start) as usize, name)?;
         let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
         file.seek(SeekFrom::Start(extent.start)).and_then(|_| file.read_exact(&mut bytes)).map_err(Error::io(path))?;
-        HostTensor::new(name, dtype, &info.shape, bytes)
+        Ok(bytes)
     }
 
     fn empty(path: &Path) -> Self {

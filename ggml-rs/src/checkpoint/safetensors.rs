@@ -49,7 +49,8 @@ pub(super) fn parse(mut file: &File, length: u64, budget: &mut Budget) -> Checke
             _ => None,
         };
         let [start, end] = <[usize; 2]>::from(info.data_offsets).map(|offset| (8 + size).saturating_add(offset as u64));
-        let extent = dtype.map(|_| start..end).ok_or_else(|| format!("{:?}", info.dtype));
+        let is_placed = dtype.is_some() || info.dtype == Dtype::U8;
+        let extent = is_placed.then_some(start..end).ok_or_else(|| format!("{:?}", info.dtype));
         (TensorInfo { name, dtype, shape: info.shape.clone() }, extent)
     });
     let strings = header.metadata().iter().flatten().map(|(key, text)| (key.clone(), Value::String(text.clone())));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ggml_rs::{DType, Device, Graph, Index, Input, Mask, Result, Session, State, Tensor};
+use ggml_rs::{AttendOptions, DType, Device, Graph, Index, Input, Mask, Result, Session, State, Tensor};
 
 use crate::attention::Heads;
 
@@ -13,7 +13,7 @@ use crate::attention::Heads;
 pub struct KvCache([State; 2]);
 
 impl KvCache {
-    /// A cache of zeros, in F32 or F16.
+    /// A cache of zeros, in F32, F16 or Q8_0.
     pub fn new(session: &mut Session, dtype: DType, rows: usize, heads: Heads) -> Result<Self> {
         let shape = [rows, heads.kv, heads.size];
         Ok(Self([session.state(dtype, shape)?, session.state(dtype, shape)?]))
@@ -27,8 +27,12 @@ impl KvCache {
 
     /// The size of such a cache for each of `layers`, or `u64::MAX` if that is less.
     pub fn bytes(dtype: DType, rows: usize, heads: Heads, layers: usize) -> u64 {
-        let sizes = [rows, heads.kv, heads.size, layers, if dtype == DType::F32 { 4 } else { 2 }];
-        sizes.iter().fold(2, |bytes: u64, &size| bytes.saturating_mul(size as u64))
+        let head = match dtype {
+            DType::F32 => heads.size.saturating_mul(4),
+            DType::Q8_0 => heads.size.div_ceil(32).saturating_mul(34),
+            _ => heads.size.saturating_mul(2),
+        };
+        [rows, heads.kv, head, layers].iter().fold(2, |bytes: u64, &size| bytes.saturating_mul(size as u64))
     }
 
     /// The keys and the values.
@@ -87,10 +91,16 @@ pub struct CacheWindow<'g> {
 impl<'g> CacheWindow<'g> {
     /// Attends to the keys and values of a whole cache. `q` and the result are `[tokens, heads, head_size]`, by slot.
     #[track_caller]
-    pub fn attend(&self, q: Tensor<'g>, [k, v]: [Tensor<'g>; 2], scale: f32) -> Tensor<'g> {
+    pub fn attend(&self, q: Tensor<'g>, cache: [Tensor<'g>; 2], scale: f32) -> Tensor<'g> {
+        self.attend_with(q, cache, AttendOptions::new(scale))
+    }
+
+    /// As [`Self::attend`], with a soft cap or sinks. The mask is the window's own.
+    #[track_caller]
+    pub fn attend_with(&self, q: Tensor<'g>, [k, v]: [Tensor<'g>; 2], options: AttendOptions<'g>) -> Tensor<'g> {
         let [rows, heads, size] = q.dims();
         let by_slot = q.reshape([self.slots.len(), rows / self.slots.len().max(1), heads, size]);
-        by_slot.attend(self.of(k), self.of(v), self.mask, scale).reshape([rows, heads, size])
+        by_slot.attend_with(self.of(k), self.of(v), options.mask(self.mask)).reshape([rows, heads, size])
     }
 
     #[track_caller]

@@ -10,12 +10,13 @@ pub struct Linear(Vec<Product>);
 struct Product {
     weight: Matrix,
     bias: Option<Weight>,
+    is_wide: bool,
 }
 
 impl Product {
     #[track_caller]
     fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        let y = x.linear(&self.weight);
+        let y = if self.is_wide { x.linear_wide(&self.weight) } else { x.linear(&self.weight) };
         let Some(bias) = &self.bias else { return y };
         y + bias
     }
@@ -24,7 +25,13 @@ impl Product {
 impl Linear {
     /// A layer with parts that are already loaded.
     pub fn new(weight: Matrix, bias: Option<Weight>) -> Self {
-        Self(vec![Product { weight, bias }])
+        Self(vec![Product { weight, bias, is_wide: false }])
+    }
+
+    /// The same layer for inputs that may pass the range of F16: see [`Tensor::linear_wide`].
+    #[must_use]
+    pub fn wide(self) -> Self {
+        Self(self.0.into_iter().map(|product| Product { is_wide: true, ..product }).collect())
     }
 
     /// Loads `weight` of `[outputs, inputs]`, and `bias`.
@@ -57,7 +64,8 @@ impl Linear {
         }
         let upload = |(weights, biases): (Vec<HostTensor>, Vec<HostTensor>)| {
             let bias = (!biases.is_empty()).then(|| Weight::new(device, HostTensor::concat(biases)?));
-            Ok(Product { weight: Matrix::new(device, HostTensor::concat(weights)?)?, bias: bias.transpose()? })
+            let weight = Matrix::new(device, HostTensor::concat(weights)?)?;
+            Ok(Product { weight, bias: bias.transpose()?, is_wide: false })
         };
         groups.into_iter().map(upload).collect::<Result<_>>().map(Self)
     }
@@ -109,12 +117,25 @@ impl From<Matrix> for Linear {
 pub struct GatedMlp {
     gate_up: Linear,
     down: Linear,
+    is_gelu: bool,
 }
 
 impl GatedMlp {
     /// `gate_up` gives the gate and then what it gates.
     pub fn new(gate_up: impl Into<Linear>, down: impl Into<Linear>) -> Self {
-        Self { gate_up: gate_up.into(), down: down.into() }
+        Self { gate_up: gate_up.into(), down: down.into(), is_gelu: false }
+    }
+
+    /// GeGLU: the same with the tanh form of GELU for SiLU.
+    #[must_use]
+    pub fn with_gelu(self) -> Self {
+        Self { is_gelu: true, ..self }
+    }
+
+    /// The same layer for hidden values that may pass the range of F16.
+    #[must_use]
+    pub fn wide(self) -> Self {
+        Self { down: self.down.wide(), ..self }
     }
 
     /// The matrices that it multiplies by.
@@ -127,7 +148,7 @@ impl GatedMlp {
     pub fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
         let outputs: usize = self.gate_up.matrices().map(|matrix| matrix.shape()[0]).sum();
         let [gate, up] = self.gate_up.forward_split(x, [outputs / 2, outputs.div_ceil(2)]);
-        self.down.forward(gate.swiglu(up))
+        self.down.forward(if self.is_gelu { gate.geglu(up) } else { gate.swiglu(up) })
     }
 }
 

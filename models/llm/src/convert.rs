@@ -6,61 +6,82 @@ use std::path::Path;
 use ggml_chat::{SamplingOptions, Tokenizer};
 use ggml_common::{Error, LoadOptions, Quantization, Result};
 use ggml_files::check_target;
-use ggml_rs::{DType, HostTensor, Loader, Pairing, TensorInfo, Value, write_gguf};
+use ggml_rs::{DType, HostTensor, Pairing, Role, TensorInfo, Value, write_gguf};
 
 use crate::config::{Config, Depth};
-use crate::decoder::{EMBEDDING, HEAD};
-use crate::weights::Listed;
-use crate::{layout, mixture};
+use crate::mixture;
+use crate::source::Source;
 
 /// Writes the model at `source` to the GGUF `target`, with the types that [`Llm::load`](crate::Llm::load) would give
 /// it under the same options.
 ///
 /// It converts one tensor at a time, and `target` appears only once it is whole. It may not be a file of the source. A
-/// source that is already quantised is refused, as the errors of two roundings would add up.
+/// source that is already quantised is refused, as the errors of two roundings would add up. MXFP4 in
+/// safetensors is kept as it is.
 pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &LoadOptions) -> Result<()> {
-    let (checkpoint, config, tokenizer) = crate::llm::open(source.as_ref(), Depth::Tensors)?;
-    check_target(&[&checkpoint], target.as_ref())?;
+    let source = Source::open(source.as_ref(), Depth::Tensors)?;
+    let Source { checkpoint, config, tokenizer, .. } = &source;
+    check_target(&[checkpoint], target.as_ref())?;
+    source.warn_of_towers();
     let mut metadata = if checkpoint.is_gguf() {
         let whole = checkpoint.metadata().iter().filter(|(key, _)| !key.starts_with("split."));
-        whole.map(|(key, value)| (key.clone(), value.clone())).collect()
+        let mut metadata: BTreeMap<_, _> = whole.map(|(key, value)| (key.clone(), value.clone())).collect();
+        // Layers that predict further tokens are left out.
+        let name = config.settings.architecture.name;
+        if metadata.remove(&format!("{name}.nextn_predict_layers")).is_some() {
+            metadata.insert(format!("{name}.block_count"), Value::U32(config.layers.len() as u32));
+            if let Some(Value::Array(kinds)) = metadata.get_mut(&format!("{name}.attention.recurrent_layers")) {
+                kinds.truncate(config.layers.len());
+            }
+        }
+        metadata
     } else {
-        let mut metadata = config.to_gguf();
-        metadata.extend(tokenizer.gguf_metadata(config.vocab)?);
-        metadata.extend(SamplingOptions::read(&checkpoint)?.gguf_metadata());
+        let mut metadata = config.settings.to_gguf();
+        metadata.extend(tokenizer.gguf_metadata(config.settings.vocab)?);
+        metadata.extend(SamplingOptions::read(checkpoint)?.gguf_metadata());
         metadata
     };
     if !metadata.contains_key("general.name") {
-        metadata.insert("general.name".into(), Value::String(model_name(&config, &tokenizer)?));
+        metadata.insert("general.name".into(), Value::String(model_name(config, tokenizer)?));
     }
     metadata.insert("general.quantization_version".into(), Value::U32(2));
     metadata.extend(options.quantization().and_then(file_type).map(|id| ("general.file_type".into(), Value::U32(id))));
 
-    let divisors: BTreeMap<_, _> = config.rope.divisors().into_iter().collect();
+    let divisors = &config.settings.divisors;
     let mut tensors: Vec<_> =
         divisors.iter().map(|(name, all)| TensorInfo::new(*name, DType::F32, [all.len()])).collect();
-    let mixture = mixture::types(&checkpoint, &config, options.quantization())?;
-    let mut sources = BTreeMap::new();
-    for Listed { name: stored, gguf_name, shape } in layout::tensors(&checkpoint, &config)? {
-        // A type that cannot be read is reported when its tensor is.
-        let found = checkpoint.tensor(&stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
-        let is_finer = gguf_name.strip_suffix(".weight").is_some_and(|name| name == EMBEDDING[1] || name == HEAD[1]);
-        let uniform = options.quantize.map(|dtype| if is_finer { dtype.finer() } else { dtype });
-        let wanted = mixture.get(&stored).copied().or(uniform);
-        if found.is_quantized() && wanted.is_some_and(DType::is_quantized) {
+    let mixture = mixture::types(&source, options.quantization());
+    for recipe in &source.recipes {
+        let stored = &recipe.sources[0].0;
+        let found = checkpoint.tensor(stored).and_then(|info| info.dtype).unwrap_or(DType::F32);
+        let uniform = options.quantize.map(|dtype| if recipe.role == Role::Table { dtype.finer() } else { dtype });
+        let wanted = mixture.get(stored).copied().or(uniform);
+        let is_requantised = found.is_quantized() && wanted.is_some_and(DType::is_quantized);
+        if is_requantised && checkpoint.is_gguf() {
             let problem = format!("tensor `{stored}` is already {found}; quantise from the float weights instead");
             return Err(Error::model(checkpoint.path(), problem));
         }
-        let dtype =
-            if let [_, row] = shape[..] { wanted.map_or(found, |dtype| dtype.fitting(row)) } else { DType::F32 };
-        tensors.push(TensorInfo::new(&gguf_name, dtype, shape));
-        sources.insert(gguf_name, (stored, wanted));
+        for (name, shape) in &recipe.results {
+            let converted =
+                wanted.filter(|_| !is_requantised).map_or(found, |dtype| dtype.fitting(shape[shape.len() - 1]));
+            tensors.push(TensorInfo::new(
+                name,
+                if recipe.role == Role::Weight { DType::F32 } else { converted },
+                shape,
+            ));
+        }
     }
 
-    options.with_loader(&checkpoint, |loader| {
-        let produce = |info: &TensorInfo| match sources.get(&info.name) {
-            Some((stored, wanted)) => read(&loader.quantize(*wanted), stored, info, &config),
-            None => HostTensor::from_f32(&info.name, &info.shape, divisors[info.name.as_str()]),
+    options.with_loader(checkpoint, |loader| {
+        let (loader, mut recipes, mut made) = (loader.mix(mixture), source.recipes.iter(), Vec::new().into_iter());
+        let produce = |info: &TensorInfo| {
+            if let Some(values) = divisors.get(info.name.as_str()) {
+                return HostTensor::from_f32(&info.name, &info.shape, values);
+            }
+            if made.len() == 0 {
+                made = recipes.next().expect("the tensors are the recipes' results").make(&loader)?.into_iter();
+            }
+            paired_for_gguf(made.next().expect("a recipe has a result"), &info.name, config)
         };
         Ok(write_gguf(target, &metadata, &tensors, produce)?)
     })
@@ -74,25 +95,23 @@ fn model_name(config: &Config, tokenizer: &Tokenizer) -> Result<String> {
     for needed in ["<unk>", "<s>", "</s>", "<|endoftext|>"] {
         has_phi3_rule &= tokenizer.encode(needed)?.len() == one_token;
     }
-    Ok(match (config.architecture.name, has_phi3_rule) {
+    Ok(match (config.settings.architecture.name, has_phi3_rule) {
         ("phi3", false) => "phi".into(),
         (name @ "phi3", true) | (name, false) => name.into(),
         (name, true) => format!("{name}-phi3"),
     })
 }
 
-/// Reads the tensor `stored`, in the type and the row order that the GGUF has it in.
-fn read(loader: &Loader, stored: &str, info: &TensorInfo, config: &Config) -> ggml_rs::Result<HostTensor> {
-    let tensor = loader.read(stored, &info.shape)?;
-    let tensor = if info.shape.len() == 2 { loader.convert(tensor)? } else { tensor.convert(DType::F32, 1)? };
-    let rotates = info.name.contains(".attn_q.") || info.name.contains(".attn_k.");
-    if !(rotates && config.rope.pairing == Pairing::Halves && config.architecture.gguf_pairing == Pairing::Neighbours) {
+/// Gives Q and K the order of rows that the GGUF has them in.
+fn paired_for_gguf(tensor: HostTensor, name: &str, config: &Config) -> ggml_rs::Result<HostTensor> {
+    let pairings = (config.settings.pairing, config.settings.architecture.gguf_pairing);
+    if !(name.contains(".attn_q.") || name.contains(".attn_k.")) || pairings != (Pairing::Halves, Pairing::Neighbours) {
         return Ok(tensor);
     }
     // Within each head, rows `i` and `i + head_dim / 2` become neighbours.
-    let head_dim = config.heads.size;
-    let by_half = [info.shape[0] / head_dim, 2, head_dim / 2, info.shape.get(1).copied().unwrap_or(1)];
-    tensor.reshape(by_half)?.permute([0, 2, 1, 3])?.reshape(&info.shape)
+    let (head_dim, shape) = (config.layers[0].heads.size, tensor.shape().to_vec());
+    let by_half = [shape[0] / head_dim, 2, head_dim / 2, shape.get(1).copied().unwrap_or(1)];
+    tensor.reshape(by_half)?.permute([0, 2, 1, 3])?.reshape(shape)
 }
 
 /// llama.cpp's number for such a file. It is only ever displayed.

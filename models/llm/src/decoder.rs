@@ -1,78 +1,82 @@
 //! What every family shares: an embedding, a stack of its blocks, a norm and a head.
 
-use ggml_nn::{KvCache, RmsNorm};
-use ggml_rs::{Graph, Matrix, Result, Role, Table, Tensor};
+use ggml_common::Result;
+use ggml_nn::RmsNorm;
+use ggml_rs::{Graph, Matrix, Role, Rope, Table, Tensor};
 
 use crate::arch;
 use crate::block::{Batch, Block, Context, Layer};
-use crate::config::Config;
+use crate::cache::LayerCache;
+use crate::config::{Config, Memory};
+use crate::per_layer::PerLayerEmbedding;
 use crate::placement::Placement;
-use crate::weights::{Name, Weights};
-
-pub(crate) const EMBEDDING: Name = ["model.embed_tokens", "token_embd"];
-pub(crate) const HEAD: Name = ["lm_head", "output"];
+use crate::weights::Weights;
 
 /// A whole model's weights.
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub config: Config,
     pub placement: Placement,
-    /// The distinct ones among the blocks', in order. Each needs a mask of its own.
-    pub sliding_windows: Vec<Option<usize>>,
     embedding: Table,
-    blocks: Vec<Box<dyn Block>>,
+    per_layer: Option<PerLayerEmbedding>,
+    /// Each with its RoPE.
+    blocks: Vec<(Box<dyn Block>, [Rope; 2])>,
     norm: RmsNorm,
     head: Matrix,
 }
 
-/// What [`Decoder::load`] does with the tensor of that name.
-pub(crate) fn role(name: &str, config: &Config) -> Role {
-    let is = |names: Name| name.strip_suffix(".weight").is_some_and(|layer| names.contains(&layer));
-    match (is(EMBEDDING), is(HEAD)) {
-        (_, true) if config.tied && !config.stores_head_alone => Role::Unused,
-        (false, false) => Role::Matrix,
-        _ => Role::Table,
-    }
-}
-
 impl Decoder {
-    pub(crate) fn load(weights: &Weights, config: Config) -> Result<Self> {
-        let placement = Placement::by_free_memory(weights.loader.device(), config.layers)?;
+    pub(crate) fn load(weights: &Weights) -> Result<Self> {
+        let (config, width) = (weights.config, weights.config.width);
+        let placement = Placement::by_free_memory(weights.device(), config.layers.len())?;
         // The largest tensors come first, while there is most room for their unconverted copies.
-        let read =
-            |name| weights.loader.finer().convert(weights.read(name, "weight", &[config.vocab, config.width])?);
-        let embedding = read(if config.stores_head_alone { [HEAD[0], EMBEDDING[1]] } else { EMBEDDING })?;
-        let (embedding, head) = if config.tied {
+        let per_layer = PerLayerEmbedding::load(&weights.on(placement.first()).body())?;
+        let table = |name| weights.take_one(weights.recipe(name, Role::Table, &[config.settings.vocab, width]));
+        let embedding = table([&weights.naming.embedding, "token_embd.weight"])?;
+        let (embedding, head) = if config.settings.tied {
             Table::tied(placement.first(), embedding)?
         } else {
-            (Table::new(placement.first(), embedding)?, Matrix::new(placement.last(), read(HEAD)?)?)
+            let embedding = Table::new(placement.first(), embedding)?;
+            (embedding, Matrix::new(placement.last(), table([&weights.naming.head, "output.weight"])?)?)
         };
         let mut blocks = Vec::new();
         for (device, layers) in placement.shares() {
-            let ropes = &config.rope.load(device)?;
+            let ropes = [config.ropes[0].load(device)?, config.ropes[1].load(device)?];
             for index in layers.clone() {
-                let weights = weights.on(device).layer(index);
-                blocks.push(arch::load_block(&Layer { index, config: &config, weights, ropes })?);
+                let layer =
+                    Layer { index, width, config: config.layers[index], weights: weights.on(device).layer(index) };
+                blocks.push((
+                    arch::load_block(&layer)?,
+                    ropes[usize::from(layer.config.memory == Memory::Local)].clone(),
+                ));
             }
         }
-        let norm = weights.on(placement.last()).norm(["model.norm", "output_norm"], config.width, config.eps)?;
-        let mut sliding_windows: Vec<_> = blocks.iter().map(|block| block.sliding_window()).collect();
-        sliding_windows.sort();
-        sliding_windows.dedup();
-        Ok(Self { config, placement, sliding_windows, embedding, blocks, norm, head })
+        let norm = weights.on(placement.last()).body().norm(["norm", "output_norm"], width)?;
+        // Layers that predict further tokens are not used.
+        weights.pass_over(["mtp."; 2]);
+        let stored: usize = weights.settings(|settings| settings.required("block_count"))?;
+        (blocks.len()..stored).for_each(|index| weights.layer(index).pass_over(["", ""]));
+        Ok(Self { config: config.clone(), placement, embedding, per_layer, blocks, norm, head })
     }
 
     /// Adds the batch to the caches, and gives `[wanted, vocab]` logits.
-    pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[KvCache], batch: &Batch<'g>) -> Option<Tensor<'g>> {
+    pub(crate) fn forward<'g>(&self, g: Graph<'g>, caches: &[LayerCache], batch: &Batch<'g>) -> Option<Tensor<'g>> {
+        let Config { embedding_scale, logit_cap, ref layers, .. } = self.config;
         let mut x = g.look_up(&self.embedding, batch.ids); // [tokens, width]
-        for (layer, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
-            let window = &batch.windows[self.sliding_windows.partition_point(|&own| own < block.sliding_window())];
-            x = block.attend(x, &Context { batch, cache, window });
-            if let Some(wanted) = batch.wanted.filter(|_| layer + 1 == self.blocks.len()) {
-                x = x.gather(wanted); // no later layer reads the other tokens
-            }
-            x = block.feed_forward(x);
+        if embedding_scale != 1.0 {
+            x = x * embedding_scale;
         }
-        batch.wanted.map(|_| self.norm.forward(x).linear(&self.head))
+        let per_layer = self.per_layer.as_ref().map(|per_layer| per_layer.forward(x, batch.ids));
+        for (index, ((block, ropes), cache)) in self.blocks.iter().zip(caches).enumerate() {
+            let view = batch.views[usize::from(layers[index].memory == Memory::Local)].as_ref();
+            x = block.mix(x, &Context { batch, cache, view, ropes });
+            let mut own = per_layer.map(|all| all.narrow(1, index..index + 1).merge_last());
+            if let Some(wanted) = batch.wanted.filter(|_| index + 1 == layers.len()) {
+                (x, own) = (x.gather(wanted), own.map(|own| own.gather(wanted))); // no later layer reads the others
+            }
+            x = block.finish(block.feed_forward(x), own);
+        }
+        let logits = batch.wanted.map(|_| self.norm.forward(x).linear(&self.head))?;
+        Some(logit_cap.map_or(logits, |cap| (logits * cap.recip()).tanh() * cap))
     }
 }

@@ -3,7 +3,8 @@
 use ggml_common::{Error, Reporter, Result, Stage};
 
 use crate::cache::Sequence;
-use crate::runner::{Logits, Piece, Runner};
+use crate::runner::{Logits, Runner};
+use crate::step::Piece;
 use crate::{Llm, RunOptions};
 
 /// One sequence that is fed ids and gives logits.
@@ -11,6 +12,8 @@ use crate::{Llm, RunOptions};
 pub struct Evaluator {
     llm: Llm,
     runner: Runner,
+    ids: Vec<u32>,
+    /// What is cached of `ids`.
     sequence: Sequence,
 }
 
@@ -33,7 +36,8 @@ impl Llm {
     pub fn evaluator(&self, options: &RunOptions) -> Result<Evaluator> {
         Ok(Evaluator {
             llm: self.clone(),
-            runner: Runner::new(self, options, usize::MAX, Logits::All)?,
+            runner: Runner::new(self, &options.clone().max_sequences(1), usize::MAX, Logits::All)?,
+            ids: Vec::new(),
             sequence: Sequence::default(),
         })
     }
@@ -42,11 +46,13 @@ impl Llm {
 impl Evaluator {
     /// The ids fed so far.
     pub fn ids(&self) -> &[u32] {
-        &self.sequence.ids
+        &self.ids
     }
 
-    /// Forgets all but the first `length` ids.
+    /// Forgets all but the first `length` ids. A model with recurrent layers, or one that goes back past its sliding
+    /// window, computes those again at the next feed.
     pub fn truncate(&mut self, length: usize) {
+        self.ids.truncate(length);
         self.runner.blocks.truncate(&mut self.sequence, length);
     }
 
@@ -103,14 +109,17 @@ impl Evaluator {
         self.runner.check_prompt(&ids)?;
         let long = self.runner.is_long(ids.len());
         if self.sequence.long != long {
-            self.truncate(0);
+            self.runner.blocks.truncate(&mut self.sequence, 0);
             self.sequence.long = long;
         }
         let fits = self.runner.blocks.grow(&mut self.sequence, ids.len());
         debug_assert!(fits, "the pool holds a whole context");
 
-        for ids in ids[self.ids().len()..].chunks(self.runner.step_tokens) {
-            let wanted = first_wanted.saturating_sub(self.ids().len()).min(ids.len())..ids.len();
+        for ids in ids[self.sequence.ids.len()..].chunks(self.runner.step_tokens) {
+            self.runner.blocks.forget(&mut self.sequence);
+            let fits = self.runner.blocks.prepare(&mut self.sequence, ids.len());
+            debug_assert!(fits, "the pools hold a step of one sequence");
+            let wanted = first_wanted.saturating_sub(self.sequence.ids.len()).min(ids.len())..ids.len();
             match self.runner.run(&mut [Piece { sequence: &mut self.sequence, ids, wanted }], Logits::All) {
                 Ok(logits) => logits.for_each(&mut each),
                 Err(error) => {
@@ -119,6 +128,7 @@ impl Evaluator {
                 }
             }
         }
+        self.ids = ids;
         Ok(())
     }
 }

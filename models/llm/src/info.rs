@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 
 use ggml_chat::SamplingOptions;
 use ggml_common::{Error, LoadOptions, Quantization, Reporter, Result};
-use ggml_nn::KvCache;
 use ggml_rs::{DType, Device, Role};
 
 use crate::cache::WINDOW_STEP;
 use crate::config::Depth;
-use crate::decoder::role;
-use crate::llm::{cache_dtype, open};
+use crate::llm::{cache_bytes, cache_dtype};
 use crate::mixture;
 use crate::options::DEFAULT_CONTEXT;
+use crate::source::Source;
 
 /// What float weights are commonly quantised to, finest first.
 const COMMON: [Quantization; 9] = [
@@ -61,7 +60,7 @@ pub struct Footprint {
 
 /// [`ggml_files::locate`] for a language model. One that cannot be run is refused before its weights are downloaded.
 pub fn locate(name: impl AsRef<Path>, progress: &Reporter) -> Result<PathBuf> {
-    ggml_files::locate_if(name.as_ref(), progress, |path| open(path, Depth::Headers).map(drop))
+    ggml_files::locate_if(name.as_ref(), progress, |path| Source::open(path, Depth::Headers).map(drop))
 }
 
 impl Info {
@@ -77,32 +76,33 @@ impl Info {
     }
 
     fn of_files(path: &Path, context: Option<usize>, asked: Option<Quantization>) -> Result<Self> {
-        let (checkpoint, config, tokenizer) = open(path, Depth::Headers)?;
-        SamplingOptions::read(&checkpoint)?;
+        let source = Source::open(path, Depth::Headers)?;
+        let Source { checkpoint, config, tokenizer, .. } = &source;
+        SamplingOptions::read(checkpoint)?;
         let context = context.unwrap_or(DEFAULT_CONTEXT.min(config.trained_context));
         let cache_tokens = context.checked_next_multiple_of(WINDOW_STEP).unwrap_or(context);
         let loader = checkpoint.loader(&Device::cpu()?);
         let footprint = |quantization: Option<Quantization>| {
             let dtype = quantization.map(Quantization::dtype);
-            let loader = loader.quantize(dtype).mix(mixture::types(&checkpoint, &config, quantization)?);
-            Ok(Footprint {
+            let loader = loader.quantize(dtype).mix(mixture::types(&source, quantization));
+            Footprint {
                 quantization,
-                weight_bytes: loader.weight_bytes(|name| role(name, &config)),
-                cache_bytes: KvCache::bytes(cache_dtype(dtype), cache_tokens, config.heads, config.layers),
-            })
+                weight_bytes: loader.weight_bytes(|name| source.role(name)),
+                cache_bytes: cache_bytes(config, cache_dtype(dtype), cache_tokens),
+            }
         };
-        let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
+        let is_quantized = checkpoint.is_gguf() && source.is_quantized();
         let types = COMMON.into_iter().chain(asked.filter(|asked| !COMMON.contains(asked)));
         let types = types.filter(|wanted| !(is_quantized && wanted.dtype().is_quantized()));
-        let used = checkpoint.tensors().filter(|info| role(&info.name, &config) != Role::Unused);
+        let used = checkpoint.tensors().filter(|info| source.role(&info.name) != Role::Unused);
         Ok(Self {
-            architecture: config.architecture.name,
+            architecture: config.settings.architecture.name,
             parameters: used.map(|info| info.shape.iter().product::<usize>() as u64).sum(),
             trained_context: config.trained_context,
             has_template: tokenizer.has_template(),
             download_bytes: 0,
             context,
-            footprints: [None].into_iter().chain(types.map(Some)).map(footprint).collect::<Result<_>>()?,
+            footprints: [None].into_iter().chain(types.map(Some)).map(footprint).collect(),
         })
     }
 }

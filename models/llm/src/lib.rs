@@ -1,4 +1,4 @@
-//! Language models on ggml-rs: Llama, Qwen2, Qwen3 and Phi-3, from safetensors or GGUF.
+//! Language models on ggml-rs: Llama, Qwen, Gemma, gpt-oss, Mistral, Phi and SmolLM, from safetensors or GGUF.
 //!
 //! An [`Llm`] holds the weights, and threads share it. Each way of running one owns a session and a KV cache: a
 //! [`Chat`] for a conversation, an [`Engine`] for raw completions and batches, and an [`Evaluator`] for logits.
@@ -28,16 +28,20 @@ mod convert;
 mod decoder;
 mod engine;
 mod evaluator;
+mod experts;
 mod info;
-mod layout;
 mod llm;
 mod mixture;
+mod naming;
 mod options;
+mod per_layer;
 mod placement;
+mod recipe;
 mod reply;
 mod runner;
+mod source;
+mod step;
 mod stream;
-mod tying;
 mod weights;
 
 pub use ggml_chat::{AnswerFormat, CallDelta, MAX_SCHEMA_BYTES, Tool, ToolCall, ToolChoice};

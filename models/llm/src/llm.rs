@@ -6,15 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ggml_chat::{SamplingOptions, Tokenizer};
-use ggml_common::{Error, LoadOptions, Result};
-use ggml_nn::KvCache;
-use ggml_rs::{Checkpoint, DType, Device};
+use ggml_common::{LoadOptions, Result};
+use ggml_rs::{DType, Device};
 
-use crate::config::{Config, Depth, gguf, json};
-use crate::decoder::{Decoder, role};
+use crate::cache::Geometry;
+use crate::config::{Config, Depth};
+use crate::decoder::Decoder;
 use crate::options::DEFAULT_CONTEXT;
+use crate::source::Source;
 use crate::weights::Weights;
-use crate::{ReplyOptions, arch, layout, mixture, tying};
+use crate::{ReplyOptions, RunOptions, mixture};
 
 /// A model's weights and tokeniser. It never changes, and clones share it.
 #[derive(Clone)]
@@ -28,33 +29,9 @@ struct Shared {
     cache_dtype: DType,
 }
 
-/// Opens a model's files, and checks them against each other. Of the matrices, at most a tied pair is read.
-pub(crate) fn open(path: &Path, depth: Depth) -> Result<(Checkpoint, Config, Tokenizer)> {
-    let checkpoint = Checkpoint::open(path)?;
-    let mut config = read_config(&checkpoint, depth)?;
-    tying::resolve(&checkpoint, &mut config, depth)?;
-    layout::check(&checkpoint, &config)?;
-    let tokenizer = if checkpoint.is_gguf() {
-        Tokenizer::from_gguf(&checkpoint)?
-    } else {
-        Tokenizer::from_folder(folder_of(&checkpoint))?
-    };
-    Ok((checkpoint, config, tokenizer))
-}
-
-/// From a GGUF's own metadata, or the `config.json` beside safetensors.
-fn read_config(checkpoint: &Checkpoint, depth: Depth) -> Result<Config> {
-    if checkpoint.is_gguf() {
-        return gguf::read(checkpoint, arch::named, depth).map_err(|problem| Error::model(checkpoint.path(), problem));
-    }
-    let path = folder_of(checkpoint).join("config.json");
-    json::read(ggml_files::read_json(&path)?, arch::named).map_err(|problem| Error::model(&path, problem))
-}
-
-/// The folder that holds a checkpoint's other files.
-fn folder_of(checkpoint: &Checkpoint) -> &Path {
-    let path = checkpoint.path();
-    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
+/// The bytes in the cache of a chat with a context of `tokens`.
+pub(crate) fn cache_bytes(config: &Config, dtype: DType, tokens: usize) -> u64 {
+    Geometry::new(config, dtype, [tokens, tokens, 1, RunOptions::default().step_tokens]).bytes(config, &config.layers)
 }
 
 /// The KV cache's type, when the weights are asked for in `quantize`.
@@ -68,20 +45,22 @@ impl Llm {
     /// The KV cache will be F16, unless the options ask for F32 weights. Weights that are already quantised are not
     /// quantised again: asking for that gives a warning.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let (checkpoint, config, tokenizer) = open(path.as_ref(), Depth::Tensors)?;
-        let sampling = SamplingOptions::read(&checkpoint)?;
-        let is_quantized = checkpoint.tensors().any(|info| info.dtype.is_some_and(DType::is_quantized));
-        if let Some(wanted) = options.quantization().filter(|wanted| is_quantized && wanted.dtype().is_quantized()) {
-            let path = checkpoint.path().display();
+        let source = Source::open(path.as_ref(), Depth::Tensors)?;
+        let sampling = SamplingOptions::read(&source.checkpoint)?;
+        source.warn_of_towers();
+        if let Some(wanted) =
+            options.quantization().filter(|wanted| source.is_quantized() && wanted.dtype().is_quantized())
+        {
+            let path = source.checkpoint.path().display();
             tracing::warn!("{path} is already quantised, so {wanted} is ignored for all but its float matrices");
         }
-        let cache_dtype = cache_dtype(options.quantize);
-        options.with_loader(&checkpoint, |loader| {
-            let loader = &loader.mix(mixture::types(&checkpoint, &config, options.quantization())?);
-            loader.check_room(|name| role(name, &config))?;
-            let decoder = Decoder::load(&Weights::new(loader, None), config)?;
-            Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device: loader.device().clone(), cache_dtype })))
-        })
+        let (decoder, device) = options.with_loader(&source.checkpoint, |loader| {
+            let loader = &loader.mix(mixture::types(&source, options.quantization()));
+            loader.check_room(|name| source.role(name))?;
+            Ok((Decoder::load(&Weights::new(loader, &source.config, &source.naming))?, loader.device().clone()))
+        })?;
+        let (tokenizer, cache_dtype) = (source.tokenizer, cache_dtype(options.quantize));
+        Ok(Self(Arc::new(Shared { decoder, tokenizer, sampling, device, cache_dtype })))
     }
 
     /// The vocabulary and the chat template.
@@ -109,14 +88,14 @@ impl Llm {
         self.decoder().placement.shares()
     }
 
-    /// `llama`, `qwen2`, `qwen3` or `phi3`.
+    /// The family's name in a GGUF, such as `llama`, `qwen35` or `gemma4`.
     pub fn architecture(&self) -> &'static str {
-        self.config().architecture.name
+        self.config().settings.architecture.name
     }
 
     /// The logits in a row, which may outnumber the tokeniser's tokens.
     pub fn vocab_size(&self) -> usize {
-        self.config().vocab
+        self.config().settings.vocab
     }
 
     /// The longest context that the model was made for.
@@ -129,9 +108,9 @@ impl Llm {
         DEFAULT_CONTEXT.min(self.trained_context())
     }
 
-    /// The bytes that `tokens` take in the KV cache.
+    /// The bytes that one sequence of `tokens` takes in the cache.
     pub fn cache_bytes(&self, tokens: usize) -> u64 {
-        KvCache::bytes(self.cache_dtype(), tokens, self.config().heads, self.config().layers)
+        cache_bytes(self.config(), self.cache_dtype(), tokens)
     }
 
     pub(crate) fn cache_dtype(&self) -> DType {

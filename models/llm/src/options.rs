@@ -1,5 +1,7 @@
 //! The sizes that a chat, an engine or an evaluator is made with.
 
+use ggml_rs::DType;
+
 /// The context when none is asked for, unless the model's own is shorter.
 pub(crate) const DEFAULT_CONTEXT: usize = 4096;
 
@@ -17,11 +19,14 @@ pub struct RunOptions {
     pub max_sequences: usize,
     /// The most tokens in one step, and so the size of the pieces of a long prompt. The default is 512.
     pub step_tokens: usize,
+    /// The type of the keys and values: F32, F16, or Q8_0 for about half of F16's memory. `None` is F16, unless the
+    /// weights were asked for in F32.
+    pub cache_type: Option<DType>,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { context: None, cache_tokens: None, max_sequences: 16, step_tokens: 512 }
+        Self { context: None, cache_tokens: None, max_sequences: 16, step_tokens: 512, cache_type: None }
     }
 }
 
@@ -36,6 +41,12 @@ impl RunOptions {
     #[must_use]
     pub fn cache_tokens(self, tokens: impl Into<Option<usize>>) -> Self {
         Self { cache_tokens: tokens.into(), ..self }
+    }
+
+    /// Sets the type of the cache.
+    #[must_use]
+    pub fn cache_type(self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { cache_type: dtype.into(), ..self }
     }
 
     /// Sets the most requests in a batch.

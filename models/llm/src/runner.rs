@@ -1,24 +1,18 @@
 //! Runs the decoder on pieces of several sequences at once. It owns the session, the cache and the plan.
 
-use std::ops::Range;
 use std::slice::Chunks;
 
 use ggml_common::{Error, Result};
-use ggml_nn::{CacheWindow, KvCache};
-use ggml_rs::{Graph, Input, Output, Plan, PlanStats, Session};
+use ggml_rs::{DType, Plan, PlanStats, Session};
 
-use crate::block::Batch;
-use crate::cache::{Blocks, Cache, Sequence, WINDOW_STEP};
+use crate::cache::{Blocks, Cache, Geometry, WINDOW_STEP};
+use crate::config::Memory;
 use crate::decoder::Decoder;
+use crate::step::{Io, Key, Piece, Shape};
 use crate::{Llm, RunOptions};
 
-/// The next tokens of a sequence that already has the blocks for them.
-pub(crate) struct Piece<'s> {
-    pub sequence: &'s mut Sequence,
-    pub ids: &'s [u32],
-    /// Which of `ids` need logits.
-    pub wanted: Range<usize>,
-}
+/// The most lengths of pieces in one run of a recurrent model, as each needs nodes of its own in every layer.
+pub(crate) const MOST_RUNS: usize = 4;
 
 /// How many of a token's logits come back when only the largest are needed.
 pub(crate) const LARGEST: usize = 64;
@@ -31,25 +25,6 @@ pub(crate) enum Logits {
     Largest,
 }
 
-/// What fixes a graph's shapes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Key {
-    /// Tokens of short sequences, which come first, and of those past LongRoPE's switch.
-    tokens: [usize; 2],
-    window: usize,
-    wanted: usize,
-    logits: Logits,
-}
-
-struct Io {
-    ids: Input<u32>,
-    positions: [Option<Input<u32>>; 2],
-    slots: Input<u32>,
-    masks: Vec<Input<bool>>,
-    wanted: Option<Input<u32>>,
-    logits: Option<Output>,
-}
-
 #[derive(Debug)]
 pub(crate) struct Runner {
     pub blocks: Blocks,
@@ -57,13 +32,13 @@ pub(crate) struct Runner {
     pub cache_tokens: usize,
     /// The most tokens in one run.
     pub step_tokens: usize,
-    /// The window of the latest run.
+    /// How much of the cache the latest run's attention read.
     pub window: usize,
     pub vocab: usize,
     /// Whether a run may ask for [`Logits::Largest`].
     pub ranks: bool,
     switch: Option<usize>,
-    sliding_windows: Vec<Option<usize>>,
+    shape: Shape,
     session: Session,
     cache: Cache,
     plan: Plan<Key, Io>,
@@ -73,10 +48,11 @@ impl Runner {
     /// Allocates everything that runs will need, if none wants logits for more than `most_wanted` tokens, and the
     /// `fewest` that one asks for are these.
     pub(crate) fn new(llm: &Llm, options: &RunOptions, most_wanted: usize, fewest: Logits) -> Result<Self> {
-        let Decoder { config, placement, sliding_windows, .. } = llm.decoder();
+        let Decoder { config, placement, .. } = llm.decoder();
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let asked = options.cache_tokens.unwrap_or(context);
-        let sizes = [("context", context), ("step_tokens", options.step_tokens), ("max_sequences", most_wanted)];
+        let sizes =
+            [("context", context), ("step_tokens", options.step_tokens), ("max_sequences", options.max_sequences)];
         if let Some((name, _)) = sizes.iter().find(|(_, size)| *size == 0) {
             return Err(Error::Request(format!("`{name}` must be at least 1")));
         }
@@ -84,8 +60,13 @@ impl Runner {
             return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
         }
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
+        // Attention's scores must be countable in 32 bits.
+        let heads = config.layers.iter().map(|layer| layer.heads.query).max().unwrap_or(1);
+        let step_tokens = options.step_tokens.min(cache_tokens).min((i32::MAX as usize / heads / cache_tokens).max(1));
+        let sizes = [context, cache_tokens, options.max_sequences, step_tokens];
+        let geometry = Geometry::new(config, cache_type(llm, options)?, sizes);
         for (device, layers) in placement.shares() {
-            let bytes = KvCache::bytes(llm.cache_dtype(), cache_tokens, config.heads, layers.len());
+            let bytes = geometry.bytes(config, &config.layers[layers.clone()]);
             device.check_room(&format!("a KV cache of {asked} tokens"), bytes)?;
         }
         if context > config.trained_context {
@@ -93,39 +74,56 @@ impl Runner {
         }
 
         let mut session = Session::new(llm.device())?;
-        let cache = Cache::new(&mut session, placement, config.heads, llm.cache_dtype(), cache_tokens)?;
-        // Attention's scores must be countable in 32 bits.
-        let countable = i32::MAX as usize / config.heads.query / cache_tokens;
-        let step_tokens = options.step_tokens.min(cache_tokens).min(countable.max(1));
-        let switch = config.rope.switch().filter(|&switch| switch < context);
-        let long = switch.map_or(0, |_| step_tokens / 2);
-        let wanted = most_wanted.min(step_tokens);
-        let largest = Key { tokens: [step_tokens - long, long], window: cache_tokens, wanted, logits: Logits::All };
-        let head = if config.tied { placement.first() } else { placement.last() };
-        let ranks = fewest == Logits::Largest && config.vocab > LARGEST && head.capabilities().ranks_cheaply;
-        let (llm, layers) = (llm.clone(), cache.layers.clone());
-        let mut plan = session.plan(largest, move |g, key| build(g, key, llm.decoder(), &layers, cache_tokens))?;
-        if long > 0 {
-            // With all tokens on one side of the switch the graph has fewer nodes, which may pack worse.
-            plan.reserve(&mut session, Key { tokens: [step_tokens, 0], ..largest })?;
+        let (cache, shape) =
+            (Cache::new(&mut session, config, placement, geometry)?, Shape::new(config, geometry, context));
+        let switch = config.ropes[0].switch.filter(|&switch| switch < context);
+        let head = if config.settings.tied { placement.first() } else { placement.last() };
+        let ranks = fewest == Logits::Largest && config.settings.vocab > LARGEST && head.capabilities().ranks_cheaply;
+        let largest = Key {
+            tokens: [step_tokens, 0],
+            windows: [Memory::Global, Memory::Local].map(|memory| geometry.rows(memory)),
+            runs: Vec::from_iter(geometry.is_recurrent().then_some([1, step_tokens])),
+            wanted: most_wanted.min(step_tokens),
+            logits: Logits::All,
+        };
+        let (model, layers) = (llm.clone(), cache.layers.clone());
+        let mut plan = session.plan(largest.clone(), move |g, key| shape.build(g, &key, model.decoder(), &layers))?;
+        // Graphs that differ in more than their sizes may pack worse.
+        if switch.is_some() && step_tokens > 1 {
+            plan.reserve(&mut session, Key { tokens: [step_tokens.div_ceil(2), step_tokens / 2], ..largest.clone() })?;
+        }
+        let sequences = options.max_sequences.min(geometry.rows(Memory::Recurrent)).min(step_tokens);
+        for runs in (1..=MOST_RUNS.min(sequences)).filter(|_| sequences > 1) {
+            // All but the last of the runs have one token for each sequence.
+            let mut lengths = vec![[1, 1]; runs];
+            lengths[0][0] += sequences - runs;
+            lengths[runs - 1][1] += (step_tokens - sequences) / lengths[runs - 1][0];
+            let tokens = lengths.iter().map(|[sequences, tokens]| sequences * tokens).sum();
+            let wanted = largest.wanted.min(tokens);
+            plan.reserve(&mut session, Key { tokens: [tokens, 0], runs: lengths, wanted, ..largest.clone() })?;
         }
         if ranks {
             plan.reserve(&mut session, Key { logits: Logits::Largest, ..largest })?;
         }
+        let (blocks, vocab) = (Blocks::new(geometry), config.settings.vocab);
         Ok(Self {
-            blocks: Blocks::new(cache_tokens),
+            blocks,
             context,
             cache_tokens,
             step_tokens,
             window: 0,
-            vocab: config.vocab,
+            vocab,
             ranks,
             switch,
-            sliding_windows: sliding_windows.clone(),
+            shape,
             session,
             cache,
             plan,
         })
+    }
+
+    pub(crate) fn geometry(&self) -> Geometry {
+        self.shape.geometry
     }
 
     /// Whether a text of `length` tokens is past LongRoPE's switch.
@@ -145,29 +143,14 @@ impl Runner {
         Err(Error::Request(problem))
     }
 
-    /// Moves the blocks of `running` to the start of the pool, where attention reads.
-    pub(crate) fn pack(&mut self, running: &mut [&mut Sequence], idle: &mut [Sequence]) -> Result<()> {
-        let swaps = self.blocks.pack(running, idle);
-        Ok(swaps.into_iter().try_for_each(|pair| self.cache.swap(&mut self.session, pair))?)
-    }
-
     /// Appends each piece to its sequence, and gives the wanted logits in the order of `pieces`.
     pub(crate) fn run(&mut self, pieces: &mut [Piece], logits: Logits) -> Result<Chunks<'_, f32>> {
-        let inputs = Inputs::new(pieces, &self.sliding_windows);
-        let tokens = inputs.positions.each_ref().map(Vec::len);
-        self.window = inputs.window;
-        let key = Key { tokens, window: inputs.window, wanted: inputs.wanted.len(), logits };
-        let outputs = self.plan.run(&mut self.session, key, |feed, io| {
-            feed.set(io.ids, &inputs.ids);
-            feed.set(io.slots, &inputs.slots);
-            io.masks.iter().zip(&inputs.masks).for_each(|(&input, mask)| feed.set(input, mask));
-            let [short, long] = &inputs.positions;
-            for (input, values) in [(io.positions[0], short), (io.positions[1], long), (io.wanted, &inputs.wanted)] {
-                if let Some(input) = input {
-                    feed.set(input, values);
-                }
-            }
-        })?;
+        for change in self.blocks.moves.drain(..) {
+            self.cache.apply(&mut self.session, change)?;
+        }
+        let (key, inputs) = self.shape.inputs(pieces, logits);
+        self.window = key.windows[0].max(key.windows[1]);
+        let outputs = self.plan.run(&mut self.session, key, |feed, io| inputs.feed(feed, io))?;
         for piece in pieces {
             piece.sequence.ids.extend(piece.ids);
         }
@@ -177,6 +160,7 @@ impl Runner {
 
     /// Wipes the cache after a failure. The caller must empty every sequence.
     pub(crate) fn clear(&mut self) -> Result<()> {
+        self.blocks.moves.clear();
         Ok(self.cache.clear(&mut self.session)?)
     }
 
@@ -185,95 +169,14 @@ impl Runner {
     }
 }
 
-fn build(g: Graph<'_>, key: Key, decoder: &Decoder, cache: &[KvCache], cache_tokens: usize) -> Io {
-    let tokens = key.tokens[0] + key.tokens[1];
-    let optional = |count, bound| (count > 0).then(|| g.indices(count, bound));
-    let (ids_input, ids) = g.indices(tokens, decoder.config.vocab);
-    let (slots_input, slots) = g.indices(tokens, key.window);
-    let window = |_| {
-        let (input, mask) = g.mask([1, tokens, key.window]);
-        (input, CacheWindow { slots: 0..1, capacity: cache_tokens, length: key.window, mask: Some(mask) })
-    };
-    let (masks, windows) = decoder.sliding_windows.iter().map(window).unzip();
-    let (wanted_input, wanted) = optional(key.wanted, tokens).unzip();
-    let sides = key.tokens.map(|count| optional(count, cache_tokens));
-    let positions = sides.map(|side| side.map(|(_, positions)| positions));
-    let batch = Batch { ids, positions, rows: slots, windows, wanted };
-    let logits = decoder.forward(g, cache, &batch).map(|all| match key.logits {
-        Logits::All => all,
-        Logits::Largest => {
-            let (largest, ids) = all.top_k(LARGEST);
-            largest.concat(ids.float(), -1)
-        }
-    });
-    Io {
-        ids: ids_input,
-        positions: sides.map(|side| side.map(|(input, _)| input)),
-        slots: slots_input,
-        masks,
-        wanted: wanted_input,
-        logits: logits.map(|logits| logits.output()),
-    }
-}
-
-/// The values for one run's [`Io`].
-#[derive(Default)]
-struct Inputs {
-    ids: Vec<u32>,
-    positions: [Vec<u32>; 2],
-    slots: Vec<u32>,
-    window: usize,
-    /// One for each sliding window.
-    masks: Vec<Vec<bool>>,
-    wanted: Vec<u32>,
-}
-
-impl Inputs {
-    fn new(pieces: &[Piece], sliding_windows: &[Option<usize>]) -> Self {
-        let seen = pieces.iter().flat_map(|piece| piece.sequence.slots(0..piece.sequence.ids.len() + piece.ids.len()));
-        let window = seen.map(|slots| slots.end).max().unwrap_or(1).next_multiple_of(WINDOW_STEP);
-        let mut inputs = Self { window, ..Self::default() };
-        let tokens: usize = pieces.iter().map(|piece| piece.ids.len()).sum();
-        inputs.masks = sliding_windows.iter().map(|_| vec![false; tokens * window]).collect();
-
-        let mut order: Vec<usize> = (0..pieces.len()).collect();
-        order.sort_by_key(|&index| pieces[index].sequence.long);
-        let mut first_rows = vec![0; pieces.len()];
-        for index in order {
-            first_rows[index] = inputs.ids.len();
-            let Piece { sequence, ids, .. } = &pieces[index];
-            for (position, &id) in (sequence.ids.len()..).zip(*ids) {
-                let end = position + 1;
-                for (mask, seen) in inputs.masks.iter_mut().zip(sliding_windows) {
-                    let row = &mut mask[inputs.ids.len() * window..][..window];
-                    let start = seen.map_or(0, |seen| end.saturating_sub(seen));
-                    sequence.slots(start..end).for_each(|slots| row[slots].fill(true));
-                }
-                inputs.ids.push(id);
-                inputs.positions[usize::from(sequence.long)].push(position as u32);
-                inputs.slots.push(sequence.slot(position) as u32);
-            }
-        }
-        for (piece, first) in pieces.iter().zip(first_rows) {
-            inputs.wanted.extend(piece.wanted.clone().map(|row| (first + row) as u32));
-        }
-        inputs
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_sliding_window_gets_its_own_mask() {
-        let mut sequence = Sequence::default();
-        assert!(Blocks::new(WINDOW_STEP).grow(&mut sequence, 5));
-        sequence.ids = vec![7; 3];
-        let inputs = Inputs::new(&[Piece { sequence: &mut sequence, ids: &[7, 7], wanted: 0..0 }], &[None, Some(2)]);
-        let shown = |row: &[bool]| (0..row.len()).filter(|&key| row[key]).collect::<Vec<_>>();
-        let rows = |mask: usize| inputs.masks[mask].chunks(inputs.window).map(shown).collect::<Vec<_>>();
-        assert_eq!(rows(0), [vec![0, 1, 2, 3], vec![0, 1, 2, 3, 4]]);
-        assert_eq!(rows(1), [[2, 3], [3, 4]]);
+fn cache_type(llm: &Llm, options: &RunOptions) -> Result<DType> {
+    let dtype = options.cache_type.unwrap_or(llm.cache_dtype());
+    let mut sizes = llm.decoder().config.layers.iter().map(|layer| layer.heads.size);
+    match (dtype, sizes.find(|size| !size.is_multiple_of(32))) {
+        (DType::F32 | DType::F16, _) | (DType::Q8_0, None) => Ok(dtype),
+        (DType::Q8_0, Some(size)) => Err(Error::Request(format!(
+            "a cache in Q8_0 needs heads that divide by 32, and this model's have {size} values"
+        ))),
+        _ => Err(Error::Request(format!("the cache can be F32, F16 or Q8_0, and not {dtype}"))),
     }
 }

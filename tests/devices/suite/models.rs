@@ -64,7 +64,8 @@ pub fn one_of_each() -> Vec<Case> {
 
 /// Those, and every other architecture.
 pub fn all() -> Vec<Case> {
-    one_of_each().into_iter().chain(tiny::MODELS.into_iter().filter(|&name| name != "phi3").map(llm)).collect()
+    let others = tiny::MODELS.into_iter().chain(tiny::FAMILIES).filter(|&name| name != "phi3");
+    one_of_each().into_iter().chain(others.map(llm)).collect()
 }
 
 pub fn dia() -> Case {

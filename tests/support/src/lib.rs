@@ -68,17 +68,26 @@ pub fn max_error(actual: &[f32], expected: &[f32]) -> f32 {
     actual.iter().zip(expected).map(|(a, e)| (a - e).abs()).max_by(f32::total_cmp).expect("there are no values")
 }
 
-/// Writes float tensors with the `safetensors` crate.
+/// Writes float tensors with the `safetensors` crate. The two parts of a tensor in MXFP4 are cut down to bytes.
 pub fn write_safetensors<'t>(path: &Path, tensors: impl IntoIterator<Item = &'t HostTensor>) {
     use safetensors::{Dtype, tensor::TensorView};
-    let views = tensors.into_iter().map(|tensor| {
+    let as_bytes = |tensor: &'t HostTensor| {
+        let is_bytes = tensor.name().ends_with("_blocks") || tensor.name().ends_with("_scales");
+        (tensor, is_bytes.then(|| tensor.to_f32().unwrap().into_iter().map(|value| value as u8).collect::<Vec<_>>()))
+    };
+    let tensors: Vec<_> = tensors.into_iter().map(as_bytes).collect();
+    let views = tensors.iter().map(|(tensor, bytes)| {
         let dtype = match tensor.dtype() {
+            _ if bytes.is_some() => Dtype::U8,
             DType::F32 => Dtype::F32,
             DType::F16 => Dtype::F16,
             DType::BF16 => Dtype::BF16,
             other => panic!("safetensors has no {other}"),
         };
-        (tensor.name(), TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes()).unwrap())
+        (
+            tensor.name(),
+            TensorView::new(dtype, tensor.shape().to_vec(), bytes.as_deref().unwrap_or(tensor.bytes())).unwrap(),
+        )
     });
     safetensors::serialize_to_file(views, None, path).unwrap();
 }

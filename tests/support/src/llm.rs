@@ -17,6 +17,23 @@ pub const MODELS: [&str; 7] = ["llama", "llama3", "qwen2", "qwen3", "phi3", "phi
 /// One more, with no [`Gguf`]: Qwen2 with a sliding window on every layer.
 pub const QWEN2_WINDOW: &str = "qwen2-window";
 
+/// Later families, from `tests/oracles/make_llm_family_fixtures.py`. They have no [`Gguf::new`], and all but `ministral`
+/// have a [`Converted`]. `qwen35`, `gemma3`, `gemma4` and `ministral3` are stored beside a vision tower.
+pub const FAMILIES: [&str; 12] = [
+    "qwen3-moe",
+    "qwen35",
+    "qwen35-moe",
+    "gemma3",
+    "gemma4",
+    "gemma4-moe",
+    "gpt-oss",
+    "gpt-oss-float",
+    "mistral",
+    "ministral",
+    "smollm3",
+    "ministral3",
+];
+
 /// The user's message in [`Expected::chat`].
 pub const QUESTION: &str = "Hello there";
 
@@ -105,11 +122,6 @@ impl Gguf {
     /// One of [`MODELS`] in F32, as Python's `gguf` package laid it out.
     pub fn new(model: &str) -> Self {
         let (layout, weights): (GgufLayout, _) = (read_json(&file(model, "gguf.json")), weights(model));
-        let vocabulary: TypedMetadata = read_json(&fixture("llm/tokenizer-gguf.json"));
-        let metadata = layout.metadata.into_iter().chain(vocabulary).map(|(key, mut typed)| {
-            let (kind, json) = typed.pop_first().unwrap();
-            (key, value(&kind, &json))
-        });
         let moved = layout.tensors.into_iter().map(|(name, (source, order))| {
             let (shape, values) = (weights[&source].shape(), weights[&source].to_f32().unwrap());
             let rows: Vec<_> = values.chunks(values.len() / shape[0]).collect();
@@ -118,7 +130,14 @@ impl Gguf {
         });
         let rope = layout.rope.iter().map(|(name, values)| HostTensor::from_f32(name, [values.len()], values));
         let tensors = moved.chain(rope).map(Result::unwrap).map(|tensor| (tensor.name().to_owned(), tensor));
-        Self { metadata: metadata.collect(), tensors: tensors.collect() }
+        Self { metadata: with_vocabulary(layout.metadata), tensors: tensors.collect() }
+    }
+
+    /// Reads a whole file.
+    pub fn read(path: &Path) -> Self {
+        let file = Checkpoint::open(path).unwrap();
+        let tensors = file.tensors().map(|info| (info.name.clone(), file.read(&info.name).unwrap()));
+        Self { metadata: file.metadata().clone(), tensors: tensors.collect() }
     }
 
     /// Writes the file.
@@ -127,6 +146,43 @@ impl Gguf {
         let infos: Vec<_> = self.tensors.iter().map(describe).collect();
         ggml_rs::write_gguf(path, &self.metadata, &infos, |info| Ok(self.tensors[&info.name].clone())).unwrap();
     }
+}
+
+/// What llama.cpp's converter makes of one of [`FAMILIES`].
+pub struct Converted {
+    /// The keys and values.
+    pub metadata: BTreeMap<String, Value>,
+    /// Each tensor's shape, its type, and its [`fingerprint`].
+    pub tensors: BTreeMap<String, (Vec<usize>, String, f64)>,
+}
+
+impl Converted {
+    /// `None` if the converter loses part of the model.
+    pub fn of(model: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            metadata: TypedMetadata,
+            tensors: BTreeMap<String, (Vec<usize>, String, f64)>,
+        }
+        let Stored { metadata, tensors } = (model != "ministral").then(|| read_json(&file(model, "converted.json")))?;
+        Some(Self { metadata: with_vocabulary(metadata), tensors })
+    }
+}
+
+/// The product of a tensor with a vector that is seeded by its name.
+pub fn fingerprint(tensor: &HostTensor) -> f64 {
+    let values = tensor.to_f32().unwrap();
+    let products = values.iter().zip(seeded::uniform(0, tensor.name(), values.len()));
+    products.map(|(&value, factor)| f64::from(value) * f64::from(factor)).sum()
+}
+
+fn with_vocabulary(metadata: TypedMetadata) -> BTreeMap<String, Value> {
+    let vocabulary: TypedMetadata = read_json(&fixture("llm/tokenizer-gguf.json"));
+    let entries = metadata.into_iter().chain(vocabulary).map(|(key, mut typed)| {
+        let (kind, json) = typed.pop_first().unwrap();
+        (key, value(&kind, &json))
+    });
+    entries.collect()
 }
 
 fn value(kind: &str, json: &serde_json::Value) -> Value {

@@ -1,86 +1,114 @@
-//! `config.json`, as transformers 4 and 5 write it.
+//! `config.json`, as transformers 4 and 5 write it, translated to llama.cpp's keys.
 
-use ggml_nn::Heads;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::rope::{Llama3, RopeConfig, Scaling};
-use super::{Checked, Config, Named, Object, require};
+use super::{Architecture, Checked, MOST_LAYERS, Settings, require, rope};
 
-pub(crate) fn read(json: Value, named: Named) -> Checked<Config> {
-    let json = Object(&json);
-    let architecture = named(&json.required::<String>("model_type")?)?;
-    require!(
-        json.0["quantization_config"].is_null() && json.0["quantization"].is_null(),
-        "weights with a `quantization_config` are not supported; use the float weights or a GGUF"
-    );
-    require!(json.optional("is_causal")? != Some(false), "`is_causal` is false; only causal attention is supported");
+/// A JSON object whose errors name the key.
+#[derive(Clone, Copy)]
+pub(crate) struct Object<'j>(pub(super) &'j Value);
 
-    let (width, heads): (usize, usize) = (json.required("hidden_size")?, json.required("num_attention_heads")?);
-    let mut config = Config {
-        architecture,
-        layers: json.required("num_hidden_layers")?,
-        width,
-        hidden: json.required("intermediate_size")?,
-        heads: Heads {
-            query: heads,
-            kv: json.optional("num_key_value_heads")?.unwrap_or(heads),
-            size: json.optional("head_dim")?.unwrap_or(width / heads.max(1)),
-        },
-        vocab: json.required("vocab_size")?,
-        trained_context: json.required("max_position_embeddings")?,
-        eps: json.required("rms_norm_eps")?,
-        tied: json.flag("tie_word_embeddings")?,
-        stores_head_alone: false,
-        attention_bias: false,
-        mlp_bias: false,
-        sliding_window: None,
-        rope: RopeConfig::default(),
-    };
-    (architecture.read_json)(json, &mut config)?;
-    config.check_sizes()?;
-    config.rope = rope(json, &config)?;
-    config.rope.check(config.heads.size)?;
-    Ok(config)
+impl Object<'_> {
+    /// Whether the key has a value other than null.
+    pub(crate) fn has(self, key: &str) -> bool {
+        !self.0[key].is_null()
+    }
+
+    /// The object under `key`, which is empty if there is none.
+    pub(crate) fn at(self, key: &str) -> Checked<Self> {
+        require!(!self.has(key) || self.0[key].is_object(), "`{key}` is not an object");
+        Ok(Self(&self.0[key]))
+    }
+
+    pub(crate) fn optional<T: DeserializeOwned>(self, key: &str) -> Checked<Option<T>> {
+        serde::Deserialize::deserialize(&self.0[key]).map_err(|error| format!("`{key}`: {error}"))
+    }
+
+    pub(crate) fn required<T: DeserializeOwned>(self, key: &str) -> Checked<T> {
+        self.optional(key)?.ok_or_else(|| format!("`{key}` is missing"))
+    }
+
+    pub(crate) fn flag(self, key: &str) -> Checked<bool> {
+        Ok(self.optional(key)?.unwrap_or(false))
+    }
+
+    /// Copies required sizes, each from its key here to llama.cpp's.
+    pub(crate) fn copy_sizes(self, settings: &mut Settings, keys: &[(&str, &str)]) -> Checked<()> {
+        keys.iter().try_for_each(|(ours, theirs)| self.required::<usize>(ours).map(|size| settings.set(theirs, size)))
+    }
+
+    /// Refuses a text setting that is none of `supported`.
+    pub(crate) fn require_one_of(self, key: &str, supported: &[&str]) -> Checked<()> {
+        let other = self.optional::<String>(key)?.filter(|name| !supported.contains(&&**name));
+        other.map_or(Ok(()), |name| Err(format!("`{key}` is {name}; only {} is supported", supported[0])))
+    }
+
+    /// Which layers are of that `kind` and not of full attention: by `layer_types`, or else by the family's `rule`.
+    pub(crate) fn layers_of_kind(self, kind: &str, rule: impl Fn(usize) -> bool) -> Checked<Vec<bool>> {
+        let layers = self.required("num_hidden_layers")?;
+        let Some(kinds) = self.optional::<Vec<String>>("layer_types")? else {
+            return Ok((0..layers).map(rule).collect());
+        };
+        require!(kinds.len() == layers, "`layer_types` has {} entries for {layers} layers", kinds.len());
+        let is_of_kind = |found: &String| {
+            require!(found == kind || found == "full_attention", "`layer_types` has {found}, which is not supported");
+            Ok(found == kind)
+        };
+        kinds.iter().map(is_of_kind).collect()
+    }
+
+    /// Gives `sliding_window` to the layers that `layer_types`, or else `rule`, picks.
+    pub(crate) fn copy_window(self, settings: &mut Settings, rule: impl Fn(usize) -> bool) -> Checked<()> {
+        let pattern = self.layers_of_kind("sliding_attention", rule)?;
+        if let Some(window) = self.optional::<usize>("sliding_window")? {
+            require!(window > 0, "the sliding window is 0");
+            settings.set("attention.sliding_window", window);
+            settings.set("attention.sliding_window_pattern", pattern);
+        }
+        Ok(())
+    }
 }
 
-fn rope(json: Object, config: &Config) -> Checked<RopeConfig> {
-    let key = if json.0["rope_scaling"].is_null() { "rope_parameters" } else { "rope_scaling" };
-    let rope = Object(&json.0[key]);
-    require!(rope.0.is_null() || rope.0.is_object(), "`{key}` is not an object");
-    let either = |key| Checked::Ok(rope.optional::<f64>(key)?.or(json.optional(key)?));
-    let (base, share) = (either("rope_theta")?.unwrap_or(1e4), either("partial_rotary_factor")?.unwrap_or(1.0));
-    let (name, long_rope) = (config.architecture.name, config.architecture.long_rope);
-    require!(share == 1.0 || long_rope, "`partial_rotary_factor` is not supported for {name}");
-    let plain =
-        RopeConfig { base: base as f32, dims: (config.heads.size as f64 * share) as usize, ..Default::default() };
-    plain.check(config.heads.size)?;
-
-    const ORIGINAL: &str = "original_max_position_embeddings";
-    let original = || json.optional::<usize>(ORIGINAL)?.map_or_else(|| rope.required(ORIGINAL), Ok);
-    let kind = rope.optional::<String>("rope_type")?.or(rope.optional("type")?);
-    require!(kind.is_some() || rope.0["factor"].is_null(), "`{key}` has a `factor` but no `rope_type`");
-    match kind.as_deref().unwrap_or("default") {
-        "default" => Ok(plain),
-        "llama3" => {
-            let llama3 = Llama3 {
-                factor: rope.required("factor")?,
-                low: rope.required("low_freq_factor")?,
-                high: rope.required("high_freq_factor")?,
-                original: original()?,
-            };
-            Ok(RopeConfig { scaling: Scaling::Fixed(llama3.divisors(base, plain.dims)), ..plain })
+/// Of a model with a vision or audio tower, only the text model's settings are read.
+pub(crate) fn translate(whole: &Value, of_type: fn(&str) -> Checked<&'static Architecture>) -> Checked<Settings> {
+    let mut text = if whole["text_config"].is_object() { &whole["text_config"] } else { whole }.clone();
+    let whole = Object(whole);
+    let model_type: String = Object(&text).optional("model_type")?.map_or_else(|| whole.required("model_type"), Ok)?;
+    let architecture = of_type(model_type.trim_end_matches("_text"))?;
+    let defaults: serde_json::Map<_, _> = serde_json::from_str(architecture.defaults).expect("they are a JSON object");
+    for (key, value) in defaults {
+        if text.get(&key).is_none() {
+            text[key] = value;
         }
-        // Phi-3's first configs called LongRoPE `su` or `yarn`. YaRN itself has no lists of factors.
-        kind @ ("longrope" | "su" | "yarn") if long_rope && (kind != "yarn" || !rope.0["short_factor"].is_null()) => {
-            let switch = original()?;
-            let stretch = rope.optional("factor")?.unwrap_or(config.trained_context as f64 / switch as f64);
-            let gain = (1.0 + stretch.max(1.0).ln() / (switch as f64).ln()).sqrt() as f32;
-            let (short, long) = (rope.required("short_factor")?, rope.required("long_factor")?);
-            let gain = rope.optional("attention_factor")?.unwrap_or(gain);
-            Ok(RopeConfig { scaling: Scaling::Long { short, long, switch }, gain, ..plain })
-        }
-        other => Err(format!(
-            "the RoPE type `{other}` is not supported for {name}; these are: default, llama3, and longrope for phi3"
-        )),
     }
+    let json = Object(&text);
+    let method = whole.at("quantization_config")?.optional::<String>("quant_method")?;
+    require!(
+        method.as_deref() == Some("mxfp4") || !(whole.has("quantization_config") || whole.has("quantization")),
+        "weights with a `quantization_config` other than MXFP4 are not supported; use the float weights or a GGUF"
+    );
+    require!(json.optional("is_causal")? != Some(false), "`is_causal` is false; only causal attention is supported");
+    let layers: usize = json.required("num_hidden_layers")?;
+    require!(layers <= MOST_LAYERS, "the number of layers is {layers}, which is not between 1 and {MOST_LAYERS}");
+
+    let mut settings = Settings::new(architecture);
+    let (width, heads): (usize, usize) = (json.required("hidden_size")?, json.required("num_attention_heads")?);
+    let head_size = json.optional("head_dim")?.unwrap_or(width / heads.max(1));
+    settings.vocab = json.required("vocab_size")?;
+    settings.tied = json.flag("tie_word_embeddings")? || whole.flag("tie_word_embeddings")?;
+    (settings.attention_bias, settings.mlp_bias) = (json.flag("attention_bias")?, json.flag("mlp_bias")?);
+    settings.set("block_count", layers);
+    settings.set("context_length", json.required::<usize>("max_position_embeddings")?);
+    settings.set("embedding_length", width);
+    settings.set("feed_forward_length", json.optional::<usize>("intermediate_size")?);
+    settings.set("vocab_size", settings.vocab);
+    settings.set("attention.head_count", heads);
+    settings.set("attention.head_count_kv", json.optional("num_key_value_heads")?.unwrap_or(heads));
+    settings.set("attention.key_length", head_size);
+    settings.set("attention.layer_norm_rms_epsilon", json.required::<f32>("rms_norm_eps")?);
+    (architecture.translate)(json, &mut settings)?;
+    settings.set("attention.value_length", settings.required::<usize>("attention.key_length")?);
+    rope::translate(json, &mut settings)?;
+    Ok(settings)
 }

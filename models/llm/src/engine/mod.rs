@@ -3,6 +3,7 @@
 mod budget;
 mod job;
 mod schedule;
+mod sharing;
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -11,10 +12,10 @@ use ggml_chat::Prompt;
 use ggml_common::{Batch, Error, RequestId, Result};
 use ggml_rs::PlanStats;
 
-use self::budget::divide_budget;
 use self::job::Job;
 use crate::cache::{BLOCK, Sequence};
-use crate::runner::{LARGEST, Logits, Piece, Runner};
+use crate::runner::{LARGEST, Logits, Runner};
+use crate::step::Piece;
 use crate::{Chunk, Llm, Reply, ReplyOptions, RunOptions};
 
 /// What happened to a request in a step. Unless it is cancelled, each gets chunks and then exactly one other event.
@@ -53,8 +54,8 @@ pub struct EngineStats {
 
 /// Generates replies in one batch, over one paged KV cache.
 ///
-/// What a finished request computed stays cached until the room is needed, so a prompt that continues it starts from
-/// there.
+/// Requests whose prompts start alike compute that start once, and share its cache. What a finished request computed
+/// stays cached until the room is needed.
 ///
 /// ```no_run
 /// # use ggml_llm::*;
@@ -81,7 +82,7 @@ pub struct Engine {
     running: Vec<Job>,
     waiting: VecDeque<Job>,
     paused: Vec<Job>,
-    /// What jobs that left had cached. Each holds at least one block.
+    /// Checkpoints, and what jobs that left had cached, the longest unused first. None is empty.
     idle: Vec<Sequence>,
     /// Jobs with no room for a single token, which the next step reports.
     empty: Vec<Job>,
@@ -198,11 +199,7 @@ impl Engine {
         if self.running.is_empty() {
             return Ok(Vec::new());
         }
-        let mut sequences: Vec<_> = self.running.iter_mut().map(|job| &mut job.sequence).collect();
-        self.runner.pack(&mut sequences, &mut self.idle)?;
-
-        let pending: Vec<_> = self.running.iter().map(Job::pending).collect();
-        let counts = divide_budget(&pending, self.runner.step_tokens, self.llm.device().capabilities().cheap_rows);
+        let counts = self.plan_step();
         let ranks = self.runner.ranks && self.running.iter().all(|job| job.sampler.needs_only(LARGEST));
         let kind = if ranks { Logits::Largest } else { Logits::All };
         let pieces = self.running.iter_mut().zip(&counts).filter(|(_, count)| **count > 0).map(|(job, &count)| {
@@ -213,7 +210,10 @@ impl Engine {
         self.computed_tokens += counts.iter().sum::<usize>() as u64;
 
         let ready = self.running.iter_mut().filter(|job| job.pending() == 0).zip(logits);
-        Ok(ready.map(|(job, logits)| (job.id, job.advance(logits, kind, self.llm.tokenizer().stop_ids()))).collect())
+        let stop_ids = self.llm.tokenizer().stop_ids();
+        let outcomes = ready.map(|(job, logits)| (job.id, job.advance(logits, kind, stop_ids))).collect();
+        self.keep_checkpoints();
+        Ok(outcomes)
     }
 
     /// A NaN in one sequence's keys can leak through the mask into another's logits. So a job that gets one is run
@@ -261,6 +261,6 @@ impl Batch for Engine {
     }
 
     fn cache_tokens_in_use(&self) -> usize {
-        self.running.iter().map(|job| job.sequence.held() * BLOCK).sum()
+        self.blocks_in_use().into_iter().filter(|&used| used).count() * BLOCK
     }
 }

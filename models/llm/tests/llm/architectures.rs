@@ -24,7 +24,7 @@ pub fn assert_logits(llm: &Llm, model: &str, step_tokens: usize) {
     assert!(error < tolerance(), "{model} in steps of {step_tokens} is off by {error}");
 }
 
-fn load_gguf(gguf: &Gguf, dtype: impl Into<Option<DType>>) -> Llm {
+pub fn load_gguf(gguf: &Gguf, dtype: impl Into<Option<DType>>) -> Llm {
     let folder = tempfile::tempdir().unwrap();
     gguf.write(&folder.path().join("model.gguf"));
     Llm::load(folder.path().join("model.gguf"), &options(dtype)).unwrap()

@@ -89,7 +89,6 @@ fn an_unknown_architecture_or_type_lists_the_supported_ones() {
 #[test]
 fn features_that_are_not_implemented_are_refused_by_name() {
     let configs = [
-        ("qwen2", json!({"rope_scaling": {"type": "yarn", "factor": 4.0}}), "yarn"),
         ("qwen3", json!({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}), "dynamic"),
         ("llama", json!({"rope_scaling": {"factor": 2.0}}), "rope_type"),
         ("llama", json!({"hidden_act": "gelu"}), "gelu"),
@@ -97,17 +96,19 @@ fn features_that_are_not_implemented_are_refused_by_name() {
         ("llama", json!({"quantization_config": {"quant_method": "awq"}}), "quantization_config"),
         ("qwen3", json!({"layer_types": ["full_attention", "linear_attention"]}), "linear_attention"),
         ("phi3", json!({"rope_scaling": {"type": "yarn", "factor": 4.0}}), "yarn"),
-        ("qwen2", json!({"use_sliding_window": true}), "`max_window_layers` gives 1 of 2 layers a sliding window"),
-        (tiny::QWEN2_WINDOW, json!({"layer_types": ["sliding_attention", "full_attention"]}), "`layer_types` gives 1"),
+        ("qwen3-moe", json!({"mlp_only_layers": [0]}), "mlp_only_layers"),
+        ("qwen35-moe", json!({"linear_value_head_dim": 16}), "of one size"),
+        ("gemma4-moe", json!({"use_bidirectional_attention": "all"}), "causal"),
+        ("gemma4-moe", json!({"num_kv_shared_layers": 1}), "no earlier one"),
+        ("gpt-oss", json!({"swiglu_limit": 5.0}), "swiglu_limit"),
+        ("ministral", json!({"layer_types": ["full_attention"]}), "1 entries for 2 layers"),
         ("llama3", json!({"mlp_bias": false}), "mlp.down_proj.bias"),
     ];
     for (model, changes, name) in configs {
         assert_error(with_config(model, changes), &[name]);
     }
-    assert_error(with_key("qwen2", "qwen2.rope.scaling.type", Value::String("yarn".into())), &["yarn"]);
-    assert_error(with_key("llama", "llama.rope.scaling.factor", Value::F32(4.0)), &["linear"]);
+    assert_error(with_key("qwen2", "qwen2.rope.scaling.type", Value::String("dynamic".into())), &["dynamic"]);
     assert_error(with_key("llama", "llama.expert_count", Value::U32(8)), &["expert_count"]);
-    assert_error(with_key("phi3", "phi3.attention.sliding_window_pattern", Value::U32(2)), &["window_pattern"]);
     let sinks = HostTensor::from_f32("sinks", [4], &[0.0; 4]).unwrap();
     let with_sinks = with_gguf("llama", |gguf| drop(gguf.tensors.insert("blk.0.attn_sinks.weight".into(), sinks)));
     assert_error(with_sinks, &["attn_sinks"]);
@@ -140,6 +141,25 @@ fn absurd_sizes_are_errors() {
     ];
     for (changes, problem) in configs {
         assert_error(with_config("phi3", changes), &["config.json", problem]);
+    }
+}
+
+#[test]
+fn absurd_sizes_of_later_families_are_errors() {
+    let keys = [
+        ("qwen35-moe", "num_experts num_experts_per_tok moe_intermediate_size shared_expert_intermediate_size"),
+        ("qwen35-moe", "linear_conv_kernel_dim linear_key_head_dim linear_num_key_heads linear_num_value_heads"),
+        ("gemma4-moe", "head_dim global_head_dim num_global_key_value_heads top_k_experts num_hidden_layers"),
+        ("gpt-oss", "num_local_experts intermediate_size hidden_size head_dim"),
+    ];
+    for (model, key) in keys.iter().flat_map(|(model, keys)| keys.split(' ').map(move |key| (model, key))) {
+        for size in [0, -1, 7, 500, 1 << 31, i64::MAX] {
+            assert!(with_config(model, json!({key: size})).is_err(), "{model}: {key} = {size}");
+        }
+    }
+    for factor in [-1.0, 1e300] {
+        let yarn = json!({"rope_scaling": {"rope_type": "yarn", "factor": factor}});
+        assert_error(with_config("qwen2", yarn), &["positive and finite"]);
     }
 }
 

@@ -9,12 +9,12 @@ use ggml_test_support::llm::{self as tiny, Greedy};
 
 use crate::{assert_error, assert_reply, assert_start, context, folder, like, load_f32, load_tiny};
 
-fn submit(engine: &mut Engine, expected: &Greedy) -> RequestId {
+pub fn submit(engine: &mut Engine, expected: &Greedy) -> RequestId {
     engine.submit(&expected.prompt_ids.clone().into(), &like(expected)).unwrap()
 }
 
 /// Steps once, and gives the replies that ended.
-fn step(engine: &mut Engine) -> Vec<(RequestId, Reply)> {
+pub fn step(engine: &mut Engine) -> Vec<(RequestId, Reply)> {
     let finished = |event| match event {
         Event::Finished(request, reply) => Some((request, reply)),
         Event::Failed(_, error) => panic!("{error}"),
@@ -23,7 +23,7 @@ fn step(engine: &mut Engine) -> Vec<(RequestId, Reply)> {
     engine.step().unwrap().into_iter().filter_map(finished).collect()
 }
 
-fn drain(engine: &mut Engine) -> BTreeMap<RequestId, Reply> {
+pub fn drain(engine: &mut Engine) -> BTreeMap<RequestId, Reply> {
     let replies = (0..5000).flat_map(|_| step(engine)).collect();
     assert!(engine.is_idle(), "the engine is stuck: {:?}", engine.stats());
     replies
@@ -55,7 +55,15 @@ fn a_pool_too_small_for_the_batch_still_finishes_everyone() {
 /// On an H100 this also meets the wrong replay that `ggml-rs/src/ffi/cuda_graphs.rs` prevents.
 #[test]
 fn random_joins_and_cancellations_change_no_reply() {
-    let setups = [("llama3", 512, 3, 50), ("phi3", 768, 8, 100), ("phi3-partial", 256, 4, 2), ("qwen3", 2048, 16, 512)];
+    let setups = [
+        ("llama3", 512, 3, 50),
+        ("phi3", 768, 8, 100),
+        ("phi3-partial", 256, 4, 2),
+        ("qwen3", 2048, 16, 512),
+        ("qwen35", 512, 6, 100),
+        ("gemma4-moe", 2048, 3, 20),
+        ("ministral", 256, 8, 512),
+    ];
     for (model, cache_tokens, max_sequences, step_tokens) in setups {
         let options = context(200).cache_tokens(cache_tokens).max_sequences(max_sequences).step_tokens(step_tokens);
         let (cases, mut engine) = (tiny::expected(model).greedy, load_tiny(model).engine(&options).unwrap());
@@ -92,8 +100,8 @@ fn attention_follows_the_tokens_in_use_and_moved_blocks_stay_right() {
     let mut engine = load_tiny("llama3").engine(&context(256).cache_tokens(16_384).step_tokens(2048)).unwrap();
     let crowd: Vec<_> = (0..12).map(|_| submit(&mut engine, &cases[2])).collect();
     let last = submit(&mut engine, &cases[1]);
-    step(&mut engine);
-    assert_eq!(engine.stats().window, 1792); // 13 sequences of two blocks, rounded up
+    (0..3).for_each(|_| drop(step(&mut engine)));
+    assert_eq!(engine.stats().window, 1024); // 13 sequences of two blocks, of which 12 share their first, rounded up
 
     crowd.iter().for_each(|&request| drop(engine.cancel(request)));
     step(&mut engine);

@@ -5,10 +5,12 @@ mod bad_input;
 mod batching;
 mod chat;
 mod convert;
+mod families;
 mod full_size;
 mod mixtures;
 mod published;
 mod sampling;
+mod sharing;
 mod tying;
 mod warnings;
 

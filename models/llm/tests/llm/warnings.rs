@@ -32,6 +32,15 @@ impl Subscriber for Warnings {
 }
 
 #[test]
+fn a_vision_tower_is_said_to_be_left_out() {
+    for (model, count) in [("qwen35", 1), ("gemma3", 1), ("gemma4", 1), ("ministral3", 1), ("gemma4-moe", 0)] {
+        let (sender, warnings) = channel();
+        tracing::subscriber::with_default(Warnings(sender), || Llm::load(folder(model), &options(None))).unwrap();
+        assert_eq!(warnings.try_iter().filter(|text| text.contains("only its text model")).count(), count, "{model}");
+    }
+}
+
+#[test]
 fn quantising_a_quantised_file_warns_once() {
     let folder = folder("llama");
     let [float, q8] = ["model.safetensors", "q8.gguf"].map(|name| folder.path().join(name));

@@ -79,7 +79,8 @@ pub(crate) struct Quirks {
     /// Source: `ggml-cuda/fattn-common.cuh`, `flash_attn_mask_to_KV_max`. Test: `sequences_share_a_mask_over_whole_blocks_of_keys`.
     pub(crate) scans_past_mask: bool,
     /// From Hopper on, programmatic dependent launch starts a kernel before the last has ended. Two attention kernels, as
-    /// compiled, read their queries before they wait: that for one query, and that for head sizes 40 and 72.
+    /// compiled, read their queries before they wait: that for one query in each sequence, or two over quantised keys,
+    /// and that for head sizes 40 and 72.
     /// Source: `ggml-cuda/fattn-vec.cuh`, `ggml_cuda_pdl_sync`. Test: `queries_are_copied_unless_a_write_comes_between`.
     pub(crate) reads_queries_early: bool,
 

@@ -62,7 +62,8 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
     if is_unfit || !(r.target.runs)(r, &fused).map_err(|error| error.to_string())? {
         return as_products(r, attend, args);
     }
-    let reads_early = quirks.reads_queries_early && (batch * queries == 1 || [40, 72].contains(&head_size));
+    let is_by_query = queries <= if r.is_quantised_state(args.k) { 2 } else { 1 };
+    let reads_early = quirks.reads_queries_early && (is_by_query || [40, 72].contains(&head_size));
     // A write of rows just before is barrier enough, as it lets the next kernel start only once all earlier ones have ended.
     let last_op = r.nodes.iter().rfind(|node| !node.args.is_empty());
     if reads_early && !last_op.is_some_and(|node| matches!(node.op, Op::WriteRows)) {

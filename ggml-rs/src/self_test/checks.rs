@@ -57,6 +57,12 @@ const OPS: &[(&str, f32, Op)] = &[
         let rope = Rope { pairing: Pairing::Neighbours, dims: Some(16), ..Rope::new(1e4) };
         x.rope(x.graph().constant_indices(0..6), &rope)
     }),
+    ("delta_rule", HALF, |x, y| {
+        let (keys, gates) = (y.unsqueeze(0) * 0.2, x.mean(-1).reshape([1, 6, 4]).abs());
+        let state = y.narrow(0, 0..1).unsqueeze(2).expand([1, 4, 32, 32]);
+        let (outputs, end) = x.unsqueeze(0).delta_rule(keys, x.unsqueeze(0), -gates, gates, state);
+        outputs.concat(end.transpose(1, 2), 1)
+    }),
     ("attention in F32", HALF, |x, y| x.attend(y.narrow(1, 0..2), y.narrow(1, 2..4), None, 0.5)),
 ];
 
@@ -200,7 +206,9 @@ fn experts(session: &mut Session) -> Result<Vec<f32>> {
     evaluate(session, move |g| {
         let chosen = |tokens| g.constant_indices((0..2 * tokens as u32).map(|choice| choice * 3 % 4));
         let [one, many] = [1, 40].map(|tokens| noise(g, 1, &[tokens, 256]).linear_experts(&experts, chosen(tokens)));
-        one.concat(many, 0)
+        let (scores, best) = noise(g, 2, &[40, 4]).top_k(2);
+        let mixed = (noise(g, 1, &[40, 256]).linear_experts_wide(&experts, best) * scores.unsqueeze(-1)).sum(1);
+        one.concat(many.concat(mixed.expand([40, 2, 64]), 0), 0)
     })
 }
 

@@ -49,7 +49,7 @@ fn product(session: &mut Session, x: &Array, matrix: &Matrix) -> Array {
     evaluate(session, move |g| constant(g, &x).linear(&matrix)).unwrap()
 }
 
-fn names(profile: &Profile) -> Vec<String> {
+pub fn names(profile: &Profile) -> Vec<String> {
     profile.ops().into_iter().map(|(name, ..)| name.to_owned()).collect()
 }
 

@@ -2,11 +2,12 @@
 
 use std::iter::zip;
 
-use ggml_rs::{DType, DeviceKind, Experts, Session};
+use ggml_rs::{DType, Device, DeviceKind, Experts, Profile, Session};
 
 use crate::array::{Array, softmax};
+use crate::cuda_kernels::names;
 use crate::products::stored;
-use crate::support::{Rng, assert_close, constant, device, evaluate, product_tolerance};
+use crate::support::{Rng, assert_close, constant, device, evaluate, host, product_tolerance};
 
 const COUNT: usize = 12;
 const OUTPUTS: usize = 20;
@@ -51,4 +52,46 @@ fn any_number_of_experts_is_chosen() {
             }
         }
     }
+}
+
+/// CUDA aborts if one token has an expert twice.
+#[test]
+fn scores_that_tie_or_are_not_numbers_still_choose_distinct_experts() {
+    let mut session = Session::new(&device()).unwrap();
+    let experts = Experts::new(&device(), host("experts", &Array::from_fn(&[COUNT, 1, 64], |i| i[0] as f64))).unwrap();
+    for score in [0.0, f32::NAN, f32::NEG_INFINITY] {
+        let experts = experts.clone();
+        let picked = evaluate(&mut session, move |g| {
+            let chosen = g.constant([1], &[score]).expand([40, COUNT]).top_k(8).1;
+            g.constant([1], &[1.0 / 64.0]).expand([40, 64]).linear_experts(&experts, chosen)
+        });
+        for token in picked.unwrap().data.chunks_mut(8) {
+            token.sort_by(f64::total_cmp);
+            assert!(token.windows(2).all(|pair| pair[1] - pair[0] > 0.5), "{score}: {token:?}");
+        }
+    }
+}
+
+#[test]
+fn own_kernels_take_a_mixture_with_its_gate_and_biases() {
+    let device = Device::cpu().unwrap();
+    let stack = |outputs: usize| {
+        let tensor = stored(DType::Q5_0, [COUNT * outputs, 32]).0.reshape([COUNT, outputs, 32]);
+        Experts::new(&device, tensor.unwrap()).unwrap()
+    };
+    let (gate_up, down) = (stack(64), stack(32));
+    let (result, profile) = Profile::record(|| {
+        evaluate(&mut Session::new(&device).unwrap(), move |g| {
+            let [x, scores, biases] =
+                [[5, 32], [5, COUNT], [COUNT, 32]].map(|shape| constant(g, &Rng(1).array(&shape)));
+            let (scores, chosen) = scores.top_k(2);
+            let [gate, up] = x.linear_experts(&gate_up, chosen).split(-1, [32; 2]);
+            let outputs = gate.geglu(up).linear_experts_wide(&down, chosen) + biases.gather(chosen).reshape([5, 2, 32]);
+            (outputs * scores.unsqueeze(-1)).sum(1)
+        })
+    });
+    result.unwrap();
+    let mut names = names(&profile);
+    names.sort();
+    assert_eq!(names, ["clamp", "cpy", "get_rows", "linear_experts Q5_0", "round", "top_k", "weighted_sum"]);
 }

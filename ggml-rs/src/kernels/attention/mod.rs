@@ -110,6 +110,33 @@ impl<T: Cached> Attention<'_, T> {
     }
 }
 
+/// Fetches part of each of some rows, in the order of their addresses, while the rows before them are in use.
+#[derive(Clone, Copy)]
+struct Ahead {
+    row: *const u8,
+    rows: usize,
+    /// In bytes, as are the others.
+    offset: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch<S: Lanes>(&mut self, s: S, bytes: usize) {
+        for _ in 0..bytes.div_ceil(64) {
+            if !S::PREFETCHES || self.rows == 0 {
+                return;
+            }
+            s.prefetch(self.row.wrapping_add(self.offset));
+            self.offset += 64;
+            if self.offset >= self.width {
+                (self.row, self.rows, self.offset) = (self.row.wrapping_add(self.stride), self.rows - 1, 0);
+            }
+        }
+    }
+}
+
 /// What a cache holds: `f32`, the bits of an F16, or a block of Q8_0.
 pub(crate) trait Cached: Copy {
     /// The values in one.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Attention, Cached, TILE};
+use super::{Ahead, Attention, Cached, TILE};
 use crate::kernels::Worker;
 use crate::kernels::math::exp;
 use crate::kernels::simd::{Lanes, unrolled};
@@ -109,33 +109,6 @@ impl<T: Cached> Sweep<'_, T> {
             let total = s.sum(total) + a.sink_weight(head, top);
             for value in out {
                 *value /= total;
-            }
-        }
-    }
-}
-
-/// Fetches part of each of some rows, in the order of their addresses, while the rows before them are in use.
-#[derive(Clone, Copy)]
-struct Ahead {
-    row: *const u8,
-    rows: usize,
-    /// In bytes, as are the others.
-    offset: usize,
-    width: usize,
-    stride: usize,
-}
-
-impl Ahead {
-    #[inline(always)]
-    fn fetch<S: Lanes>(&mut self, s: S, bytes: usize) {
-        for _ in 0..bytes.div_ceil(64) {
-            if !S::PREFETCHES || self.rows == 0 {
-                return;
-            }
-            s.prefetch(self.row.wrapping_add(self.offset));
-            self.offset += 64;
-            if self.offset >= self.width {
-                (self.row, self.rows, self.offset) = (self.row.wrapping_add(self.stride), self.rows - 1, 0);
             }
         }
     }
@@ -272,6 +245,7 @@ fn soften<S: Lanes>(s: S, weights: &mut [f32; TILE], count: usize, (top, total):
 
 /// `out += weights @ values`, for some vectors of each head from `start` on.
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "it indexes the row and each head's sums")]
 fn mix<S: Lanes, T: Cached, const HEADS: usize, const VECTORS: usize>(
     s: S,
     weights: &[[f32; TILE]; HEADS],

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Attention, Cached, Strided, TILE};
+use super::{Ahead, Attention, Cached, Strided, TILE};
 use crate::kernels::Worker;
 use crate::kernels::float::aligned;
 use crate::kernels::math::exp;
@@ -78,6 +78,7 @@ impl<T: Cached> Block<'_, T> {
 
             let count = TILE - any.leading_zeros() as usize;
             self.widen_tile::<S, ROWS>(s, a.keys, first, any, widened);
+            let mut ahead = self.ahead(a.values, first);
             for (keys, weights) in widened
                 .chunks_exact(ROWS * a.size)
                 .zip(weights.chunks_exact_mut(ROWS * width))
@@ -85,6 +86,7 @@ impl<T: Cached> Block<'_, T> {
             {
                 let mut sums = [[s.splat(0.0); 2]; ROWS];
                 for (keys, q) in keys.chunks_exact(ROWS * 16).zip(q.chunks_exact(16 * width)) {
+                    ahead.fetch(s, ROWS * 16 * size_of::<T>() / T::VALUES);
                     if const { S::MULTIPLIES_BY_LANE } {
                         add_scores_by_lanes(s, &mut sums, keys, q);
                         continue;
@@ -112,12 +114,14 @@ impl<T: Cached> Block<'_, T> {
             let earlier = soften(s, weights, &mut tops, &mut totals);
 
             self.widen_tile::<S, ROWS>(s, a.values, first, any, widened);
+            let mut ahead = self.ahead(a.keys, first + TILE);
             for (part, out) in out.chunks_exact_mut(ROWS * width).enumerate() {
+                ahead.fetch(s, ROWS * TILE * size_of::<T>() / T::VALUES);
                 let (start, mut sums) = (part * ROWS, [[s.splat(0.0); 2]; ROWS]);
                 for (values, weights) in widened.chunks_exact(ROWS * a.size).zip(weights.chunks(ROWS * width)) {
                     let values = &values[start / 16 * ROWS * 16..][..ROWS * 16];
-                    for (values, weights) in values.chunks_exact(16).zip(weights.chunks_exact(width)) {
-                        let (values, weights) = (&values[start % 16..][..ROWS], load_pair(s, weights));
+                    for (key, weights) in (0..ROWS).zip(weights.chunks_exact(width)) {
+                        let (values, weights) = (&values[key * 16 + start % 16..][..ROWS], load_pair(s, weights));
                         if const { S::MULTIPLIES_BY_LANE } {
                             for (sums, values) in sums.as_chunks_mut::<4>().0.iter_mut().zip(values.as_chunks().0) {
                                 let values = s.splat_each(values);
@@ -152,6 +156,19 @@ impl<T: Cached> Block<'_, T> {
         for out in out.chunks_exact_mut(width) {
             let sums = load_pair(s, out);
             store_pair(s, [s.div(sums[0], totals[0]), s.div(sums[1], totals[1])], out);
+        }
+    }
+
+    /// What to fetch of the tile at `first`, if there is one.
+    #[inline(always)]
+    fn ahead(&self, cache: Strided<T>, first: usize) -> Ahead {
+        let (start, stride) = (cache.from(self.batch, self.key_head, 0).as_ptr(), cache.strides[2]);
+        Ahead {
+            row: start.wrapping_add(first * stride).cast(),
+            rows: self.a.key_count.saturating_sub(first).min(TILE),
+            offset: 0,
+            width: self.a.size / T::VALUES * size_of::<T>(),
+            stride: stride * size_of::<T>(),
         }
     }
 

@@ -204,7 +204,8 @@ suite_llm-families() {
     "$PYTHON" tests/oracles/make_llm_family_fixtures.py "$cases/llama.cpp-sources" --ggufs "$cases/families"
     PYTHONPATH=tests/bench "$PYTHON" -c 'import llm, pathlib, sys; llm.llama_peer(*map(pathlib.Path, sys.argv[1:]))' \
         "$cases/families" tests/oracles/llama_logits.cpp
-    GGML_LLM_FAMILIES=$cases/families ignored_tests llama_cpp_gives_our_logits
+    "$PYTHON" tests/oracles/make_smollm3_case.py "$cases/families/smollm3"
+    GGML_LLM_FAMILIES=$cases/families ignored_tests llama_cpp_gives_our_logits smollm3_with
 }
 
 suite_server() {

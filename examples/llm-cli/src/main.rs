@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs Llama, Qwen2, Qwen3 and Phi-3 models.
+/// Runs Llama, Qwen, Gemma, gpt-oss, Mistral, Phi and SmolLM models.
 #[derive(Parser)]
 #[command(version)]
 enum Command {

@@ -219,7 +219,7 @@ fn scores_from_merges(vocabulary: &Vocabulary, rows: usize) -> Vec<f32> {
     let index = vocabulary::index(&vocabulary.tokens);
     let mut scores = vec![-1e9_f32; rows];
     for (rank, halves) in vocabulary.merge_texts().enumerate() {
-        if let Some(&id) = index.get(&*halves.concat()) {
+        if let Some(&id) = index.get(&*halves.concat()).filter(|&&id| (id as usize) < rows) {
             scores[id as usize] = scores[id as usize].max(-1.0 - rank as f32);
         }
     }
@@ -229,7 +229,8 @@ fn scores_from_merges(vocabulary: &Vocabulary, rows: usize) -> Vec<f32> {
 pub(super) fn write(source: &Source, rows: usize) -> Result<BTreeMap<String, Value>, String> {
     let Source { vocabulary, named, stop_ids, .. } = source;
     let Vocabulary { tokens, pipeline, alphabet, .. } = vocabulary;
-    if rows < tokens.len() {
+    // Gemma 3's text-only models have no row for the token that stands for an image.
+    if tokens.iter().skip(rows).any(|token| token.kind == Kind::Piece) {
         return Err(format!("the vocabulary has {} tokens, but the model has only {rows} embeddings", tokens.len()));
     }
     let mut metadata = BTreeMap::new();

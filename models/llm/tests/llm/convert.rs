@@ -110,6 +110,24 @@ fn the_name_asks_llama_cpp_for_phi3s_whitespace_rule_only_with_phi3s_tokeniser()
 }
 
 #[test]
+fn an_added_token_that_the_model_has_no_row_for_is_left_out() {
+    let folder = folder("llama");
+    let path = folder.path().join("tokenizer.json");
+    let mut added =
+        ggml_test_support::read_json::<serde_json::Value>(&path)["added_tokens"].as_array().unwrap().clone();
+    for id in 264..273 {
+        let mut token = added[0].clone();
+        (token["id"], token["content"]) = (json!(id), json!(format!("<image{id}>")));
+        added.push(token);
+    }
+    patch_json(&path, json!({"added_tokens": added}));
+    convert(&folder, folder.path().join("out.gguf"), &options(None)).unwrap();
+    let sizes =
+        [folder.path().to_owned(), folder.path().join("out.gguf")].map(|path| load_f32(path).tokenizer().vocab_size());
+    assert_eq!(sizes, [273, 272]);
+}
+
+#[test]
 fn a_gguf_keeps_its_name_or_gets_one() {
     let (folder, mut gguf) = (tempfile::tempdir().unwrap(), Gguf::new("qwen3"));
     let source = folder.path().join("model.gguf");

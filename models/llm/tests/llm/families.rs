@@ -181,7 +181,7 @@ fn a_q8_0_cache_adds_its_noise_alone_and_in_a_batch() {
 #[test]
 #[ignore = "needs GGML_LLM_FAMILIES"]
 fn llama_cpp_gives_our_logits_on_its_converters_files_and_on_ours() {
-    let cases = std::path::PathBuf::from(std::env::var_os("GGML_LLM_FAMILIES").expect("GGML_LLM_FAMILIES is not set"));
+    let cases = cases();
     for model in FAMILIES.into_iter().filter(|&model| Converted::of(model).is_some()) {
         let (folder, ids) = (folder(model), tiny::expected(model).ids);
         let [theirs, ours] = [cases.join(format!("{model}.gguf")), folder.path().join("out.gguf")];
@@ -215,4 +215,18 @@ fn llama_cpp_gives_our_logits_on_its_converters_files_and_on_ours() {
             assert!(error < if model.starts_with("gemma") { 2e-2 } else { 1e-3 }, "{model}, {maker}: {error}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs GGML_LLM_FAMILIES"]
+fn smollm3_with_its_own_weights_chats_like_transformers() {
+    let folder = cases().join("smollm3");
+    let expected = ggml_test_support::read_json(&folder.join("expected.json"));
+    let mut chat = load_f32(&folder).chat(&context(256)).unwrap();
+    (chat.options, chat.messages) = (like(&expected), vec![ggml_llm::Message::system("/no_think")]);
+    assert_reply(&chat.send("What is the capital of France?").unwrap().finish().unwrap(), &expected);
+}
+
+fn cases() -> std::path::PathBuf {
+    std::env::var_os("GGML_LLM_FAMILIES").expect("GGML_LLM_FAMILIES is not set").into()
 }

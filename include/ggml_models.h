@@ -177,6 +177,26 @@ typedef struct gm_reply_options {
     struct gm_maybe_float frequency_penalty;
     // Is subtracted from a token's logit if it is in the reply.
     struct gm_maybe_float presence_penalty;
+    // The answer is JSON that is valid for this JSON Schema. Set at most one of this and the next two.
+    const char *json_schema;
+    // The answer matches this regular expression.
+    const char *regex;
+    // The answer follows this grammar, in Lark.
+    const char *grammar;
+    // What the model may call: a JSON list, as in OpenAI's API.
+    const char *tools;
+    // "auto", which null is too, "none", "required", or a tool's name.
+    const char *tool_choice;
+    // Unless this is zero, the reply has at most one call.
+    size_t no_parallel_tool_calls;
+    // "none", "low", "medium" or "high", for a model whose template takes it.
+    const char *reasoning_effort;
+    // Tokens whose logits are to change. It may be null if there are none.
+    const uint32_t *bias_tokens;
+    // What is added to each. Minus infinity rules a token out.
+    const float *biases;
+    // How many there are.
+    size_t bias_count;
 } gm_reply_options;
 
 // What one token adds to a reply. Either string may be empty, as text is held back while it could be half a character
@@ -194,6 +214,8 @@ typedef struct gm_token {
     size_t reasoning_length;
     // The token's id, or -1 for the one that stops the reply.
     ptrdiff_t id;
+    // How many tool calls have begun. `gm_chat_tool_call` gives each as far as it has come.
+    size_t tool_call_count;
 } gm_token;
 
 // Why a reply ended: one of `GM_FINISH_*`. Later versions may add reasons.
@@ -215,7 +237,19 @@ typedef struct gm_reply {
     uint32_t tokens;
     // Why it ended.
     gm_finish_reason finish_reason;
+    // How many tool calls it ends with. The last may be incomplete unless the reason is `GM_FINISH_TOOL_CALLS`.
+    size_t tool_call_count;
 } gm_reply;
+
+// A model's call to a tool.
+typedef struct gm_tool_call {
+    // The caller sets this to `sizeof(gm_tool_call)`.
+    size_t size;
+    // The tool.
+    const char *name;
+    // An object in JSON.
+    const char *arguments;
+} gm_tool_call;
 
 // Who a message is from: one of `GM_ROLE_*`.
 typedef int32_t gm_role;
@@ -431,6 +465,9 @@ typedef struct gm_tts_info {
 // Its `gm_cancel` was requested.
 #define GM_FINISH_CANCELLED 3
 
+// The model has called tools, and awaits `gm_chat_send_results`.
+#define GM_FINISH_TOOL_CALLS 4
+
 // Success.
 #define GM_OK 0
 
@@ -505,6 +542,12 @@ gm_status gm_chat_new(const struct gm_llm *llm, const struct gm_chat_options *op
 // be null, and hold for this reply alone. A conversation that has outgrown its context gives `GM_ERROR_REQUEST`.
 gm_status gm_chat_send(struct gm_chat *chat, const char *text, const struct gm_reply_options *options);
 
+// As `gm_chat_send`, for the results of the last reply's tool calls: `count` strings, one for each call, in order.
+gm_status gm_chat_send_results(struct gm_chat *chat,
+                               const char *const *results,
+                               size_t count,
+                               const struct gm_reply_options *options);
+
 // Computes the reply's next token, or gives `GM_END`. Its strings last until the next call on the chat. After the end
 // or a failure, this gives that status again.
 gm_status gm_chat_next(struct gm_chat *chat, struct gm_token *out);
@@ -512,6 +555,13 @@ gm_status gm_chat_next(struct gm_chat *chat, struct gm_token *out);
 // Computes whatever is left of the reply, and gives all of it. Its strings last until the next call on the chat. A
 // cancelled reply is no failure here: it comes as far as it got, with `GM_FINISH_CANCELLED`.
 gm_status gm_chat_finish(struct gm_chat *chat, struct gm_reply *out);
+
+// Fills `out` with one of the reply's tool calls, as far as it has been pulled. Its strings last until the next call on
+// the chat other than this one.
+gm_status gm_chat_tool_call(struct gm_chat *chat, size_t index, struct gm_tool_call *out);
+
+// Ends any reply, and adds an assistant's call with its result, as when a saved conversation is restored.
+gm_status gm_chat_add_tool_call(struct gm_chat *chat, const char *name, const char *arguments, const char *result);
 
 // Ends any reply, and adds a message without answering it, as when a saved conversation is restored.
 gm_status gm_chat_add(struct gm_chat *chat, gm_role role, const char *text);

@@ -3,14 +3,15 @@
 use std::ffi::c_char;
 use std::sync::{Mutex, MutexGuard};
 
-use super::arguments::{create, exclusive, free, handle, invalid, optional_text, required_text};
+use super::arguments::{array, create, exclusive, free, handle, invalid, optional_text, required_text};
+use super::cancel::Watch;
 use super::conversation::Conversation;
 use super::llm::gm_llm;
-use super::reply::{gm_reply, gm_reply_options, gm_token, read_reply_options};
+use super::reply::{gm_reply, gm_reply_options, gm_token, gm_tool_call, read_reply_options};
 use super::sized::{self, Answer, Growable};
 use super::status::{Failure, GM_END, GM_ERROR_STATE, GM_OK, Outcome, gm_status, guard};
 use super::turn::Turn;
-use crate::llm::{Chat, Message, Role, RunOptions};
+use crate::llm::{Chat, Message, ReplyOptions, Role, RunOptions, TemplateOptions, ToolCall};
 
 /// A conversation and its KV cache. Each turn computes only what is new. It takes one call at a time, from any thread.
 ///
@@ -28,6 +29,18 @@ impl Inside {
     fn idle(&mut self) -> &mut Chat {
         self.turn = None;
         self.conversation.idle()
+    }
+
+    fn send(
+        &mut self,
+        messages: Vec<Message>,
+        (options, template, watch): (ReplyOptions, TemplateOptions, Watch),
+    ) -> Outcome {
+        let chat = self.idle();
+        (chat.options, chat.template) = (options, template);
+        self.conversation.send(messages)?;
+        self.turn = Some(Turn::new(watch));
+        Ok(GM_OK)
     }
 
     fn replying(&mut self) -> Outcome<(&mut Turn, &mut Conversation)> {
@@ -99,14 +112,36 @@ pub unsafe extern "C" fn gm_chat_send(
 ) -> gm_status {
     guard(|| {
         // SAFETY: the header's rules for pointers.
-        let (mut chat, text, (options, watch)) =
+        let (mut chat, text, options) =
             unsafe { (lock(chat)?, required_text("text", text)?, read_reply_options(options)?) };
-        // `text` may be this chat's own latest reply, which must outlive the copying.
-        let _previous = chat.turn.take();
-        chat.idle().options = options;
-        chat.conversation.send(text)?;
-        chat.turn = Some(Turn::new(watch));
-        Ok(GM_OK)
+        // `text` may be this chat's own latest reply, so it is copied before that ends.
+        chat.send(vec![Message::user(text)], options)
+    })
+}
+
+/// As `gm_chat_send`, for the results of the last reply's tool calls: `count` strings, one for each call, in order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_chat_send_results(
+    chat: *mut gm_chat,
+    results: *const *const c_char,
+    count: usize,
+    options: *const gm_reply_options,
+) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (mut chat, results, options) =
+            unsafe { (lock(chat)?, array("results", results, count)?, read_reply_options(options)?) };
+        // SAFETY: the same rules. They may be this chat's own strings, so they are copied before its reply ends.
+        let copy = |&result| unsafe { required_text("results", result) }.map(String::from);
+        let results = results.iter().map(copy).collect::<Outcome<Vec<_>>>()?;
+        let calls = chat.idle().messages.last().map_or(&[][..], |message| &message.tool_calls);
+        if calls.is_empty() {
+            return Err(Failure(GM_ERROR_STATE, "the chat's last reply called no tool".into()));
+        } else if calls.len() != count {
+            return Err(invalid("count", format_args!("is {count}, and the last reply's calls are {}", calls.len())));
+        }
+        let messages = calls.iter().zip(results).map(|(call, result)| Message::tool_result(&call.id, result)).collect();
+        chat.send(messages, options)
     })
 }
 
@@ -131,6 +166,45 @@ pub unsafe extern "C" fn gm_chat_finish(chat: *mut gm_chat, out: *mut gm_reply) 
         let (out, mut chat) = unsafe { (Answer::new(out)?, lock(chat)?) };
         let (turn, conversation) = chat.replying()?;
         out.give(turn.finish(conversation)?)
+    })
+}
+
+/// Fills `out` with one of the reply's tool calls, as far as it has been pulled. Its strings last until the next call on
+/// the chat other than this one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_chat_tool_call(chat: *mut gm_chat, index: usize, out: *mut gm_tool_call) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (out, mut chat) = unsafe { (Answer::new(out)?, lock(chat)?) };
+        let call = chat.replying()?.0.tool_call(index);
+        out.give(call.ok_or_else(|| invalid("index", format_args!("is {index}, and the reply has no such call")))?)
+    })
+}
+
+/// Ends any reply, and adds an assistant's call with its result, as when a saved conversation is restored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gm_chat_add_tool_call(
+    chat: *mut gm_chat,
+    name: *const c_char,
+    arguments: *const c_char,
+    result: *const c_char,
+) -> gm_status {
+    guard(|| {
+        // SAFETY: the header's rules for pointers.
+        let (mut chat, [name, arguments, result]) = unsafe {
+            let texts = [
+                required_text("name", name)?,
+                required_text("arguments", arguments)?,
+                required_text("result", result)?,
+            ];
+            (lock(chat)?, texts.map(String::from))
+        };
+        let messages = &mut chat.idle().messages;
+        let id = format!("call_{}", messages.len());
+        let mut turn = Message::assistant("");
+        turn.tool_calls.push(ToolCall::new(&id, name, arguments));
+        messages.extend([turn, Message::tool_result(id, result)]);
+        Ok(GM_OK)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use crate::Result;
-use crate::llm::{Chat, Chunk, Reply, Stream};
+use crate::llm::{Chat, Chunk, Message, Reply, Stream};
 
 pub(super) struct Conversation {
     /// Borrows `chat`. Nothing outside this file sees its lifetime.
@@ -32,10 +32,10 @@ impl Conversation {
         unsafe { self.chat.as_mut() }
     }
 
-    pub(super) fn send(&mut self, text: &str) -> Result<()> {
+    pub(super) fn send(&mut self, messages: Vec<Message>) -> Result<()> {
         self.stream = None;
         // SAFETY: as in `idle`. The stream is dropped before the chat is used again or freed.
-        self.stream = Some(unsafe { self.chat.as_mut() }.send(text)?);
+        self.stream = Some(unsafe { self.chat.as_mut() }.send_all(messages)?);
         Ok(())
     }
 

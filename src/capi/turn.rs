@@ -2,7 +2,10 @@
 
 use super::cancel::Watch;
 use super::conversation::Conversation;
-use super::reply::{GM_FINISH_CANCELLED, GM_FINISH_LENGTH, GM_FINISH_STOP, gm_finish_reason, gm_reply, gm_token};
+use super::reply::{
+    GM_FINISH_CANCELLED, GM_FINISH_LENGTH, GM_FINISH_STOP, GM_FINISH_TOOL_CALLS, gm_finish_reason, gm_reply, gm_token,
+    gm_tool_call,
+};
 use super::status::{Failure, GM_ERROR_CANCELLED, Outcome};
 use super::text::Text;
 use crate::llm::{Chunk, FinishReason};
@@ -13,6 +16,8 @@ pub(super) struct Turn {
     /// The latest token's answer and reasoning.
     piece: [Text; 2],
     whole: [Text; 2],
+    /// Each call's name and arguments.
+    calls: Vec<[Text; 2]>,
     tokens: u32,
     end: Option<Outcome<gm_finish_reason>>,
 }
@@ -42,7 +47,21 @@ impl Turn {
             Some(end) => end?,
         };
         let [(text, text_length), (reasoning, reasoning_length)] = self.whole.each_ref().map(parts);
-        Ok(gm_reply { size: 0, text, text_length, reasoning, reasoning_length, tokens: self.tokens, finish_reason })
+        Ok(gm_reply {
+            size: 0,
+            text,
+            text_length,
+            reasoning,
+            reasoning_length,
+            tokens: self.tokens,
+            finish_reason,
+            tool_call_count: self.calls.len(),
+        })
+    }
+
+    pub(super) fn tool_call(&self, index: usize) -> Option<gm_tool_call> {
+        let [name, arguments] = self.calls.get(index)?.each_ref().map(Text::as_ptr);
+        Some(gm_tool_call { size: 0, name, arguments })
     }
 
     /// Stopping inside a step spoils the KV cache. That is worth it for a prompt, but not for the short steps after it.
@@ -59,9 +78,23 @@ impl Turn {
             piece.set(more);
             whole.push(more);
         }
+        for call in &chunk.calls {
+            match self.calls.get_mut(call.index) {
+                Some([_, arguments]) => arguments.push(&call.more.arguments),
+                None => self.calls.push([&call.more.name, &call.more.arguments].map(|text| Text::line(text))),
+            }
+        }
         self.tokens += u32::from(chunk.id.is_some());
         let [(text, text_length), (reasoning, reasoning_length)] = self.piece.each_ref().map(parts);
-        gm_token { size: 0, text, text_length, reasoning, reasoning_length, id: chunk.id.map_or(-1, |id| id as isize) }
+        gm_token {
+            size: 0,
+            text,
+            text_length,
+            reasoning,
+            reasoning_length,
+            id: chunk.id.map_or(-1, |id| id as isize),
+            tool_call_count: self.calls.len(),
+        }
     }
 }
 
@@ -72,6 +105,7 @@ fn parts(text: &Text) -> (*const std::ffi::c_char, usize) {
 fn finish_reason(conversation: &mut Conversation) -> Outcome<gm_finish_reason> {
     Ok(match conversation.finish()?.map(|reply| reply.finish_reason) {
         Some(FinishReason::Length) => GM_FINISH_LENGTH,
+        Some(FinishReason::ToolCalls) => GM_FINISH_TOOL_CALLS,
         Some(FinishReason::Cancelled) | None => GM_FINISH_CANCELLED,
         Some(_) => GM_FINISH_STOP,
     })

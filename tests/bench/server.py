@@ -21,6 +21,7 @@ CHATS, TOKENS = 8, 128
 PROMPT_TOKENS = 37
 REQUESTS, CLIENTS = 2000, 32
 CHAT, TEXT, SPEECH = "/v1/chat/completions", "/v1/completions", "/v1/audio/speech"
+RESPONSES = "/v1/responses"
 LONG_PROMPT_TOKENS, LONG_SPEECHES = 3000, 4
 LONG_SPEECH = "The train to the coast leaves in about twenty minutes, so please water the plants before you go. " * 41
 
@@ -60,6 +61,12 @@ def chat_together(port: int, chats: int, tokens: int) -> float:
     return sum(json.loads(own.split(b"data: ")[-2])["usage"]["completion_tokens"] for own in responses) / seconds
 
 
+def schema(number: int) -> dict[str, object]:
+    """No two are alike, so that nothing kept for one can serve another."""
+    properties = {f"story_{number}": {"type": "string", "minLength": 400}, "stars": {"type": "integer"}}
+    return {"type": "object", "properties": properties, "required": [f"story_{number}"]}
+
+
 def mixed_request(port: int, number: int) -> str:
     """Every third is a long stream whose client hangs up after its first bytes."""
     hangs_up, kind = number % 3 == 0, number % 5
@@ -71,14 +78,29 @@ def mixed_request(port: int, number: int) -> str:
     elif kind == 1:
         path = TEXT
         body = {"prompt": f"Day {number}:", "n": 2, "logprobs": 2, "max_tokens": tokens, "stream": stream}
+    elif kind == 2 and number % 4 < 2:
+        tools = [{"type": "function", "name": "tell", "parameters": schema(number)}]
+        path = RESPONSES
+        body = {
+            "input": "Go.",
+            "tools": tools,
+            "tool_choice": "required",
+            "max_output_tokens": tokens,
+            "stream": stream,
+        }
     else:
         path, body = CHAT, chat(number, tokens) | {"temperature": 0.7, "stream": stream}
+        if kind == 2:
+            body["tools"] = [{"type": "function", "function": {"name": "tell", "parameters": schema(number)}}]
+        elif kind == 3:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema(number)}}
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
             connection.request("POST", path, json.dumps(body))
             with connection.getresponse() as response:
                 data = response.read(1) if hangs_up else response.read()
-                is_cut = kind != 0 and stream and not hangs_up and not data.endswith(b"[DONE]\n\n")
+                has_ended = b"event: response.incomplete" in data or data.endswith(b"[DONE]\n\n")
+                is_cut = kind != 0 and stream and not hangs_up and not has_ended
                 return "cut short" if is_cut or not data else str(response.status)
     except (OSError, HTTPException) as error:
         return type(error).__name__

@@ -96,7 +96,7 @@ def test_reasoning_comes_apart_from_the_answer(reasoning_url: str) -> None:
 def test_errors_raise_the_client_s_own_exceptions(client: openai.OpenAI, url: str) -> None:
     create = client.chat.completions.create
     with pytest.raises(openai.BadRequestError) as refusal:
-        create(model=SMOL, messages=FRANCE, tools=[{"type": "function", "function": {"name": "f"}}])
+        create(model=SMOL, messages=FRANCE, tools=[{"type": "custom", "custom": {"name": "f"}}])
     assert refusal.value.param == "tools"
     with pytest.raises(openai.BadRequestError, match="has 2000 tokens.*holds 1024") as refusal:
         client.completions.create(model=SMOL, prompt=" the" * 2000)

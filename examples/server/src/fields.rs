@@ -17,7 +17,11 @@ const MAX_FIELDS: usize = 100;
 const MAX_NAME_BYTES: usize = 4096;
 
 /// The fields that have not been taken yet. A null is as good as none.
-pub struct Fields<'b>(BTreeMap<String, Json<'b>>);
+pub struct Fields<'b> {
+    left: BTreeMap<String, Json<'b>>,
+    /// The hints that were passed over.
+    pub ignored: Vec<&'static str>,
+}
 
 impl<'b> Fields<'b> {
     pub fn of(body: &'b Body) -> ApiResult<Self> {
@@ -30,11 +34,24 @@ impl<'b> Fields<'b> {
             }
             Ok(())
         });
-        outcome.ok_or_else(|| refuse("the body must be a JSON object".into()))?.map(|()| Self(fields))
+        outcome
+            .ok_or_else(|| refuse("the body must be a JSON object".into()))?
+            .map(|()| Self { left: fields, ignored: Vec::new() })
     }
 
     pub fn optional(&mut self, name: &str) -> Option<Json<'b>> {
-        self.0.remove(name)
+        self.left.remove(name)
+    }
+
+    /// Some members of a field that is an object, which may have no others.
+    pub fn nested<const N: usize>(&mut self, field: &str, names: [&str; N]) -> ApiResult<[Json<'b>; N]> {
+        let Some(object) = self.optional(field) else { return Ok([Json::NULL; N]) };
+        let check = |name: &str, value: Json| match value.is_null() || names.contains(&name) {
+            true => Ok(()),
+            false => Err(ApiError::unsupported(&format!("{field}.{}", shortened(name)))),
+        };
+        object.members(check).ok_or_else(|| ApiError::invalid(field, "must be an object"))??;
+        object.pick(names)
     }
 
     pub fn required(&mut self, name: &str) -> ApiResult<Json<'b>> {
@@ -67,28 +84,36 @@ impl<'b> Fields<'b> {
         }
     }
 
+    /// Takes a field whose value is -1, by which llama.cpp's and vLLM's clients mean no limit.
+    pub fn is_unlimited(&mut self, name: &str) -> bool {
+        self.allow(name, &[(-1).into()])
+    }
+
+    /// Zero keeps all.
+    pub fn top_k(&mut self) -> ApiResult<Option<usize>> {
+        if self.is_unlimited("top_k") { Ok(Some(0)) } else { self.count("top_k", 0..=u32::MAX) }
+    }
+
     /// OpenAI's seeds are signed, and ours are not.
     pub fn seed(&mut self) -> ApiResult<Option<u64>> {
         let seed = self.optional("seed").map(|seed| seed.short().or_else(|| seed.short().map(i64::cast_unsigned)));
         seed.map(|seed| seed.ok_or_else(|| ApiError::invalid("seed", "must be a 64-bit integer"))).transpose()
     }
 
-    /// Passes over fields that change nothing in a response.
-    pub fn ignore(&mut self, names: &[&str]) {
-        self.0.retain(|name, _| !names.contains(&name.as_str()));
+    /// Passes over hints, without which the answer is still right.
+    pub fn ignore(&mut self, names: &[&'static str]) {
+        self.ignored.extend(names.iter().filter(|&&name| self.left.remove(name).is_some()));
     }
 
-    /// Accepts a field that we cannot honour, as long as its value asks for nothing.
-    pub fn allow(&mut self, name: &str, harmless: &[Value]) {
-        if self.0.get(name).is_some_and(|value| value.is_one_of(harmless)) {
-            self.0.remove(name);
-        }
+    /// Accepts a field that we cannot honour, as long as its value asks for nothing. Returns whether it did.
+    pub fn allow(&mut self, name: &str, harmless: &[Value]) -> bool {
+        self.left.get(name).is_some_and(|value| value.is_one_of(harmless)) && self.left.remove(name).is_some()
     }
 
-    /// Refuses whatever is left.
-    pub fn finish(self) -> ApiResult<()> {
-        let left: Vec<_> = self.0.keys().take(8).collect();
-        let Some((first, others)) = left.split_first() else { return Ok(()) };
+    /// Refuses whatever is left, or gives what was ignored.
+    pub fn finish(self) -> ApiResult<Vec<&'static str>> {
+        let left: Vec<_> = self.left.keys().take(8).collect();
+        let Some((first, others)) = left.split_first() else { return Ok(self.ignored) };
         let mut error = ApiError::unsupported(first);
         error.message.extend(others.iter().map(|name| format!(", nor is `{name}`")));
         Err(error)
@@ -98,6 +123,11 @@ impl<'b> Fields<'b> {
         let wrong = || ApiError::invalid(name, format_args!("must be {what}"));
         self.optional(name).map(|value| value.short().ok_or_else(wrong)).transpose()
     }
+}
+
+/// The header that names the fields which were passed over, if any were.
+pub fn ignored_header(names: &[&str]) -> Option<[(&'static str, String); 1]> {
+    (!names.is_empty()).then(|| [("x-ignored-fields", names.join(", ").replace('-', "_"))])
 }
 
 /// The string that `value` is. `what` says what `field` must be.

@@ -19,7 +19,7 @@ const SHORT_BYTES: usize = 256;
 pub struct Json<'b>(&'b str);
 
 impl<'b> Json<'b> {
-    const NULL: Self = Self("null");
+    pub const NULL: Self = Self("null");
 
     pub fn parse(bytes: &'b [u8]) -> ApiResult<Self> {
         serde_json::from_slice::<&RawValue>(bytes).map(|raw| Self(raw.get())).map_err(not_json)
@@ -27,6 +27,16 @@ impl<'b> Json<'b> {
 
     pub fn is_null(self) -> bool {
         self.0 == Self::NULL.0
+    }
+
+    /// Its text, as it came.
+    pub fn source(self) -> &'b str {
+        self.0
+    }
+
+    /// Whether it is this short string.
+    pub fn is(self, name: &str) -> bool {
+        self.short::<String>().is_some_and(|own| own == name)
     }
 
     pub fn is_text(self) -> bool {

@@ -58,14 +58,14 @@ impl Server {
 
     /// Serves the language model that was loaded by `name`. Its batch has [`RunOptions::max_sequences`] slots.
     pub fn with_llm(mut self, name: impl AsRef<Path>, llm: Llm, options: &RunOptions) -> Result<Self> {
-        let name = Name::of(name.as_ref());
+        let name = Name::of(name.as_ref()).in_family(llm.architecture());
         self.app.chat = Some(Arc::new(ChatService::start(name, llm, options, self.options.queue, &self.app.metrics)?));
         Ok(self)
     }
 
     /// Serves the speech model that was loaded by `name`. All its voices are read, or downloaded, now.
     pub fn with_tts(mut self, name: impl AsRef<Path>, tts: Box<dyn Tts>, options: &SpeechOptions) -> Result<Self> {
-        let name = Name::of_tts(name.as_ref());
+        let name = Name::of_tts(name.as_ref()).in_family(&tts.info().name);
         self.app.speech =
             Some(Arc::new(SpeechService::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?));
         Ok(self)

@@ -11,8 +11,8 @@ const PLAIN_STEM: &str = "model";
 pub struct Name {
     /// What it is listed as: its Hub id, or its file's stem. It never shows a local path.
     pub id: String,
-    /// What it was loaded by, unless that is a path.
-    alias: Option<String>,
+    /// Its family, and what it was loaded by unless that is a path.
+    aliases: Vec<String>,
 }
 
 impl Name {
@@ -23,27 +23,45 @@ impl Name {
         let Ok(path) = name.canonicalize() else {
             let repository = || HubName::parse(&text).map_or(PLAIN_STEM.into(), |name| name.id());
             let id = stem.filter(|stem| stem.split('.').next() != Some(PLAIN_STEM)).unwrap_or_else(repository);
-            return Self { id, alias: Some(text.into()) };
+            return Self { id, aliases: vec![text.into()] };
         };
         let folder = || path.file_name().map_or(PLAIN_STEM.into(), |folder| folder.to_string_lossy().into());
-        Self { id: stem.unwrap_or_else(folder), alias: None }
+        Self { id: stem.unwrap_or_else(folder), aliases: Vec::new() }
     }
 
     /// Speech models also have short names, such as `dia`.
     pub fn of_tts(name: &Path) -> Self {
         match name.to_str().and_then(|short| Some((short, tts_hub_id(short)?))) {
-            Some((short, id)) => Self { alias: Some(short.into()), ..Self::of(id.as_ref()) },
+            Some((short, id)) => Self { aliases: vec![short.into()], ..Self::of(id.as_ref()) },
             None => Self::of(name),
         }
     }
 
+    /// Also answers to the model's family, such as `kokoro`, and is listed so if its file is just called `model`.
+    pub fn in_family(mut self, family: &str) -> Self {
+        self.aliases.push(family.to_lowercase());
+        if self.id == PLAIN_STEM {
+            self.aliases.push(std::mem::replace(&mut self.id, family.to_lowercase()));
+        }
+        self
+    }
+
     pub fn answers_to(&self, asked: &str) -> bool {
-        self.id == asked || self.alias.as_deref() == Some(asked)
+        self.id == asked || self.aliases.iter().any(|alias| alias == asked)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_file_called_model_goes_by_its_family() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.onnx");
+        std::fs::write(&path, "").unwrap();
+        let name = super::Name::of(&path).in_family("Kokoro");
+        assert!(name.id == "kokoro" && name.answers_to("model") && !name.answers_to("dia"));
+    }
+
     #[test]
     fn a_hub_file_goes_by_its_stem_unless_that_says_nothing() {
         for (name, id) in [

@@ -15,6 +15,11 @@ pub fn event(data: impl Display) -> String {
     format!("data: {data}\n\n")
 }
 
+/// An [`event`] that says what kind it is.
+pub fn named_event(name: &str, data: impl Display) -> String {
+    format!("event: {name}\n{}", event(data))
+}
+
 /// A stream of [`event`]s, in which an error is one more.
 pub fn events(events: impl Stream<Item = ApiResult<String>> + Send + 'static) -> Response {
     bytes("text/event-stream", events.map(|events| Ok(events.unwrap_or_else(|error| event(error.body())).into())))

@@ -33,9 +33,13 @@ fn released_layouts_and_constants_stay() {
         gm_llm_info: size 0 architecture 8 trained_context 16 default_context 24;
         gm_chat_options: size 0 system_prompt 8 context 16;
         gm_reply_options: size 0 cancel 8 stop_strings 16 stop_string_count 24 max_tokens 32 seed 48 temperature 64
-            top_k 72 top_p 88 min_p 96 repetition_penalty 104 frequency_penalty 112 presence_penalty 120;
-        gm_token: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 id 40;
-        gm_reply: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 tokens 40 finish_reason 44;
+            top_k 72 top_p 88 min_p 96 repetition_penalty 104 frequency_penalty 112 presence_penalty 120
+            json_schema 128 regex 136 grammar 144 tools 152 tool_choice 160 no_parallel_tool_calls 168
+            reasoning_effort 176 bias_tokens 184 biases 192 bias_count 200;
+        gm_token: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 id 40 tool_call_count 48;
+        gm_reply: size 0 text 8 text_length 16 reasoning 24 reasoning_length 32 tokens 40 finish_reason 44
+            tool_call_count 48;
+        gm_tool_call: size 0 name 8 arguments 16;
         gm_moshi_options: size 0 tokenizer 8 acoustic_delay 16;
         gm_moshi_info: size 0 name 8 sample_rate 16 frame_samples 24 takes_prompts 32;
         gm_call_options: size 0 cancel 8 text_prompt 16 voice_file 24 voice_samples 32 voice_sample_count 40
@@ -48,14 +52,14 @@ fn released_layouts_and_constants_stay() {
     }
     first_sizes! {
         gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 144, gm_llm_info: 32,
-        gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48,
+        gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48, gm_tool_call: 24,
         gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40, gm_mark: 80
     }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\
         ERROR_OTHER -12,STAGE_DOWNLOAD 1,STAGE_LOAD 2,STAGE_GENERATE 3,LOG_ERROR 1,LOG_WARN 2,LOG_INFO 3,LOG_DEBUG 4,\
         FINISH_STOP 1,FINISH_LENGTH 2,FINISH_CANCELLED 3,ROLE_SYSTEM 1,ROLE_USER 2,ROLE_ASSISTANT 3,\
-        MARK_CHAPTER 1,MARK_SENTENCE 2,MARK_WORD 3";
+        MARK_CHAPTER 1,MARK_SENTENCE 2,MARK_WORD 3,FINISH_TOOL_CALLS 4";
     for constant in constants.split(',') {
         assert!(HEADER.contains(&format!("#define GM_{constant}\n")), "{constant}");
     }

@@ -88,6 +88,9 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let (cancel, device, tts, llm) = (new_cancel(), cpu(), voice.tts(), llama.llm());
     let (speech, chat) = (new_speech(&tts, c"One \u{2603}. Two.", null()), new_chat(&llm, null()));
     let duplex = Model::duplex(ggml_test_support::moshi::Model::Moshi);
+    let caller = tools::roomy_chat(&llm);
+    send(&caller, c"Hi", &tools::calling_lamp());
+    finish(&caller);
     let moshi = duplex.moshi(null());
     let call = calling::new_call(&moshi, null());
     let dia = Model::dia();
@@ -97,7 +100,7 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let cloned = Owned::new(gm_voice_free, |out| clone(cloner.0, clip.as_ptr(), c"Hi.".as_ptr(), out));
 
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 43] = unsafe {
+    let calls: [(&str, Call); 46] = unsafe {
         [
             ("gm_moshi_load", &|s| {
                 let (size, tokenizer) = (s.size::<gm_moshi_options>(), s.optional_text("tokenizer"));
@@ -200,6 +203,16 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
             }),
             ("gm_chat_next", &|s| s.answer(|out| gm_chat_next(s.pointer("chat", chat.0), out))),
             ("gm_chat_finish", &|s| s.answer(|out| gm_chat_finish(s.pointer("chat", chat.0), out))),
+            ("gm_chat_tool_call", &|s| s.answer(|out| gm_chat_tool_call(s.pointer("chat", caller.0), 0, out))),
+            ("gm_chat_send_results", &|s| {
+                let results = [s.text("results", c"Lit.")];
+                let results = s.pick("results", results.as_ptr(), &[null()]);
+                gm_chat_send_results(s.pointer("chat", caller.0), results, 1, null())
+            }),
+            ("gm_chat_add_tool_call", &|s| {
+                let [name, arguments] = [s.text("name", c"lamp"), s.text("arguments", c"{}")];
+                gm_chat_add_tool_call(s.pointer("chat", caller.0), name, arguments, s.text("result", c"Lit."))
+            }),
             ("gm_cancel_free", &|_| gm_cancel_free(null_mut())),
             ("gm_device_free", &|_| gm_device_free(null_mut())),
             ("gm_tts_free", &|_| gm_tts_free(null_mut())),

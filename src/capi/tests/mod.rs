@@ -9,6 +9,7 @@ mod compatibility;
 mod loading;
 mod misuse;
 mod speaking;
+mod tools;
 mod voices;
 
 use std::cell::Cell;

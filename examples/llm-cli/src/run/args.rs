@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ggml_models::llm::{ReplyOptions, SamplingOptions};
 
+use super::demands::DemandArgs;
 use crate::model::ModelArgs;
 
 const SAMPLING: &str = "Sampling";
@@ -72,12 +73,24 @@ pub struct Args {
     /// Add each token's log-probability to the JSON, with this many of the likeliest tokens
     #[arg(long, value_name = "COUNT", requires = "json", help_heading = SAMPLING)]
     pub logprobs: Option<usize>,
+    /// Add to a token's logit, as in 198=-5; -inf rules it out. May be repeated
+    #[arg(long, value_name = "ID=BIAS", value_parser = bias, help_heading = SAMPLING)]
+    logit_bias: Vec<(u32, f32)>,
+
+    #[command(flatten)]
+    pub demands: DemandArgs,
+}
+
+fn bias(text: &str) -> Result<(u32, f32), &'static str> {
+    let pair = text.split_once('=').and_then(|(id, bias)| id.parse().ok().zip(bias.parse::<f32>().ok()));
+    pair.filter(|(_, bias)| *bias < f32::INFINITY).ok_or("it must be a token's id, `=` and a number")
 }
 
 impl Args {
     pub fn reply_options(&self, model: &SamplingOptions) -> Result<ReplyOptions> {
         let mut options = ReplyOptions::default().max_tokens(self.max_tokens);
         options.stop_strings.clone_from(&self.stop);
+        options.logit_bias.extend(self.logit_bias.iter().copied());
         let sampling = &mut options.sampling;
         *sampling = model.or(&SamplingOptions::new(0.7, 40, 0.95));
         sampling.temperature = self.temperature.unwrap_or(sampling.temperature);

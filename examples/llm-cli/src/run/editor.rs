@@ -55,9 +55,13 @@ fn is_command(text: &str) -> bool {
 fn answer(conversation: &mut Conversation, text: &str) -> Result<()> {
     match catching_ctrl_c(|stop| conversation.answer(text, stop)) {
         Ok(Some(answer)) => note(summary(&answer, conversation.context())),
+        Ok(None) if conversation.awaited_call().is_some() => {}
         Ok(None) => note("\n[stopped before the reply began; Up brings the turn back]"),
         Err(error) if matches!(error.downcast_ref(), Some(Error::Request(_))) => note(format_args!("error: {error}")),
         Err(error) => return Err(error),
+    }
+    if let Some(call) = conversation.awaited_call() {
+        note(format_args!("[type the result of {} {}]", call.name, call.arguments));
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod conversation;
+mod demands;
 mod editor;
 
 use std::io::{self, IsTerminal};
@@ -17,8 +18,9 @@ use crate::input;
 pub fn run(args: &Args) -> Result<()> {
     // A wrong flag or file is refused before a model is downloaded.
     args.reply_options(&SamplingOptions::default())?;
+    let template = args.demands.template_options()?;
     let prompt = input::prompt(args.prompt_file.as_deref(), args.prompt.as_deref())?;
-    let mut conversation = Conversation::open(args)?;
+    let mut conversation = Conversation::open(args, template)?;
     match prompt {
         Some(prompt) => conversation.answer(&prompt, &Cancel::default()).map(drop),
         None if io::stdin().is_terminal() => editor::chat(&mut conversation, !args.no_history),

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod chat;
+mod demands;
 mod hub;
 mod input;
 

@@ -1,9 +1,13 @@
-//! `/v1/chat/completions` and `/v1/completions`.
+//! `/v1/chat/completions`, `/v1/completions` and `/v1/responses`.
 
+mod completion;
+mod demands;
 mod input;
+mod messages;
+mod output;
 mod prompt;
 mod request;
-mod response;
+mod responses;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -16,13 +20,15 @@ use futures_util::stream::{self, StreamExt};
 use ggml_models::llm::{Event, Llm, Prompt, RunOptions, SamplingOptions, Unset};
 use prometheus::IntCounter;
 
+use self::completion::Completion;
 use self::input::Limits;
+use self::output::Output;
 use self::prompt::PromptEncoder;
 use self::request::{ChatRequest, Kind, MAX_CHOICES};
-use self::response::Completion;
+use self::responses::ResponseOutput;
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
-use crate::fields::Fields;
+use crate::fields::{Fields, ignored_header};
 use crate::metrics::Metrics;
 use crate::name::Name;
 use crate::queue::{Job, Mailbox, Queue};
@@ -34,6 +40,7 @@ pub struct ChatService {
     pub queue: Queue<Event>,
     /// The fields of a request that have a default in the model's files.
     pub model_defaults: Vec<&'static str>,
+    sampling: SamplingOptions,
     encoder: PromptEncoder,
     prompt_tokens: IntCounter,
 }
@@ -44,7 +51,8 @@ impl ChatService {
         let context = options.context.unwrap_or_else(|| llm.default_context());
         let limits = Limits { context, choices: slots.saturating_add(queue).max(MAX_CHOICES as usize) };
         let encoder = PromptEncoder { tokenizer: llm.tokenizer().clone(), limits, vocabulary: llm.vocab_size() };
-        let model_defaults = model_defaults(llm.sampling().clone());
+        let sampling = llm.sampling().clone();
+        let model_defaults = model_defaults(sampling.clone());
 
         let metrics = metrics.of("chat");
         let prompt_tokens = metrics.counter("prompt_tokens_total", "Tokens in the prompts of jobs")?;
@@ -61,14 +69,16 @@ impl ChatService {
             (slots, queue),
             metrics,
         )?;
-        Ok(Self { name, queue, model_defaults, encoder, prompt_tokens })
+        Ok(Self { name, queue, model_defaults, sampling, encoder, prompt_tokens })
     }
 
     /// Checks and queues a request. Tokenising takes time, so this blocks.
-    fn begin(&self, mut request: ChatRequest) -> ApiResult<(Completion, Mailbox<Event>)> {
+    fn begin(&self, mut request: ChatRequest) -> ApiResult<(Box<dyn Output>, Mailbox<Event>)> {
         let permit = self.queue.reserve()?;
-        let prompt = |input| self.encoder.encode(input, request.kind.input_field()).map(Arc::new);
-        let prompts: Vec<_> = take(&mut request.inputs).into_iter().map(prompt).collect::<ApiResult<_>>()?;
+        self.encoder.check_ids(request.options.logit_bias.keys(), "logit_bias")?;
+        let inputs = take(&mut request.inputs).into_iter();
+        let prompts = inputs.map(|input| self.encoder.encode(input, &request).map(Arc::new));
+        let prompts: Vec<_> = prompts.collect::<ApiResult<_>>()?;
         let options = Arc::new(request.options.clone());
         let job = |index: usize| {
             let prompt = prompts[index / request.choices].clone();
@@ -85,7 +95,16 @@ impl ChatService {
         };
         let mailbox =
             self.queue.submit(permit, (0..prompts.len() * request.choices).map(job).collect(), request.stream)?;
-        Ok((Completion::new(&request, &self.name.id, &self.encoder.tokenizer, &prompts), mailbox))
+        if request.kind != Kind::Response {
+            return Ok((
+                Box::new(Completion::new(&request, &self.name.id, &self.encoder.tokenizer, &prompts)),
+                mailbox,
+            ));
+        }
+        let sampling = request.options.sampling.or(&self.sampling).or(&SamplingOptions::OFF);
+        request.settings["temperature"] = sampling.temperature.into();
+        request.settings["top_p"] = sampling.top_p.into();
+        Ok((Box::new(ResponseOutput::new(&self.name.id, request.settings, request.stream)), mailbox))
     }
 }
 
@@ -99,18 +118,20 @@ pub fn routes(service: Option<Arc<ChatService>>) -> Router {
     Router::new()
         .route("/v1/chat/completions", post(|State(service), body| complete(service, Kind::Chat, body)))
         .route("/v1/completions", post(|State(service), body| complete(service, Kind::Text, body)))
+        .route("/v1/responses", post(|State(service), body| complete(service, Kind::Response, body)))
         .with_state(service)
 }
 
 async fn complete(service: Option<Arc<ChatService>>, kind: Kind, body: Body) -> ApiResult<Response> {
-    let (is_streamed, (completion, mailbox)) = blocking(move || {
+    let (is_streamed, ignored, (output, mailbox)) = blocking(move || {
         let mut fields = Fields::of(&body)?;
         let service = choose(service.as_deref(), fields.name("model")?.as_deref())?;
         let request = ChatRequest::read(kind, fields, service.encoder.limits)?;
-        Ok((request.stream, service.begin(request)?))
+        Ok((request.stream, ignored_header(&request.ignored), service.begin(request)?))
     })
     .await?;
-    if is_streamed { streamed(completion, mailbox).await } else { whole(completion, mailbox).await }
+    let response = if is_streamed { streamed(output, mailbox).await } else { whole(output, mailbox).await };
+    Ok((ignored, response?).into_response())
 }
 
 fn choose<'a>(service: Option<&'a ChatService>, asked: Option<&str>) -> ApiResult<&'a ChatService> {
@@ -122,7 +143,7 @@ fn choose<'a>(service: Option<&'a ChatService>, asked: Option<&str>) -> ApiResul
     }
 }
 
-async fn whole(completion: Completion, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
+async fn whole(mut output: Box<dyn Output>, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
     let mut replies = Vec::new();
     while !mailbox.is_finished() {
         if let (index, Event::Finished(_, reply)) = mailbox.next().await? {
@@ -130,24 +151,25 @@ async fn whole(completion: Completion, mut mailbox: Mailbox<Event>) -> ApiResult
         }
     }
     replies.sort_by_key(|&(index, _)| index);
-    blocking(move || Ok(Json(completion.whole(&replies)).into_response())).await
+    blocking(move || Ok(Json(output.whole(&replies)).into_response())).await
 }
 
 /// The headers wait for the first token, so that a failure until then has its status.
-async fn streamed(mut completion: Completion, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
-    let first = next_events(&mut completion, &mut mailbox).await?;
-    let rest = stream::try_unfold((completion, mailbox), |(mut completion, mut mailbox)| async move {
-        if mailbox.is_finished() {
-            return Ok(None);
-        }
+async fn streamed(mut output: Box<dyn Output>, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {
+    let first = next_events(&mut *output, &mut mailbox).await?;
+    let rest = stream::unfold(Some((output, mailbox)), |state| async move {
+        let (mut output, mut mailbox) = state.filter(|(_, mailbox)| !mailbox.is_finished())?;
         mailbox.gather().await;
-        Ok(Some((next_events(&mut completion, &mut mailbox).await?, (completion, mailbox))))
+        Some(match next_events(&mut *output, &mut mailbox).await {
+            Ok(events) => (events, Some((output, mailbox))),
+            Err(error) => (output.failure(&error), None),
+        })
     });
-    Ok(sse::events(stream::iter([Ok(first)]).chain(rest)))
+    Ok(sse::events(stream::iter([first]).chain(rest).map(Ok)))
 }
 
-async fn next_events(completion: &mut Completion, mailbox: &mut Mailbox<Event>) -> ApiResult<String> {
+async fn next_events(output: &mut dyn Output, mailbox: &mut Mailbox<Event>) -> ApiResult<String> {
     let (index, event) = mailbox.next().await?;
-    let events = completion.events(index, &event);
-    Ok(if mailbox.is_finished() { events + &completion.last_events() } else { events })
+    let events = output.events(index, &event);
+    Ok(if mailbox.is_finished() { events + &output.last_events() } else { events })
 }

@@ -1,9 +1,10 @@
 //! From a request's input to tokens that fit the context.
 
-use ggml_models::llm::{Prompt, Tokenizer};
+use ggml_models::llm::{AnswerFormat, Prompt, Tokenizer};
 use ggml_models::text::floor_char_boundary;
 
 use super::input::{Input, Limits};
+use super::request::ChatRequest;
 use crate::error::{ApiError, ApiResult};
 
 /// The pieces in which a long text is counted, and the most tokens that a cut adds.
@@ -17,7 +18,8 @@ pub struct PromptEncoder {
 }
 
 impl PromptEncoder {
-    pub fn encode(&self, input: Input, field: &str) -> ApiResult<Prompt> {
+    pub fn encode(&self, input: Input, request: &ChatRequest) -> ApiResult<Prompt> {
+        let (field, format_field) = (request.kind.input_field(), request.kind.format_field());
         let refused = |error| ApiError::refused(error).about(field);
         let prompt = match input {
             Input::Messages(..) if !self.tokenizer.has_template() => {
@@ -25,7 +27,18 @@ impl PromptEncoder {
             }
             Input::Messages(messages, template) => {
                 self.check_roughly(&self.tokenizer.chat_text(&messages, &template).map_err(refused)?, field)?;
-                self.tokenizer.chat_prompt(&messages, &template).map_err(refused)?
+                // The messages have been rendered, so what fails now is a schema.
+                let has_format = template.format != AnswerFormat::Text;
+                let culprit = if has_format {
+                    format_field
+                } else if template.tools.is_empty() {
+                    field
+                } else {
+                    "tools"
+                };
+                self.tokenizer
+                    .chat_prompt(&messages, &template)
+                    .map_err(|error| ApiError::refused(error).about(culprit))?
             }
             Input::Text(text) => {
                 self.check_roughly(&text, field)?;
@@ -34,10 +47,20 @@ impl PromptEncoder {
             Input::Ids(ids) => ids.into(),
         };
         self.limits.check_tokens(field, prompt.ids.len())?;
+        self.check_ids(&prompt.ids, field)?;
+        if prompt.is_chat {
+            return Ok(prompt);
+        }
+        self.tokenizer
+            .constrain(prompt, &request.raw_format)
+            .map_err(|error| ApiError::refused(error).about(format_field))
+    }
+
+    pub fn check_ids<'i>(&self, ids: impl IntoIterator<Item = &'i u32>, field: &str) -> ApiResult<()> {
         let vocabulary = self.vocabulary;
-        match prompt.ids.iter().find(|&&id| id as usize >= vocabulary) {
+        match ids.into_iter().find(|&&id| id as usize >= vocabulary) {
             Some(id) => Err(ApiError::invalid(field, format!("has token {id}, and the model has {vocabulary} tokens"))),
-            None => Ok(prompt),
+            None => Ok(()),
         }
     }
 

@@ -1,9 +1,14 @@
 //! What a client asks of a language model.
 
-use ggml_models::llm::{ReplyOptions, TemplateOptions};
-use serde_json::json;
+use std::collections::BTreeMap;
 
+use ggml_models::llm::{AnswerFormat, ReplyOptions};
+use ggml_models::sampling;
+use serde_json::{Value, json};
+
+use super::demands::{answer_format, template_options};
 use super::input::{self, Input, Limits};
+use super::messages::messages;
 use crate::error::{ApiError, ApiResult};
 use crate::fields::Fields;
 use crate::json::Json;
@@ -12,6 +17,27 @@ pub const MAX_CHOICES: u32 = 128;
 const MAX_LOGPROBS: u32 = 20;
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 1024;
+const MAX_BIASES: usize = 4096;
+/// Fields that say how to bill, cache, store or speed up a request, or how wordy to be.
+const HINTS: [&str; 17] = [
+    "user",
+    "metadata",
+    "safety_identifier",
+    "service_tier",
+    "store",
+    "verbosity",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "cache_prompt",
+    "id_slot",
+    "keep_alive",
+    "num_batch",
+    "num_thread",
+    "use_mlock",
+    "use_mmap",
+];
 /// OpenAI's default for a raw completion. A chat has none.
 const COMPLETION_TOKENS: usize = 16;
 
@@ -19,11 +45,20 @@ const COMPLETION_TOKENS: usize = 16;
 pub enum Kind {
     Chat,
     Text,
+    Response,
 }
 
 impl Kind {
     pub fn input_field(self) -> &'static str {
-        if self == Self::Chat { "messages" } else { "prompt" }
+        match self {
+            Self::Chat => "messages",
+            Self::Text => "prompt",
+            Self::Response => "input",
+        }
+    }
+
+    pub fn format_field(self) -> &'static str {
+        if self == Self::Response { "text.format" } else { "response_format" }
     }
 }
 
@@ -36,6 +71,11 @@ pub struct ChatRequest {
     pub stream: bool,
     pub streams_usage: bool,
     pub echo: bool,
+    /// That of raw completions. A chat's is among its template's options.
+    pub raw_format: AnswerFormat,
+    /// What `/v1/responses` repeats in its response.
+    pub settings: Value,
+    pub ignored: Vec<&'static str>,
 }
 
 impl ChatRequest {
@@ -43,45 +83,46 @@ impl ChatRequest {
         let mut request = Self {
             kind,
             inputs: Vec::new(),
-            choices: fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1),
-            options: reply_options(&mut fields)?,
+            choices: if kind == Kind::Response { 1 } else { fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1) },
+            options: reply_options(&mut fields, kind)?,
             stream: fields.flag("stream")?.unwrap_or(false),
             streams_usage: fields.optional("stream_options").map_or(Ok(false), streams_usage)?,
             echo: false,
+            raw_format: AnswerFormat::Text,
+            settings: Value::Null,
+            ignored: Vec::new(),
         };
         match kind {
             Kind::Chat => request.read_chat(&mut fields, limits)?,
             Kind::Text => request.read_text(&mut fields, limits)?,
+            Kind::Response => request.read_response(&mut fields, limits)?,
         }
-        fields.allow("logit_bias", &[json!({})]);
-        fields.ignore(&["user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"]);
-        fields.finish().map(|()| request)
+        fields.allow("store", &[json!(false)]);
+        fields.ignore(&HINTS);
+        Ok(Self { ignored: fields.finish()?, ..request })
     }
 
     fn read_chat(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
-        let messages = input::messages(fields.required("messages")?, limits)?;
-        let template = fields.optional("chat_template_kwargs").map(template_options).transpose()?;
-        self.inputs.push(Input::Messages(messages, template.unwrap_or_default()));
+        let messages = messages(fields.required("messages")?, limits)?;
+        let effort = fields.name("reasoning_effort")?;
+        let mut template = template_options(fields, effort, "reasoning_effort")?;
+        template.format = response_format(fields)?;
+        self.inputs.push(Input::Messages(messages, template));
         self.options.sampling.logprobs =
             match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MAX_LOGPROBS)?) {
                 (Some(true), top) => Some(top.unwrap_or(0)),
                 (_, None | Some(0)) => None,
                 _ => return Err(ApiError::invalid("top_logprobs", "needs `logprobs` to be true")),
             };
-        for (list, choice) in [("tools", "tool_choice"), ("functions", "function_call")] {
-            fields.allow(list, &[json!([])]);
-            fields.allow(choice, &[json!("none"), json!("auto")]);
-        }
-        fields.allow("response_format", &[json!({"type": "text"})]);
+        fields.allow("functions", &[json!([])]);
+        fields.allow("function_call", &[json!("none"), json!("auto")]);
         fields.allow("modalities", &[json!(["text"])]);
-        fields.allow("store", &[json!(false)]);
-        fields.ignore(&["parallel_tool_calls"]);
         Ok(())
     }
 
     fn read_text(&mut self, fields: &mut Fields, limits: Limits) -> ApiResult<()> {
         self.inputs = input::prompts(fields.required("prompt")?, self.choices, limits)?;
-        self.options.max_tokens.get_or_insert(COMPLETION_TOKENS);
+        self.raw_format = response_format(fields)?;
         self.options.sampling.logprobs = fields.count("logprobs", 0..=MAX_LOGPROBS)?;
         self.echo = fields.flag("echo")?.unwrap_or(false);
         if self.echo && self.options.sampling.logprobs.is_some() {
@@ -93,15 +134,28 @@ impl ChatRequest {
     }
 }
 
-fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
-    let older_limit = fields.count("max_tokens", 0..=u32::MAX)?;
-    let mut options =
-        ReplyOptions::default().max_tokens(fields.count("max_completion_tokens", 0..=u32::MAX)?.or(older_limit));
+fn response_format(fields: &mut Fields) -> ApiResult<AnswerFormat> {
+    fields.optional("response_format").map_or(Ok(AnswerFormat::Text), |format| answer_format(format, "response_format"))
+}
+
+fn reply_options(fields: &mut Fields, kind: Kind) -> ApiResult<ReplyOptions> {
+    let mut options = ReplyOptions::default().max_tokens((kind == Kind::Text).then_some(COMPLETION_TOKENS));
+    for name in ["max_tokens", "max_completion_tokens"] {
+        let is_unlimited = fields.is_unlimited(name);
+        options.max_tokens = fields.count(name, 0..=u32::MAX)?.or(options.max_tokens).filter(|_| !is_unlimited);
+    }
+    options.logit_bias = fields.optional("logit_bias").map_or(Ok(BTreeMap::new()), logit_bias)?;
     options.ignore_stop_ids = fields.flag("ignore_eos")?.unwrap_or(false);
     options.stop_strings = fields.optional("stop").map_or(Ok(Vec::new()), stop_strings)?;
     let sampling = &mut options.sampling;
     sampling.seed = fields.seed()?;
-    sampling.top_k = fields.count("top_k", 0..=u32::MAX)?.unwrap_or(sampling.top_k);
+    sampling.top_k = fields.top_k()?.unwrap_or(sampling.top_k);
+    // llama.cpp's and Ollama's name for it.
+    if let Some(penalty) = fields.number("repeat_penalty")? {
+        sampling::check("repetition_penalty", Some(penalty))
+            .map_err(|error| ApiError::refused(error).about("repeat_penalty"))?;
+        sampling.repetition_penalty = penalty;
+    }
     // Guidance is Dia's alone.
     for (name, value) in sampling.numbers().into_iter().filter(|(name, _)| *name != "cfg_scale") {
         *value = fields.number(name)?.unwrap_or(*value);
@@ -109,12 +163,29 @@ fn reply_options(fields: &mut Fields) -> ApiResult<ReplyOptions> {
     Ok(options)
 }
 
+/// OpenAI's object, or llama.cpp's list of pairs, in which `false` rules a token out.
+fn logit_bias(biases: Json) -> ApiResult<BTreeMap<u32, f32>> {
+    let wrong =
+        || ApiError::invalid("logit_bias", format!("maps up to {MAX_BIASES} token ids to numbers from -100 to 100"));
+    let mut all = BTreeMap::new();
+    let mut add = |pair: Option<(u32, Value)>| {
+        let (id, bias) = pair.filter(|_| all.len() < MAX_BIASES).ok_or_else(wrong)?;
+        let number = bias.as_f64().filter(|bias| bias.abs() <= 100.0).map(|bias| bias as f32);
+        all.insert(id, number.or((bias == false).then_some(f32::NEG_INFINITY)).ok_or_else(wrong)?);
+        Ok(())
+    };
+    let outcome = biases.members(|id, bias| add(id.parse().ok().zip(bias.short())));
+    outcome.or_else(|| biases.items(|_, pair| add(pair.short()))).ok_or_else(wrong)?.map(|()| all)
+}
+
+/// An empty one stops nothing.
 fn stop_strings(stop: Json) -> ApiResult<Vec<String>> {
-    let wrong = || ApiError::invalid("stop", format!("takes up to {MAX_STOPS} strings of 1 to {MAX_STOP_BYTES} bytes"));
+    let wrong =
+        || ApiError::invalid("stop", format!("takes up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes"));
     let mut strings = Vec::new();
     let mut add = |text: &str| {
-        let is_usable = strings.len() < MAX_STOPS && (1..=MAX_STOP_BYTES).contains(&text.len());
-        is_usable.then(|| strings.push(text.to_owned())).ok_or_else(wrong)
+        let is_usable = strings.len() < MAX_STOPS && text.len() <= MAX_STOP_BYTES;
+        is_usable.then(|| strings.extend((!text.is_empty()).then(|| text.to_owned()))).ok_or_else(wrong)
     };
     let outcome = stop.text(&mut add).or_else(|| stop.items(|_, item| item.text(&mut add).ok_or_else(wrong)?));
     outcome.ok_or_else(wrong)?.map(|()| strings)
@@ -130,16 +201,4 @@ fn streams_usage(options: Json) -> ApiResult<bool> {
         Ok(())
     });
     outcome.ok_or_else(wrong)?.map(|()| is_asked.unwrap_or(false))
-}
-
-/// A template trusts its variables, so a client may set only this switch.
-fn template_options(variables: Json) -> ApiResult<TemplateOptions> {
-    let wrong = || ApiError::invalid("chat_template_kwargs", r#"must be {"enable_thinking": true or false}"#);
-    let mut options = TemplateOptions::default();
-    let outcome = variables.members(|name, value| {
-        let value: bool = value.short().filter(|_| name == "enable_thinking").ok_or_else(wrong)?;
-        options = TemplateOptions::default().with(name, value);
-        Ok(())
-    });
-    outcome.ok_or_else(wrong)?.map(|()| options)
 }

@@ -28,7 +28,7 @@ use self::request::{Delivery, SpeechRequest};
 use self::voices::Voices;
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
-use crate::fields::Fields;
+use crate::fields::{Fields, ignored_header};
 use crate::metrics::Metrics;
 use crate::name::Name;
 use crate::options::SpeechOptions;
@@ -39,6 +39,8 @@ use crate::sse;
 const OPENAI_MODELS: [&str; 2] = ["tts-1", "gpt-4o-mini-tts"];
 /// The audio of a text with no words. Clients send a reply piece by piece, and a refusal would end their playback.
 const SILENCE: Duration = Duration::from_millis(250);
+/// Most speech models have no tokens, so `usage` counts the text's characters, and the audio in frames of 20 ms.
+const FRAMES_A_SECOND: f64 = 50.0;
 
 /// The speech model that is served.
 pub struct SpeechService {
@@ -80,6 +82,11 @@ pub fn routes(service: Option<Arc<SpeechService>>) -> Router {
     Router::new()
         .route("/v1/audio/speech", post(speak))
         .route("/v1/audio/voices", get(list_voices))
+        .route("/v1/audio/models", get(list_models))
+        // Open WebUI wants `voices` to hold objects, where the other clients of `/v1` want names.
+        .route("/open-webui/audio/speech", post(speak))
+        .route("/open-webui/audio/voices", get(list_voice_objects))
+        .route("/open-webui/audio/models", get(list_models))
         .route("/v1/audio/conditional-prompt", post(conditional_prompt))
         .with_state(service)
 }
@@ -87,6 +94,7 @@ pub fn routes(service: Option<Arc<SpeechService>>) -> Router {
 /// Encoded audio, and what came with it.
 struct Piece {
     bytes: Vec<u8>,
+    seconds: f64,
     marks: Vec<Mark>,
     warnings: Vec<String>,
     is_last: bool,
@@ -105,10 +113,15 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
         let sample_rate = tts.info().sample_rate;
         let encoding = Encoding::new(asked.container, asked.delivery == Delivery::Whole, sample_rate, asked.stretch)?;
         let request = std::mem::take(&mut asked.request);
+        let characters = request.text.chars().count();
         let job = Job::<SpeechEvent> { size: request.text.len(), request: Box::new(move || request.clone()) };
-        Ok(ControlFlow::Continue((asked, pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?))))
+        Ok(ControlFlow::Continue((
+            asked,
+            characters,
+            pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?),
+        )))
     });
-    let (asked, rest) = match started.await? {
+    let (asked, characters, rest) = match started.await? {
         ControlFlow::Continue(started) => started,
         ControlFlow::Break(dry_run) => return Ok(Json(dry_run).into_response()),
     };
@@ -123,14 +136,17 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
         first.warnings.extend(piece.warnings);
     }
     let warnings = warnings::header(&first.warnings).map(|warnings| [("x-warnings", warnings)]);
-    let ignored =
-        (!asked.ignored.is_empty()).then(|| [("x-ignored-fields", asked.ignored.join(", ").replace('-', "_"))]);
+    let ignored = ignored_header(&asked.ignored);
     let all = |first| stream::iter([Ok(first)]).chain(rest);
     let response = match asked.delivery {
         Delivery::Bytes => sse::bytes(asked.container.media_type, all(first).map_ok(|piece: Piece| piece.bytes)),
         Delivery::Events => {
-            let mut ending =
-                Ending { warnings: Vec::new(), subtitles: asked.subtitles.map(|file| (file, String::new())) };
+            let mut ending = Ending {
+                characters,
+                seconds: 0.0,
+                warnings: Vec::new(),
+                subtitles: asked.subtitles.map(|file| (file, String::new())),
+            };
             sse::events(all(first).map_ok(move |piece| events(piece, &mut ending)))
         }
         Delivery::Whole => ([(CONTENT_TYPE, asked.container.media_type)], first.bytes).into_response(),
@@ -152,6 +168,19 @@ async fn list_voices(State(service): State<Option<Arc<SpeechService>>>) -> Json<
         body["details"] = voices.names().into_iter().map(described).collect();
     }
     Json(body)
+}
+
+async fn list_voice_objects(State(service): State<Option<Arc<SpeechService>>>) -> Json<Value> {
+    let names = service.iter().flat_map(|service| service.voices.names());
+    Json(json!({"voices": names.map(id_and_name).collect::<Value>()}))
+}
+
+async fn list_models(State(service): State<Option<Arc<SpeechService>>>) -> Json<Value> {
+    Json(json!({"models": service.iter().map(|service| id_and_name(&service.name.id)).collect::<Value>()}))
+}
+
+fn id_and_name(name: &str) -> Value {
+    json!({"id": name, "name": name})
 }
 
 async fn conditional_prompt() -> ApiError {
@@ -193,7 +222,8 @@ fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -
         };
         warnings::log(&warnings);
         blocking(move || {
-            let mut piece = Piece { bytes: encoding.push(samples)?, marks, warnings, is_last };
+            let seconds = samples.len() as f64 / f64::from(sample_rate);
+            let mut piece = Piece { bytes: encoding.push(samples)?, seconds, marks, warnings, is_last };
             if is_last {
                 piece.bytes.extend(encoding.finish()?);
                 return Ok(Some((piece, None)));
@@ -206,19 +236,24 @@ fn pieces(encoding: Encoding, sample_rate: u32, mailbox: Mailbox<SpeechEvent>) -
 
 /// What gathers for the last event.
 struct Ending {
+    characters: usize,
+    seconds: f64,
     warnings: Vec<String>,
     subtitles: Option<(Subtitles, String)>,
 }
 
 /// Marks go inside a delta, as clients take every event but the last for audio.
-fn events(piece: Piece, Ending { warnings, subtitles }: &mut Ending) -> String {
+fn events(piece: Piece, Ending { characters, seconds, warnings, subtitles }: &mut Ending) -> String {
+    *seconds += piece.seconds;
     warnings.extend(piece.warnings);
     subtitles.iter_mut().for_each(|(file, text)| *text += &file.write(&piece.marks));
     let marks: Vec<_> = piece.marks.iter().filter_map(marks::json).collect();
     let delta = (!piece.bytes.is_empty() || !marks.is_empty())
         .then(|| json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(piece.bytes), "marks": marks}));
     let done = piece.is_last.then(|| {
-        let mut done = json!({"type": "speech.audio.done", "warnings": warnings});
+        let frames = (*seconds * FRAMES_A_SECOND).round() as usize;
+        let usage = json!({"input_tokens": characters, "output_tokens": frames, "total_tokens": *characters + frames});
+        let mut done = json!({"type": "speech.audio.done", "usage": usage, "warnings": warnings});
         subtitles.iter().for_each(|(_, text)| done["subtitles"] = json!(text));
         done
     });

@@ -24,7 +24,7 @@ pub struct SpeechRequest {
     pub subtitles: Option<Subtitles>,
     /// The speed, if the model does not take it.
     pub stretch: Option<f32>,
-    /// Options about tokens, for a model that draws none. TTS.cpp's clients send them to every model.
+    /// Hints, and options about tokens for a model that draws none, which TTS.cpp's clients send to every model.
     pub ignored: Vec<&'static str>,
 }
 
@@ -40,10 +40,11 @@ impl SpeechRequest {
         request.speed = fields.number("speed")?.filter(|&speed| speed != 1.0);
         request.seed = fields.seed()?;
         request.temperature = fields.number("temperature")?;
-        request.top_k = fields.count("top_k", 0..=u32::MAX)?;
+        request.top_k = fields.top_k()?;
         request.top_p = fields.number("top_p")?;
         request.repetition_penalty = fields.number("repetition_penalty")?;
         request.cfg_scale = fields.number("cfg_scale")?;
+        fields.is_unlimited("max_tokens");
         request.max_tokens = fields.count("max_tokens", 1..=u32::MAX)?;
 
         let (container, is_whole) = Container::named(fields.name("response_format")?.as_deref().unwrap_or("mp3"))?;
@@ -63,11 +64,11 @@ impl SpeechRequest {
         }
         request.wants_marks = delivery != Delivery::Bytes;
         fields.allow("instructions", &[json!("")]);
-        fields.ignore(&["user"]);
-        fields.finish()?;
+        fields.ignore(&["instructions", "user", "keep_alive"]);
+        let mut ignored = fields.finish()?;
 
         let stretch = request.speed.take_if(|_| !tts.info().takes_speed);
-        let ignored = request.remove_unsupported(tts.info());
+        ignored.extend(request.remove_unsupported(tts.info()));
         match request.check_for(tts.info()) {
             Ok(()) | Err(Error::NoWords { .. }) => {
                 Ok(Self { request, container, delivery, subtitles, stretch, ignored })

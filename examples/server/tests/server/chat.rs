@@ -36,7 +36,14 @@ fn a_chat_has_the_reference_s_tokens_whole_and_streamed() {
     let (choice, prompt) = (whole["choices"][0].take(), reference.prompt_ids.len());
     assert_reference_choice(&choice);
     assert_eq!(choice["finish_reason"], "length");
-    assert_eq!(whole["usage"], json!({"prompt_tokens": prompt, "completion_tokens": 16, "total_tokens": prompt + 16}));
+    let usage_with = |cached: usize| {
+        let (cached, reasoning) = (json!({"cached_tokens": cached}), json!({"reasoning_tokens": 0}));
+        json!({
+            "prompt_tokens": prompt, "completion_tokens": 16, "total_tokens": prompt + 16,
+            "prompt_tokens_details": cached, "completion_tokens_details": reasoning,
+        })
+    };
+    assert_eq!(whole["usage"], usage_with(0));
     let first = &choice["logprobs"]["content"][0];
     assert_eq!(
         (first["top_logprobs"].as_array().unwrap().len(), &first["top_logprobs"][0]["bytes"]),
@@ -49,8 +56,11 @@ fn a_chat_has_the_reference_s_tokens_whole_and_streamed() {
     let [tokens @ .., end, usage, Value::Null] = &events[..] else { panic!("{events:?}") };
     assert_logprobs(tokens.iter().map(|event| &event["choices"][0]["logprobs"]["content"][0]["logprob"]), &reference);
     let text: String = tokens.iter().filter_map(|event| event["choices"][0]["delta"]["content"].as_str()).collect();
-    assert_eq!(choice["message"], json!({"role": tokens[0]["choices"][0]["delta"]["role"], "content": text}));
-    assert_eq!((&end["choices"][0]["finish_reason"], &usage["usage"]), (&json!("length"), &whole["usage"]));
+    assert_eq!(
+        choice["message"],
+        json!({"role": tokens[0]["choices"][0]["delta"]["role"], "content": text, "refusal": null})
+    );
+    assert_eq!((&end["choices"][0]["finish_reason"], &usage["usage"]), (&json!("length"), &usage_with(prompt - 1)));
 }
 
 #[test]
@@ -103,16 +113,25 @@ fn what_cannot_be_honoured_is_named() {
     let server = server();
     let message = |message| json!({"messages": [message]});
     for (more, cause) in [
-        (json!({"tools": [{"type": "function"}], "tool_choice": "required"}), "`tools`"),
-        (json!({"response_format": {"type": "json_object"}}), "`response_format`"),
-        (json!({"logit_bias": {"5": 1}}), "`logit_bias`"),
+        (json!({"tools": [{"type": "function"}]}), "needs a `name`"),
+        (json!({"tool_choice": "required"}), "no tools"),
+        (json!({"tool_choice": "any"}), "`tool_choice`"),
+        (json!({"functions": [{"name": "f"}]}), "`functions`"),
+        (json!({"response_format": {"type": "yaml"}}), "`response_format`"),
+        (json!({"response_format": {"type": "json_schema", "json_schema": {}}}), "needs a `schema`"),
+        (json!({"response_format": {"type": "json_object", "schema": {"uniqueItems": true}}}), "uniqueItems"),
+        (json!({"response_format": {"type": "regex", "regex": "a".repeat(300_000)}}), "the limit is 262144"),
+        (json!({"reasoning_effort": "huge"}), "reasoning effort"),
+        (json!({"logit_bias": {"5": 101}}), "`logit_bias`"),
+        (json!({"logit_bias": {"272": 1}}), "token 272"),
+        (json!({"repeat_penalty": 0}), "above 0"),
         (json!({"colour": 1}), "`colour`"),
         (json!({"temperature": 1e300}), "`temperature`"),
         (json!({"n": 0}), "`n`"),
         (json!({"n": 129}), "to 128"),
-        (json!({"max_tokens": -1}), "`max_tokens`"),
+        (json!({"max_tokens": -2}), "`max_tokens`"),
         (json!({"seed": 0.5}), "`seed`"),
-        (json!({"stop": [""]}), "`stop`"),
+        (json!({"stop": [1]}), "`stop`"),
         (json!({"logprobs": false, "top_logprobs": 2}), "`top_logprobs`"),
         (json!({"chat_template_kwargs": {"messages": true}}), "`chat_template_kwargs`"),
         (json!({"stream_options": {"include_usage": "yes"}}), "`stream_options`"),
@@ -120,7 +139,8 @@ fn what_cannot_be_honoured_is_named() {
         (json!({"messages": null}), "`messages` is required"),
         (message(json!(3)), "`messages[0].role`"),
         (message(json!({"role": "user", "content": [{"type": "image_url"}]})), "image_url"),
-        (message(json!({"role": "assistant", "tool_calls": [{}]})), "`messages[0].tool_calls`"),
+        (message(json!({"role": "assistant", "tool_calls": [{}]})), "`messages[0].tool_calls[0]`"),
+        (message(json!({"role": "tool", "content": "4"})), "`messages[0].tool_call_id`"),
         (message(json!({"role": "user", "content": "a ".repeat(200_000)})), "400016 bytes"),
     ] {
         server.client.post(CHAT, &with(&greedy_chat(), more)).fails(400, &[cause]);

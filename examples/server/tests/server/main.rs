@@ -1,5 +1,6 @@
 //! The server over HTTP, on small models. tests/server has the tests with OpenAI's client and a browser.
 
+mod agents;
 mod chat;
 mod documents;
 mod fairness;

@@ -15,7 +15,7 @@ pub fn kib(process: &Child, name: &str) -> usize {
 }
 
 /// Each route, a body whose `…` is filled with a unit, that unit, and the status.
-const SHAPES: [(&str, &str, &str, u16); 16] = [
+const SHAPES: [(&str, &str, &str, u16); 19] = [
     (CHAT, r#"{"messages":[…{}]}"#, r#"{"a":0},"#, 400),
     (CHAT, r#"{"messages":[…{}]}"#, r#"{"role":"assistant"},"#, 400),
     (CHAT, r#"{"messages":[{"role":"user","content":"…"}]}"#, r"abcdefg\n", 400),
@@ -24,6 +24,9 @@ const SHAPES: [(&str, &str, &str, u16); 16] = [
     (CHAT, r#"{"n":"…"}"#, "\u{7f}", 400),
     (CHAT, r#"{"…":1}"#, r"abcdefg\n", 400),
     (CHAT, r#"{"tools":…"#, "[", 400),
+    (CHAT, r#"{"messages":[{"role":"user","content":"Hi"}],"tools":[…0]}"#, "0,", 400),
+    (CHAT, r#"{"messages":[{"role":"assistant","tool_calls":[…0]}]}"#, r#"{"id":"","function":{"name":""}},"#, 400),
+    ("/v1/responses", r#"{"input":[…0]}"#, r#"{"type":"reasoning"},"#, 400),
     (TEXT, r#"{"prompt":[…1]}"#, "1,", 400),
     (TEXT, r#"{"prompt":[…[1]]}"#, "[1],", 400),
     (TEXT, r#"{"prompt":"a","max_tokens":1,"metadata":[…0]}"#, "[[[[0]]]],", 200),

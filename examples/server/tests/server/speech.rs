@@ -110,7 +110,7 @@ fn bad_speech_requests_are_named() {
         (json!({"input": "é".repeat(4097)}), "4097 characters"),
         (json!({"speed": 4.1}), "`speed`"),
         (json!({"response_format": "aac"}), "aac"),
-        (json!({"instructions": "Whisper."}), "`instructions`"),
+        (json!({"pitch": 2}), "`pitch`"),
         (json!({"stream_format": "sse", "response_format": "aiff"}), "`stream_format`"),
         (json!({"voice": "alloy+nova"}), "no voices to mix"),
         (json!({"max_tokens": 3}), "at least"),
@@ -138,6 +138,11 @@ fn voices_come_only_from_the_table_that_was_read_at_the_start() {
     assert_eq!([&listed["voices"], &listed["tiny"]], [&names; 2]);
     let emma = json!({"id": "bf_emma", "accent": "British English", "sex": "female", "reads_its_language": true});
     assert_eq!(listed["details"][4], emma);
+    let objects = server.client.get("/open-webui/audio/voices").json();
+    assert_eq!(objects["voices"][4], json!({"id": "bf_emma", "name": "bf_emma"}));
+    assert_eq!(server.client.get("/v1/audio/models").json(), json!({"models": [{"id": "tiny", "name": "tiny"}]}));
+    let hinted = server.client.post(SPEECH, &json!({"model": "kokoro", "input": "Hi.", "instructions": "Whisper."}));
+    assert_eq!((hinted.status, hinted.headers["x-ignored-fields"].to_str().unwrap()), (200, "instructions"));
 
     let ask = json!({"input": "Hi.", "seed": 1, "speed": 2, "response_format": "wav", "top_k": 50});
     server.client.post(SPEECH, &with(&ask, json!({"voice": extra}))).fails(400, &["is unknown", "af_heart"]);

@@ -1,13 +1,14 @@
-//! Replies in OpenAI's shapes, whole or as events.
+//! Chat and raw completions in OpenAI's shapes, whole or as events.
 
 use std::sync::Arc;
 
-use ggml_models::llm::{Event, Logprobs, Prompt, Reply, Tokenizer};
+use ggml_models::llm::{Event, Logprobs, Prompt, Reply, Tokenizer, ToolCall};
 use serde_json::{Map, Value, json};
-use uuid::Uuid;
 
+use super::output::{Output, fresh_id};
 use super::request::{ChatRequest, Kind};
 use crate::clock::unix_time;
+use crate::error::ApiError;
 use crate::sse::event;
 
 /// What OpenAI reports for a token that cannot occur, since JSON has no infinity.
@@ -24,7 +25,10 @@ pub struct Completion {
     streams_usage: bool,
     choices: Vec<Choice>,
     prompt_tokens: usize,
+    cached_tokens: usize,
     completion_tokens: usize,
+    reasoning_tokens: usize,
+    choices_a_prompt: usize,
 }
 
 struct Choice {
@@ -43,7 +47,7 @@ impl Completion {
         };
         Self {
             kind: request.kind,
-            id: format!("{}-{}", if request.kind == Kind::Chat { "chatcmpl" } else { "cmpl" }, Uuid::new_v4().simple()),
+            id: fresh_id(if request.kind == Kind::Chat { "chatcmpl-" } else { "cmpl-" }),
             created: unix_time(),
             model: model.into(),
             tokenizer: tokenizer.clone(),
@@ -51,50 +55,11 @@ impl Completion {
             streams_usage: request.streams_usage,
             choices: (0..prompts.len() * request.choices).map(choice).collect(),
             prompt_tokens: prompts.iter().map(|prompt| prompt.ids.len()).sum(),
+            cached_tokens: 0,
             completion_tokens: 0,
+            reasoning_tokens: 0,
+            choices_a_prompt: request.choices,
         }
-    }
-
-    pub fn whole(mut self, replies: &[(usize, Reply)]) -> Value {
-        let mut choices = Vec::new();
-        for (index, reply) in replies {
-            let mut choice =
-                self.choice(*index, "message", [&reply.text, &reply.reasoning], &reply.ids, &reply.logprobs);
-            choice["finish_reason"] = self.finish(reply);
-            choices.push(choice);
-        }
-        let mut body = self.envelope("chat.completion", choices);
-        body["usage"] = self.usage();
-        body
-    }
-
-    /// Nothing, for a token that adds nothing yet.
-    pub fn events(&mut self, index: usize, event: &Event) -> String {
-        let choice = match event {
-            Event::Chunk(_, chunk)
-                if !chunk.text.is_empty() || !chunk.reasoning.is_empty() || chunk.logprobs.is_some() =>
-            {
-                self.choice(
-                    index,
-                    "delta",
-                    [&chunk.text, &chunk.reasoning],
-                    chunk.id.as_slice(),
-                    chunk.logprobs.as_slice(),
-                )
-            }
-            Event::Finished(_, reply) => {
-                let mut choice = self.choice(index, "delta", ["", ""], &[], &[]);
-                choice["finish_reason"] = self.finish(reply);
-                choice
-            }
-            _ => return String::new(),
-        };
-        self.chunk(vec![choice], Value::Null)
-    }
-
-    pub fn last_events(&self) -> String {
-        let usage = if self.streams_usage { self.chunk(Vec::new(), self.usage()) } else { String::new() };
-        usage + &event("[DONE]")
     }
 
     fn chunk(&self, choices: Vec<Value>, usage: Value) -> String {
@@ -112,14 +77,23 @@ impl Completion {
         body
     }
 
-    fn finish(&mut self, reply: &Reply) -> Value {
+    fn finish(&mut self, index: usize, reply: &Reply) -> Value {
+        // A prompt counts once, whatever its choices.
+        self.cached_tokens += if index.is_multiple_of(self.choices_a_prompt) { reply.cached_tokens } else { 0 };
+        self.reasoning_tokens += reply.reasoning_tokens;
         self.completion_tokens += reply.ids.len();
         reply.finish_reason.as_str().into()
     }
 
     fn usage(&self) -> Value {
         let (prompt, completion) = (self.prompt_tokens, self.completion_tokens);
-        json!({"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion})
+        json!({
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": self.reasoning_tokens},
+        })
     }
 
     /// The next part of a choice. A chat has its text under `key`.
@@ -135,7 +109,7 @@ impl Completion {
         let opening = self.choices[index].opening.take();
         if self.has_logprobs {
             choice["logprobs"] = match self.kind {
-                Kind::Chat => self.chat_logprobs(ids, logprobs),
+                Kind::Chat | Kind::Response => self.chat_logprobs(ids, logprobs),
                 Kind::Text => self.text_logprobs(index, ids, logprobs),
             };
         }
@@ -185,5 +159,72 @@ impl Completion {
     fn token(&self, id: u32) -> String {
         let bytes = self.tokenizer.token_bytes(id);
         str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()), String::from)
+    }
+}
+
+/// Only a call's first piece has its id and name.
+fn call_json(call: &ToolCall) -> Value {
+    if call.id.is_empty() {
+        return json!({"function": {"arguments": call.arguments}});
+    }
+    json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}})
+}
+
+impl Output for Completion {
+    fn whole(&mut self, replies: &[(usize, Reply)]) -> Value {
+        let mut choices = Vec::new();
+        for (index, reply) in replies {
+            let mut choice =
+                self.choice(*index, "message", [&reply.text, &reply.reasoning], &reply.ids, &reply.logprobs);
+            choice["finish_reason"] = self.finish(*index, reply);
+            if let Some(message) = choice.get_mut("message") {
+                message["refusal"] = Value::Null;
+                if !reply.tool_calls.is_empty() {
+                    message["content"] = (!reply.text.is_empty()).then_some(reply.text.as_str()).into();
+                    message["tool_calls"] = reply.tool_calls.iter().map(call_json).collect();
+                }
+            }
+            choices.push(choice);
+        }
+        let mut body = self.envelope("chat.completion", choices);
+        body["usage"] = self.usage();
+        body
+    }
+
+    /// Each piece of a call has an event to itself, after the role's, as some clients read no more.
+    fn events(&mut self, index: usize, event: &Event) -> String {
+        let mut choices = Vec::new();
+        match event {
+            Event::Chunk(_, chunk) => {
+                let opens = !chunk.calls.is_empty() && self.choices[index].opening.is_some();
+                if opens || !chunk.text.is_empty() || !chunk.reasoning.is_empty() || chunk.logprobs.is_some() {
+                    let texts = [chunk.text.as_str(), &chunk.reasoning];
+                    choices.push(self.choice(index, "delta", texts, chunk.id.as_slice(), chunk.logprobs.as_slice()));
+                }
+                for piece in &chunk.calls {
+                    let mut call = call_json(&piece.more);
+                    call["index"] = piece.index.into();
+                    let mut choice = self.choice(index, "delta", ["", ""], &[], &[]);
+                    choice["delta"]["tool_calls"] = json!([call]);
+                    choices.push(choice);
+                }
+            }
+            Event::Finished(_, reply) => {
+                let mut choice = self.choice(index, "delta", ["", ""], &[], &[]);
+                choice["finish_reason"] = self.finish(index, reply);
+                choices.push(choice);
+            }
+            _ => {}
+        }
+        choices.into_iter().map(|choice| self.chunk(vec![choice], Value::Null)).collect()
+    }
+
+    fn last_events(&mut self) -> String {
+        let usage = if self.streams_usage { self.chunk(Vec::new(), self.usage()) } else { String::new() };
+        usage + &event("[DONE]")
+    }
+
+    fn failure(&mut self, error: &ApiError) -> String {
+        event(error.body())
     }
 }

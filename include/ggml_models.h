@@ -146,6 +146,9 @@ typedef struct gm_chat_options {
     const char *system_prompt;
     // The most tokens in the conversation. Zero is the model's `default_context`.
     size_t context;
+    // The type of the KV cache: "F32", "F16", or "Q8_0" for about half of F16's memory. Null is F16, unless the weights
+    // were loaded as F32.
+    const char *cache_type;
 } gm_chat_options;
 
 // How one reply is generated. A sampling option that is not set has the value that the model's files ask for, and is

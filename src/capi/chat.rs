@@ -1,6 +1,7 @@
 //! A conversation, pulled token by token.
 
 use std::ffi::c_char;
+use std::mem::offset_of;
 use std::sync::{Mutex, MutexGuard};
 
 use super::arguments::{array, create, exclusive, free, handle, invalid, optional_text, required_text};
@@ -11,7 +12,7 @@ use super::reply::{gm_reply, gm_reply_options, gm_token, gm_tool_call, read_repl
 use super::sized::{self, Answer, Growable};
 use super::status::{Failure, GM_END, GM_ERROR_STATE, GM_OK, Outcome, gm_status, guard};
 use super::turn::Turn;
-use crate::llm::{Chat, Message, ReplyOptions, Role, RunOptions, TemplateOptions, ToolCall};
+use crate::llm::{Chat, DType, Message, ReplyOptions, Role, RunOptions, TemplateOptions, ToolCall};
 
 /// A conversation and its KV cache. Each turn computes only what is new. It takes one call at a time, from any thread.
 ///
@@ -66,10 +67,15 @@ pub struct gm_chat_options {
     pub system_prompt: *const c_char,
     /// The most tokens in the conversation. Zero is the model's `default_context`.
     pub context: usize,
+    /// The type of the KV cache: "F32", "F16", or "Q8_0" for about half of F16's memory. Null is F16, unless the weights
+    /// were loaded as F32.
+    pub cache_type: *const c_char,
 }
 
 // SAFETY: every field is one word.
-unsafe impl Growable for gm_chat_options {}
+unsafe impl Growable for gm_chat_options {
+    const FIRST_SIZE: usize = offset_of!(Self, cache_type);
+}
 
 /// Who a message is from: one of `GM_ROLE_*`.
 pub type gm_role = i32;
@@ -93,8 +99,12 @@ pub unsafe extern "C" fn gm_chat_new(
         let (llm, options) = unsafe { (handle("llm", llm)?, sized::read(options)?) };
         // SAFETY: the same rules.
         let system = unsafe { optional_text("system_prompt", options.system_prompt) }?;
+        // SAFETY: the same rules.
+        let cache_type =
+            unsafe { optional_text("cache_type", options.cache_type) }?.map(str::parse::<DType>).transpose();
+        let cache_type = cache_type.map_err(|error| invalid("cache_type", format_args!("is unknown: {error}")))?;
         let context = Some(options.context).filter(|&tokens| tokens > 0);
-        let mut chat = llm.model.chat(&RunOptions::default().context(context))?;
+        let mut chat = llm.model.chat(&RunOptions::default().context(context).cache_type(cache_type))?;
         chat.messages.extend(system.map(Message::system));
         Ok(gm_chat(Mutex::new(Inside { conversation: Conversation::new(chat), turn: None })))
     };

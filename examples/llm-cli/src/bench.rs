@@ -5,9 +5,9 @@ use std::num::NonZero;
 use std::time::Instant;
 
 use anyhow::Result;
-use ggml_models::llm::{Evaluator, RunOptions};
+use ggml_models::llm::Evaluator;
 
-use crate::model::ModelArgs;
+use crate::model::{CacheArgs, ModelArgs};
 
 const PREFILL_TOKENS: usize = 512;
 const DECODE_TOKENS: usize = 128;
@@ -16,6 +16,8 @@ const DECODE_TOKENS: usize = 128;
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Report the median of this many runs, after one to warm up
     #[arg(long, default_value = "5")]
     repeats: NonZero<usize>,
@@ -32,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let llm = args.model.load()?;
-    let mut evaluator = llm.evaluator(&RunOptions::default().context(args.context))?;
+    let mut evaluator = llm.evaluator(&args.cache.run_options(args.context))?;
     let ids: Vec<u32> =
         (0..PREFILL_TOKENS).map(|index| ((100 + index * 37 % 1000) % llm.vocab_size()) as u32).collect();
     let mut time = |title, ids, piece| {

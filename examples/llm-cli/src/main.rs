@@ -20,7 +20,7 @@ use clap::Parser;
 #[command(version)]
 enum Command {
     /// Chat in the terminal, or answer one prompt
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Time a 512-token prompt and 128 tokens of decoding
     Bench(bench::Args),
     /// Score a text file, as llama-perplexity does

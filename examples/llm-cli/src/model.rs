@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggml_models::llm::Llm;
+use ggml_models::llm::{DType, Llm, RunOptions};
 use ggml_models::{LoadOptions, Quantization, load_llm};
 use ggml_terminal::DeviceArgs;
 
@@ -38,5 +38,18 @@ impl ModelArgs {
             }
         }
         Ok(llm)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CacheArgs {
+    /// The KV cache's type: F32, F16, or Q8_0 for about half of F16's memory [default: F16, or F32 with --isq F32]
+    #[arg(long, value_name = "TYPE")]
+    cache_type: Option<DType>,
+}
+
+impl CacheArgs {
+    pub fn run_options(&self, context: impl Into<Option<usize>>) -> RunOptions {
+        RunOptions::default().context(context).cache_type(self.cache_type)
     }
 }

@@ -4,15 +4,17 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ggml_models::llm::{Perplexity, RunOptions};
+use ggml_models::llm::Perplexity;
 
 use crate::input;
-use crate::model::ModelArgs;
+use crate::model::{CacheArgs, ModelArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// A text of at least one context
     #[arg(value_name = "FILE", required_unless_present = "file")]
     text: Option<PathBuf>,
@@ -30,7 +32,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let path = args.text.as_ref().or(args.file.as_ref()).context("name a text file")?;
     let text = input::read_file(path, u64::MAX)?;
-    let mut evaluator = args.model.load()?.evaluator(&RunOptions::default().context(args.context))?;
+    let mut evaluator = args.model.load()?.evaluator(&args.cache.run_options(args.context))?;
     let Perplexity { value, error, chunks, tokens, .. } =
         evaluator.perplexity(&text, &ggml_terminal::progress_bars())?;
     ggml_terminal::clear_progress();

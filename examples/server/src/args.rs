@@ -62,6 +62,9 @@ pub struct Args {
     /// The KV cache that all requests share [default: twice the context]
     #[arg(long, value_name = "TOKENS", requires = "llm", help_heading = "Chat")]
     pub cache_tokens: Option<usize>,
+    /// Its type: F32, F16, or Q8_0 for about half of F16's memory [default: F16, or F32 with --isq F32]
+    #[arg(long, value_name = "TYPE", requires = "llm", help_heading = "Chat")]
+    pub cache_type: Option<DType>,
     /// How many replies are generated at once
     #[arg(long, value_name = "N", default_value_t = RunOptions::default().max_sequences, help_heading = "Chat")]
     pub llm_slots: usize,

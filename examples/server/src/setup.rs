@@ -71,6 +71,7 @@ impl<'a> Setup<'a> {
         let cache_tokens = args.cache_tokens.unwrap_or(context.saturating_mul(args.llm_slots.min(2)));
         let mut options =
             RunOptions::default().context(context).cache_tokens(cache_tokens).max_sequences(args.llm_slots);
+        options.cache_type = args.cache_type;
         if !llm.device().capabilities().is_launch_bound {
             options.step_tokens = CPU_STEP_TOKENS.max(args.llm_slots.saturating_mul(2));
         }

@@ -118,7 +118,7 @@ impl TemplateOptions {
     }
 
     /// Sets `enable_thinking` and `reasoning_effort` from one of OpenAI's levels: `none`, `minimal`, `low`, `medium`,
-    /// `high`, `xhigh` or `max`. Templates know only the middle three, and those that have neither variable do not change.
+    /// `high`, `xhigh` or `max`. Templates know only `low` to `high`, and some read neither variable.
     pub fn with_reasoning_effort(self, effort: &str) -> Result<Self> {
         let (thinks, level) = match effort {
             "none" | "minimal" => (false, "low"),

@@ -147,3 +147,9 @@ fn options_that_are_not_set_are_the_models() {
     assert_eq!(ids(seeded), expected[..6]);
     assert_ne!(ids(gm_reply_options { top_k: uint(0), ..seeded }), expected[..6]);
 }
+
+#[test]
+fn the_cache_s_type_is_passed_on() {
+    let options = gm_chat_options { cache_type: c"Q4_0".as_ptr(), ..blank() };
+    fails(unsafe { gm_chat_new(Model::llama().llm().get(), &options, &mut null_mut()) }, GM_ERROR_REQUEST, "Q4_0");
+}

@@ -31,7 +31,7 @@ fn released_layouts_and_constants_stay() {
             other_voices 144 other_voice_count 152 lexicon 160 chapters 168 subtitles 176 dry_run 184 loudness 192;
         gm_mark: size 0 text 8 spoken 16 phonemes 24 voice 32 kind 40 start 48 end 56 pause 64 number 72;
         gm_llm_info: size 0 architecture 8 trained_context 16 default_context 24;
-        gm_chat_options: size 0 system_prompt 8 context 16;
+        gm_chat_options: size 0 system_prompt 8 context 16 cache_type 24;
         gm_reply_options: size 0 cancel 8 stop_strings 16 stop_string_count 24 max_tokens 32 seed 48 temperature 64
             top_k 72 top_p 88 min_p 96 repetition_penalty 104 frequency_penalty 112 presence_penalty 120
             json_schema 128 regex 136 grammar 144 tools 152 tool_choice 160 no_parallel_tool_calls 168

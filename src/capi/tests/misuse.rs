@@ -187,7 +187,8 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
             ("gm_llm_describe", &|s| s.answer(|out| gm_llm_describe(s.pointer("llm", llm.0), out))),
             ("gm_chat_new", &|s| {
                 let (size, system_prompt) = (s.size::<gm_chat_options>(), s.optional_text("system_prompt"));
-                let options = gm_chat_options { size, system_prompt, context: 0 };
+                let cache_type = s.pick("cache_type", c"F16".as_ptr(), &[c"\xff".as_ptr(), c"Q9".as_ptr()]);
+                let options = gm_chat_options { size, system_prompt, context: 0, cache_type };
                 s.handle(gm_chat_free, |out| gm_chat_new(s.pointer("llm", llm.0), &options, out))
             }),
             ("gm_chat_add", &|s| {

@@ -1,6 +1,5 @@
 //! Formats and tools. The model's weights are random, so only the constraints make its replies valid.
 
-use ggml_test_support::chat::{IM_END, THINK};
 use serde_json::{Value, json};
 
 use super::*;
@@ -9,11 +8,9 @@ use crate::llm::{Message, ReplyOptions, RunOptions, ToolCall};
 const TOOLS: &CStr =
     cr#"[{"name": "lamp", "parameters": {"properties": {"on": {"const": true}}, "required": ["on"]}}]"#;
 
-/// It does not reason, and ends as soon as it may.
+/// It favours the stop token, so a reply ends as soon as it may.
 fn brisk() -> gm_reply_options {
-    static TOKENS: [u32; 2] = [THINK, IM_END];
-    static BIASES: [f32; 2] = [f32::NEG_INFINITY, 100.0];
-    gm_reply_options { bias_tokens: TOKENS.as_ptr(), biases: BIASES.as_ptr(), bias_count: 2, ..greedy(300) }
+    gm_reply_options { bias_tokens: &258, biases: &100.0, bias_count: 1, ..greedy(300) }
 }
 
 pub(super) fn calling_lamp() -> gm_reply_options {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ggml_models::llm::{ReplyOptions, SamplingOptions};
 
 use super::demands::DemandArgs;
-use crate::model::ModelArgs;
+use crate::model::{CacheArgs, ModelArgs};
 
 const SAMPLING: &str = "Sampling";
 
@@ -15,6 +15,8 @@ const SAMPLING: &str = "Sampling";
 pub struct Args {
     #[command(flatten)]
     pub model: ModelArgs,
+    #[command(flatten)]
+    pub cache: CacheArgs,
     /// Answer this once. Text piped to stdin goes before it
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub prompt: Option<String>,

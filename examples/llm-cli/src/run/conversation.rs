@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use ggml_models::llm::{
-    AnswerFormat, Chat, Chunk, Engine, FinishReason, Message, Reply, ReplyOptions, Role, RunOptions, Stream,
-    TemplateOptions, ToolCall, ToolChoice,
+    AnswerFormat, Chat, Chunk, Engine, FinishReason, Message, Reply, ReplyOptions, Role, Stream, TemplateOptions,
+    ToolCall, ToolChoice,
 };
 use ggml_models::{Cancel, Error, ggml_rs};
 use ggml_terminal::{note, warn};
@@ -43,7 +43,7 @@ impl<'a> Conversation<'a> {
     pub fn open(args: &'a Args, template: TemplateOptions) -> Result<Self> {
         let llm = args.model.load()?;
         let options = args.reply_options(llm.sampling())?;
-        let sizes = RunOptions::default().context(args.context);
+        let sizes = args.cache.run_options(args.context);
         let tool_choice = template.tool_choice.clone();
         let with = |mode| Self { args, mode, tool_choice, results: Vec::new() };
         if args.raw {

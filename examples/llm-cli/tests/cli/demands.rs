@@ -1,11 +1,12 @@
 //! Formats and tools. The model's weights are random, so only the constraints make its replies valid.
 
+use ggml_models::llm::Tokenizer;
 use serde_json::json;
 
 use crate::Desk;
 
-/// It does not reason, and ends as soon as it may.
-const RUN: &str = "run -m model --seed 1 --context 1024 --logit-bias 259=-inf --logit-bias 258=100";
+/// 258 is the stop token, so a reply ends as soon as it may.
+const RUN: &str = "run -m model --seed 1 --context 1024 --logit-bias 258=100";
 const SCHEMA: &str =
     r#"{"type": "object", "properties": {"on": {"const": true}}, "required": ["on"], "additionalProperties": false}"#;
 
@@ -34,9 +35,9 @@ fn a_call_is_printed_and_the_next_line_is_its_result() {
 
     let replies = desk.json(&line, &[], "Hi\nIt is lit.\n");
     assert_eq!((&replies[0]["tool_calls"], &replies[0]["finish_reason"]), (&json!([call]), &json!("tool_calls")));
-    let prompt: Vec<u8> =
-        crate::ids(&replies[1], "prompt_ids").into_iter().filter_map(|id| id.try_into().ok()).collect();
-    assert!(String::from_utf8(prompt).unwrap().contains("<tool_response>\nIt is lit.\n</tool_response>"));
+    let tokenizer = Tokenizer::from_folder(desk.0.path().join("model")).unwrap();
+    let prompt = tokenizer.decode(&crate::ids(&replies[1], "prompt_ids"));
+    assert!(prompt.contains("<tool_response>\nIt is lit.\n</tool_response>"), "{prompt}");
     assert_eq!(replies[1]["finish_reason"], "stop");
     desk.refuses("run -m absent -p Hi --tools tools.json --tool-choice fan", &["`fan` is not among"]);
 }

@@ -200,3 +200,12 @@ fn bad_input_names_its_cause() {
     desk.refuses("perplexity -m model absent.txt", &["absent.txt"]);
     desk.refuses("perplexity -m model -f short.txt", &["one context takes 512"]);
 }
+
+#[test]
+fn the_cache_s_type_is_passed_on() {
+    let desk = Desk::new();
+    desk.write("text.txt", "Hello. ".repeat(200));
+    for command in ["run -p Hi", "bench", "perplexity text.txt"] {
+        desk.refuses(&format!("{command} -m model --cache-type Q4_0"), &["Q4_0", "F16"]);
+    }
+}

@@ -1,14 +1,15 @@
 //! Schemas, tools and `/v1/responses`. The model's weights are random, so only the constraints make its replies valid.
 
-use ggml_models::llm::RunOptions;
-use ggml_serve::ServerOptions;
-use ggml_test_support::chat::{END_THINK, IM_END, THINK};
+use ggml_models::LoadOptions;
+use ggml_models::llm::{Llm, RunOptions};
+use ggml_serve::{Server, ServerOptions};
+use ggml_test_support::chat::{END_THINK, IM_END, THINK, write_tokenizer};
 use ggml_test_support::llm::QUESTION;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::chat::greedy_chat;
-use crate::{CHAT, Got, Running, TEXT, chat_server, with};
+use crate::{CHAT, Got, Running, TEXT, with};
 
 const RESPONSES: &str = "/v1/responses";
 
@@ -19,8 +20,14 @@ struct Lamp {
     level: u8,
 }
 
+/// Its tokeniser has `<think>`, and a byte's id is its value.
 fn server() -> Running {
-    chat_server(ServerOptions::default(), &RunOptions::default().context(1024).cache_tokens(4096))
+    let folder = tempfile::tempdir().unwrap();
+    ggml_test_support::llm::write_folder("llama", folder.path());
+    write_tokenizer(folder.path());
+    let llm = Llm::load(folder.path(), &LoadOptions::default().on(ggml_test_support::device())).unwrap();
+    let sizes = RunOptions::default().context(1024).cache_tokens(4096);
+    Running::new(Server::new(ServerOptions::default()).unwrap().with_llm("owner/tiny", llm, &sizes).unwrap())
 }
 
 fn schema() -> Value {
@@ -122,13 +129,16 @@ fn a_streamed_response_builds_its_items_in_order() {
     let bias = json!({THINK.to_string(): 100, "97": 30, END_THINK.to_string(): 15, IM_END.to_string(): 100});
     let tools = json!([{"type": "function", "name": "dim", "parameters": schema()}]);
     // The penalty lets `a` win once, and then the end of the reasoning.
-    let ask = json!({"input": QUESTION, "tools": tools, "tool_choice": "required", "logit_bias": bias, "presence_penalty": 30, "temperature": 0, "stream": true});
+    let ask = json!({
+        "input": QUESTION, "tools": tools, "tool_choice": "required", "stream": true,
+        "logit_bias": bias, "presence_penalty": 30, "temperature": 0,
+    });
     let events = named_events(server.client.post(RESPONSES, &ask));
     let mut kinds: Vec<_> = events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
     kinds.dedup();
     let expected = "created in_progress output_item.added content_part.added reasoning_text.delta reasoning_text.done \
-        content_part.done output_item.done output_item.added function_call_arguments.delta function_call_arguments.done \
-        output_item.done completed";
+        content_part.done output_item.done output_item.added function_call_arguments.delta \
+        function_call_arguments.done output_item.done completed";
     assert_eq!(kinds.join(" "), expected);
     let response = &events.last().unwrap()["response"];
     let [reasoning, call] = &response["output"].as_array().unwrap()[..] else { panic!("{response}") };

@@ -193,6 +193,7 @@ fn bad_flags_are_explained() {
         ("--tts tiny.onnx --allow-origin example.com", "not an origin"),
         ("--tts tiny.onnx --tts-slots 0", "at least one slot"),
         ("--tts tiny.onnx --default-voice nobody", "nobody"),
+        ("--llm Tiny-0.1B.gguf --no-tts --cache-type Q4_0", "Q4_0"),
         ("--tts tiny.onnx --voices Tiny-0.1B.gguf", "not a saved voice"),
         ("--no-tts --llm Tiny-0.1B.gguf --cache-tokens 10", "cannot hold"),
         ("--moshi moshi --max-calls 0", "--max-calls 0"),

@@ -3,6 +3,7 @@
 mod arguments;
 mod grammar;
 mod lark;
+mod limits;
 pub(crate) mod shape;
 
 use std::fmt;
@@ -18,16 +19,11 @@ use serde_json::{Value, json};
 
 pub(crate) use self::grammar::{Demands, Start};
 use self::lark::Lark;
+pub use self::limits::MAX_SCHEMA_BYTES;
+use self::limits::{check_nesting, check_schema, check_size};
 use crate::dialect::MARKERS;
 use crate::{Tokenizer, Tool, isolated};
 
-/// The most bytes in a schema, a regular expression or a grammar, and in the schemas of all the tools together.
-pub const MAX_SCHEMA_BYTES: usize = 256 << 10;
-/// Of a regular expression or a grammar, whose parsers recurse.
-const MAX_NESTING: usize = 256;
-/// llguidance takes time and memory in proportion to these counts, before it looks at its own limits.
-const COUNTS: [&str; 4] = ["minItems", "maxItems", "minProperties", "maxProperties"];
-const MAX_COUNT: f64 = 10_000.0;
 /// For work that no other limit sees.
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -77,36 +73,9 @@ impl AnswerFormat {
     }
 }
 
-fn check_size(bytes: usize) -> Result<(), String> {
-    if bytes > MAX_SCHEMA_BYTES {
-        return Err(format!("{bytes} bytes is past the limit of {MAX_SCHEMA_BYTES}"));
-    }
-    Ok(())
-}
-
-fn check_schema(part: &Value, root: &Value) -> Result<(), String> {
-    match part {
-        Value::Array(items) => items.iter().try_for_each(|item| check_schema(item, root)),
-        _ if shape::is_circular(part, root) => Err("a `$ref` leads only to other references".into()),
-        Value::Object(members) => members.iter().try_for_each(|(key, value)| match value.as_f64() {
-            Some(count) if count > MAX_COUNT && COUNTS.contains(&key.as_str()) => {
-                Err(format!("`{key}` is {value}, and the limit is {MAX_COUNT}"))
-            }
-            _ => check_schema(value, root),
-        }),
-        _ => Ok(()),
-    }
-}
-
-fn check_nesting(text: &str) -> Result<(), String> {
-    let mut depth = 0usize;
-    for c in text.chars() {
-        depth = (depth + usize::from(matches!(c, '(' | '['))).saturating_sub(usize::from(matches!(c, ')' | ']')));
-        if depth > MAX_NESTING {
-            return Err(format!("its brackets nest more than {MAX_NESTING} deep"));
-        }
-    }
-    Ok(())
+/// llguidance adds a backtrace to a panic that it has caught.
+fn summary(error: impl fmt::Display) -> String {
+    format!("{:.500}", error.to_string().split("<backtrace>").next().unwrap_or_default().trim())
 }
 
 /// A vocabulary as llguidance indexes it.
@@ -155,7 +124,7 @@ impl Compiler {
 
     /// An answer and a call may start alike, and llguidance's lexer cannot go back. So each has its own matcher.
     fn matchers(&self, demands: &Demands) -> Result<Vec<Matcher>, String> {
-        let refusal = |what: &str, problem: String| format!("{what} cannot be enforced: {problem:.500}");
+        let refusal = |what: &str, problem: String| format!("{what} cannot be enforced: {problem}");
         let mut matchers = Vec::new();
         if !demands.must_call {
             let answer = demands.format.check_cost().and_then(|()| demands.answer(Lark::new(&self.markers)));
@@ -182,7 +151,7 @@ impl Compiler {
     /// The first mask is computed now, as that is where a costly grammar shows.
     fn matcher(&self, grammar: TopLevelGrammar) -> Result<Matcher, String> {
         let mut matcher = Matcher::new(self.factory.create_parser(grammar));
-        matcher.compute_mask_or_eos().map_err(|error| error.to_string().trim().to_owned())?;
+        matcher.compute_mask_or_eos().map_err(summary)?;
         Ok(matcher)
     }
 
@@ -202,7 +171,7 @@ pub struct ReplyConstraint {
 }
 
 fn too_costly(error: impl fmt::Display) -> Error {
-    Error::Request(format!("the reply's schema or grammar is too costly: {:.500}", error.to_string().trim()))
+    Error::Request(format!("the reply's schema or grammar is too costly: {}", summary(error)))
 }
 
 impl Constraint for ReplyConstraint {

@@ -1,6 +1,8 @@
 //! The parts of JSON Schema that can be written in a notation other than JSON. Any other value is written as JSON, so
 //! that llguidance can enforce all of its schema.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 /// The keywords that restrict a value. Any other is an annotation.
@@ -80,9 +82,7 @@ impl<'s> Shape<'s> {
 
 /// The keyword, if any, because of which an object with just its [`members`] may not be valid.
 pub(crate) fn obstacle(schema: &Value) -> Option<&str> {
-    let named = members(schema);
-    let is_named = |key: &Value| named.iter().any(|member| key == member.key);
-    let lacks_one = schema["required"].as_array().is_some_and(|keys| !keys.iter().all(is_named));
+    let lacks_one = members(schema).iter().filter(|member| member.is_required).count() < required(schema).len();
     unexpected(schema, &OBJECT_KEYWORDS).or(lacks_one.then_some("required"))
 }
 
@@ -107,10 +107,14 @@ fn references<'s>(schema: &'s Value, root: &'s Value) -> impl Iterator<Item = &'
 /// The properties whose keys can be written bare.
 fn members(schema: &Value) -> Vec<Member<'_>> {
     let is_bare = |key: &str| !key.is_empty() && !key.contains(|c: char| c.is_control() || "\"\\<>{}:".contains(c));
-    let is_required = |key: &str| schema["required"].as_array().is_some_and(|keys| keys.iter().any(|own| own == key));
+    let required = required(schema);
     let properties = schema["properties"].as_object().into_iter().flatten();
     let bare = properties.filter(|(key, schema)| is_bare(key) && key.trim() == *key && **schema != false);
-    bare.map(|(key, schema)| Member { key, schema, is_required: is_required(key) }).collect()
+    bare.map(|(key, schema)| Member { key, schema, is_required: required.contains(key.as_str()) }).collect()
+}
+
+fn required(schema: &Value) -> HashSet<&str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
 fn unexpected<'s>(schema: &'s Value, allowed: &[&str]) -> Option<&'s str> {

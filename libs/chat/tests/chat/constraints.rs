@@ -170,6 +170,7 @@ fn reasoning_is_free_and_must_end_before_the_reply_does() {
 fn what_cannot_be_enforced_is_named_and_what_is_costly_is_refused_quickly() {
     let (tokenizer, started) = (family(GENERIC), Instant::now());
     let json = AnswerFormat::Json;
+    let members = |count: usize| (0..count).map(|n| (n.to_string(), json!({}))).collect::<Value>();
     let many =
         |count: usize| json!({"anyOf": (0..count).map(|n| json!({"required": [n.to_string()]})).collect::<Vec<_>>()});
     for (format, cause) in [
@@ -180,6 +181,9 @@ fn what_cannot_be_enforced_is_named_and_what_is_costly_is_refused_quickly() {
         (json(json!({"$ref": "other.json"})), "$ref"),
         (json(json!({"type": "integer", "minimum": 2, "maximum": 1})), "minimum"),
         (json(json!({"type": "array", "minItems": 1_000_000_000})), "`minItems`"),
+        (json(json!({"multipleOf": 987_654_321})), "`multipleOf` has 9 digits"),
+        (json(json!({"properties": members(2000)})), "`properties` has 2000"),
+        (json(json!({"patternProperties": members(100)})), "`patternProperties` has 100"),
         (json(json!({"description": "a".repeat(300_000)})), "past the limit"),
         (json(json!({"allOf": vec![many(30); 8]})), "the schema"),
         (json(json!({"$ref": "#"})), "`$ref`"),

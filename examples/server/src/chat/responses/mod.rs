@@ -3,7 +3,7 @@
 mod input;
 mod output;
 
-use ggml_models::llm::{AnswerFormat, TemplateOptions, ToolChoice};
+use ggml_models::llm::{AnswerFormat, TemplateOptions, Tool, ToolChoice};
 use serde_json::{Value, json};
 
 pub use self::output::ResponseOutput;
@@ -60,7 +60,8 @@ impl ChatRequest {
 /// What a response repeats of its request.
 fn settings(template: &TemplateOptions) -> Value {
     let tools = template.tools.iter().map(|tool| {
-        json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": tool.strict})
+        let Tool { name, description, parameters, strict, .. } = tool;
+        json!({"type": "function", "name": name, "description": description, "parameters": parameters, "strict": strict})
     });
     let choice = match &template.tool_choice {
         ToolChoice::Named(name) => json!({"type": "function", "name": name}),

@@ -134,9 +134,9 @@ fn patterns_and_grammars_hold_chats_and_raw_text() {
     let tokenizer = family(GENERIC);
     let is_phone = |text: &str| text.split('-').map(|part| part.parse::<u16>().map(|_| part.len())).eq([Ok(3), Ok(2)]);
     let is_nested = |text: &str| text == format!("{}x{}", "(".repeat(text.len() / 2), ")".repeat(text.len() / 2));
-    let cases: [(_, &dyn Fn(&str) -> bool); 2] = [
-        (AnswerFormat::Regex("[0-9]{3}-[0-9]{2}".into()), &is_phone),
-        (AnswerFormat::Grammar("start: \"(\" start \")\" | \"x\"".into()), &is_nested),
+    let cases = [
+        (AnswerFormat::Regex("[0-9]{3}-[0-9]{2}".into()), is_phone as fn(&str) -> bool),
+        (AnswerFormat::Grammar("start: \"(\" start \")\" | \"x\"".into()), is_nested),
     ];
     for (format, is_valid) in cases {
         let raw = tokenizer.constrain(tokenizer.raw_prompt("Hi").unwrap(), &format).unwrap();

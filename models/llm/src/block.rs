@@ -54,6 +54,8 @@ pub(crate) struct Batch<'g> {
     pub runs: Vec<Run<'g>>,
     /// The tokens whose logits are wanted. Without any, only what fills the cache is computed.
     pub wanted: Option<Index<'g>>,
+    /// Those tokens alone, for the layers that borrow a cache: as they write none, no other token matters to them.
+    pub only_wanted: Option<Box<Batch<'g>>>,
 }
 
 /// The cache row of each token, and what attention reads.

@@ -66,8 +66,13 @@ impl Decoder {
         if embedding_scale != 1.0 {
             x = x * embedding_scale;
         }
-        let per_layer = self.per_layer.as_ref().map(|per_layer| per_layer.forward(x, batch.ids));
+        let mut per_layer = self.per_layer.as_ref().map(|per_layer| per_layer.forward(x, batch.ids));
+        let (wants_logits, mut batch) = (batch.wanted.is_some(), batch);
         for (index, ((block, ropes), cache)) in self.blocks.iter().zip(caches).enumerate() {
+            if let (Some(_), Some(wanted), Some(fewer)) = (layers[index].borrows_from, batch.wanted, &batch.only_wanted)
+            {
+                (x, per_layer, batch) = (x.gather(wanted), per_layer.map(|all| all.gather(wanted)), fewer);
+            }
             let view = batch.views[usize::from(layers[index].memory == Memory::Local)].as_ref();
             x = block.mix(x, &Context { batch, cache, view, ropes });
             let mut own = per_layer.map(|all| all.narrow(1, index..index + 1).merge_last());
@@ -76,7 +81,7 @@ impl Decoder {
             }
             x = block.finish(block.feed_forward(x), own);
         }
-        let logits = batch.wanted.map(|_| self.norm.forward(x).linear(&self.head))?;
+        let logits = wants_logits.then(|| self.norm.forward(x).linear(&self.head))?;
         Some(logit_cap.map_or(logits, |cap| (logits * cap.recip()).tanh() * cap))
     }
 }

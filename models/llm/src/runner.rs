@@ -102,6 +102,9 @@ impl Runner {
             let wanted = largest.wanted.min(tokens);
             plan.reserve(&mut session, Key { tokens: [tokens, 0], runs: lengths, wanted, ..largest.clone() })?;
         }
+        if config.layers.iter().any(|layer| layer.borrows_from.is_some()) && step_tokens > 1 {
+            plan.reserve(&mut session, Key { wanted: largest.wanted.min(step_tokens - 1), ..largest.clone() })?;
+        }
         if ranks {
             plan.reserve(&mut session, Key { logits: Logits::Largest, ..largest })?;
         }

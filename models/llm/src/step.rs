@@ -49,6 +49,8 @@ pub(crate) struct Io {
     views: [Option<(Input<u32>, Input<bool>)>; 2],
     states: Vec<Input<u32>>,
     wanted: Option<Input<u32>>,
+    /// The positions and the masks of the wanted tokens alone.
+    only_wanted: Option<(Input<u32>, [Option<Input<bool>>; 2])>,
     pub logits: Option<Output>,
 }
 
@@ -82,7 +84,22 @@ impl Shape {
         let (wanted_input, wanted) = optional(key.wanted, tokens).unzip();
         let view = |memory| views[self.geometry.pool(memory) as usize].as_ref().map(|(_, view)| view.clone());
         let positions = sides.map(|side| side.map(|(_, positions)| positions));
-        let batch = Batch { ids, positions, query_scales, views: ATTENDING.map(view), runs, wanted };
+        let mut batch =
+            Batch { ids, positions, query_scales, views: ATTENDING.map(view), runs, wanted, only_wanted: None };
+        let borrows = decoder.config.layers.iter().any(|layer| layer.borrows_from.is_some());
+        let only_wanted = (borrows && (1..key.tokens[0]).contains(&key.wanted) && key.tokens[1] == 0).then(|| {
+            let (positions_input, positions) = g.indices(key.wanted, self.geometry.rows(Memory::Global));
+            let masks = [0, 1].map(|pool| self.masked[pool].then(|| g.mask([1, key.wanted, key.windows[pool]])));
+            let mut views = batch.views.clone();
+            for (view, memory) in views.iter_mut().zip(ATTENDING) {
+                let mask = masks[self.geometry.pool(memory) as usize].map(|(_, mask)| mask);
+                view.iter_mut().for_each(|view| view.window.mask = mask);
+            }
+            let (positions, runs) = ([Some(positions), None], Vec::new());
+            batch.only_wanted =
+                Some(Box::new(Batch { positions, views, runs, wanted: None, only_wanted: None, ..batch }));
+            (positions_input, masks.map(|mask| mask.map(|(input, _)| input)))
+        });
         let logits = decoder.forward(g, caches, &batch).map(|all| match key.logits {
             Logits::All => all,
             Logits::Largest => {
@@ -97,6 +114,7 @@ impl Shape {
             views: views.map(|view| view.map(|(inputs, _)| inputs)),
             states,
             wanted: wanted_input,
+            only_wanted,
             logits: logits.map(|logits| logits.output()),
         }
     }
@@ -177,5 +195,17 @@ impl Inputs {
                 feed.set(mask_input, mask);
             }
         }
+        if let Some((positions, masks)) = io.only_wanted {
+            feed.set(positions, &self.wanted_rows(&self.positions[0]));
+            for (input, (_, mask)) in masks.into_iter().zip(&self.views) {
+                input.into_iter().for_each(|input| feed.set(input, &self.wanted_rows(mask)));
+            }
+        }
+    }
+
+    /// Of `values`, which have a row for each token.
+    fn wanted_rows<T: Copy>(&self, values: &[T]) -> Vec<T> {
+        let width = values.len() / self.ids.len();
+        self.wanted.iter().flat_map(|&token| &values[token as usize * width..][..width]).copied().collect()
     }
 }

@@ -105,26 +105,29 @@ impl DType {
 
     /// As [`Self::size_of`], in a file or in the host's memory, where a tensor may have more values than on a device.
     pub(crate) fn host_size_of(self, shape: &[usize]) -> Checked<usize> {
-        require!(!shape.contains(&0), "shape {shape:?} has an empty axis");
-        let too_large = || format!("shape {shape:?} is too large for this machine");
-        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)).ok_or_else(too_large)?;
+        let count = count_up_to(shape, MAX_HOST_ELEMENTS)?;
         let (values, bytes) = self.block();
         let row = shape.last().copied().unwrap_or(1);
         require!(row.is_multiple_of(values), "rows of {row} values do not divide into {self} blocks of {values}");
-        (count / values).checked_mul(bytes).ok_or_else(too_large)
+        (count / values).checked_mul(bytes).ok_or_else(|| format!("shape {shape:?} is too large for this machine"))
     }
 }
 
 /// GPU kernels index with 32-bit integers.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
 
+/// Far above any model's, and far below an overflow.
+const MAX_HOST_ELEMENTS: usize = MAX_ELEMENTS.saturating_mul(512);
+
 /// The number of values in `shape`, which must be neither empty nor too large.
 pub(crate) fn element_count(shape: &[usize]) -> Checked<usize> {
+    count_up_to(shape, MAX_ELEMENTS)
+}
+
+fn count_up_to(shape: &[usize], most: usize) -> Checked<usize> {
     require!(!shape.contains(&0), "shape {shape:?} has an empty axis");
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
-    count
-        .filter(|&count| count <= MAX_ELEMENTS)
-        .ok_or_else(|| format!("shape {shape:?} has over {MAX_ELEMENTS} values"))
+    count.filter(|&count| count <= most).ok_or_else(|| format!("shape {shape:?} has over {most} values"))
 }
 
 /// As [`element_count`], for a shape that ggml is to hold.

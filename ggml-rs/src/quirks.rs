@@ -71,6 +71,9 @@ pub(crate) struct Quirks {
     /// Head sizes 320 and 576 are accepted, and have kernels only with shorter values.
     /// Source: `ggml-metal/ggml-metal-device.m`, `GGML_OP_FLASH_ATTN_EXT`. Test: `attention_of_sizes_that_have_no_kernel`.
     pub(crate) lacks_odd_head_sizes: bool,
+    /// Each head of values is read in groups of 64, so the last is read past its end. This is the room that it needs.
+    /// Source: `ggml-metal/kernels/fa_common.metal`, `PV8`. Test: `attention_reads_no_value_past_the_last`.
+    pub(crate) room_after_values: usize,
     /// A soft cap is accepted for any head size, and compiled only for 128 and 256.
     /// Source: `ggml-cuda/fattn-vec.cuh`, `use_logit_softcap`. Test: `attention_with_a_bias_a_soft_cap_or_sinks`.
     pub(crate) caps_few_head_sizes: bool,
@@ -159,6 +162,7 @@ impl Quirks {
             attention_sums_in_f16: kind == Cpu,
             attention_rounds_f32: gpu && kind != Metal,
             lacks_odd_head_sizes: may_be(Metal),
+            room_after_values: if may_be(Metal) { 64 } else { 0 },
             caps_few_head_sizes: may_be(Cuda),
             scans_past_mask: gpu,
             reads_queries_early: may_be(Cuda),

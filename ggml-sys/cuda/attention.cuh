@@ -54,6 +54,7 @@ struct Problem {
     bool has_early_inputs; // whether no earlier kernel writes the caches, the mask, the new rows, the positions or the divisors
     int tokens, queries, heads, kv_heads, size; // `queries` in each sequence
     float scale;
+    const float *sinks; // for each head, a score whose weight goes to no value; may be null
     float *result;
     int split_tiles;
     float *partials; // [tokens, heads, splits], each of `size` sums, their largest score and their total weight
@@ -73,6 +74,13 @@ template <int SIZE> struct alignas(16) Scratch {
 };
 
 #if __CUDA_ARCH__ >= GGML_CUDA_CC_AMPERE
+
+constexpr float LOG2_E = 1.44269504f;
+
+// Beside keys whose weights are `2^(score - top)`.
+static __device__ __forceinline__ float weight_of_sink(const Problem &p, int head, float top) {
+    return p.sinks ? exp2f(__ldcg(p.sinks + head) * LOG2_E - top) : 0.0f;
+}
 
 // Two values of a head, and how fast they turn.
 struct Pair {
@@ -328,7 +336,6 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS, 3) attend(
                 multiply(of_high[side], of_low[side], of_query, of_keys + 2 * side);
             }
         }
-        constexpr float LOG2_E = 1.44269504f;
         scratch.scores[lane][warp] = {sees & 1 ? ((of_high[0].x + of_high[1].x) + (of_low[0].x + of_low[1].x)) * LOG2_E : -INFINITY,
                                       sees & 2 ? ((of_high[0].y + of_high[1].y) + (of_low[0].y + of_low[1].y)) * LOG2_E : -INFINITY};
         __syncthreads();
@@ -340,7 +347,7 @@ template <int SIZE> static __global__ void __launch_bounds__(THREADS, 3) attend(
     }
 
     if (lane / 4 < heads) {
-        const float scale = gridDim.x == 1 ? 1.0f / sums.total() : 1.0f;
+        const float scale = gridDim.x == 1 ? 1.0f / (sums.total() + weight_of_sink(p, first_head + lane / 4, sums.top)) : 1.0f;
 #pragma unroll
         for (int eight = 0; eight < sums.EIGHTS; eight++) {
             reinterpret_cast<float2 *>(result + sums.first_value(eight))[lane % 4] = {sums.sums[eight].x * scale, sums.sums[eight].y * scale};
@@ -372,13 +379,13 @@ template <int SIZE, int MOST> static __global__ void __launch_bounds__(SIZE) joi
     for (int split = 0; split < MOST; split++) {
         sums[split] = split < splits ? __ldcg(own_sums + split * (SIZE + 2)) : 0.0f;
     }
-    const float weight = exp2f(top - warp_reduce_max<MOST>(top));
+    const float highest = warp_reduce_max<MOST>(top), weight = exp2f(top - highest);
     float sum = 0.0f;
 #pragma unroll
     for (int split = 0; split < MOST; split++) {
         sum = fmaf(sums[split], __shfl_sync(~0u, weight, split), sum);
     }
-    *result = sum / warp_reduce_sum<MOST>(total * weight);
+    *result = sum / (warp_reduce_sum<MOST>(total * weight) + weight_of_sink(p, blockIdx.x % p.heads, highest));
 #else
     GGML_UNUSED_VARS(p, splits);
     NO_DEVICE_CODE;

@@ -133,7 +133,8 @@ static bool bind(const ggml_tensor *node, product::Problem &p) {
 }
 
 // The sources are the queries and all rows of both caches, and then what the parameters name: the mask; the new keys, the
-// new values and their rows; the positions; and the divisors. The wrapper checks the new rows' bound in each run.
+// new values and their rows; the positions; and the divisors. Any further one has the sinks. The wrapper checks the new rows'
+// bound in each run.
 static bool bind(const ggml_tensor *node, attention::Problem &p) {
     struct Parameters {
         float scale;
@@ -209,7 +210,9 @@ static bool bind(const ggml_tensor *node, attention::Problem &p) {
             return false;
         }
     }
-    return bind_heads(p.q, q, heads);
+    const ggml_tensor *sinks = node->src[next + (given.has_divisors != 0)];
+    p.sinks = data<float>(sinks);
+    return bind_heads(p.q, q, heads) && (!sinks || is_dense(sinks, GGML_TYPE_F32, heads));
 }
 
 // The sources are the matrix, the input's share of the gates, and the first hidden state and cell.
@@ -333,13 +336,13 @@ static void *(*stock_function)(ggml_backend_reg_t, const char *);
 
 // The number in these names changes with any `Parameters`, or with what is taken.
 static void *find_function(ggml_backend_reg_t registry, const char *name) {
-    if (std::strcmp(name, "ggml_rs_has_kernels_4") == 0) {
+    if (std::strcmp(name, "ggml_rs_has_kernels_5") == 0) {
         return reinterpret_cast<void *>(has_kernels);
     }
-    if (std::strcmp(name, "ggml_rs_takes_4") == 0) {
+    if (std::strcmp(name, "ggml_rs_takes_5") == 0) {
         return reinterpret_cast<void *>(takes);
     }
-    if (std::strcmp(name, "ggml_rs_pin_4") == 0) {
+    if (std::strcmp(name, "ggml_rs_pin_5") == 0) {
         return reinterpret_cast<void *>(pin);
     }
     return stock_function(registry, name);

@@ -86,6 +86,8 @@ inline bool accepts(Tensor op, bool bf16) {
     case GGML_OP_SOFT_MAX:
     case GGML_OP_SUM_ROWS:
         return ggml_is_contiguous_rows(a);
+    case GGML_OP_ADD_ID:
+        return a->type == GGML_TYPE_F32 && b->type == a->type && ggml_is_contiguous_rows(a) && ggml_is_contiguous_rows(b);
     case GGML_OP_GLU:
         return is_float(a) && ggml_is_contiguous_1(a);
     case GGML_OP_PAD:
@@ -141,7 +143,7 @@ inline bool loads_in_fours(Tensor x) {
 
 // Threads run in no order, so a result may share memory only with a source that each thread reads where it writes.
 inline void check_overlap(Tensor op) {
-    const bool in_place = is_unary(op) || is_binary(op) || is_norm(op) || among(op->op, {GGML_OP_ROPE, GGML_OP_SOFT_MAX});
+    const bool in_place = is_unary(op) || is_binary(op) || is_norm(op) || among(op->op, {GGML_OP_ADD_ID, GGML_OP_ROPE, GGML_OP_SOFT_MAX});
     const Tensor target = op->op == GGML_OP_SET_ROWS ? op->src[2] : op->op == GGML_OP_CPY ? op->src[1] : nullptr;
     const uintptr_t start = reinterpret_cast<uintptr_t>(op->data), end = start + ggml_nbytes(op);
     for (Tensor x : op->src) {

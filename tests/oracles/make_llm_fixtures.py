@@ -137,13 +137,15 @@ def logits(model: Any, ids: list[int]) -> torch.Tensor:
 def greedy(model: Any, prompt: list[int], count: int) -> dict[str, Any]:
     """Each token comes from a whole pass with no cache, so that LongRoPE's side is never in doubt."""
     ids: list[int] = []
-    logprobs = []
+    logprobs, leads = [], []
     for _ in range(count):
         best = logits(model, prompt + ids)[-1].log_softmax(-1).topk(2)
         assert best.values[0] - best.values[1] > 2e-4, "a near tie: change the seed"
         ids.append(int(best.indices[0]))
         logprobs.append(round(float(best.values[0]), 5))
-    return {"prompt_ids": prompt, "ids": ids, "logprobs": logprobs}
+        leads.append(float(best.values[0] - best.values[1]))
+    first_tie = next((at for at, lead in enumerate(leads) if lead < 0.015), None)
+    return {"prompt_ids": prompt, "ids": ids, "logprobs": logprobs, "first_tie": first_tie}
 
 
 def perplexity(model: Any, ids: list[int]) -> float:

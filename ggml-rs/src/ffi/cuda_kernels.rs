@@ -29,12 +29,12 @@ impl RawDevice {
     pub(crate) fn has_cuda_kernels(&self) -> bool {
         type Ask = unsafe extern "C" fn(sys::ggml_backend_dev_t) -> bool;
         // SAFETY: this is the function's signature, and the handle is valid for ever.
-        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_4").is_some_and(|ask| ask(self.handle)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_has_kernels_5").is_some_and(|ask| ask(self.handle)) }
     }
 
     pub(super) fn pin(&self) -> Option<Pin> {
         // SAFETY: this is the function's signature.
-        unsafe { self.function(c"ggml_rs_pin_4") }
+        unsafe { self.function(c"ggml_rs_pin_5") }
     }
 
     /// Whether it has a kernel that stays inside the tensors of `node`.
@@ -44,7 +44,7 @@ impl RawDevice {
     pub(super) unsafe fn takes(&self, node: *const sys::ggml_tensor) -> bool {
         type Ask = unsafe extern "C" fn(*const sys::ggml_tensor) -> bool;
         // SAFETY: this is the function's signature, and it reads only the tensors' descriptions.
-        unsafe { self.function::<Ask>(c"ggml_rs_takes_4").is_some_and(|ask| ask(node)) }
+        unsafe { self.function::<Ask>(c"ggml_rs_takes_5").is_some_and(|ask| ask(node)) }
     }
 }
 

@@ -6,7 +6,7 @@ use ggml_sys as sys;
 
 use super::context::{Context, extents};
 use super::{RawDevice, cuda_kernels, paired_lstm};
-use crate::ir::{AttendArgs, Binary, Gate, Node, Op, Program, Reduction, Rotation, Scalar, Unary, View};
+use crate::ir::{AttendArgs, Binary, CLAMPED_GATE, Gate, Node, Op, Program, Reduction, Rotation, Scalar, Unary, View};
 use crate::{Error, Pairing, Result};
 
 type Raw = *mut sys::ggml_tensor;
@@ -92,6 +92,8 @@ pub(super) unsafe fn op(context: &Context, node: &Node, args: &[Raw]) -> Result<
             }
             Op::Gated(Gate::Silu) => sys::ggml_swiglu_split(c, a, b),
             Op::Gated(Gate::GeluTanh) => sys::ggml_geglu_split(c, a, b),
+            Op::ClampedGate => sys::ggml_swiglu_oai(c, a, b, CLAMPED_GATE[0], CLAMPED_GATE[1]),
+            Op::AddChosen => sys::ggml_add_id(c, a, b, third),
             Op::Reduce(Reduction::Sum, _) => sys::ggml_sum_rows(c, a),
             Op::Argmax => sys::ggml_argmax(c, a),
             Op::Argsort => sys::ggml_argsort(c, a, sys::GGML_SORT_ORDER_DESC),

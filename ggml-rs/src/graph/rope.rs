@@ -61,6 +61,11 @@ impl Yarn {
         Self { factor, original_context, beta_fast: 32.0, beta_slow: 1.0, truncate: true, attention_factor }
     }
 
+    /// What it divides the frequencies of `dims` values by. Given once as [`Rope::divisors`], they serve every layer.
+    pub fn frequency_divisors(self, base: f32, dims: usize) -> crate::Result<Vec<f32>> {
+        check_row(dims).and_then(|()| self.divisors(base, dims)).map_err(crate::Error::Usage)
+    }
+
     /// One for each of the pairs among `dims` values.
     fn divisors(self, base: f32, dims: usize) -> Checked<Vec<f32>> {
         let positive = [self.factor, self.beta_fast, self.beta_slow].iter().all(|x| x.is_finite() && *x > 0.0);

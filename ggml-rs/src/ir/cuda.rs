@@ -61,8 +61,8 @@ impl CudaProduct {
     }
 }
 
-/// A few queries over an F16 cache. Its arguments are the queries, all rows of keys and of values, and then
-/// those named here.
+/// A few queries over an F16 cache. Its arguments are the queries, all rows of keys and of values, then
+/// those named here, and last any sinks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CudaAttention {
     pub(crate) scale: f32,

@@ -16,7 +16,8 @@ pub(crate) use cuda::{CacheRows, CudaAttention, CudaChannels, CudaConvolution, C
 pub(crate) use dims::Dims;
 pub use op::Pairing;
 pub(crate) use op::{
-    Attend, AttendArgs, Binary, Gate, Op, Reduction, Rotation, Scalar, Slide, Stored, Unary, Windows, Words,
+    Attend, AttendArgs, Binary, CLAMPED_GATE, Gate, Op, Reduction, Rotation, Scalar, Slide, Stored, Unary, Windows,
+    Words,
 };
 pub(crate) use view::View;
 

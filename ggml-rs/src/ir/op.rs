@@ -90,6 +90,10 @@ pub(crate) enum Op {
     Alias,
     /// The sum of two or more arguments of one shape.
     AddAll,
+    /// A product with experts, a row for each expert, and the indices that picked both.
+    AddChosen,
+    /// `g * sigmoid(alpha * g) * (u + 1)`, with the gate `g` at most `limit` and `u` within it: see [`CLAMPED_GATE`].
+    ClampedGate,
     /// A snake with one pair of factors for each row, in the form that CUDA and Metal fuse.
     FusedSnake,
     /// A dense `[batch, time, inputs]` and a kernel of `[outputs, taps * inputs]` give `[batch, outputs, windows]`, of
@@ -118,6 +122,9 @@ pub(crate) enum Op {
         has_sinks: bool,
     },
 }
+
+/// gpt-oss's `alpha` and `limit`, which are the only ones that CUDA's fused kernel knows.
+pub(crate) const CLAMPED_GATE: [f32; 2] = [1.702, 7.0];
 
 /// An op that keeps its operand's shape.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -62,6 +62,11 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
     if is_unfit || !(r.target.runs)(r, &fused).map_err(|error| error.to_string())? {
         return as_products(r, attend, args);
     }
+    let room = quirks.room_after_values;
+    if room > 0 && !head_size.is_multiple_of(room) && !r.is_stored(args.v) {
+        let all = View::whole(args.v.node, &[r.nodes[args.v.node].shape.count()]);
+        fused.args[2] = args.v.on(r.pad(all, 0, 0, room)?.node);
+    }
     let is_by_query = queries <= if r.is_quantised_state(args.k) { 2 } else { 1 };
     let reads_early = quirks.reads_queries_early && (is_by_query || [40, 72].contains(&head_size));
     // A write of rows just before is barrier enough, as it lets the next kernel start only once all earlier ones have ended.

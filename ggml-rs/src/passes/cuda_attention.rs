@@ -13,7 +13,7 @@ type Rope = (Rotation, Vec<View>);
 pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement {
     let AttendArgs { q, k, v, mask, bias, sinks } = attend.name_args(&node.args);
     let ([batch, queries, heads, size], kv_heads) = (q.dims4(), k.shape[2]);
-    let is_plain = bias.is_none() && sinks.is_none() && attend.soft_cap.is_none() && queries <= MAX_QUERIES;
+    let is_plain = bias.is_none() && attend.soft_cap.is_none() && queries <= MAX_QUERIES;
     // One state may hold keys and values side by side.
     let row_heads = if k.node == v.node && v.offset == k.offset + kv_heads * size { 2 * kv_heads } else { kv_heads };
     let caches = [(k, 0), (v, row_heads - kv_heads)];
@@ -56,7 +56,8 @@ pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement
         rotates_new_keys,
         follows_write: [k, v].into_iter().any(|cache| r.writes_to(cache) > usize::from(writes.is_some())),
     };
-    let fused = r.if_runs(node, Op::Cuda(CudaKernel::Attention(kernel)), [args, angles].concat())?;
+    let sinks = Vec::from_iter(sinks.map(|sinks| r.dense(sinks)).transpose()?);
+    let fused = r.if_runs(node, Op::Cuda(CudaKernel::Attention(kernel)), [args, angles, sinks].concat())?;
     if fused.is_some() && kernel.appends {
         // The kernel writes, so each write's node now only names its state.
         for write in [k.node, v.node] {

@@ -144,7 +144,7 @@ impl Rewriter<'_> {
     }
 
     /// The F32 rows and their indices, if each `x[i]` is one of those rows, which no write has changed since.
-    fn gathered_rows(&self, x: View) -> Option<Vec<View>> {
+    pub(super) fn gathered_rows(&self, x: View) -> Option<Vec<View>> {
         let node = &self.nodes[x.node];
         let (Op::Gather, &[rows, indices]) = (&node.op, &node.args[..]) else { return None };
         let is_by_row = self.is_whole(x) && *indices.shape == [x.shape[0]] && node.device == self.device;

@@ -30,7 +30,7 @@ impl Rewriter<'_> {
             | (Op::FusedSnake | Op::AttentionSoftmax { .. }, 1..) => Ok(x),
             (Op::Repeat, _) if node.scalar != Scalar::F32 => Ok(x),
             (Op::Kernel(Kernel::DeltaRule(_)), 6)
-            | (Op::Experts, 2)
+            | (Op::Experts | Op::AddChosen, 2)
             | (Op::Gather | Op::Kernel(Kernel::LookUp(_) | Kernel::Experts(_)) | Op::Rope(_), 1)
             | (Op::WriteRows, 2) => {
                 if x.offset == 0 && x.is_dense() {

@@ -9,6 +9,7 @@ mod fuse;
 mod kernels;
 mod layout;
 mod legalise;
+mod mixture;
 mod paired_lstm;
 mod place;
 mod prevent_fusion;
@@ -49,7 +50,7 @@ pub(crate) struct Member {
 
 type Pass = fn(Program, &Target) -> Result<Program>;
 
-const PASSES: [(&str, Pass); 13] = [
+const PASSES: [(&str, Pass); 14] = [
     ("place", place::run),
     ("dequantise", dequantise::run),
     ("range", range::run),
@@ -59,6 +60,7 @@ const PASSES: [(&str, Pass); 13] = [
     ("fuse", |program, target| rewrite(program, target, fuse::rule)),
     ("expand", |program, target| rewrite(program, target, expand::rule)),
     ("split", |program, target| rewrite(program, target, split::rule)),
+    ("mixture", |program, target| rewrite(program, target, mixture::rule)),
     ("attention", attention::run),
     ("kernels", |program, target| rewrite(program, target, kernels::rule)),
     ("legalise", |program, target| rewrite(program, target, legalise::rule)),

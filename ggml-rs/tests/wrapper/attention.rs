@@ -213,3 +213,19 @@ fn attention_with_a_bias_a_soft_cap_or_sinks() {
         assert_close(&actual, &expected, product_tolerance(), (queries, keys, size, choice));
     }
 }
+
+/// Metal reads each head as if it had a multiple of 64 values. These end where a page does, as the emulator then faults.
+#[test]
+fn attention_reads_no_value_past_the_last() {
+    let mut session = session();
+    for (size, dtype) in [(32, Some(DType::F32)), (96, Some(DType::F16)), (32, None)] {
+        let state = dtype.map(|dtype| session.state(dtype, [256, 1, size]).unwrap());
+        let mixed = evaluate(&mut session, move |g| {
+            let filled = |rows, value| g.constant([1], &[value]).expand([rows, 1, size]);
+            let write = |state| g.write_rows(state, g.constant_indices(0..256), filled(256, 2.0));
+            let values = state.as_ref().map_or_else(|| filled(256, 2.0), write);
+            filled(24, 0.0).attend(values, values, None, 1.0)
+        });
+        assert_close(&mixed.unwrap(), &Array::from_fn(&[24, 1, size], |_| 2.0), 1e-3, (size, dtype));
+    }
+}

@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_2_PI;
 
 use ggml_rs::{Conv1dOptions, DType, Device, DeviceKind, Lstm, LstmState, Matrix, Profile, Session};
 
-use crate::array::{Array, Rotation, rms_norm, sigmoid};
+use crate::array::{Array, Rotation, rms_norm, sigmoid, softmax};
 use crate::attention::rope_of;
 use crate::support::{Rng, assert_close, constant, device, evaluate, host, visible, weight};
 
@@ -451,6 +451,34 @@ fn one_kernel_rotates_writes_and_attends() {
                 check_decoding(&mut session, [sequences, queries, length, heads, kv_heads, size], rotation, &mut rng);
             }
         }
+    }
+}
+
+/// With one split of the keys, and with several.
+#[test]
+fn one_kernel_attends_with_sinks() {
+    let Some(device) = card() else { return };
+    let (mut session, mut rng) = (Session::new(&device).unwrap(), Rng(1));
+    for length in [5, 700] {
+        let [q, k, v] = [[3, 18], [length, 2], [length, 2]].map(|[rows, heads]| noise(&mut rng, &[rows, heads, 64]));
+        let sinks = Array::from_fn(&[18], |i| i[0] as f64 - 6.0);
+        let expected = Array::from_fn(&q.shape, |i| {
+            let score =
+                |key| (0..64).map(|at| q.at(&[i[0], i[1], at]) * k.at(&[key, i[1] / 9, at])).sum::<f64>() * 0.25;
+            let weights = softmax(&(0..length).map(score).chain([sinks.data[i[1]]]).collect::<Vec<_>>());
+            (0..length).map(|key| weights[key] * v.at(&[key, i[1] / 9, i[2]])).sum()
+        });
+        let states = [(); 2].map(|()| session.state(DType::F16, [length, 2, 64]).unwrap());
+        let (actual, profile) = Profile::record(|| {
+            evaluate(&mut session, move |g| {
+                let rows = g.constant_indices(0..length as u32);
+                let [k, v] =
+                    [(0, &k), (1, &v)].map(|(at, values)| g.write_rows(&states[at], rows, constant(g, values)));
+                constant(g, &q).attend_with(k, v, ggml_rs::AttendOptions::new(0.25).sinks(constant(g, &sinks)))
+            })
+        });
+        assert_close(&actual.unwrap(), &expected, 2e-3, length);
+        assert!(names(&profile).contains(&"attend".into()), "{length} keys");
     }
 }
 

@@ -54,6 +54,41 @@ fn any_number_of_experts_is_chosen() {
     }
 }
 
+/// gpt-oss's experts, with inputs on both sides of the clamps.
+#[test]
+fn a_clamped_gate_follows_biased_experts() {
+    let mut session = Session::new(&device()).unwrap();
+    let (tensor, matrices) = stored(DType::Q8_0, [COUNT * OUTPUTS, WIDTH]);
+    let experts = Experts::new(&device(), tensor.reshape([COUNT, OUTPUTS, WIDTH]).unwrap()).unwrap();
+    for tokens in [1, 33] {
+        let (mut rng, experts) = (Rng(3), experts.clone());
+        let x = rng.array(&[tokens, WIDTH]).map(|value| value / 8.0);
+        let biases = [(); 2].map(|()| rng.array(&[COUNT, OUTPUTS]).map(|value| value * 12.0));
+        // Token `t` chooses the experts `t` and `t + 1`.
+        let scores = Array::from_fn(&[tokens, COUNT], |i| -(((i[1] + COUNT - i[0] % COUNT) % COUNT) as f64));
+        let expected = Array::from_fn(&[tokens, 2, OUTPUTS], |i| {
+            let output = (i[0] + i[1]) % COUNT * OUTPUTS + i[2];
+            let pairs = zip(&x.data[i[0] * WIDTH..][..WIDTH], &matrices.data[output * WIDTH..]);
+            let product: f64 = pairs.map(|(x, weight)| x * weight).sum();
+            let [gate, up] = [0, 1].map(|part| (product + biases[part].data[output]).min(7.0));
+            gate / (1.0 + (-1.702 * gate).exp()) * (up.max(-7.0) + 1.0)
+        });
+        let (actual, profile) = Profile::record(|| {
+            evaluate(&mut session, move |g| {
+                let (x, chosen) = (constant(g, &x), constant(g, &scores).top_k(2).1);
+                let [gate, up] = biases.each_ref().map(|biases| {
+                    x.linear_experts(&experts, chosen)
+                        + constant(g, biases).gather(chosen).reshape([tokens, 2, OUTPUTS])
+                });
+                (gate.clamp(f32::MIN, 7.0) * 1.702).swiglu((up.clamp(-7.0, 7.0) + 1.0) * 1.702_f32.recip())
+            })
+        });
+        assert_close(&actual.unwrap(), &expected, 5e-3, tokens);
+        let has_own_ops = names(&profile).contains(&"swiglu_oai".into());
+        assert_eq!(has_own_ops, device().kind() != DeviceKind::Cpu, "{:?}", names(&profile));
+    }
+}
+
 /// CUDA aborts if one token has an expert twice.
 #[test]
 fn scores_that_tie_or_are_not_numbers_still_choose_distinct_experts() {

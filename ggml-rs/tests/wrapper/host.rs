@@ -145,6 +145,10 @@ fn concat_and_reshape() {
     assert_fails(HostTensor::concat([host("a", &a), host("c", &Rng(3).array(&[3, 2]))]), "`c` of shape [3, 2]");
     assert_fails(host("a", &a).reshape([5]), "takes 20 bytes, not 24");
     assert_fails(host("a", &a).reshape([usize::MAX, 2]), "over");
+    let parts = host("a", &a).split(1, &[1, a.width() - 1]).unwrap();
+    assert_eq!(Vec::from_iter(parts.iter().map(values)), [0..1, 1..a.width()].map(|own| a.narrow(1, own).unwrap()));
+    assert_fails(host("a", &a).split(1, &[1, 7]), "no parts of [1, 7]");
+    assert_fails(host("a", &a).split(2, &[1]), "along axis 2");
     assert_fails(Weight::new(&device(), scalar()), "one to four axes");
     assert_fails(Matrix::new(&device(), scalar()), "two axes");
     assert_fails(Table::new(&device(), scalar()), "two axes");

@@ -138,7 +138,13 @@ fn moshi() -> Case {
 
 /// The request crosses LongRoPE's switch, in the models that have one.
 pub fn llm(name: &'static str) -> Case {
-    let (files, greedy) = (tempfile::tempdir().unwrap(), Arc::new(tiny::expected(name).greedy.swap_remove(1)));
+    let mut greedy = tiny::expected(name).greedy.swap_remove(1);
+    if let Some(tie) = greedy.first_tie.filter(|_| rounds_operands()) {
+        // The two tokens are equally likely, and nothing after them is.
+        greedy.ids.truncate(tie + 1);
+        greedy.logprobs.truncate(tie + 1);
+    }
+    let (files, greedy) = (tempfile::tempdir().unwrap(), Arc::new(greedy));
     let (folder, expected) = (files.path().to_owned(), greedy.logprobs.clone());
     tiny::write_folder(name, &folder);
     let load = move |options: &LoadOptions| -> Result<Model> {

@@ -67,6 +67,8 @@ pub struct Greedy {
     pub ids: Vec<u32>,
     /// The log-probability of each of `ids`.
     pub logprobs: Vec<f32>,
+    /// The first of `ids` that leads by so little that a GPU's rounding may choose another.
+    pub first_tie: Option<usize>,
 }
 
 fn file(model: &str, name: &str) -> PathBuf {

@@ -66,6 +66,12 @@ impl RopeConfig {
         let of_yarn = yarn.iter().flat_map(|y| [y.factor, y.beta_fast, y.beta_slow, y.attention_factor]);
         let mut factors = self.divisors.concat().into_iter().chain(of_yarn).chain([position_scale]);
         require!(factors.all(|factor| positive(&factor)), "RoPE's scaling factors must be positive and finite");
+        if let Some(yarn) = self.plain.yarn.take() {
+            let slowed = yarn.frequency_divisors(base, dims).map_err(|error| error.to_string())?;
+            self.divisors.iter_mut().flat_map(|list| list.iter_mut().zip(&slowed)).for_each(|(own, more)| *own *= more);
+            self.divisors.extend(self.divisors.is_empty().then_some(slowed));
+            self.plain.gain *= yarn.attention_factor;
+        }
         self.plain.pairing = settings.pairing;
         Ok(self)
     }

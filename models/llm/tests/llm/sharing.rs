@@ -11,7 +11,7 @@ const KINDS: [&str; 3] = ["llama", "qwen35", "ministral"];
 /// The case with the first `count` tokens of its reply in its prompt.
 fn continued(case: &Greedy, count: usize) -> Greedy {
     let prompt_ids = [&case.prompt_ids, &case.ids[..count]].concat();
-    Greedy { prompt_ids, ids: case.ids[count..].to_vec(), logprobs: case.logprobs[count..].to_vec() }
+    Greedy { prompt_ids, ids: case.ids[count..].to_vec(), logprobs: case.logprobs[count..].to_vec(), first_tie: None }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Every model at a small size, behind one interface, with what its reference computes.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::sync::Arc;
 
@@ -138,7 +139,8 @@ fn moshi() -> Case {
 
 /// The request crosses LongRoPE's switch, in the models that have one.
 pub fn llm(name: &'static str) -> Case {
-    let mut greedy = tiny::expected(name).greedy.swap_remove(1);
+    let cases = tiny::expected(name).greedy.into_iter().skip(1);
+    let mut greedy = cases.min_by_key(|case| Reverse(case.first_tie.unwrap_or(usize::MAX))).unwrap();
     if let Some(tie) = greedy.first_tie.filter(|_| rounds_operands()) {
         // The two tokens are equally likely, and nothing after them is.
         greedy.ids.truncate(tie + 1);

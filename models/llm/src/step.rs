@@ -50,9 +50,12 @@ pub(crate) struct Io {
     states: Vec<Input<u32>>,
     wanted: Option<Input<u32>>,
     /// The positions and the masks of the wanted tokens alone.
-    only_wanted: Option<(Input<u32>, [Option<Input<bool>>; 2])>,
+    only_wanted: Option<(Input<u32>, Masks)>,
     pub logits: Option<Output>,
 }
+
+/// For the global pool, and for the local one.
+type Masks = [Option<Input<bool>>; 2];
 
 const ATTENDING: [Memory; 2] = [Memory::Global, Memory::Local];
 

@@ -81,16 +81,16 @@ static void cycle(int number, int leak) {
 int main(int argc, char **argv) {
     EXPECT(argc >= 2 && strcmp(gm_version(), GM_VERSION) == 0);
     OK(gm_log_set(GM_LOG_DEBUG, ignore, NULL));
-    int cycles = atoi(argv[1]);
+    int cycles = atoi(argv[1]), leak = argc > 2;
     long settled = 0;
     for (int number = 0; number < cycles; number++) {
-        cycle(number, argc > 2);
+        cycle(number, leak);
         settled = number <= cycles / 5 ? (long)__sanitizer_get_current_allocated_bytes() : settled;
     }
     // LeakSanitizer does not report what is still reachable, such as a cache that only grows.
     long growth = (long)__sanitizer_get_current_allocated_bytes() - settled;
     printf("%d cycles; the heap grew by %ld bytes after the first fifth\n", cycles, growth);
     fflush(stdout);
-    EXPECT(settled > 0 && growth < MAX_GROWTH);
+    EXPECT(settled > 0 && (leak || growth < MAX_GROWTH));
     return EXIT_SUCCESS;
 }

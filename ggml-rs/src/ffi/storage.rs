@@ -174,7 +174,8 @@ impl Storage {
                 [_, rows, _] if slab_of_states.is_none() => rows.next_multiple_of(ROW_GROUP) - rows,
                 _ => 0,
             };
-            let bytes = bytes + spare_rows * (*tensor).nb[1] + device.raw.quirks.room_after_values * size_of::<f32>();
+            let spare_values = slab_of_states.as_ref().map_or(0, |_| device.raw.quirks.room_after_values);
+            let bytes = bytes + spare_rows * (*tensor).nb[1] + spare_values * size_of::<f32>();
             let bytes = bytes.next_multiple_of(sys::ggml_backend_buft_get_alignment(kind).max(CACHE_LINE));
             let what = format!("`{name}` ({dtype} {shape:?})");
             let Place { buffer, address } = match slab_of_states {

@@ -15,9 +15,10 @@ pub(crate) fn types(source: &Source, asked: Option<Quantization>) -> BTreeMap<St
     // The 70B models share each value head among eight queries, so more bits there cost little.
     let is_70b = config.layers.len() == 80 && config.layers[0].heads.kv < config.layers[0].heads.query;
     // GGUF's names, and their types in the layers that get more bits and in the others.
-    let rules: [(&[&str], [DType; 2]); 6] = [
+    let rules: [(&[&str], [DType; 2]); 7] = [
         (&["token_embd", "per_layer_token_embd"], [if config.settings.tied { DType::Q6_K } else { main }; 2]),
         (&["output"], [DType::Q6_K; 2]),
+        (&["per_layer_model_proj"], [DType::BF16; 2]),
         (&["attn_v", "attn_qkv"], [DType::Q6_K, if is_70b { DType::Q5_K } else { main }]),
         (&["ffn_down"], [DType::Q6_K, main]),
         (&["ffn_down_exps"], [DType::Q6_K, main]),

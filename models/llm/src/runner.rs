@@ -5,7 +5,7 @@ use std::slice::Chunks;
 use ggml_common::{Error, Result};
 use ggml_rs::{DType, Plan, PlanStats, Session};
 
-use crate::cache::{Blocks, Cache, Geometry, WINDOW_STEP};
+use crate::cache::{BLOCK, Blocks, Cache, Geometry, WINDOW_STEP};
 use crate::config::Memory;
 use crate::decoder::Decoder;
 use crate::step::{Io, Key, Piece, Shape};
@@ -59,6 +59,9 @@ impl Runner {
         if asked < context {
             return Err(Error::Request(format!("a cache of {asked} tokens cannot hold a context of {context}")));
         }
+        // Windows alone are pools that do not grow with it, so nothing else would bound it.
+        let usable = context.saturating_add(BLOCK).saturating_mul(options.max_sequences);
+        let asked = if config.has(Memory::Global) { asked } else { asked.min(usable) };
         let cache_tokens = asked.checked_next_multiple_of(WINDOW_STEP).unwrap_or(asked);
         // Attention's scores must be countable in 32 bits.
         let heads = config.layers.iter().map(|layer| layer.heads.query).max().unwrap_or(1);
@@ -92,8 +95,10 @@ impl Runner {
         if switch.is_some() && step_tokens > 1 {
             plan.reserve(&mut session, Key { tokens: [step_tokens.div_ceil(2), step_tokens / 2], ..largest.clone() })?;
         }
-        let sequences = options.max_sequences.min(geometry.rows(Memory::Recurrent)).min(step_tokens);
-        for runs in (1..=MOST_RUNS.min(sequences)).filter(|_| sequences > 1) {
+        let most = options.max_sequences.min(geometry.rows(Memory::Recurrent)).min(step_tokens);
+        // A full batch in any number of runs, and the usual step of a smaller one: a prompt beside some that decode.
+        let full = (1..=MOST_RUNS.min(most)).filter(|_| most > 1).map(|runs| (most, runs));
+        for (sequences, runs) in full.chain((2..most).map(|sequences| (sequences, 2))) {
             // All but the last of the runs have one token for each sequence.
             let mut lengths = vec![[1, 1]; runs];
             lengths[0][0] += sequences - runs;

@@ -9,7 +9,7 @@ use ggml_nn::{GatedMlp, Heads, Linear, RmsNorm};
 use ggml_rs::{AttendOptions, Tensor, Value, Weight};
 
 use super::gemma3::{self, GEMMA3, Sandwich};
-use super::llama::{self, K, OUTPUT, Q, V};
+use super::llama::{self, K, OUTPUT, V};
 use super::qwen3::{K_NORM, Q_NORM};
 use crate::block::{Block, Context, Layer};
 use crate::config::{Architecture, Checked, Config, Memory, Object, Settings, require};
@@ -133,15 +133,17 @@ impl Gemma4Attention {
     fn load(layer: &Layer) -> Result<Self> {
         let (weights, heads, bias) = (&layer.weights, layer.config.heads, layer.weights.config.settings.attention_bias);
         let has_keys = layer.config.borrows_from.is_none();
-        let stores_values = weights.stored(["self_attn.v_proj.weight", "attn_v.weight"]).is_some();
+        let stores_values = ["attn_v.weight", "attn_qkv.weight"]
+            .iter()
+            .any(|name| weights.stored(["self_attn.v_proj.weight", name]).is_some());
         let has_values = has_keys && (layer.config.memory == Memory::Local || stores_values);
         if !has_keys {
             [K, K_NORM, V].into_iter().for_each(|name| weights.pass_over(name));
         }
         let [q, k, v] = heads.widths();
-        let parts = &[(Q, q), (K, k), (V, v)][..1 + usize::from(has_keys) + usize::from(has_values)];
+        let widths = &[q, k, v][..1 + usize::from(has_keys) + usize::from(has_values)];
         Ok(Self {
-            projection: weights.linear(parts, layer.width, bias)?,
+            projection: llama::qkv(layer, widths, bias)?,
             q_norm: weights.norm(Q_NORM, heads.size)?,
             k_norm: has_keys.then(|| weights.norm(K_NORM, heads.size)).transpose()?,
             has_values,

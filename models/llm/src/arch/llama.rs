@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use ggml_common::Result;
-use ggml_nn::{Attention, GatedMlp, RmsNorm};
+use ggml_nn::{Attention, GatedMlp, Linear, RmsNorm};
 use ggml_rs::{Pairing, Tensor};
 
 use crate::block::{Block, Context, Layer};
@@ -25,7 +25,7 @@ pub(super) const LLAMA: Architecture = Architecture {
 /// As in transformers, a sliding window is ignored.
 pub(super) fn translate(json: Object, _: &mut Settings) -> Checked<()> {
     json.require_one_of("hidden_act", &["silu", "swish"])?;
-    json.layers_of_kind("sliding_attention", |_| false).map(drop)
+    json.layer_types("sliding_attention").map(drop)
 }
 
 pub(super) fn load(layer: &Layer) -> Result<Box<dyn Block>> {
@@ -37,14 +37,23 @@ pub(super) fn block(layer: &Layer) -> Result<LlamaBlock> {
     LlamaBlock::load(layer, attention(layer, attention_bias, attention_bias)?, mlp(layer, mlp_bias)?)
 }
 
-pub(super) const Q: [&str; 2] = ["self_attn.q_proj", "attn_q"];
+const Q: [&str; 2] = ["self_attn.q_proj", "attn_q"];
 pub(super) const K: [&str; 2] = ["self_attn.k_proj", "attn_k"];
 pub(super) const V: [&str; 2] = ["self_attn.v_proj", "attn_v"];
 pub(super) const OUTPUT: [&str; 2] = ["self_attn.o_proj", "attn_output"];
 
+/// The first of Q, K and V, with those widths. A GGUF may have them as one tensor.
+pub(super) fn qkv(layer: &Layer, widths: &[usize], bias: bool) -> Result<Linear> {
+    let parts: Vec<_> = match layer.weights.stored(["attn_qkv.weight"; 2]) {
+        Some(_) => vec![(["attn_qkv"; 2], widths.iter().sum())],
+        None => [Q, K, V].into_iter().zip(widths.iter().copied()).collect(),
+    };
+    layer.weights.linear(&parts, layer.width, bias)
+}
+
 pub(super) fn attention(layer: &Layer, qkv_bias: bool, output_bias: bool) -> Result<Attention> {
     let [q, k, v] = layer.config.heads.widths();
-    let qkv = layer.weights.linear(&[(Q, q), (K, k), (V, v)], layer.width, qkv_bias)?;
+    let qkv = qkv(layer, &[q, k, v], qkv_bias)?;
     Ok(Attention::new(qkv, layer.weights.linear(&[(OUTPUT, layer.width)], q, output_bias)?, layer.config.heads))
 }
 

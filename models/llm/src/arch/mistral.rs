@@ -25,7 +25,8 @@ const GROWTH: &str = "attention.temperature_scale";
 
 fn translate(json: Object, settings: &mut Settings) -> Checked<()> {
     llama::translate(json, settings)?;
-    settings.set(GROWTH, json.at("rope_parameters")?.optional::<f32>("llama_4_scaling_beta")?);
+    let rope = json.at(if json.has("rope_scaling") { "rope_scaling" } else { "rope_parameters" })?;
+    settings.set(GROWTH, rope.optional::<f32>("llama_4_scaling_beta")?);
     json.copy_window(settings, |_| true)
 }
 

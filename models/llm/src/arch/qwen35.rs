@@ -6,7 +6,7 @@ use ggml_nn::{GatedMlp, Heads, Linear, RmsNorm};
 use ggml_rs::{Role, Tensor, Value, Weight};
 
 use super::delta_net::{self, DeltaNet};
-use super::llama::{self, FeedForward, K, OUTPUT, Q, V};
+use super::llama::{self, FeedForward, OUTPUT};
 use super::qwen2::QWEN2;
 use super::qwen3::{HeadNorms, Mixture};
 use crate::block::{Block, Context, Layer};
@@ -123,7 +123,7 @@ impl GatedAttention {
         let (heads, bias) = (layer.config.heads, layer.weights.config.settings.attention_bias);
         let [q, k, v] = heads.widths();
         Ok(Self {
-            qkv: layer.weights.linear(&[(Q, 2 * q), (K, k), (V, v)], layer.width, bias)?,
+            qkv: llama::qkv(layer, &[2 * q, k, v], bias)?,
             head_norms: HeadNorms::load(layer)?,
             output: layer.weights.linear(&[(OUTPUT, layer.width)], q, bias)?,
             heads,

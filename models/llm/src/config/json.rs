@@ -44,18 +44,21 @@ impl Object<'_> {
         other.map_or(Ok(()), |name| Err(format!("`{key}` is {name}; only {} is supported", supported[0])))
     }
 
-    /// Which layers are of that `kind` and not of full attention: by `layer_types`, or else by the family's `rule`.
-    pub(crate) fn layers_of_kind(self, kind: &str, rule: impl Fn(usize) -> bool) -> Checked<Vec<bool>> {
-        let layers = self.required("num_hidden_layers")?;
-        let Some(kinds) = self.optional::<Vec<String>>("layer_types")? else {
-            return Ok((0..layers).map(rule).collect());
-        };
-        require!(kinds.len() == layers, "`layer_types` has {} entries for {layers} layers", kinds.len());
+    /// Which entries of `layer_types` are that `kind` and not full attention.
+    pub(crate) fn layer_types(self, kind: &str) -> Checked<Option<Vec<bool>>> {
         let is_of_kind = |found: &String| {
             require!(found == kind || found == "full_attention", "`layer_types` has {found}, which is not supported");
             Ok(found == kind)
         };
-        kinds.iter().map(is_of_kind).collect()
+        self.optional::<Vec<String>>("layer_types")?.map(|kinds| kinds.iter().map(is_of_kind).collect()).transpose()
+    }
+
+    /// Which layers are of that `kind`: by `layer_types`, or else by the family's `rule`.
+    pub(crate) fn layers_of_kind(self, kind: &str, rule: impl Fn(usize) -> bool) -> Checked<Vec<bool>> {
+        let layers = self.required("num_hidden_layers")?;
+        let kinds = self.layer_types(kind)?.unwrap_or_else(|| (0..layers).map(rule).collect());
+        require!(kinds.len() == layers, "`layer_types` has {} entries for {layers} layers", kinds.len());
+        Ok(kinds)
     }
 
     /// Gives `sliding_window` to the layers that `layer_types`, or else `rule`, picks.

@@ -1,7 +1,7 @@
 //! Chunked prefill: how a step's token budget is divided among the running jobs.
 
 /// A job with no more tokens to compute than this is close to its next one, and long prompts must not hold it up.
-const SHORT: usize = 64;
+pub(super) const SHORT: usize = 64;
 
 /// How many of its `pending` tokens each job computes, oldest job first, in a step of at most `step_tokens`.
 ///

@@ -34,6 +34,7 @@ impl Engine {
                 self.preempt();
             }
         }
+        self.running.sort_by_key(|job| job.id);
     }
 
     /// Moves the first waiting job that there is room for into the batch.

@@ -5,6 +5,7 @@
 //! likely to branch off: the checkpoints.
 
 use super::Engine;
+use super::budget::SHORT;
 use super::job::Job;
 use crate::cache::{BLOCK, Sequence, common_start};
 
@@ -41,7 +42,12 @@ impl Engine {
         }
         let (long, at_once) = (self.runner.is_long(ids.len()), self.best_start(ids).map_or(0, |(_, tokens)| tokens));
         let usable = &ids[..ids.len().saturating_sub(if forgets { OPENING } else { 1 })];
-        for Job { ids, sequence, .. } in self.running.iter_mut().filter(|job| job.sequence.long == long) {
+        // Any other long job may be held up by all that arrive after it.
+        let oldest_long = self.running.iter().find(|job| job.pending() > SHORT).map(|job| job.id);
+        let moves_on = |job: &Job| job.pending() <= SHORT || Some(job.id) == oldest_long;
+        for Job { ids, sequence, .. } in
+            self.running.iter_mut().filter(|job| job.sequence.long == long && moves_on(job))
+        {
             let common = common_start(ids, usable);
             if common > sequence.ids.len() && common >= at_once + WORTH_WAITING {
                 sequence.checkpoints.extend(forgets.then_some(common));

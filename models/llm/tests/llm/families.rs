@@ -74,15 +74,18 @@ fn convert_writes_what_llama_cpps_converter_does_and_both_files_give_transformer
 
 #[test]
 fn tensors_that_a_gguf_may_join_are_taken_apart() {
-    let pairs = [
-        ("qwen35", ["attn_qkv", "attn_gate", "attn_qkv_gate"]),
-        ("qwen35", ["ssm_beta", "ssm_alpha", "ssm_beta_alpha"]),
-        ("gemma4-moe", ["ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"]),
+    let joins = [
+        ("qwen35", 0, &["attn_qkv", "attn_gate"][..], "attn_qkv_gate"),
+        ("qwen35", 0, &["ssm_beta", "ssm_alpha"], "ssm_beta_alpha"),
+        ("gemma4-moe", 0, &["ffn_gate_exps", "ffn_up_exps"], "ffn_gate_up_exps"),
+        ("qwen35", 3, &["attn_q", "attn_k", "attn_v"], "attn_qkv"),
+        ("gemma4", 0, &["attn_q", "attn_k", "attn_v"], "attn_qkv"),
+        ("smollm3", 0, &["attn_q", "attn_k", "attn_v"], "attn_qkv"),
     ];
-    for (model, names) in pairs {
+    for (model, layer, names, whole) in joins {
         let mut gguf = converted(model, None);
-        let [first, second, whole] = names.map(|name| format!("blk.0.{name}.weight"));
-        let parts = [first, second].map(|name| gguf.tensors.remove(&name).unwrap());
+        let in_full = |name: &str| format!("blk.{layer}.{name}.weight");
+        let parts: Vec<_> = names.iter().map(|name| gguf.tensors.remove(&in_full(name)).unwrap()).collect();
         let joined = match *parts[0].shape() {
             [experts, rows, width] => {
                 let stacked = HostTensor::concat(parts).unwrap().reshape([2, experts, rows, width]).unwrap();
@@ -90,7 +93,7 @@ fn tensors_that_a_gguf_may_join_are_taken_apart() {
             }
             _ => HostTensor::concat(parts),
         };
-        gguf.tensors.insert(whole, joined.unwrap());
+        gguf.tensors.insert(in_full(whole), joined.unwrap());
         assert_logits(&load_gguf(&gguf, DType::F32), model, 512);
     }
 }

@@ -70,6 +70,16 @@ def test_a_chat_whole_streamed_and_continued(client: openai.OpenAI) -> None:
     assert "Madrid" in client.chat.completions.create(**ask).choices[0].message.content
 
 
+def test_a_request_gets_the_same_reply_from_the_cache_and_in_a_batch(client: openai.OpenAI) -> None:
+    shelves = " ".join(f"Shelf {shelf} holds {7 * shelf % 13} jars of plum jam." for shelf in range(25))
+    messages = [{"role": "user", "content": f"Write a poem about it. {shelves}"}]
+    request: dict[str, Any] = dict(model=SMOL, messages=messages, max_tokens=40, temperature=0, logprobs=True)
+    first, cached, batched = (client.chat.completions.create(**request, n=n) for n in (1, 1, 2))
+    assert first.usage.prompt_tokens_details.cached_tokens < 64 < cached.usage.prompt_tokens_details.cached_tokens
+    assert len(first.choices[0].logprobs.content) == 40
+    assert [choice.logprobs for choice in cached.choices + batched.choices] == 3 * [first.choices[0].logprobs]
+
+
 def test_a_completion_stops_and_counts(client: openai.OpenAI) -> None:
     ask: dict[str, Any] = dict(model=SMOL, prompt="1, 2, 3, 4,", temperature=0, stop=[" 8"])
     whole = client.completions.create(**ask, logprobs=1)

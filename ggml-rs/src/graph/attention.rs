@@ -53,6 +53,17 @@ impl<'g> AttendOptions<'g> {
     }
 }
 
+impl<'g> Mask<'g> {
+    /// Has attention add up equal blocks of keys by their `ranks`, which are `[blocks]`, and not as they lie.
+    ///
+    /// That changes only the rounding. With blocks of a multiple of 32 keys, our CPU kernels then give the same bits
+    /// wherever a paged cache has put them. Other kernels ignore it.
+    #[must_use]
+    pub fn in_order(self, ranks: Tensor<'g>) -> Self {
+        Self { order: Some(ranks), ..self }
+    }
+}
+
 impl<'g> Tensor<'g> {
     /// `softmax(scale * q kᵀ) v` for each head, over the keys that `mask` shows.
     ///
@@ -72,11 +83,12 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     fn attention(self, name: &'static str, k: Self, v: Self, options: AttendOptions<'g>) -> Self {
         let AttendOptions { scale, soft_cap, bias, mask, sinks } = options;
-        let attend =
-            Attend { scale, soft_cap, has_mask: mask.is_some(), has_bias: bias.is_some(), has_sinks: sinks.is_some() };
-        let operands = AttendArgs { q: self, k, v, mask: mask.map(|mask| mask.0), bias, sinks }.into_vec();
+        let (mask, order) = (mask.map(|mask| mask.visible), mask.and_then(|mask| mask.order));
+        let [has_mask, has_order, has_bias, has_sinks] = [mask, order, bias, sinks].map(|operand| operand.is_some());
+        let attend = Attend { scale, soft_cap, has_mask, has_order, has_bias, has_sinks };
+        let operands = AttendArgs { q: self, k, v, mask, order, bias, sinks }.into_vec();
         self.graph.op_on_any(name, &operands, None, |r, views| {
-            let AttendArgs { q, k, v, mask, bias, sinks } = attend.name_args(views);
+            let AttendArgs { q, k, v, mask, order, bias, sinks } = attend.name_args(views);
             require!(q.rank() >= 3 && q.rank() == k.rank(), "queries and keys must both have three axes, or both four");
             require!(k.shape == v.shape, "keys and values must have the same shape");
             require!(scale.is_finite(), "the scale is {scale}");
@@ -94,11 +106,16 @@ impl<'g> Tensor<'g> {
                 mask.is_none_or(|mask| fits(&mask.shape) && mask.width() == keys),
                 "the mask must be for {queries} queries and {keys} keys, in a batch of 1 or {batch}, or have one query"
             );
+            require!(
+                order.is_none_or(|ranks| ranks.rank() == 1 && keys.is_multiple_of(ranks.width())),
+                "the mask's order must have one rank for each of some equal blocks of the {keys} keys"
+            );
             require!(bias.is_none_or(|bias| fits(&bias.shape)), "the bias must broadcast to {scores:?}");
             require!(sinks.is_none_or(|sinks| *sinks.shape == [heads]), "there must be one sink for each head");
 
             let [batched, k, v] = [q, k, v].map(|x| x.with_four_axes());
-            let args = AttendArgs { q: batched, k, v, mask, bias: bias.map(|bias| bias.with_four_axes()), sinks };
+            let args =
+                AttendArgs { q: batched, k, v, mask, order, bias: bias.map(|bias| bias.with_four_axes()), sinks };
             Ok(r.push(Op::Attend(attend), args.into_vec(), &batched.shape)?.relabel(&q.shape))
         })
     }

@@ -30,7 +30,7 @@ impl<'g> Graph<'g> {
     pub fn mask(self, shape: [usize; 3]) -> (Input<bool>, Mask<'g>) {
         let [batch, queries, keys] = shape;
         let (input, tensor) = self.declare("mask", &[batch, 1, queries, keys], Scalar::Float(DType::F16), 1);
-        (input, Mask(tensor))
+        (input, Mask { visible: tensor, order: None })
     }
 
     /// A tensor whose values are fixed for this build of the graph.

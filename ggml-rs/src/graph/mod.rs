@@ -67,7 +67,10 @@ pub struct Index<'g> {
 
 /// Which keys each query may attend to.
 #[derive(Clone, Copy, Debug)]
-pub struct Mask<'g>(Tensor<'g>);
+pub struct Mask<'g> {
+    visible: Tensor<'g>,
+    order: Option<Tensor<'g>>,
+}
 
 /// What can stand beside a [`Tensor`] in an op: another tensor, or a [`Weight`].
 pub trait Operand<'g> {

@@ -255,6 +255,7 @@ pub(crate) struct Attend {
     pub(crate) scale: f32,
     pub(crate) soft_cap: Option<f32>,
     pub(crate) has_mask: bool,
+    pub(crate) has_order: bool,
     pub(crate) has_bias: bool,
     pub(crate) has_sinks: bool,
 }
@@ -266,6 +267,8 @@ pub(crate) struct AttendArgs<T> {
     pub(crate) v: T,
     /// `[batch, 1, queries, keys]` in F16. The batch and the queries may be one.
     pub(crate) mask: Option<T>,
+    /// `[blocks]`, and only with a mask. Only our CPU kernel takes it.
+    pub(crate) order: Option<T>,
     /// Broadcasts to `[batch, heads, queries, keys]`.
     pub(crate) bias: Option<T>,
     /// `[heads]`.
@@ -275,13 +278,15 @@ pub(crate) struct AttendArgs<T> {
 impl Attend {
     pub(crate) fn name_args<T: Copy>(self, args: &[T]) -> AttendArgs<T> {
         let mut rest = args[3..].iter().copied();
-        let [mask, bias, sinks] = [self.has_mask, self.has_bias, self.has_sinks].map(|has| has.then(|| rest.next())?);
-        AttendArgs { q: args[0], k: args[1], v: args[2], mask, bias, sinks }
+        let [mask, order, bias, sinks] =
+            [self.has_mask, self.has_order, self.has_bias, self.has_sinks].map(|has| has.then(|| rest.next())?);
+        AttendArgs { q: args[0], k: args[1], v: args[2], mask, order, bias, sinks }
     }
 }
 
 impl<T> AttendArgs<T> {
     pub(crate) fn into_vec(self) -> Vec<T> {
-        [self.q, self.k, self.v].into_iter().chain(self.mask).chain(self.bias).chain(self.sinks).collect()
+        let optional = [self.mask, self.order, self.bias, self.sinks];
+        [self.q, self.k, self.v].into_iter().chain(optional.into_iter().flatten()).collect()
     }
 }

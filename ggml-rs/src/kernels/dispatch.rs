@@ -39,12 +39,13 @@ pub(crate) enum Kernel {
     },
     /// Of rows, and perhaps one row of centres.
     ColumnSums(Isa),
-    /// Of queries, keys and values by head, and then the mask and the sinks that it names.
+    /// Of queries, keys and values by head, and then the mask, its order and the sinks that it names.
     Attention {
         isa: Option<Isa>,
         scale: f32,
         soft_cap: Option<f32>,
         has_mask: bool,
+        has_order: bool,
         has_sinks: bool,
     },
     /// As `Op::DeltaRule`. With a seventh operand, the states are the rows of the sixth that it lists.
@@ -172,17 +173,18 @@ impl Kernel {
             Self::ColumnSums(isa) => {
                 ColumnSums { x: operands[0].rows(), centres: operands.get(1).map(Source::values) }.run(isa, worker);
             }
-            Self::Attention { isa, scale, soft_cap, has_mask, has_sinks } => {
-                let mask = has_mask.then(|| operands[3].strided());
+            Self::Attention { isa, scale, soft_cap, has_mask, has_order, has_sinks } => {
+                let (mask, order) = (has_mask.then(|| operands[3].strided()), has_order.then(|| operands[4].values()));
                 let sinks = has_sinks.then(|| operands[operands.len() - 1].values());
                 match operands[1].dtype {
                     Some(DType::F16) => {
-                        Attention { soft_cap, mask, sinks, ..attention::<u16>(launch, scale) }.run(isa, worker)
+                        Attention { soft_cap, mask, order, sinks, ..attention::<u16>(launch, scale) }.run(isa, worker)
                     }
                     Some(DType::Q8_0) => {
-                        Attention { soft_cap, mask, sinks, ..attention::<Q8Block>(launch, scale) }.run(isa, worker)
+                        Attention { soft_cap, mask, order, sinks, ..attention::<Q8Block>(launch, scale) }
+                            .run(isa, worker)
                     }
-                    _ => Attention { soft_cap, mask, sinks, ..attention::<f32>(launch, scale) }.run(isa, worker),
+                    _ => Attention { soft_cap, mask, order, sinks, ..attention::<f32>(launch, scale) }.run(isa, worker),
                 }
             }
             Self::DeltaRule(isa) => delta_rule(operands).run(isa, worker),
@@ -261,6 +263,7 @@ fn attention<'d, T: Cached + Pod>(launch: &Launch<'d>, scale: f32) -> Attention<
         keys: k.strided(),
         values: v.strided(),
         mask: None,
+        order: None,
         sinks: None,
         batch,
         queries,

@@ -216,13 +216,13 @@ proptest! {
             let stale = |(at, x)| if is_unseen(at / size / key_heads % key_count) { f32::NAN } else { x };
             numbers.map(stale).map(|x| half::f16::from_f32(x).to_bits()).collect::<Vec<_>>()
         });
-        let q = values(&mut rng, batch * queries * heads * size);
+        let (q, ranks) = (values(&mut rng, batch * queries * heads * size), values(&mut rng, key_count));
         let attention = Attention {
             q: Strided { data: &q, strides: [queries * heads * size, size, heads * size] },
             keys: Strided { data: &keys, strides: [key_count * key_heads * size, size, key_heads * size] },
             values: Strided { data: &cached, strides: [key_count * key_heads * size, size, key_heads * size] },
             mask: (pattern > 0).then_some(Strided { data: &mask, strides: [0, 0, key_count] }),
-            batch, queries, heads, sharing, key_count, size, scale, sinks: None, soft_cap: None,
+            batch, queries, heads, sharing, key_count, size, scale, order: Some(&ranks), sinks: None, soft_cap: None,
         };
 
         let mut expected = Vec::new();
@@ -235,9 +235,12 @@ proptest! {
             expected.extend((0..size).map(|at| weights.iter().map(|&(key, weight)| weight * read(&cached, key, at)).sum::<f64>() / total));
         }
         for isa in Isa::available().into_iter().map(Some).chain([None]) {
-            for (actual, expected) in run(q.len(), threads, |worker| attention.run(isa, worker)).into_iter().zip(&expected) {
+            let all = run(q.len(), threads, |worker| attention.run(isa, worker));
+            for (&actual, expected) in all.iter().zip(&expected) {
                 prop_assert!((f64::from(actual) - expected).abs() < 2e-5, "{isa:?}: {actual}, not {expected}");
             }
+            let first = Attention { batch: 1, queries: 1, ..attention };
+            prop_assert_eq!(&run(heads * size, 1, |worker| first.run(isa, worker)), &all[..heads * size], "the bits of a query alone");
         }
     }
 

@@ -38,11 +38,14 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
     let is_tiled = queries >= TILED_QUERIES && !r.is_quantised_state(args.k);
     let beats_stock = member.isa.is_some() || (quirks.attention_sums_in_f16 && !is_tiled);
     if member.is_cpu && takes_head_size(head_size) && beats_stock && !attend.has_bias {
-        let Attend { scale, soft_cap, has_mask, has_sinks, .. } = attend;
+        let Attend { scale, soft_cap, has_mask, has_order, has_sinks, .. } = attend;
         let isa = member.isa.or_else(|| Isa::available().first().copied());
-        let kernel = Kernel::Attention { isa, scale, soft_cap, has_mask, has_sinks };
+        let kernel = Kernel::Attention { isa, scale, soft_cap, has_mask, has_order, has_sinks };
+        args.order = args.order.map(|ranks| r.dense(ranks)).transpose()?;
         return r.push(Op::Kernel(kernel), args.into_vec(), &node.shape);
     }
+    let attend = Attend { has_order: false, ..attend };
+    args.order = None;
     args.mask = args.mask.map(|mask| readable_mask(r, mask, batch, queries, masks)).transpose()?;
     if quirks.attention_sums_in_f16
         && r.scalar(args.v) != Scalar::F32
@@ -63,7 +66,7 @@ fn choose(r: &mut Rewriter, node: &Node, attend: Attend, masks: &mut Masks) -> C
         return as_products(r, attend, args);
     }
     let room = quirks.room_after_values;
-    if room > 0 && !head_size.is_multiple_of(room) && !r.is_stored(args.v) {
+    if room > 0 && !head_size.is_multiple_of(room) && !r.is_state(args.v) {
         let all = View::whole(args.v.node, &[r.nodes[args.v.node].shape.count()]);
         fused.args[2] = args.v.on(r.pad(all, 0, 0, room)?.node);
     }
@@ -123,7 +126,7 @@ fn readable_mask(r: &mut Rewriter, mask: View, batch: usize, queries: usize, mas
 }
 
 fn as_products(r: &mut Rewriter, attend: Attend, args: AttendArgs<View>) -> Checked<View> {
-    let (AttendArgs { q, k, v, mask, bias, sinks }, Attend { mut scale, has_mask, has_sinks, .. }) = (args, attend);
+    let (AttendArgs { q, k, v, mask, bias, sinks, .. }, Attend { mut scale, has_mask, has_sinks, .. }) = (args, attend);
     let (k, v) = (r.dequantised(k)?, r.dequantised(v)?);
     let mut scores = r.push(Op::Linear, vec![k, q], &q.shape.with_last(k.shape[2]))?;
     if let Some(cap) = attend.soft_cap {

@@ -11,7 +11,7 @@ const MAX_QUERIES: usize = 16;
 type Rope = (Rotation, Vec<View>);
 
 pub(super) fn rule(r: &mut Rewriter, node: &Node, attend: Attend) -> Replacement {
-    let AttendArgs { q, k, v, mask, bias, sinks } = attend.name_args(&node.args);
+    let AttendArgs { q, k, v, mask, bias, sinks, .. } = attend.name_args(&node.args);
     let ([batch, queries, heads, size], kv_heads) = (q.dims4(), k.shape[2]);
     let is_plain = bias.is_none() && attend.soft_cap.is_none() && queries <= MAX_QUERIES;
     // One state may hold keys and values side by side.

@@ -82,6 +82,7 @@ fn cut(node: &Node, quirks: &Quirks) -> Option<Cut> {
                 k: keyed,
                 v: keyed,
                 mask: attend.has_mask.then_some(Some(of_scores)),
+                order: attend.has_order.then_some(None),
                 bias: attend.has_bias.then_some(Some(of_scores)),
                 sinks: attend.has_sinks.then_some((axis == 2).then_some(0)),
             };

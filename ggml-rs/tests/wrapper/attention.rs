@@ -202,6 +202,8 @@ fn attention_with_a_bias_a_soft_cap_or_sinks() {
         let [k, v] = [k, v].map(|x| Layout::ALL[5].place(&mut session, &x));
         let plan = session.plan((), move |g, ()| {
             let (input, mask) = g.mask(mask_shape);
+            let backwards = g.constant([keys], &Vec::from_iter((0..keys).map(|key| -(key as f32))));
+            let mask = if has_sinks { mask.in_order(backwards) } else { mask };
             let options = AttendOptions::new(0.5).mask(mask).soft_cap(has_cap.then_some(1.5));
             let options =
                 options.bias(has_bias.then(|| constant(g, &bias))).sinks(has_sinks.then(|| constant(g, &sinks)));

@@ -46,12 +46,30 @@ pub(crate) struct Io {
     ids: Input<u32>,
     positions: [Option<Input<u32>>; 2],
     query_scales: Option<Input<f32>>,
-    views: [Option<(Input<u32>, Input<bool>)>; 2],
+    views: [Option<ViewIo>; 2],
     states: Vec<Input<u32>>,
     wanted: Option<Input<u32>>,
     /// The positions and the masks of the wanted tokens alone.
     only_wanted: Option<(Input<u32>, Masks)>,
     pub logits: Option<Output>,
+}
+
+/// The inputs that take a [`PoolView`].
+#[derive(Clone, Copy)]
+struct ViewIo {
+    rows: Input<u32>,
+    mask: Input<bool>,
+    order: Input<f32>,
+}
+
+/// One pool, as a run's tokens see it.
+#[derive(Default)]
+struct PoolView {
+    /// The row that each writes.
+    rows: Vec<u32>,
+    mask: Vec<bool>,
+    /// Each block's place in its text, which is the same in all sequences that share it.
+    order: Vec<f32>,
 }
 
 /// For the global pool, and for the local one.
@@ -71,13 +89,17 @@ impl Shape {
         let (ids_input, ids) = g.indices(tokens, decoder.config.settings.vocab);
         let sides = key.tokens.map(|count| optional(count, self.geometry.rows(Memory::Global)));
         let (scales_input, query_scales) = self.query_growth.map(|_| g.input([tokens, 1, 1])).unzip();
+        let orders = [0, 1].map(|pool| self.masked[pool].then(|| g.input([key.windows[pool] / BLOCK])));
+        let mask = |pool: usize, tokens| {
+            let ((order_input, order), (input, mask)) = (orders[pool]?, g.mask([1, tokens, key.windows[pool]]));
+            Some((input, order_input, mask.in_order(order)))
+        };
         let views = [0, 1].map(|pool| {
             let (capacity, length) = (self.geometry.rows(ATTENDING[pool]), key.windows[pool]);
-            self.masked[pool].then(|| {
-                let ((rows_input, rows), (mask_input, mask)) = (g.indices(tokens, length), g.mask([1, tokens, length]));
-                let window = CacheWindow { slots: 0..1, capacity, length, mask: Some(mask) };
-                ((rows_input, mask_input), CacheView { rows, window })
-            })
+            let (mask_input, order, mask) = mask(pool, tokens)?;
+            let (rows_input, rows) = g.indices(tokens, length);
+            let window = CacheWindow { slots: 0..1, capacity, length, mask: Some(mask) };
+            Some((ViewIo { rows: rows_input, mask: mask_input, order }, CacheView { rows, window }))
         });
         let run = |&[sequences, tokens]: &[usize; 2]| {
             let (input, states) = g.indices(sequences, self.geometry.rows(Memory::Recurrent));
@@ -92,16 +114,16 @@ impl Shape {
         let borrows = decoder.config.layers.iter().any(|layer| layer.borrows_from.is_some());
         let only_wanted = (borrows && (1..key.tokens[0]).contains(&key.wanted) && key.tokens[1] == 0).then(|| {
             let (positions_input, positions) = g.indices(key.wanted, self.geometry.rows(Memory::Global));
-            let masks = [0, 1].map(|pool| self.masked[pool].then(|| g.mask([1, key.wanted, key.windows[pool]])));
+            let masks = [0, 1].map(|pool| mask(pool, key.wanted));
             let mut views = batch.views.clone();
             for (view, memory) in views.iter_mut().zip(ATTENDING) {
-                let mask = masks[self.geometry.pool(memory) as usize].map(|(_, mask)| mask);
+                let mask = masks[self.geometry.pool(memory) as usize].map(|(.., mask)| mask);
                 view.iter_mut().for_each(|view| view.window.mask = mask);
             }
             let (positions, runs) = ([Some(positions), None], Vec::new());
             batch.only_wanted =
                 Some(Box::new(Batch { positions, views, runs, wanted: None, only_wanted: None, ..batch }));
-            (positions_input, masks.map(|mask| mask.map(|(input, _)| input)))
+            (positions_input, masks.map(|mask| mask.map(|(input, ..)| input)))
         });
         let logits = decoder.forward(g, caches, &batch).map(|all| match key.logits {
             Logits::All => all,
@@ -152,8 +174,8 @@ impl Shape {
         (Key { tokens, windows, runs, wanted: inputs.wanted.len(), logits }, inputs)
     }
 
-    /// How much of a pool attention must read, each token's row in it, and which rows each sees.
-    fn view(&self, pool: Memory, pieces: &[&Piece], tokens: usize) -> (usize, (Vec<u32>, Vec<bool>)) {
+    /// How much of a pool attention must read, and how the tokens see that.
+    fn view(&self, pool: Memory, pieces: &[&Piece], tokens: usize) -> (usize, PoolView) {
         let last_block = |Piece { sequence, ids, .. }: &&Piece| {
             let reached = sequence.blocks(pool).iter().take((sequence.ids.len() + ids.len()).div_ceil(BLOCK));
             reached.copied().max()
@@ -162,7 +184,12 @@ impl Shape {
             ((pieces.iter().filter_map(last_block).max().unwrap_or(0) + 1) * BLOCK).next_multiple_of(WINDOW_STEP);
         let window = self.geometry.window.filter(|_| pool == Memory::Local);
         let (mut rows, mut mask) = (Vec::with_capacity(tokens), vec![false; tokens * length]);
+        let mut order = vec![0.0; length / BLOCK];
         for Piece { sequence, ids, .. } in pieces {
+            let first_seen = window.map_or(0, |seen| (sequence.ids.len() + 1).saturating_sub(seen));
+            for place in first_seen / BLOCK..(sequence.ids.len() + ids.len()).div_ceil(BLOCK) {
+                order[sequence.row(pool, place * BLOCK) / BLOCK] = place as f32;
+            }
             for end in (sequence.ids.len() + 1..).take(ids.len()) {
                 let (shown, start) =
                     (&mut mask[rows.len() * length..], window.map_or(0, |seen| end.saturating_sub(seen)));
@@ -170,7 +197,7 @@ impl Shape {
                 rows.push(sequence.row(pool, end - 1) as u32);
             }
         }
-        (length, (rows, mask))
+        (length, PoolView { rows, mask, order })
     }
 }
 
@@ -180,7 +207,7 @@ pub(crate) struct Inputs {
     ids: Vec<u32>,
     positions: [Vec<u32>; 2],
     query_scales: Vec<f32>,
-    views: [(Vec<u32>, Vec<bool>); 2],
+    views: [PoolView; 2],
     states: Vec<Vec<u32>>,
     wanted: Vec<u32>,
 }
@@ -192,15 +219,16 @@ impl Inputs {
         let given = optional.filter_map(|(input, values)| Some((input?, values)));
         given.chain(io.states.iter().copied().zip(&self.states)).for_each(|(input, values)| feed.set(input, values));
         io.query_scales.into_iter().for_each(|input| feed.set(input, &self.query_scales));
-        for (inputs, (rows, mask)) in io.views.into_iter().zip(&self.views) {
-            if let Some((rows_input, mask_input)) = inputs {
-                feed.set(rows_input, rows);
-                feed.set(mask_input, mask);
+        for (inputs, view) in io.views.into_iter().zip(&self.views) {
+            if let Some(ViewIo { rows, mask, order }) = inputs {
+                feed.set(rows, &view.rows);
+                feed.set(mask, &view.mask);
+                feed.set(order, &view.order);
             }
         }
         if let Some((positions, masks)) = io.only_wanted {
             feed.set(positions, &self.wanted_rows(&self.positions[0]));
-            for (input, (_, mask)) in masks.into_iter().zip(&self.views) {
+            for (input, PoolView { mask, .. }) in masks.into_iter().zip(&self.views) {
                 input.into_iter().for_each(|input| feed.set(input, &self.wanted_rows(mask)));
             }
         }

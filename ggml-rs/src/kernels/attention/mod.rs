@@ -2,6 +2,9 @@
 //!
 //! For a few queries ggml sums values in F16, whose 11 bits stop a long sum from growing, and reads each key once for
 //! every query head. So that kernel is replaced on every CPU.
+//!
+//! Both kernels here do the same arithmetic in the same order, so a query's result does not depend on the others. A score is
+//! summed channel after channel, and a tile's values key after key. Key `k`'s weight goes to part `k % LANES` of the total.
 
 mod single;
 mod tiled;
@@ -42,6 +45,8 @@ pub(crate) struct Attention<'d, T> {
     pub(crate) mask: Option<Strided<'d, u16>>,
     /// One more score for each head, whose weight goes to no value.
     pub(crate) sinks: Option<&'d [f32]>,
+    /// A rank for each of some equal blocks of keys, by which their tiles are taken.
+    pub(crate) order: Option<&'d [f32]>,
     pub(crate) batch: usize,
     pub(crate) queries: usize,
     pub(crate) heads: usize,
@@ -63,11 +68,22 @@ impl<T: Cached> Attention<'_, T> {
     pub(crate) fn run(&self, isa: Option<Isa>, worker: &mut Worker) {
         // Tiles keep a copy of some heads, which must stay small.
         let is_tiled = self.queries >= TILED_QUERIES && self.size <= 1024;
+        let tiles = &self.tiles();
         match isa {
-            Some(isa) if is_tiled => with_simd!(isa, |s| tiled::attend(s, self, worker)),
-            Some(isa) => with_simd!(isa, |s| single::attend(s, self, worker)),
-            None => single::attend(Portable, self, worker),
+            Some(isa) if is_tiled => with_simd!(isa, |s| tiled::attend(s, self, tiles, worker)),
+            Some(isa) => with_simd!(isa, |s| single::attend(s, self, tiles, worker)),
+            None => single::attend(Portable, self, tiles, worker),
         }
+    }
+
+    /// The first key of each tile, in the order of their sum.
+    fn tiles(&self) -> Vec<usize> {
+        let mut tiles: Vec<_> = (0..self.key_count).step_by(TILE).collect();
+        if let Some(ranks) = self.order {
+            let block = self.key_count / ranks.len();
+            tiles.sort_by(|a, b| ranks[a / block].total_cmp(&ranks[b / block]));
+        }
+        tiles
     }
 
     /// Applies the soft cap, if there is one, to whole vectors of scaled scores.
@@ -80,10 +96,10 @@ impl<T: Cached> Attention<'_, T> {
         }
     }
 
-    /// What a head's sink adds to the sum of weights that are relative to the score `top`.
+    /// The sum of a head's weights, which are relative to the score `top`, with that of its sink.
     #[inline(always)]
-    fn sink_weight(&self, head: usize, top: f32) -> f32 {
-        self.sinks.map_or(0.0, |sinks| (sinks[head] - top).exp())
+    fn total(&self, head: usize, top: f32, parts: impl Iterator<Item = f32>) -> f32 {
+        parts.sum::<f32>() + self.sinks.map_or(0.0, |sinks| (sinks[head] - top).exp())
     }
 
     /// A bit for each key of the tile at `first` that a query sees.

@@ -1,13 +1,14 @@
 //! One query at a time, reading each key that it sees once for all the heads that share it.
 
 use std::ops::Range;
+use std::slice::Iter;
 
 use super::{Ahead, Attention, Cached, TILE};
 use crate::kernels::Worker;
 use crate::kernels::math::exp;
-use crate::kernels::simd::{Lanes, unrolled};
+use crate::kernels::simd::{Lanes, MAX_LANES, unrolled};
 
-/// The most query heads that one pass serves: as many as leave their sums in registers.
+/// The most query heads that one pass over values serves: as many as leave their sums in registers.
 const MAX_HEADS: usize = 4;
 
 /// The most vectors of sums in one loop. Each takes two of NEON's registers.
@@ -16,20 +17,27 @@ const MAX_SUMS: usize = if cfg!(target_arch = "aarch64") { 8 } else { 16 };
 /// The most heads that go through the keys together.
 const MAX_IN_SWEEP: usize = 32;
 
-pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
+/// The vectors of each key that are transposed at a time.
+const STRIP: usize = 8;
+
+/// Those of a tile, transposed in fours. Reading more keys side by side would thrash the cache, as they often lie 4 kB apart.
+type Strip<S> = [[[<S as Lanes>::Floats; 4]; TILE / 4]; STRIP];
+
+pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, tiles: &[usize], worker: &mut Worker) {
     let (heads, rows) = (a.heads, a.batch * a.queries * a.heads);
     let tasks = worker.threads * (a.batch * a.queries / worker.threads).clamp(1, 4);
+    let mut strip = [[[s.splat(0.0); 4]; TILE / 4]; STRIP];
     for task in worker.tasks(tasks) {
         let [mut row, end] = [task, task + 1].map(|task| rows * task / tasks);
         while row < end {
             let (head, count) = (row % heads, (heads - row % heads).min(end - row).min(MAX_IN_SWEEP));
-            let sweep =
-                Sweep { a, batch: row / heads / a.queries, query: row / heads % a.queries, heads: head..head + count };
+            let (batch, query) = (row / heads / a.queries, row / heads % a.queries);
+            let sweep = Sweep { a, batch, query, heads: head..head + count };
             // SAFETY: the rows are this task's.
             let out = unsafe { worker.result(row * a.size..(row + count) * a.size) };
             s.enter(
                 #[inline(always)]
-                || sweep.run(s, out),
+                || sweep.run(s, tiles, &mut strip, out),
             );
             row += count;
         }
@@ -44,14 +52,23 @@ struct Sweep<'s, T> {
     heads: Range<usize>,
 }
 
-/// The highest score so far of one head, and the sum of its weights in parts.
-type Softmax<S> = (f32, <S as Lanes>::Floats);
+/// One head's softmax so far.
+#[derive(Clone, Copy)]
+struct Softmax<S: Lanes> {
+    /// The latest tile's scores, and then its weights.
+    weights: [f32; TILE],
+    /// What brings the earlier sums to the scale of those weights.
+    earlier: S::Floats,
+    /// The sum of all weights, in parts.
+    total: S::Floats,
+    top: f32,
+}
 
 impl<T: Cached> Sweep<'_, T> {
-    /// The first tile from the key `from` on that the query sees some of, and which keys.
+    /// The next tile that the query sees some of, and which keys.
     #[inline(always)]
-    fn tile(&self, from: usize) -> Option<(usize, u32)> {
-        for first in (from..self.a.key_count).step_by(TILE) {
+    fn tile(&self, tiles: &mut Iter<usize>) -> Option<(usize, u32)> {
+        for &first in tiles {
             match self.a.visible(self.batch, self.query, first) {
                 0 => {}
                 visible => return Some((first, visible)),
@@ -75,201 +92,202 @@ impl<T: Cached> Sweep<'_, T> {
     }
 
     #[inline(always)]
-    fn run<S: Lanes>(&self, s: S, out: &mut [f32]) {
-        let (a, mut next) = (self.a, self.tile(0));
-        let (mut softmaxes, mut ahead) = ([(f32::MIN, s.splat(0.0)); MAX_IN_SWEEP], self.ahead(next));
+    fn run<S: Lanes>(&self, s: S, tiles: &[usize], strip: &mut Strip<S>, out: &mut [f32]) {
+        let (a, mut tiles) = (self.a, tiles.iter());
+        let start = Softmax { weights: [0.0; TILE], earlier: s.splat(0.0), total: s.splat(0.0), top: f32::MIN };
+        let (mut softmaxes, mut next) = (vec![start; self.heads.len()], self.tile(&mut tiles));
+        let mut ahead = self.ahead(next);
         out.fill(0.0);
-        while let Some((first, mut visible)) = next {
+        while let Some((first, visible)) = next {
             for mut ahead in ahead {
                 ahead.fetch(s, usize::MAX);
             }
-            next = self.tile(first + TILE);
+            next = self.tile(&mut tiles);
             ahead = self.ahead(next);
-            let (mut seen, mut count) = ([first + visible.trailing_zeros() as usize; TILE], 0);
-            while visible != 0 {
-                seen[count] = first + visible.trailing_zeros() as usize;
-                (visible, count) = (visible & (visible - 1), count + 1);
-            }
             let mut head = self.heads.start;
             while head < self.heads.end {
-                let (at, heads) =
-                    (head - self.heads.start, (a.sharing - head % a.sharing).min(self.heads.end - head).min(MAX_HEADS));
-                let pass = Pass { sweep: self, head, seen: &seen, count };
-                let (softmaxes, out) = (&mut softmaxes[at..], &mut out[at * a.size..][..heads * a.size]);
-                match heads {
-                    1 => pass.run::<S, 1>(s, &mut ahead, softmaxes, out),
-                    2 => pass.run::<S, 2>(s, &mut ahead, softmaxes, out),
-                    3 => pass.run::<S, 3>(s, &mut ahead, softmaxes, out),
-                    _ => pass.run::<S, MAX_HEADS>(s, &mut ahead, softmaxes, out),
+                let (at, count) = (head - self.heads.start, (a.sharing - head % a.sharing).min(self.heads.end - head));
+                let [keys, values] = [a.keys, a.values].map(|x| Tile {
+                    rows: x.from(self.batch, head / a.sharing, first),
+                    stride: x.strides[2],
+                    visible,
+                });
+                let (softmaxes, out) = (&mut softmaxes[at..at + count], &mut out[at * a.size..][..count * a.size]);
+                s.enter(
+                    #[inline(always)]
+                    || {
+                        self.score(s, head, keys, &mut ahead[0], strip, softmaxes);
+                        for softmax in &mut *softmaxes {
+                            softmax.soften(s, a, visible);
+                        }
+                    },
+                );
+                for (softmaxes, out) in softmaxes.chunks(MAX_HEADS).zip(out.chunks_mut(MAX_HEADS * a.size)) {
+                    match softmaxes.len() {
+                        1 => values.mix::<S, 1>(s, softmaxes, &mut ahead[1], out),
+                        2 => values.mix::<S, 2>(s, softmaxes, &mut ahead[1], out),
+                        3 => values.mix::<S, 3>(s, softmaxes, &mut ahead[1], out),
+                        _ => values.mix::<S, MAX_HEADS>(s, softmaxes, &mut ahead[1], out),
+                    }
                 }
-                head += heads;
+                head += count;
             }
         }
-        for ((out, (top, total)), head) in out.chunks_exact_mut(a.size).zip(softmaxes).zip(self.heads.clone()) {
-            let total = s.sum(total) + a.sink_weight(head, top);
+        for ((out, softmax), head) in out.chunks_exact_mut(a.size).zip(softmaxes).zip(self.heads.clone()) {
+            let mut parts = [0.0; MAX_LANES];
+            s.store(softmax.total, &mut parts);
+            let total = a.total(head, softmax.top, parts.into_iter().take(S::LANES));
             for value in out {
                 *value /= total;
             }
         }
     }
-}
 
-/// One tile, for the heads from `head` on that share a key head.
-struct Pass<'p, T> {
-    sweep: &'p Sweep<'p, T>,
-    head: usize,
-    /// `count` keys, and then repeats of the first.
-    seen: &'p [usize; TILE],
-    count: usize,
-}
-
-/// One head's keys or values, and the distance between them.
-type Cache<'d, T> = (&'d [T], usize);
-
-impl<T: Cached> Pass<'_, T> {
-    /// A function of its own for each `HEADS`, or an unoptimised build would need their stack frames all at once.
-    fn run<S: Lanes, const HEADS: usize>(
+    /// The products of `keys` with the heads from `head` on. The tile is transposed, so that each lane sums for one key.
+    #[inline(always)]
+    fn score<S: Lanes>(
         &self,
         s: S,
-        ahead: &mut [Ahead; 2],
+        head: usize,
+        keys: Tile<T>,
+        ahead: &mut Ahead,
+        strip: &mut Strip<S>,
         softmaxes: &mut [Softmax<S>],
-        out: &mut [f32],
     ) {
+        let (a, last, mut local) = (self.a, TILE - 1 - keys.visible.leading_zeros() as usize, *ahead);
+        let (q, groups) = (a.q.from(self.batch, head, self.query), last / S::LANES + 1);
+        for softmax in &mut *softmaxes {
+            softmax.weights = [0.0; TILE];
+        }
+        for start in (0..a.size).step_by(STRIP * S::LANES) {
+            let width = (a.size - start).min(STRIP * S::LANES);
+            for four in 0..groups * S::LANES / 4 {
+                let rows = unrolled!(at in [0 1 2 3] => {
+                    &keys.rows[last.min(4 * four + at) * keys.stride + start / T::VALUES..][..width / T::VALUES]
+                });
+                for (vector, fours) in strip.iter_mut().enumerate().take(width / S::LANES) {
+                    fours[four] =
+                        s.transpose_fours(unrolled!(at in [0 1 2 3] => T::load(s, rows[at], vector * S::LANES)));
+                }
+            }
+            for (channel, fours) in (start..start + width).step_by(S::LANES).zip(&*strip) {
+                for (group, fours) in fours.chunks_exact(S::LANES / 4).enumerate().take(groups) {
+                    local.fetch(s, S::LANES * S::LANES * size_of::<T>() / T::VALUES);
+                    let columns = unrolled!(at in [0 1 2 3] => {
+                        s.transpose_groups(unrolled!(four in [0 1 2 3] => fours[four % (S::LANES / 4)][at]))
+                    });
+                    for (head, softmax) in softmaxes.iter_mut().enumerate() {
+                        let q = q[head * a.q.strides[1] + channel..][..S::LANES].as_chunks().0;
+                        let scores = &mut softmax.weights[group * S::LANES..];
+                        let mut sums = s.load(scores);
+                        unrolled!(four in [0 1 2 3] => if let Some(q) = q.get(four) {
+                            let q = s.splat_each(q);
+                            unrolled!(at in [0 1 2 3] => sums = s.mul_add(columns[at][four], q[at], sums));
+                        });
+                        s.store(sums, scores);
+                    }
+                }
+            }
+        }
+        *ahead = local;
+    }
+}
+
+impl<S: Lanes> Softmax<S> {
+    /// Turns a tile's products into weights.
+    #[inline(always)]
+    fn soften<T: Cached>(&mut self, s: S, a: &Attention<T>, visible: u32) {
+        for product in &mut self.weights {
+            *product *= a.scale;
+        }
+        a.cap(s, &mut self.weights);
+        if visible != u32::MAX {
+            for (key, score) in self.weights.iter_mut().enumerate() {
+                *score = if visible >> key & 1 == 0 { f32::NEG_INFINITY } else { *score };
+            }
+        }
+        let mut highest = s.splat(self.top);
+        for scores in self.weights.chunks_exact(S::LANES) {
+            highest = s.max(s.load(scores), highest);
+        }
+        let highest = s.largest(highest);
+        self.earlier = s.splat(1.0);
+        if highest > self.top {
+            self.earlier = exp(s, s.splat(self.top - highest));
+            (self.top, self.total) = (highest, s.mul(self.total, self.earlier));
+        }
+        for weights in self.weights.chunks_exact_mut(S::LANES) {
+            let softened = exp(s, s.sub(s.load(weights), s.splat(highest)));
+            s.store(softened, weights);
+            self.total = s.add(self.total, softened);
+        }
+    }
+}
+
+/// One head's keys or values from a tile's first on.
+#[derive(Clone, Copy)]
+struct Tile<'d, T> {
+    rows: &'d [T],
+    stride: usize,
+    /// A bit for each row. One at least is set.
+    visible: u32,
+}
+
+impl<T: Cached> Tile<'_, T> {
+    /// `out = earlier * out + weights @ values` for each head. This is a function of its own for each `HEADS`, or an
+    /// unoptimised build would need their stack frames all at once.
+    fn mix<S: Lanes, const HEADS: usize>(self, s: S, softmaxes: &[Softmax<S>], ahead: &mut Ahead, out: &mut [f32]) {
         s.enter(
             #[inline(always)]
             || {
-                let mut local = *ahead;
-                self.weigh_and_mix::<S, HEADS>(s, &mut local, softmaxes, out);
+                let (size, mut at, mut local) = (out.len() / HEADS, 0, *ahead);
+                while const { 4 * HEADS <= MAX_SUMS } && size - at >= 4 * S::LANES {
+                    self.mix_vectors::<S, HEADS, 4>(s, softmaxes, &mut local, at, out);
+                    at += 4 * S::LANES;
+                }
+                while const { 4 * HEADS > MAX_SUMS } && size - at >= 2 * S::LANES {
+                    self.mix_vectors::<S, HEADS, 2>(s, softmaxes, &mut local, at, out);
+                    at += 2 * S::LANES;
+                }
+                for at in (at..size).step_by(S::LANES) {
+                    self.mix_vectors::<S, HEADS, 1>(s, softmaxes, &mut local, at, out);
+                }
                 *ahead = local;
             },
         );
     }
 
-    /// A head's arithmetic is the same for any `HEADS`.
+    /// The same for some vectors of each head, from `start` on.
     #[inline(always)]
-    fn weigh_and_mix<S: Lanes, const HEADS: usize>(
-        &self,
+    #[allow(clippy::needless_range_loop, reason = "it indexes the row and each head's sums")]
+    fn mix_vectors<S: Lanes, const HEADS: usize, const VECTORS: usize>(
+        self,
         s: S,
-        ahead: &mut [Ahead; 2],
-        softmaxes: &mut [Softmax<S>],
+        softmaxes: &[Softmax<S>],
+        ahead: &mut Ahead,
+        start: usize,
         out: &mut [f32],
     ) {
-        let (&Sweep { a, batch, query, .. }, size) = (self.sweep, self.sweep.a.size);
-        let q: [_; HEADS] = std::array::from_fn(|head| &a.q.from(batch, self.head + head, query)[..size]);
-        let [keys, values] = [a.keys, a.values].map(|x| (x.from(batch, self.head / a.sharing, 0), x.strides[2]));
-
-        let mut weights = [[f32::NEG_INFINITY; TILE]; HEADS];
-        for at in (0..self.count).step_by(4) {
-            ahead[0].fetch(s, 4 * size / T::VALUES * size_of::<T>());
-            let mut rows = [&keys.0[..size / T::VALUES]; 4];
-            for (row, &key) in rows.iter_mut().zip(&self.seen[at..]) {
-                *row = &keys.0[key * keys.1..][..size / T::VALUES];
-            }
-            for (weights, scores) in weights.iter_mut().zip(dots(s, q, rows)) {
-                weights[at..at + 4].copy_from_slice(&scores);
-            }
-        }
-        for ((weights, softmax), out) in weights.iter_mut().zip(softmaxes).zip(out.chunks_exact_mut(size)) {
-            for weight in weights.iter_mut() {
-                *weight *= a.scale;
-            }
-            a.cap(s, weights);
-            soften(s, weights, self.count, softmax, out);
-        }
-
-        let (seen, mut at) = (&self.seen[..self.count], 0);
-        while const { 4 * HEADS <= MAX_SUMS } && size - at >= 4 * S::LANES {
-            mix::<S, T, HEADS, 4>(s, &weights, (values, &mut ahead[1]), seen, at, out);
-            at += 4 * S::LANES;
-        }
-        while const { 4 * HEADS > MAX_SUMS } && size - at >= 2 * S::LANES {
-            mix::<S, T, HEADS, 2>(s, &weights, (values, &mut ahead[1]), seen, at, out);
-            at += 2 * S::LANES;
-        }
-        for at in (at..size).step_by(S::LANES) {
-            mix::<S, T, HEADS, 1>(s, &weights, (values, &mut ahead[1]), seen, at, out);
-        }
-    }
-}
-
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "it indexes the keys and each head's sums")]
-fn dots<S: Lanes, T: Cached, const HEADS: usize>(s: S, q: [&[f32]; HEADS], keys: [&[T]; 4]) -> [[f32; 4]; HEADS] {
-    let mut sums = [[s.splat(0.0); 4]; HEADS];
-    let together = const { if 4 * HEADS <= MAX_SUMS { 4 } else { 2 } };
-    unrolled!(first in [0 2] => if first.is_multiple_of(together) {
-        // A block at a time, so that its scale is converted once.
-        let step = const { if T::VALUES > S::LANES { T::VALUES } else { S::LANES } };
-        for piece in 0..keys[0].len() * T::VALUES / step {
-            for at in first..first + together {
-                let row = &keys[at][piece * step / T::VALUES..(piece + 1) * step / T::VALUES];
-                for vector in 0..step / S::LANES {
-                    let key = T::load(s, row, vector * S::LANES);
-                    for head in 0..HEADS {
-                        let q = &q[head][piece * step..(piece + 1) * step];
-                        sums[head][at] = s.mul_add(s.load(&q[vector * S::LANES..]), key, sums[head][at]);
-                    }
+        let (size, softmaxes, mut visible) = (out.len() / HEADS, &softmaxes[..HEADS], self.visible);
+        let mut sums = [[s.splat(0.0); VECTORS]; HEADS];
+        while visible != 0 {
+            let key = visible.trailing_zeros() as usize;
+            visible &= visible - 1;
+            ahead.fetch(s, VECTORS * S::LANES * size_of::<T>() / T::VALUES);
+            let row = &self.rows[key * self.stride + start / T::VALUES..][..(VECTORS * S::LANES).div_ceil(T::VALUES)];
+            let skipped = if (VECTORS * S::LANES).is_multiple_of(T::VALUES) { 0 } else { start % T::VALUES };
+            for vector in 0..VECTORS {
+                let value = T::load(s, row, skipped + vector * S::LANES);
+                for head in 0..HEADS {
+                    sums[head][vector] = s.mul_add(s.splat(softmaxes[head].weights[key]), value, sums[head][vector]);
                 }
             }
         }
-    });
-    let mut dots = [[0.0; 4]; HEADS];
-    for (dots, sums) in dots.iter_mut().zip(sums) {
-        *dots = s.sum_each(sums);
-    }
-    dots
-}
-
-/// Turns `count` scores into weights, and rescales the earlier sums if one of them is the highest so far.
-#[inline(always)]
-fn soften<S: Lanes>(s: S, weights: &mut [f32; TILE], count: usize, (top, total): &mut Softmax<S>, out: &mut [f32]) {
-    weights[count..].fill(f32::NEG_INFINITY);
-    let mut highest = s.splat(*top);
-    for scores in weights.chunks_exact(S::LANES) {
-        highest = s.max(s.load(scores), highest);
-    }
-    let highest = s.largest(highest);
-    if highest > *top {
-        let earlier = exp(s, s.splat(*top - highest));
-        for out in out.chunks_exact_mut(S::LANES) {
-            s.store(s.mul(s.load(out), earlier), out);
-        }
-        (*top, *total) = (highest, s.mul(*total, earlier));
-    }
-    for weights in weights.chunks_exact_mut(S::LANES) {
-        let softened = exp(s, s.sub(s.load(weights), s.splat(highest)));
-        s.store(softened, weights);
-        *total = s.add(*total, softened);
-    }
-}
-
-/// `out += weights @ values`, for some vectors of each head from `start` on.
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "it indexes the row and each head's sums")]
-fn mix<S: Lanes, T: Cached, const HEADS: usize, const VECTORS: usize>(
-    s: S,
-    weights: &[[f32; TILE]; HEADS],
-    ((values, stride), ahead): (Cache<T>, &mut Ahead),
-    seen: &[usize],
-    start: usize,
-    out: &mut [f32],
-) {
-    let (size, mut sums) = (out.len() / HEADS, [[s.splat(0.0); VECTORS]; HEADS]);
-    for (at, &key) in (0..TILE).zip(seen) {
-        ahead.fetch(s, VECTORS * S::LANES * size_of::<T>() / T::VALUES);
-        let row = &values[key * stride + start / T::VALUES..][..(VECTORS * S::LANES).div_ceil(T::VALUES)];
-        let skipped = if (VECTORS * S::LANES).is_multiple_of(T::VALUES) { 0 } else { start % T::VALUES };
-        for vector in 0..VECTORS {
-            let value = T::load(s, row, skipped + vector * S::LANES);
-            for head in 0..HEADS {
-                sums[head][vector] = s.mul_add(s.splat(weights[head][at]), value, sums[head][vector]);
+        for (head, sums) in sums.into_iter().enumerate() {
+            let out = &mut out[head * size + start..][..VECTORS * S::LANES];
+            for (sum, out) in sums.into_iter().zip(out.chunks_exact_mut(S::LANES)) {
+                s.store(s.mul_add(s.load(out), softmaxes[head].earlier, sum), out);
             }
-        }
-    }
-    for (head, sums) in sums.into_iter().enumerate() {
-        let out = &mut out[head * size + start..][..VECTORS * S::LANES];
-        for (sum, out) in sums.into_iter().zip(out.chunks_exact_mut(S::LANES)) {
-            s.store(s.add(s.load(out), sum), out);
         }
     }
 }

@@ -11,12 +11,16 @@ use crate::kernels::simd::{Lanes, MAX_LANES, unrolled};
 /// A value for each lane of a block.
 type Pair<S> = [<S as Lanes>::Floats; 2];
 
-pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, worker: &mut Worker) {
+pub(super) fn attend<S: Lanes, T: Cached>(s: S, a: &Attention<T>, tiles: &[usize], worker: &mut Worker) {
     // Eight pairs of sums need 32 registers.
-    if S::LANES == MAX_LANES { attend_in::<S, T, 8>(s, a, worker) } else { attend_in::<S, T, 4>(s, a, worker) }
+    if S::LANES == MAX_LANES {
+        attend_in::<S, T, 8>(s, a, tiles, worker)
+    } else {
+        attend_in::<S, T, 4>(s, a, tiles, worker)
+    }
 }
 
-fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, worker: &mut Worker) {
+fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, tiles: &[usize], worker: &mut Worker) {
     let (lanes, key_heads) = (a.queries * a.sharing, a.heads / a.sharing);
     let blocks = lanes.div_ceil(2 * S::LANES);
     let mut scratch = Vec::new();
@@ -26,12 +30,17 @@ fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, wor
     for task in worker.tasks(a.batch * key_heads * blocks) {
         // Later queries tend to see more, so they go first.
         let (first, key_head) = ((blocks - 1 - task % blocks) * 2 * S::LANES, task / blocks % key_heads);
-        let block =
-            Block { a, batch: task / blocks / key_heads, key_head, lanes: first..lanes.min(first + 2 * S::LANES) };
+        let block = Block {
+            a,
+            tiles,
+            batch: task / blocks / key_heads,
+            key_head,
+            lanes: first..lanes.min(first + 2 * S::LANES),
+        };
         let place = |lane: usize| (lane / a.sharing, key_head * a.sharing + lane % a.sharing);
         for (lane, (query, head)) in block.lanes.clone().map(place).enumerate() {
             let own = q[lane..].iter_mut().step_by(2 * S::LANES);
-            own.zip(a.q.from(block.batch, head, query)).for_each(|(to, value)| *to = value * a.scale);
+            own.zip(a.q.from(block.batch, head, query)).for_each(|(to, value)| *to = *value);
         }
         out.fill(0.0);
         s.enter(
@@ -50,6 +59,7 @@ fn attend_in<S: Lanes, T: Cached, const ROWS: usize>(s: S, a: &Attention<T>, wor
 /// Two vectors' worth of the query heads that share a key head, query after query.
 struct Block<'b, T> {
     a: &'b Attention<'b, T>,
+    tiles: &'b [usize],
     batch: usize,
     key_head: usize,
     lanes: Range<usize>,
@@ -60,10 +70,10 @@ impl<T: Cached> Block<'_, T> {
     #[inline(always)]
     fn run<S: Lanes, const ROWS: usize>(&self, s: S, q: &[f32], widened: &mut [f32], out: &mut [f32]) {
         let (a, width) = (self.a, 2 * S::LANES);
-        let (mut tops, mut totals) = ([s.splat(f32::MIN); 2], [s.splat(0.0); 2]);
+        let (mut tops, mut totals) = ([s.splat(f32::MIN); 2], [0.0; MAX_LANES * 2 * MAX_LANES]);
         let mut weights = [0.0; TILE * 2 * MAX_LANES];
         let weights = &mut weights[..TILE * width];
-        for first in (0..a.key_count).step_by(TILE) {
+        for (index, &first) in self.tiles.iter().enumerate() {
             let (mut visible, mut any, mut all) = ([0; 2 * MAX_LANES], 0, u32::MAX);
             let (mut query, mut head) = (self.lanes.start / a.sharing, self.lanes.start % a.sharing);
             for lane in 0..self.lanes.len() {
@@ -99,7 +109,7 @@ impl<T: Cached> Block<'_, T> {
                     }
                 }
                 for (sums, weights) in sums.into_iter().zip(weights.chunks_exact_mut(width)) {
-                    store_pair(s, sums, weights);
+                    store_pair(s, [s.mul(sums[0], s.splat(a.scale)), s.mul(sums[1], s.splat(a.scale))], weights);
                 }
             }
             let weights = &mut weights[..count * width];
@@ -111,10 +121,10 @@ impl<T: Cached> Block<'_, T> {
                     }
                 }
             }
-            let earlier = soften(s, weights, &mut tops, &mut totals);
+            let earlier = soften(s, weights, &mut tops, &mut totals[..S::LANES * width]);
 
             self.widen_tile::<S, ROWS>(s, a.values, first, any, widened);
-            let mut ahead = self.ahead(a.keys, first + TILE);
+            let mut ahead = self.ahead(a.keys, self.tiles.get(index + 1).map_or(a.key_count, |&next| next));
             for (part, out) in out.chunks_exact_mut(ROWS * width).enumerate() {
                 ahead.fetch(s, ROWS * TILE * size_of::<T>() / T::VALUES);
                 let (start, mut sums) = (part * ROWS, [[s.splat(0.0); 2]; ROWS]);
@@ -144,15 +154,13 @@ impl<T: Cached> Block<'_, T> {
                 }
             }
         }
-        if a.sinks.is_some() {
-            let mut lanes = [0.0; 2 * MAX_LANES];
-            store_pair(s, tops, &mut lanes);
-            for (value, lane) in lanes.iter_mut().zip(self.lanes.clone()) {
-                *value = a.sink_weight(self.key_head * a.sharing + lane % a.sharing, *value);
-            }
-            let sinks = load_pair(s, &lanes);
-            totals = [s.add(totals[0], sinks[0]), s.add(totals[1], sinks[1])];
+        let mut lanes = [0.0; 2 * MAX_LANES];
+        store_pair(s, tops, &mut lanes);
+        for (at, lane) in self.lanes.clone().enumerate() {
+            let parts = (0..S::LANES).map(|part| totals[part * width + at]);
+            lanes[at] = a.total(self.key_head * a.sharing + lane % a.sharing, lanes[at], parts);
         }
+        let totals = load_pair(s, &lanes);
         for out in out.chunks_exact_mut(width) {
             let sums = load_pair(s, out);
             store_pair(s, [s.div(sums[0], totals[0]), s.div(sums[1], totals[1])], out);
@@ -231,24 +239,26 @@ fn add_scores_by_lanes<S: Lanes, const ROWS: usize>(s: S, sums: &mut [Pair<S>; R
     }
 }
 
-/// Turns scores into weights, and gives the factor that brings the earlier sums to the same scale.
+/// Turns scores into weights, and gives the factor that brings the earlier sums to the same scale. `totals` is `[parts, lanes]`.
 #[inline(always)]
-fn soften<S: Lanes>(s: S, weights: &mut [f32], tops: &mut Pair<S>, totals: &mut Pair<S>) -> Pair<S> {
+fn soften<S: Lanes>(s: S, weights: &mut [f32], tops: &mut Pair<S>, totals: &mut [f32]) -> Pair<S> {
     let mut earlier = *tops;
     for scores in weights.chunks_exact(2 * S::LANES) {
         let scores = load_pair(s, scores);
         *tops = [s.max(scores[0], tops[0]), s.max(scores[1], tops[1])];
     }
-    for half in 0..2 {
-        earlier[half] = exp(s, s.sub(earlier[half], tops[half]));
-        let mut sum = s.splat(0.0);
-        for weights in weights.chunks_exact_mut(2 * S::LANES) {
-            let weights = &mut weights[half * S::LANES..];
-            let softened = exp(s, s.sub(s.load(weights), tops[half]));
-            s.store(softened, weights);
-            sum = s.add(sum, softened);
+    earlier = unrolled!(half in [0 1] => exp(s, s.sub(earlier[half], tops[half])));
+    for part in totals.chunks_exact_mut(2 * S::LANES) {
+        let sums = load_pair(s, part);
+        store_pair(s, unrolled!(half in [0 1] => s.mul(sums[half], earlier[half])), part);
+    }
+    for weights in weights.chunks_mut(totals.len()) {
+        for (weights, part) in weights.chunks_exact_mut(2 * S::LANES).zip(totals.chunks_exact_mut(2 * S::LANES)) {
+            let (scores, sums) = (load_pair(s, weights), load_pair(s, part));
+            let softened = unrolled!(half in [0 1] => exp(s, s.sub(scores[half], tops[half])));
+            store_pair(s, softened, weights);
+            store_pair(s, unrolled!(half in [0 1] => s.add(sums[half], softened[half])), part);
         }
-        totals[half] = s.mul_add(totals[half], earlier[half], sum);
     }
     earlier
 }

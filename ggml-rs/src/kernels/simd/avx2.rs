@@ -69,6 +69,16 @@ impl Lanes for Avx2 {
             let parts = _mm256_add_ps(_mm256_shuffle_ps::<0x44>(first, last), _mm256_shuffle_ps::<0xee>(first, last));
             bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(parts), _mm256_extractf128_ps::<1>(parts)))
         };
+        transpose_fours(x: [__m256; 4]) -> [__m256; 4] = {
+            let low = [_mm256_unpacklo_ps(x[0], x[1]), _mm256_unpacklo_ps(x[2], x[3])];
+            let high = [_mm256_unpackhi_ps(x[0], x[1]), _mm256_unpackhi_ps(x[2], x[3])];
+            [
+                _mm256_shuffle_ps::<0x44>(low[0], low[1]), _mm256_shuffle_ps::<0xee>(low[0], low[1]),
+                _mm256_shuffle_ps::<0x44>(high[0], high[1]), _mm256_shuffle_ps::<0xee>(high[0], high[1]),
+            ]
+        };
+        transpose_groups(x: [__m256; 4]) -> [__m256; 4] =
+            [_mm256_permute2f128_ps::<0x20>(x[0], x[1]), _mm256_permute2f128_ps::<0x31>(x[0], x[1]), x[2], x[3]];
         largest(x: __m256) -> f32 = {
             let four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x));
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));

@@ -72,6 +72,22 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
             bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(parts), _mm256_extractf128_ps::<1>(parts)))
         };
         largest(x: __m512) -> f32 = _mm512_reduce_max_ps(x);
+        transpose_fours(x: [__m512; 4]) -> [__m512; 4] = {
+            let low = [_mm512_unpacklo_ps(x[0], x[1]), _mm512_unpacklo_ps(x[2], x[3])];
+            let high = [_mm512_unpackhi_ps(x[0], x[1]), _mm512_unpackhi_ps(x[2], x[3])];
+            [
+                _mm512_shuffle_ps::<0x44>(low[0], low[1]), _mm512_shuffle_ps::<0xee>(low[0], low[1]),
+                _mm512_shuffle_ps::<0x44>(high[0], high[1]), _mm512_shuffle_ps::<0xee>(high[0], high[1]),
+            ]
+        };
+        transpose_groups(x: [__m512; 4]) -> [__m512; 4] = {
+            let low = [_mm512_shuffle_f32x4::<0x44>(x[0], x[1]), _mm512_shuffle_f32x4::<0x44>(x[2], x[3])];
+            let high = [_mm512_shuffle_f32x4::<0xee>(x[0], x[1]), _mm512_shuffle_f32x4::<0xee>(x[2], x[3])];
+            [
+                _mm512_shuffle_f32x4::<0x88>(low[0], low[1]), _mm512_shuffle_f32x4::<0xdd>(low[0], low[1]),
+                _mm512_shuffle_f32x4::<0x88>(high[0], high[1]), _mm512_shuffle_f32x4::<0xdd>(high[0], high[1]),
+            ]
+        };
     }
 }
 

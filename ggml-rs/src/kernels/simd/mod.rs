@@ -59,6 +59,10 @@ pub(crate) trait Lanes: Copy {
     fn sum_each(self, x: [Self::Floats; 4]) -> [f32; 4];
     /// Of lanes that are not NaN.
     fn largest(self, x: Self::Floats) -> f32;
+    /// Transposes the square that each group of four lanes makes in the four vectors.
+    fn transpose_fours(self, x: [Self::Floats; 4]) -> [Self::Floats; 4];
+    /// Transposes the square that those groups make in the first `LANES / 4` vectors.
+    fn transpose_groups(self, x: [Self::Floats; 4]) -> [Self::Floats; 4];
 
     #[inline(always)]
     fn splat_each(self, values: &[f32; 4]) -> [Self::Floats; 4] {

@@ -100,6 +100,11 @@ impl<const LEVEL: u8> Lanes for Neon<LEVEL> {
     #[inline(always)]
     fn prefetch(self, _: *const u8) {}
 
+    #[inline(always)]
+    fn transpose_groups(self, x: [Floats; 4]) -> [Floats; 4] {
+        [[x[0][0], x[1][0]], [x[0][1], x[1][1]], x[2], x[3]]
+    }
+
     intrinsics! {
         splat(value: f32) -> Floats = [vdupq_n_f32(value); 2];
         splat_each(values: &[f32; 4]) -> [Floats; 4] = {
@@ -133,6 +138,13 @@ impl<const LEVEL: u8> Lanes for Neon<LEVEL> {
             cast(vpaddq_f32(first, last))
         };
         largest(x: Floats) -> f32 = vmaxnmvq_f32(vmaxnmq_f32(x[0], x[1]));
+        transpose_fours(x: [Floats; 4]) -> [Floats; 4] = {
+            let [a, b, c, d] = x;
+            let (ac, bd) = (each!(|a, c| vzip1q_f32(a, c)), each!(|b, d| vzip1q_f32(b, d)));
+            let low = [each!(|ac, bd| vzip1q_f32(ac, bd)), each!(|ac, bd| vzip2q_f32(ac, bd))];
+            let (ac, bd) = (each!(|a, c| vzip2q_f32(a, c)), each!(|b, d| vzip2q_f32(b, d)));
+            [low[0], low[1], each!(|ac, bd| vzip1q_f32(ac, bd)), each!(|ac, bd| vzip2q_f32(ac, bd))]
+        };
     }
 }
 

@@ -91,4 +91,14 @@ impl Lanes for Portable {
     fn largest(self, x: Floats) -> f32 {
         x.into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
+
+    #[inline(always)]
+    fn transpose_fours(self, x: [Floats; 4]) -> [Floats; 4] {
+        from_fn(|row| from_fn(|lane| x[lane % 4][lane / 4 * 4 + row]))
+    }
+
+    #[inline(always)]
+    fn transpose_groups(self, x: [Floats; 4]) -> [Floats; 4] {
+        from_fn(|row| from_fn(|lane| x[lane / 4][row % 2 * 4 + lane % 4]))
+    }
 }

@@ -9,6 +9,7 @@ mod families;
 mod full_size;
 mod mixtures;
 mod published;
+mod repeatable;
 mod sampling;
 mod sharing;
 mod tying;

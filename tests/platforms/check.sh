@@ -29,7 +29,7 @@ check_trees() {
     compiles no "$runtime|$tls|$lexicon" -p ggml-rs
     compiles no "$runtime|$tls" -p ggml-models
     compiles yes 'mp3lame.*' -p ggml-audio
-    compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features flac,mp3,opus,play,vorbis
+    compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features containers,flac,mp3,play
     compiles no 'mp3lame.*|ggml-audio' -p ggml-models --all-features
     for model in dac dia kokoro llm mimi moshi piper; do
         kind="$runtime|$tls"

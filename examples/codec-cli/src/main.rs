@@ -35,7 +35,7 @@ enum Command {
         /// Codes in a frame [default: all that the model has]
         #[arg(long, value_name = "N")]
         codebooks: Option<usize>,
-        /// A WAV, FLAC, MP3 or Ogg Vorbis file, at any rate
+        /// A WAV, FLAC, MP3, Ogg, M4A, WebM or AIFF file, at any rate
         audio: PathBuf,
         #[command(flatten)]
         codes: OutputArgs,

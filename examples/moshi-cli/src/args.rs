@@ -12,7 +12,7 @@ use ggml_terminal::{DeviceArgs, OutputArgs};
 #[derive(Parser)]
 #[command(version, allow_negative_numbers = true)]
 pub struct Args {
-    /// The user's side: a WAV file at any rate
+    /// The user's side: a recording at any rate
     pub input: PathBuf,
     #[command(flatten)]
     pub output: OutputArgs,
@@ -25,7 +25,7 @@ pub struct Args {
     /// PersonaPlex's role
     #[arg(long, value_name = "TEXT")]
     text_prompt: Option<String>,
-    /// PersonaPlex's voice: one of its .pt files, or a WAV file
+    /// PersonaPlex's voice: one of its .pt files, or a recording
     #[arg(long, value_name = "FILE")]
     pub voice_prompt: Option<PathBuf>,
 

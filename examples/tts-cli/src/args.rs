@@ -91,7 +91,7 @@ pub struct Args {
     /// From 0.25 to 4, for Piper and Kokoro [default: 1]
     #[arg(long, help_heading = VOICES)]
     pub speed: Option<f32>,
-    /// For Dia, clone the voices in this WAV, FLAC, MP3 or Ogg Vorbis clip. 5 to 10 seconds work best
+    /// For Dia, clone the voices in this WAV, FLAC, MP3, Ogg, M4A, WebM or AIFF clip. 5 to 10 seconds work best
     #[arg(long, value_name = "FILE", group = "speaker", help_heading = VOICES)]
     pub audio_prompt: Option<PathBuf>,
     /// What is said in the clip

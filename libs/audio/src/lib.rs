@@ -15,7 +15,7 @@ mod player;
 mod stream;
 
 pub use chapters::ChapterMark;
-pub use clip::{Clip, ClipProblem, read_clip};
+pub use clip::{Clip, ClipProblem, read_clip, stream_clip};
 pub use encoder::Encoder;
 pub use error::{Error, Result};
 pub use file::{AudioFile, DataFile};

@@ -26,7 +26,8 @@ pub(crate) fn one_flac_frame() -> Vec<u8> {
 /// ffmpeg's clips in each format.
 pub fn seeds() -> Vec<Vec<u8>> {
     let names = ["u8.wav", "s32.wav", "f32.wav", "bare.mp3", "variable.mp3", "stereo.mp3", "mono.ogg", "stereo.ogg"];
-    names.map(fixture).into_iter().chain([one_flac_frame()]).collect()
+    let containers = ["s16.aiff", "opus.ogg", "aac.m4a", "alac.m4a", "fragments.m4a", "stereo.webm"];
+    names.into_iter().chain(containers).map(fixture).chain([one_flac_frame()]).collect()
 }
 
 /// Whether `bytes` are a clip, once their checksums are right.

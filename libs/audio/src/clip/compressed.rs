@@ -3,81 +3,132 @@
 use std::io::{self, Cursor, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use symphonia::core::codecs::audio::AudioDecoderOptions;
+use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
 use symphonia::core::errors::Error;
 use symphonia::core::formats::{FormatOptions, FormatReader, TrackType};
-use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
+use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
+use symphonia::core::packet::Packet;
 
-use super::{Clip, ClipProblem};
+use super::{ClipProblem, Sink};
 
 /// The most MP3 frames that a LAME header can mark as padding. Symphonia drops any more without a word.
 const PADDING_PACKETS: usize = 8;
 
+/// In a row.
+const MAX_EMPTY_PACKETS: usize = 1 << 12;
+
 /// Makes one of Symphonia's readers.
 pub type Open = for<'s> fn(MediaSourceStream<'s>, FormatOptions) -> Result<Box<dyn FormatReader + 's>, Error>;
 
-pub struct Decoded {
-    pub clip: Clip,
-    /// The size of all the packets that were decoded.
-    #[cfg_attr(not(feature = "flac"), expect(dead_code))]
-    pub packet_bytes: u64,
-}
-
-/// Decodes what `next` gives, up to the first empty piece. A problem that `next` finds outranks the decoder's.
+/// Decodes what `next` gives, up to the first empty piece, and gives the size of the packets. A problem that `next` finds
+/// outranks the decoder's.
 pub fn decode(
     next: impl FnMut() -> Result<Vec<u8>, ClipProblem> + Send + Sync,
     open: Open,
-    most_seconds: f64,
-) -> Result<Decoded, ClipProblem> {
+    sink: &mut Sink,
+) -> Result<u64, ClipProblem> {
     let mut pieces = Pieces { next, piece: Cursor::default(), end: None };
-    let stream = MediaSourceStream::new(Box::new(ReadOnlySource::new(&mut pieces)), Default::default());
-    let read = || drain(open(stream, FormatOptions::default()).map_err(problem)?, most_seconds);
-    // Symphonia panics on some numbers that no encoder writes.
-    let decoded = catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(ClipProblem::damaged("it has values that its decoder cannot take")));
+    let decoded = decode_source(Box::new(ReadOnlySource::new(&mut pieces)), open, sink);
     pieces.end.transpose()?;
     decoded
 }
 
-fn drain(mut reader: Box<dyn FormatReader + '_>, most_seconds: f64) -> Result<Decoded, ClipProblem> {
-    let track = reader.default_track(TrackType::Audio).ok_or(ClipProblem::NotAudio)?;
-    let parameters = track.codec_params.as_ref().and_then(|codec| codec.audio()).ok_or(ClipProblem::NotAudio)?;
-    let promised = track.num_frames.unwrap_or(0);
-    let mut clip = Clip::empty(parameters.sample_rate.unwrap_or(0))?;
-    let options = AudioDecoderOptions::default().verify(true);
-    let mut decoder = symphonia::default::get_codecs().make_audio_decoder(parameters, &options).map_err(problem)?;
+/// The same for a whole source.
+pub fn decode_source(source: Box<dyn MediaSource + '_>, open: Open, sink: &mut Sink) -> Result<u64, ClipProblem> {
+    let size = source.byte_len().unwrap_or(u64::MAX);
+    let stream = MediaSourceStream::new(source, Default::default());
+    let read = || drain(open(stream, FormatOptions::default()).map_err(problem)?, size, sink);
+    // Symphonia panics on some numbers that no encoder writes.
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(ClipProblem::damaged("it has values that its decoder cannot take")))
+}
 
-    let (mut samples, mut packet_bytes, mut surplus) = (Vec::new(), 0, 0);
+fn drain(mut reader: Box<dyn FormatReader + '_>, size: u64, sink: &mut Sink) -> Result<u64, ClipProblem> {
+    let track = reader.default_track(TrackType::Audio).ok_or(ClipProblem::NoSound)?.clone();
+    let parameters = track.codec_params.as_ref().and_then(|codec| codec.audio()).ok_or(ClipProblem::NoSound)?;
+    let mut decoder = Decoder::new(parameters)?;
+    let promised = track.num_frames.unwrap_or(0).saturating_sub(decoder.unplayed());
+    let (mut packet_bytes, mut surplus, mut empty) = (0, 0, 0);
     loop {
         let packet = match reader.next_packet().map_err(problem) {
             Ok(Some(packet)) => packet,
-            Ok(None) | Err(ClipProblem::CutOff) => break,
+            Ok(None) => break,
+            Err(ClipProblem::CutOff) if promised > 0 || reader.media_info().duration.is_none() => break,
             Err(problem) => return Err(problem),
         };
-        surplus += usize::from(promised > 0 && clip.samples.len() as u64 == promised);
+        packet_bytes += packet.data.len() as u64;
+        empty = if packet.data.is_empty() { empty + 1 } else { 0 };
+        // A small index could otherwise list billions.
+        if packet_bytes > size || empty > MAX_EMPTY_PACKETS {
+            return Err(ClipProblem::damaged("it lists more packets than it holds"));
+        }
+        if packet.track_id != track.id {
+            continue;
+        }
+        surplus += usize::from(promised > 0 && sink.count == promised);
         if surplus > PADDING_PACKETS {
             return Err(ClipProblem::damaged("it holds more audio than its header states"));
         }
-        packet_bytes += packet.data.len() as u64;
-        let audio = decoder.decode(&packet).map_err(|cause| ClipProblem::Damaged(cause.to_string()))?;
-        if audio.spec().rate() != clip.sample_rate || audio.num_planes() == 0 {
-            return Err(ClipProblem::damaged("its frames disagree with its header"));
-        }
-        audio.copy_to_vec_interleaved::<f32>(&mut samples);
-        clip.append(&samples, audio.num_planes(), most_seconds)?;
+        decoder.decode(&packet, sink)?;
     }
-    if (clip.samples.len() as u64) < promised {
+    if sink.count < promised {
         return Err(ClipProblem::CutOff);
     }
-    if decoder.finalize().verify_ok == Some(false) {
+    if let Decoder::Symphonia(decoder) = &mut decoder
+        && decoder.finalize().verify_ok == Some(false)
+    {
         return Err(ClipProblem::damaged("the audio does not match its checksum"));
     }
-    Ok(Decoded { clip, packet_bytes })
+    Ok(packet_bytes)
+}
+
+enum Decoder {
+    Symphonia(Box<dyn AudioDecoder>),
+    #[cfg(feature = "containers")]
+    Opus(super::opus::Decoder),
+}
+
+impl Decoder {
+    fn new(parameters: &AudioCodecParameters) -> Result<Self, ClipProblem> {
+        #[cfg(feature = "containers")]
+        if let Some(decoder) = super::opus::Decoder::of(parameters)? {
+            return Ok(Self::Opus(decoder));
+        }
+        let options = AudioDecoderOptions::default().verify(true);
+        match symphonia::default::get_codecs().make_audio_decoder(parameters, &options) {
+            Err(Error::Unsupported(what)) => Err(ClipProblem::Unsupported(format!("a codec or a profile ({what})"))),
+            decoder => decoder.map(Self::Symphonia).map_err(problem),
+        }
+    }
+
+    /// How many samples at the start a container may count, and the decoder drops.
+    fn unplayed(&self) -> u64 {
+        match self {
+            Self::Symphonia(_) => 0,
+            #[cfg(feature = "containers")]
+            Self::Opus(decoder) => decoder.pre_skip as u64,
+        }
+    }
+
+    fn decode(&mut self, packet: &Packet, sink: &mut Sink) -> Result<(), ClipProblem> {
+        match self {
+            Self::Symphonia(decoder) => {
+                let audio = decoder.decode(packet).map_err(|cause| ClipProblem::Damaged(cause.to_string()))?;
+                let mut samples = Vec::new();
+                audio.copy_to_vec_interleaved::<f32>(&mut samples);
+                sink.push(&samples, audio.num_planes(), audio.spec().rate())
+            }
+            #[cfg(feature = "containers")]
+            Self::Opus(decoder) => decoder.decode(packet, sink),
+        }
+    }
 }
 
 fn problem(cause: Error) -> ClipProblem {
     match cause {
         Error::IoError(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => ClipProblem::CutOff,
+        // This is how the readers of MP4 and WebM report a part that runs past the end.
+        Error::Unsupported("isomp4: missing moov atom" | "mkv: missing segment element") => ClipProblem::CutOff,
         Error::DecodeError(how) => ClipProblem::damaged(how),
         other => ClipProblem::Damaged(other.to_string()),
     }

@@ -4,13 +4,13 @@ use symphonia::default::formats::FlacReader;
 
 use super::compressed::{Open, decode};
 use super::input::{Input, exactly, skip, up_to};
-use super::{Clip, ClipProblem};
+use super::{ClipProblem, Sink};
 
 const LAST_BLOCK: u8 = 0x80;
 const ID3V1_SIZE: usize = 128;
 const BYTES_A_READ: usize = 1 << 12;
 
-pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
+pub fn read(input: Input, sink: &mut Sink) -> Result<(), ClipProblem> {
     let mut header = exactly::<42>(input)?;
     let mut kind = header[4];
     if header[4] & !LAST_BLOCK != 0 || header[5..8] != [0, 0, 34] {
@@ -42,10 +42,10 @@ pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
         Ok(std::mem::replace(&mut held, more))
     };
     let open: Open = |stream, options| Ok(Box::new(FlacReader::try_new(stream, options)?));
-    let decoded = decode(next, open, most_seconds)?;
+    let packet_bytes = decode(next, open, sink)?;
     // With no total to fall short of, a torn frame shows only as bytes that were never decoded.
-    if !knows_length && header.len() as u64 + decoded.packet_bytes < size {
+    if !knows_length && header.len() as u64 + packet_bytes < size {
         return Err(ClipProblem::CutOff);
     }
-    Ok(decoded.clip)
+    Ok(())
 }

@@ -4,7 +4,7 @@ use symphonia::default::formats::MpaReader;
 
 use super::compressed::{Open, decode};
 use super::input::{Input, skip_id3, up_to};
-use super::{Clip, ClipProblem};
+use super::{ClipProblem, Sink};
 
 const MPEG_1_KILOBITS: [usize; 14] = [32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320];
 const MPEG_2_KILOBITS: [usize; 14] = [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160];
@@ -14,9 +14,9 @@ const SEARCHED_TRAILER: usize = 1 << 16;
 /// How ID3v1, APE and Lyrics3 tags begin.
 const TRAILING_TAGS: [&[u8]; 3] = [b"TAG", b"APET", b"LYRI"];
 
-pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
+pub fn read(input: Input, sink: &mut Sink) -> Result<(), ClipProblem> {
     let open: Open = |stream, options| Ok(Box::new(MpaReader::try_new(stream, options)?));
-    Ok(decode(|| next_frame(input), open, most_seconds)?.clip)
+    decode(|| next_frame(input), open, sink).map(drop)
 }
 
 /// The bytes in the Layer III frame that begins so, if one does.

@@ -1,14 +1,14 @@
-//! Ogg Vorbis. The decoder gets the pages of one stream, each whole, intact and in order.
+//! Ogg Vorbis and Opus. The decoder gets the pages of one stream, each whole, intact and in order.
 
 use symphonia::core::checksum::Crc32;
 use symphonia::core::errors::Error;
-use symphonia::core::formats::{FormatOptions, FormatReader};
-use symphonia::core::io::{MediaSourceStream, Monitor};
+use symphonia::core::formats::FormatReader;
+use symphonia::core::io::Monitor;
 use symphonia::default::formats::OggReader;
 
-use super::compressed::decode;
+use super::compressed::{Open, decode};
 use super::input::{Input, exactly, up_to};
-use super::{Clip, ClipProblem};
+use super::{ClipProblem, Sink};
 
 const FIRST_PAGE: u8 = 2;
 const LAST_PAGE: u8 = 4;
@@ -20,14 +20,15 @@ const CODEBOOK_MARK: u64 = 0x56_4342;
 /// Symphonia refuses a codebook with more.
 const MAX_DIMENSIONS: u64 = 32;
 
-pub fn read(input: Input, most_seconds: f64) -> Result<Clip, ClipProblem> {
+pub fn read(input: Input, sink: &mut Sink) -> Result<(), ClipProblem> {
     let mut pages = Pages { input, count: 0, ended: false };
-    let clip = decode(|| pages.next(), open, most_seconds)?.clip;
-    if pages.ended && up_to(pages.input, 4)? == b"OggS" { Err(several_streams()) } else { Ok(clip) }
+    let open: Open = |stream, options| within_limits(OggReader::try_new(stream, options)?);
+    decode(|| pages.next(), open, sink)?;
+    if pages.ended && up_to(pages.input, 4)? == b"OggS" { Err(several_streams()) } else { Ok(()) }
 }
 
-fn open<'s>(stream: MediaSourceStream<'s>, options: FormatOptions) -> Result<Box<dyn FormatReader + 's>, Error> {
-    let reader = OggReader::try_new(stream, options)?;
+/// Refuses Vorbis with too many codebook entries, in any container.
+pub fn within_limits<'s>(reader: impl FormatReader + 's) -> Result<Box<dyn FormatReader + 's>, Error> {
     let headers =
         reader.tracks().iter().filter_map(|track| track.codec_params.as_ref()?.audio()?.extra_data.as_deref());
     if headers.map(codebook_entries).sum::<u64>() > MAX_ENTRIES {
@@ -71,9 +72,9 @@ impl Pages<'_> {
         if crc.crc().to_le_bytes() != checksum {
             return Err(ClipProblem::damaged("an Ogg page does not match its checksum"));
         }
-        if self.count == 0 && !body.starts_with(b"\x01vorbis") {
-            let codec = if body.starts_with(b"OpusHead") { "Opus" } else { "another codec" };
-            return Err(ClipProblem::Unsupported(format!("{codec} instead of Vorbis in its Ogg stream")));
+        let is_opus = cfg!(feature = "containers") && body.starts_with(b"OpusHead");
+        if self.count == 0 && !is_opus && !body.starts_with(b"\x01vorbis") {
+            return Err(ClipProblem::Unsupported("another codec in its Ogg stream".to_owned()));
         }
         if self.count > 0 && flags & FIRST_PAGE != 0 {
             return Err(several_streams());

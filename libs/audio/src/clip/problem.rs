@@ -18,6 +18,9 @@ pub enum ClipProblem {
     /// It does not begin like any format that this build reads.
     #[error("it is not audio in a format that is read ({})", formats())]
     NotAudio,
+    /// It is a container with no audio track, such as a silent video.
+    #[error("it has no audio track")]
+    NoSound,
     /// It is a variety of its format that is not read.
     #[error("it has {0}, which is not supported")]
     Unsupported(String),
@@ -56,6 +59,7 @@ fn formats() -> String {
         (cfg!(feature = "flac"), ", FLAC"),
         (cfg!(feature = "mp3"), ", MP3"),
         (cfg!(feature = "vorbis"), ", Ogg Vorbis"),
+        (cfg!(feature = "containers"), ", Opus, M4A, WebM, AIFF"),
     ];
     optional.iter().filter(|(built, _)| *built).fold("WAV".to_owned(), |list, (_, name)| list + name)
 }

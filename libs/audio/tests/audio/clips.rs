@@ -2,21 +2,27 @@
 
 use std::fs;
 use std::io::Cursor;
+use std::ops::ControlFlow;
 use std::path::Path;
 
-use ggml_audio::{ClipProblem, read_clip};
+use ggml_audio::{ClipProblem, read_clip, stream_clip};
 use ogg::{PacketReader, PacketWriteEndInfo, PacketWriter};
 
 use crate::{distance, read, sine};
 
 /// The clips that state their length, each with its rate and the error that its encoding allows.
-const SIZED: [(&str, u32, f32); 12] = [
+/// For AAC and Opus, that is what ffmpeg's and libopus's decoders leave.
+const SIZED: [(&str, u32, f32); 16] = [
     ("u8.wav", 8000, 6e-3),
     ("s16-stereo.wav", 8000, 2e-5),
     ("s24-stereo.wav", 11025, 2e-7),
     ("s32.wav", 4000, 1e-7),
     ("f32.wav", 7919, 1e-7),
     ("f64.wav", 4000, 1e-7),
+    ("mulaw.wav", 4000, 6e-3),
+    ("alaw.wav", 4000, 6e-3),
+    ("s16.aiff", 4000, 2e-5),
+    ("opus.ogg", 48000, 5.4e-2),
     ("s16.flac", 16000, 2e-5),
     ("s24-stereo.flac", 12000, 2e-7),
     ("stereo.mp3", 44100, 1.2e-2),
@@ -25,6 +31,22 @@ const SIZED: [(&str, u32, f32); 12] = [
     ("stereo.ogg", 44100, 5e-3),
 ];
 const PIPED: [(&str, u32, f32); 2] = [("piped.wav", 8000, 2e-5), ("piped.flac", 16000, 2e-5)];
+
+/// These keep their codec's padding, and some its delay, which comes last here.
+const PADDED: [(&str, u32, f32, usize); 6] = [
+    ("alac.m4a", 8000, 2e-5, 0),
+    ("aac.m4a", 16000, 4.9e-2, 1024),
+    ("fragments.m4a", 16000, 4.9e-2, 1024),
+    ("video.mp4", 16000, 4.9e-2, 1024),
+    ("opus.mp4", 48000, 5.4e-2, 0),
+    ("stereo.webm", 48000, 2e-2, 0),
+];
+
+fn tones(name: &str, rate: u32) -> Vec<f32> {
+    let [left, right] =
+        [(0.5, 440.0), (0.25, 1000.0)].map(|(level, hertz)| sine(level, hertz, rate, rate as usize / 4));
+    if name.contains("stereo") { left.iter().zip(right).map(|(a, b)| (a + b) / 2.0).collect() } else { left }
+}
 
 fn fixture(name: &str) -> Vec<u8> {
     fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
@@ -42,16 +64,47 @@ fn offsets(length: usize) -> impl Iterator<Item = usize> {
 #[test]
 fn every_clip_gives_its_tones_on_time_and_at_their_exact_length() {
     for (name, rate, allowed) in SIZED.into_iter().chain(PIPED) {
-        let length = rate as usize / 4;
-        let mut expected = sine(0.5, 440.0, rate, length);
-        if name.contains("stereo") {
-            expected = expected.iter().zip(sine(0.25, 1000.0, rate, length)).map(|(a, b)| (a + b) / 2.0).collect();
-        }
+        let (length, expected) = (rate as usize / 4, tones(name, rate));
         let clip = read(&fixture(name), 0.25).unwrap_or_else(|problem| panic!("{name}: {problem}"));
         assert_eq!((clip.sample_rate, clip.samples.len()), (rate, length), "{name}");
         let distance = distance(&clip.samples, &expected);
         assert!(distance < allowed, "{name}: {distance}");
     }
+}
+
+#[test]
+fn mp4_and_webm_give_their_tones_and_are_cut_off_if_they_lack_their_end() {
+    for (name, rate, allowed, delay) in PADDED {
+        let (bytes, expected) = (fixture(name), tones(name, rate));
+        let clip = read(&bytes, 1.0).unwrap_or_else(|problem| panic!("{name}: {problem}"));
+        assert!(clip.sample_rate == rate && clip.samples.len() < delay + expected.len() + 1024, "{name}");
+        let distance = distance(&clip.samples[delay..][..expected.len()], &expected);
+        assert!(distance < allowed, "{name}: {distance}");
+        for length in [100, bytes.len() / 2, bytes.len() - 200] {
+            assert_eq!(message(&bytes[..length]), "it is cut off", "{name} at {length}");
+        }
+    }
+}
+
+/// Chromium's MediaRecorder made it of the usual tone. It states no size, and ffmpeg decodes 31,680 samples from it.
+#[test]
+fn a_browser_s_recording_is_read_to_its_end() {
+    let clip = read(&fixture("chromium.webm"), 1.0).unwrap();
+    assert_eq!((clip.sample_rate, clip.samples.len()), (48_000, 31_680));
+    let tone = sine(0.5, 440.0, 48_000, 24_000);
+    assert!((4800..4910).any(|start| distance(&clip.samples[start..][..tone.len()], &tone) < 0.05));
+}
+
+#[test]
+fn a_clip_is_streamed_in_pieces_until_its_reader_stops() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/opus.ogg");
+    let mut pieces = 0;
+    let stopped = stream_clip(path, |samples, rate| {
+        assert!(samples.len() <= 960 && rate == 48_000);
+        pieces += 1;
+        if pieces < 3 { ControlFlow::Continue(()) } else { ControlFlow::Break(ClipProblem::TooLong(0.05)) }
+    });
+    assert!(pieces == 3 && stopped.unwrap_err().to_string().ends_with("it is longer than 0.05 s"));
 }
 
 #[test]
@@ -100,7 +153,13 @@ fn an_ogg_stream_needs_every_page() {
 
 #[test]
 fn damage_never_panics_and_never_gets_past_a_checksum() {
-    for name in SIZED.iter().chain(&PIPED).map(|clip| clip.0).chain(["bare.mp3"]) {
+    for name in SIZED
+        .iter()
+        .chain(&PIPED)
+        .map(|clip| clip.0)
+        .chain(PADDED.map(|clip| clip.0))
+        .chain(["bare.mp3", "chromium.webm"])
+    {
         let bytes = fixture(name);
         let intact = read(&bytes, 1.0).unwrap();
         for at in offsets(bytes.len()) {
@@ -213,10 +272,14 @@ fn errors_name_the_file_and_the_cause() {
     assert_eq!(read_clip("no/clip.wav", 1.0).unwrap_err().to_string(), "cannot read no/clip.wav: it does not exist");
     assert_eq!(message(b""), "it is empty");
     for other in [&b"Hello, world. This is text."[..], b"RIFF\0\0\0\0AVI LIST", b"\xFF\xFEa\0b\0"] {
-        assert_eq!(message(other), "it is not audio in a format that is read (WAV, FLAC, MP3, Ogg Vorbis)");
+        assert_eq!(
+            message(other),
+            "it is not audio in a format that is read (WAV, FLAC, MP3, Ogg Vorbis, Opus, M4A, WebM, AIFF)"
+        );
     }
-    assert!(message(&fixture("opus.ogg")).starts_with("it has Opus instead of Vorbis"));
-    assert!(message(&fixture("mulaw.wav")).contains("encoding 0x7 instead of PCM or float"));
+    let mut adpcm = fixture("mulaw.wav");
+    adpcm[20] = 2;
+    assert!(message(&adpcm).contains("encoding 0x2 instead of PCM, float or G.711"));
 
     let wav = |sample_rate, samples: &[f32]| {
         let sample_format = hound::SampleFormat::Float;

@@ -34,5 +34,5 @@ pub use constraint::{AnswerFormat, MAX_SCHEMA_BYTES, ReplyConstraint};
 pub use ggml_sampling::{Constraint, Logprobs, Sample, Sampler, SamplingOptions, Unset};
 pub use message::{Message, Prompt, Role, TemplateOptions};
 pub use reply::{Delta, ReplyDecoder};
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Tokenizer, WordPiece};
 pub use tool::{CallDelta, Tool, ToolCall, ToolChoice};

@@ -20,6 +20,16 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse_json(path, &read_bounded(path, MAX_JSON_BYTES)?)
 }
 
+/// As [`read_json`], for a file that a model need not have.
+pub fn read_json_or_default<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    if is_there(path) { read_json(path) } else { Ok(T::default()) }
+}
+
+/// Whether a model has a file. A dangling link counts, so that a broken download is reported instead of passed over.
+pub fn is_there(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
 /// As [`read_json`], for settings inside the file at `path`.
 pub fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     if bytes.len() as u64 > MAX_JSON_BYTES {

@@ -8,7 +8,7 @@ mod locate;
 
 pub use convert::{Format, check_folder_of, check_target, write_tensors};
 pub use ggml_hub::Name as HubName;
-pub use json::{config_path, parse_json, read_bounded, read_json};
+pub use json::{config_path, is_there, parse_json, read_bounded, read_json, read_json_or_default};
 pub use locate::{inspect, locate, locate_if};
 #[cfg(feature = "hub")]
 pub use {ggml_hub::CachedRepository, locate::downloads};

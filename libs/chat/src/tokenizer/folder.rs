@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use ggml_common::{Error, Result};
-use ggml_files::read_json;
+use ggml_files::{is_there, read_json_or_default};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ impl From<WrittenMerge> for Merge {
 }
 
 #[derive(Deserialize)]
-struct Added {
+pub(super) struct Added {
     id: Option<u32>,
     content: Box<str>,
     #[serde(default)]
@@ -133,13 +133,9 @@ enum Ids {
 pub(super) fn read(folder: &Path) -> Result<Source> {
     let (path, config_path) = (folder.join("tokenizer.json"), folder.join("tokenizer_config.json"));
     let mut file: File = read_large::<OfFile, _>(&path, MAX_FILE_BYTES)?;
-    let mut config: TokenizerConfig = if is_there(&config_path) {
-        read_large::<OfConfig, _>(&config_path, MAX_CONFIG_BYTES)?
-    } else {
-        TokenizerConfig::default()
-    };
-    let generation: ModelConfig = read_optional(&folder.join("generation_config.json"))?;
-    let model: ModelConfig = read_optional(&folder.join("config.json"))?;
+    let mut config: TokenizerConfig = read_config(&config_path)?;
+    let generation: ModelConfig = read_json_or_default(&folder.join("generation_config.json"))?;
+    let model: ModelConfig = read_json_or_default(&folder.join("config.json"))?;
 
     let added_bos = added_bos(&file.post_processor);
     let listed = config.added_tokens_decoder.take().unwrap_or_default();
@@ -183,17 +179,13 @@ pub(super) fn read(folder: &Path) -> Result<Source> {
     Ok(Source { path, vocabulary, named, add_bos, stop_ids, template })
 }
 
-fn read_large<O: Outline, T: DeserializeOwned>(path: &Path, most_bytes: usize) -> Result<T> {
+/// `tokenizer_config.json`, which need not be there.
+pub(super) fn read_config<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    if is_there(path) { read_large::<OfConfig, _>(path, MAX_CONFIG_BYTES) } else { Ok(T::default()) }
+}
+
+pub(super) fn read_large<O: Outline, T: DeserializeOwned>(path: &Path, most_bytes: usize) -> Result<T> {
     O::parse(&read_text(path, most_bytes)?).map_err(|problem| Error::model(path, problem))
-}
-
-fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    if is_there(path) { read_json(path) } else { Ok(T::default()) }
-}
-
-/// A dangling link counts, so that a broken download is reported instead of passed over.
-fn is_there(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
 }
 
 /// What the post-processor puts before a text, or `None` if it has no template to say so.
@@ -215,6 +207,22 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
         _ => return Err(format!("the tokeniser is another kind of BPE; {SUPPORTED}")),
     };
 
+    let tokens = tokens_by_id(model.vocab, added_tokens, &mut pipeline)?;
+    let index = vocabulary::index(&tokens);
+    let merges = model.merges.into_iter().map(|Merge { text, cut }| match cut.map(|cut| text.split_at(cut as usize)) {
+        Some((left, right)) => vocabulary::merge_ids(&index, left, right),
+        None => vocabulary::parse_merge(&index, &text),
+    });
+    let merges = merges.collect::<Result<_, _>>()?;
+    Ok(Vocabulary { alphabet, tokens, merges, pipeline })
+}
+
+/// It also gives `pipeline` the flags of the added tokens.
+pub(super) fn tokens_by_id(
+    vocab: HashMap<Box<str>, u32>,
+    added_tokens: Vec<Added>,
+    pipeline: &mut Pipeline,
+) -> Result<Vec<Token>, String> {
     let mut tokens = Vec::<Token>::new();
     let mut place = |id: u32, token: Token| {
         let id = id as usize;
@@ -229,7 +237,7 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
         tokens[id] = token;
         Ok(())
     };
-    for (text, id) in model.vocab {
+    for (text, id) in vocab {
         place(id, Token { text, kind: Kind::Piece })?;
     }
     for Added { id, content, special, flags } in added_tokens {
@@ -241,14 +249,7 @@ fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
     if tokens.is_empty() {
         return Err("the vocabulary is empty".into());
     }
-
-    let index = vocabulary::index(&tokens);
-    let merges = model.merges.into_iter().map(|Merge { text, cut }| match cut.map(|cut| text.split_at(cut as usize)) {
-        Some((left, right)) => vocabulary::merge_ids(&index, left, right),
-        None => vocabulary::parse_merge(&index, &text),
-    });
-    let merges = merges.collect::<Result<_, _>>()?;
-    Ok(Vocabulary { alphabet, tokens, merges, pipeline })
+    Ok(tokens)
 }
 
 /// transformers' `LlamaTokenizer` treats spaces as its own options say, whatever `tokenizer.json` does.

@@ -13,7 +13,7 @@ use super::source::Source;
 use super::vocabulary::{self, Alphabet, Kind, Token, Vocabulary};
 use crate::template::Template;
 
-const MODEL: &str = "tokenizer.ggml.model";
+pub(super) const MODEL: &str = "tokenizer.ggml.model";
 const PRE: &str = "tokenizer.ggml.pre";
 const TOKENS: &str = "tokenizer.ggml.tokens";
 const TYPES: &str = "tokenizer.ggml.token_type";
@@ -47,10 +47,10 @@ const UNUSED: i64 = 5;
 const BYTE: i64 = 6;
 
 /// Typed access to keys. A key of the wrong type is an error.
-struct Keys<'m>(&'m BTreeMap<String, Value>);
+pub(super) struct Keys<'m>(pub &'m BTreeMap<String, Value>);
 
 impl<'m> Keys<'m> {
-    fn get<T>(&self, key: &str, read: impl Fn(&'m Value) -> Option<T>) -> Result<Option<T>, String> {
+    pub(super) fn get<T>(&self, key: &str, read: impl Fn(&'m Value) -> Option<T>) -> Result<Option<T>, String> {
         self.0.get(key).map(|value| read(value).ok_or_else(|| format!("{key} has the wrong type or range"))).transpose()
     }
 
@@ -76,7 +76,7 @@ fn missing(key: &str) -> String {
     format!("the vocabulary is incomplete: {key} is missing or empty")
 }
 
-fn as_id(value: &Value) -> Option<u32> {
+pub(super) fn as_id(value: &Value) -> Option<u32> {
     value.as_i64()?.try_into().ok()
 }
 
@@ -145,22 +145,7 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
             ));
         }
     };
-    let length = |key| keys.0.get(key).and_then(Value::as_array).map_or(0, <[Value]>::len);
-    at_most(length(TOKENS), MAX_TOKENS, "tokens")?;
-    at_most(length(MERGES), MAX_MERGES, "merges")?;
-    let texts = keys.list(TOKENS, Value::as_str)?.filter(|texts| !texts.is_empty()).ok_or_else(|| missing(TOKENS))?;
-    at_most(texts.iter().map(|text| text.len()).sum(), MAX_TEXT_BYTES, "bytes of tokens")?;
-    let types = keys.column(TYPES, texts.len(), Value::as_i64)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
-    let tokens = texts.into_iter().zip(types).enumerate().map(|(id, (text, code))| match code {
-        _ if text.is_empty() || code == UNUSED || code != NORMAL && text == padding(id) => Token::default(),
-        UNKNOWN | CONTROL | USER_DEFINED => {
-            Token { text: text.into(), kind: Kind::of_added(text, code != USER_DEFINED) }
-        }
-        _ => Token { text: text.into(), kind: Kind::Piece },
-    });
-    let mut tokens: Vec<_> = tokens.collect();
-    tokens.truncate(tokens.iter().rposition(|token| token.kind != Kind::Unused).ok_or_else(|| missing(TOKENS))? + 1);
-
+    let tokens = read_tokens(keys)?;
     let pipeline = match (keys.get(OUR_PIPELINE, Value::as_str)?, alphabet) {
         (Some(json), _) => OfPipeline::parse(json).map_err(|problem| format!("{OUR_PIPELINE}: {problem}"))?,
         (None, Alphabet::ByteLevel) => match keys.get(PRE, Value::as_str)? {
@@ -191,6 +176,26 @@ fn read_vocabulary(keys: &Keys) -> Result<Vocabulary, String> {
         merges_from_scores(&tokens, &scores)?
     };
     Ok(Vocabulary { alphabet, tokens, merges, pipeline })
+}
+
+/// The tokens by id, as the file spells them.
+pub(super) fn read_tokens(keys: &Keys) -> Result<Vec<Token>, String> {
+    let length = |key| keys.0.get(key).and_then(Value::as_array).map_or(0, <[Value]>::len);
+    at_most(length(TOKENS), MAX_TOKENS, "tokens")?;
+    at_most(length(MERGES), MAX_MERGES, "merges")?;
+    let texts = keys.list(TOKENS, Value::as_str)?.filter(|texts| !texts.is_empty()).ok_or_else(|| missing(TOKENS))?;
+    at_most(texts.iter().map(|text| text.len()).sum(), MAX_TEXT_BYTES, "bytes of tokens")?;
+    let types = keys.column(TYPES, texts.len(), Value::as_i64)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
+    let tokens = texts.into_iter().zip(types).enumerate().map(|(id, (text, code))| match code {
+        _ if text.is_empty() || code == UNUSED || code != NORMAL && text == padding(id) => Token::default(),
+        UNKNOWN | CONTROL | USER_DEFINED => {
+            Token { text: text.into(), kind: Kind::of_added(text, code != USER_DEFINED) }
+        }
+        _ => Token { text: text.into(), kind: Kind::Piece },
+    });
+    let mut tokens: Vec<_> = tokens.collect();
+    tokens.truncate(tokens.iter().rposition(|token| token.kind != Kind::Unused).ok_or_else(|| missing(TOKENS))? + 1);
+    Ok(tokens)
 }
 
 /// SentencePiece joins the neighbours that make the best-scoring token, so every way to cut a token is a merge.

@@ -10,6 +10,7 @@ mod pipeline;
 mod pretokenizers;
 mod source;
 mod vocabulary;
+mod wordpiece;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,6 +24,7 @@ use self::encoder::Encoder;
 use self::guard::{Conversation, Guard, Masked};
 use self::source::Source;
 use self::vocabulary::Kind;
+pub use self::wordpiece::WordPiece;
 use crate::constraint::{Compiler, Demands, Start};
 use crate::dialect::Dialect;
 use crate::{AnswerFormat, Message, Prompt, TemplateOptions, ToolChoice};
@@ -57,10 +59,9 @@ impl Tokenizer {
     }
 
     fn new(mut source: Source) -> Result<Self> {
-        source.vocabulary.check_limits().map_err(|problem| Error::model(&source.path, problem))?;
         source.stop_ids.sort_unstable();
         source.stop_ids.dedup();
-        let encoder = Encoder::new(&source.vocabulary).map_err(|problem| Error::model(&source.path, problem))?;
+        let encoder = Encoder::bpe(&source.vocabulary).map_err(|problem| Error::model(&source.path, problem))?;
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
         for token in &source.vocabulary.tokens {
             token.write_bytes(source.vocabulary.alphabet, &mut bytes);

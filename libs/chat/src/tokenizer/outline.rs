@@ -46,9 +46,25 @@ struct OfModel {
 
 impl Outline for OfFile {
     fn check(&self) -> Result<(), String> {
+        self.check_as("BPE", SUPPORTED)
+    }
+}
+
+/// An encoder's `tokenizer.json`.
+#[derive(Deserialize)]
+pub(crate) struct OfWordPieceFile(OfFile);
+
+impl Outline for OfWordPieceFile {
+    fn check(&self) -> Result<(), String> {
+        self.0.check_as("WordPiece", "only WordPiece is supported for BERT")
+    }
+}
+
+impl OfFile {
+    fn check_as(&self, wanted: &str, supported: &str) -> Result<(), String> {
         let OfModel { r#type, vocab, merges } = &self.model;
-        if let Some(kind) = r#type.as_ref().filter(|&kind| kind != "BPE") {
-            return Err(format!("the tokeniser is {kind:.40}; {SUPPORTED}"));
+        if let Some(kind) = r#type.as_ref().filter(|&kind| kind != wanted) {
+            return Err(format!("the tokeniser is {kind:.40}; {supported}"));
         }
         vocab.check_list(MAX_TOKENS, "tokens")?;
         merges.check_list(MAX_MERGES, "merges")?;

@@ -59,6 +59,11 @@ impl Kind {
     pub(crate) fn is_added(self) -> bool {
         matches!(self, Self::Added | Self::Control)
     }
+
+    /// Whether anyone's text may give such a token.
+    pub(crate) fn is_text(self) -> bool {
+        matches!(self, Self::Piece | Self::Added)
+    }
 }
 
 impl Token {
@@ -124,15 +129,15 @@ pub(crate) fn parse_merge(index: &HashMap<&str, u32>, merge: &str) -> Result<[u3
     merge_ids(index, left, right)
 }
 
-impl Vocabulary {
-    /// The limits that are the same for both sources, and that guard the building of the encoder.
-    pub(crate) fn check_limits(&self) -> Result<(), String> {
-        let added = self.tokens.iter().filter(|token| token.kind.is_added());
-        at_most(added.clone().count(), MAX_ADDED_TOKENS, "added tokens")?;
-        at_most(added.map(|token| token.text.len()).sum(), MAX_ADDED_BYTES, "bytes of added tokens")?;
-        check_pipeline(&self.pipeline)
-    }
+/// The limits that are the same for both sources, and that guard the building of the encoder.
+pub(crate) fn check_limits(tokens: &[Token], pipeline: &Pipeline) -> Result<(), String> {
+    let added = tokens.iter().filter(|token| token.kind.is_added());
+    at_most(added.clone().count(), MAX_ADDED_TOKENS, "added tokens")?;
+    at_most(added.map(|token| token.text.len()).sum(), MAX_ADDED_BYTES, "bytes of added tokens")?;
+    check_pipeline(pipeline)
+}
 
+impl Vocabulary {
     /// The id of the added or control token with this text.
     pub(crate) fn added_id(&self, text: &str) -> Option<u32> {
         self.tokens.iter().position(|token| token.kind.is_added() && *token.text == *text).map(|id| id as u32)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::name::Target;
 
 /// What a safetensors model may need beside its weights.
-const COMPANIONS: [&str; 7] = [
+const COMPANIONS: [&str; 11] = [
     "config.json",
     "tokenizer.json",
     "generation_config.json",
@@ -13,6 +13,11 @@ const COMPANIONS: [&str; 7] = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "model.safetensors.index.json",
+    // Those of sentence-transformers.
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 ];
 /// In a repository of ONNX exports, the one that is not quantised.
 const MAIN_EXPORT: &str = "onnx/model.onnx";
@@ -77,7 +82,8 @@ pub(super) fn is_whole(chosen: &[String], files: &[String], target: &Target) -> 
 pub(super) fn rank(chosen: &[String]) -> usize {
     let needed = &COMPANIONS[..2];
     if chosen[0].ends_with(".safetensors") {
-        return needed.iter().filter(|&&needed| chosen.iter().all(|name| file_name(name) != needed)).count();
+        let folder = chosen[0].strip_suffix(file_name(&chosen[0])).unwrap_or_default();
+        return needed.iter().filter(|needed| !chosen.contains(&format!("{folder}{needed}"))).count();
     }
     needed.len() + DEFAULT_QUANTIZATIONS.iter().take_while(|default| !has_label(&chosen[0], default)).count()
 }
@@ -186,6 +192,13 @@ mod tests {
             let files = "config.json model.safetensors small/config.json small/model.safetensors";
             assert_eq!(chosen(suffix, files).unwrap(), "small/model.safetensors small/config.json");
         }
+    }
+
+    #[test]
+    fn an_embedding_model_comes_with_its_pooling_which_is_not_its_config() {
+        let files = "model.safetensors tokenizer.json modules.json 1_Pooling/config.json sentence_bert_config.json";
+        assert_eq!(chosen("", &format!("{files} data_config.json onnx/model.onnx")).unwrap(), files);
+        assert_eq!(super::rank(&files.split(' ').map(String::from).collect::<Vec<_>>()), 1);
     }
 
     #[test]

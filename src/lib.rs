@@ -23,6 +23,8 @@ mod tts;
 mod voice_names;
 mod voices;
 
+#[cfg(feature = "bert")]
+pub use ggml_bert as bert;
 pub use ggml_common::{Batch, Error, LoadOptions, Progress, Quantization, Reporter, RequestId, Result, Stage};
 #[cfg(feature = "dac")]
 pub use ggml_dac as dac;
@@ -58,6 +60,18 @@ pub use voices::{find_voice, find_voices, list_voices, save_voice, saved_voices,
 #[cfg(feature = "llm")]
 pub fn load_llm(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<llm::Llm> {
     llm::Llm::load(llm::locate(name, &options.progress)?, options)
+}
+
+/// Loads the embedding model that `name` holds. It is a GGUF, a sentence-transformers folder or a Hub id.
+#[cfg(feature = "bert")]
+pub fn load_embedder(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<bert::Embedder> {
+    bert::Embedder::load(bert::Embedder::locate(name, &options.progress)?, options)
+}
+
+/// Loads the cross-encoder that `name` holds. It is a GGUF, a safetensors folder or a Hub id.
+#[cfg(feature = "bert")]
+pub fn load_reranker(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<bert::Reranker> {
+    bert::Reranker::load(bert::Reranker::locate(name, &options.progress)?, options)
 }
 
 /// Compiles the README's examples.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, metal, llm, server, moshi, resnet (the
-#                             default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-families,
+#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, metal, llm, bert, server, moshi, resnet
+#                             (the default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-families,
 #                             llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
@@ -189,6 +189,12 @@ fetch_llama_cpp_sources() {
     mv "$scratch" "$cases/llama.cpp-sources"
 }
 
+# No test: it gives the oracles and the benchmark that folder.
+suite_converter() {
+    fetch_llama_cpp_sources
+    echo "$cases/llama.cpp-sources"
+}
+
 suite_llm() {
     find_llama_cpp
     fetch_llama_cpp_sources
@@ -197,6 +203,12 @@ suite_llm() {
     "$PYTHON" tests/oracles/make_llm_cases.py "$cases/llm" --llama-cpp "$LLAMA_CPP"
     PATH=$PATH:$LLAMA_CPP GGML_CHAT_CASES=$cases/chat GGML_LLM_CASES=$cases/llm GGML_VOCABULARIES=$cases/llama.cpp-sources/models \
         ignored_tests published_ llama_cpp_tokenises --skip published_voices
+}
+
+suite_bert() {
+    fetch_llama_cpp_sources
+    "$PYTHON" tests/oracles/make_bert_cases.py "$cases/llama.cpp-sources" "$cases/bert" --published
+    GGML_BERT_CASES=$cases/bert ignored_tests real_bert
 }
 
 suite_llm-families() {
@@ -233,7 +245,7 @@ suite_llm-full() {
     done
 }
 
-(($#)) || set -- strict kernels hub piper whisper kokoro metal llm server moshi resnet
+(($#)) || set -- strict kernels hub piper whisper kokoro metal llm bert server moshi resnet
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

@@ -48,7 +48,7 @@ if (($#)); then
     suite=(qemu-aarch64 "$(grep -oP '"executable":"\K[^"]+' <<<"$built")")
     PROPTEST_CASES=40 test_kernels
 else
-    options+=(--package=ggml-{rs,dac,dia,kokoro,llm,mimi,moshi,piper} --lib --test={decode,llm,mimi,parity})
+    options+=(--package=ggml-{rs,bert,dac,dia,kokoro,llm,mimi,moshi,piper} --lib --test={bert,decode,llm,mimi,parity})
     suite=(cargo test "${options[@]}" --)
     test_kernels
     test_models

@@ -31,7 +31,7 @@ check_trees() {
     compiles yes 'mp3lame.*' -p ggml-audio
     compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features containers,flac,mp3,play
     compiles no 'mp3lame.*|ggml-audio' -p ggml-models --all-features
-    for model in dac dia kokoro llm mimi moshi piper; do
+    for model in bert dac dia kokoro llm mimi moshi piper; do
         kind="$runtime|$tls"
         [[ $model == piper || $model == kokoro ]] || kind+="|$lexicon"
         compiles no "$kind" -p "ggml-$model"

@@ -28,6 +28,10 @@ pub enum Error {
     #[error("{0}")]
     Request(String),
 
+    /// The text at `index` of a request is longer than the model takes. Nothing was cut, and nothing was computed.
+    #[error("{problem}")]
+    TooLong { index: usize, problem: String },
+
     /// The text has nothing that a speech model can say. `warnings` name what it left out.
     #[error("{problem}{}", warnings.first().map(|cause| format!(": {cause}")).unwrap_or_default())]
     NoWords { problem: String, warnings: Vec<String> },

@@ -2,18 +2,21 @@
 
 use std::cmp::Reverse;
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
+use ggml_models::bert::{self, BertBatch, EmbedOptions, Embedder, Reranker};
 use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::{Noise, Piper};
-use ggml_models::{DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
+use ggml_models::{Batch, DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
+use ggml_test_support::bert as tiny_bert;
 use ggml_test_support::llm as tiny;
 use ggml_test_support::{dia, fixture, mimi, moshi, piper, read_json, rounds_operands, seeded, snr_db};
 use tempfile::TempDir;
 
-/// One request's output, in pieces: samples, or the log-probabilities of tokens.
+/// One request's output, in pieces: samples, vectors, scores, or the log-probabilities of tokens.
 pub type Stream = Box<dyn Iterator<Item = Result<Vec<f32>>> + Send>;
 
 /// A loaded model. Each call starts the case's request in a session of its own, which does not borrow the model.
@@ -60,13 +63,13 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
 
 /// One case for each model but Kokoro, whose waveform magnifies rounding: its own tests compare it stage by stage.
 pub fn one_of_each() -> Vec<Case> {
-    vec![dia(), piper(), llm("phi3"), mimi(), moshi()]
+    vec![dia(), piper(), llm("phi3"), mimi(), moshi(), embedder("mean", "BERT")]
 }
 
 /// Those, and every other architecture.
 pub fn all() -> Vec<Case> {
     let others = tiny::MODELS.into_iter().chain(tiny::FAMILIES).filter(|&name| name != "phi3");
-    one_of_each().into_iter().chain(others.map(llm)).collect()
+    one_of_each().into_iter().chain(others.map(llm)).chain([embedder("cls", "BERT on [CLS]"), reranker()]).collect()
 }
 
 pub fn dia() -> Case {
@@ -135,6 +138,43 @@ fn moshi() -> Case {
         }))
     };
     Case { name: "Moshi with Mimi", load: Box::new(load), expected: samples, _files: files }
+}
+
+fn embedder(model: &str, name: &'static str) -> Case {
+    bert_case(model, name, |folder, options, expected| {
+        let embedder = Embedder::load(folder, options)?;
+        let request = embedder.request(&expected.texts, &EmbedOptions::default())?;
+        Ok(Box::new(move || bert_stream(embedder.batch()?, &request)))
+    })
+}
+
+fn reranker() -> Case {
+    bert_case(tiny_bert::RERANKER, "A cross-encoder", |folder, options, expected| {
+        let reranker = Reranker::load(folder, options)?;
+        let request = reranker.request(&expected.query, &expected.texts)?;
+        Ok(Box::new(move || bert_stream(reranker.batch()?, &request)))
+    })
+}
+
+fn bert_case(
+    model: &str,
+    name: &'static str,
+    load: fn(&Path, &LoadOptions, &tiny_bert::Expected) -> Result<Model>,
+) -> Case {
+    let (files, reference) = (tempfile::tempdir().unwrap(), tiny_bert::expected(model));
+    let (folder, expected) = (files.path().to_owned(), reference.outputs.concat());
+    tiny_bert::write_folder(model, &folder);
+    Case { name, load: Box::new(move |options| load(&folder, options, &reference)), expected, _files: files }
+}
+
+fn bert_stream(mut batch: BertBatch, request: &bert::Request) -> Result<Stream> {
+    batch.submit(request)?;
+    let step = |batch: &mut BertBatch| match batch.step()?.pop() {
+        Some(bert::Event::Finished(_, outputs)) => Ok(outputs.concat()),
+        Some(bert::Event::Failed(_, error)) => Err(error),
+        _ => Ok(Vec::new()),
+    };
+    Ok(Box::new(std::iter::from_fn(move || (!batch.is_idle()).then(|| step(&mut batch)))))
 }
 
 /// The request crosses LongRoPE's switch, in the models that have one.

@@ -1,5 +1,6 @@
 //! Fixtures and comparisons for the workspace's tests. The scripts in `tests/oracles` make the fixtures.
 
+pub mod bert;
 pub mod chat;
 pub mod dia;
 pub mod hub;

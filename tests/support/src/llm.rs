@@ -110,7 +110,7 @@ pub struct Gguf {
 }
 
 /// Each key's type, and its value or array of values.
-type TypedMetadata = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
+pub(crate) type TypedMetadata = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
 
 #[derive(Deserialize)]
 struct GgufLayout {
@@ -180,11 +180,14 @@ pub fn fingerprint(tensor: &HostTensor) -> f64 {
 
 fn with_vocabulary(metadata: TypedMetadata) -> BTreeMap<String, Value> {
     let vocabulary: TypedMetadata = read_json(&fixture("llm/tokenizer-gguf.json"));
-    let entries = metadata.into_iter().chain(vocabulary).map(|(key, mut typed)| {
+    typed_values(metadata).chain(typed_values(vocabulary)).collect()
+}
+
+pub(crate) fn typed_values(metadata: TypedMetadata) -> impl Iterator<Item = (String, Value)> {
+    metadata.into_iter().map(|(key, mut typed)| {
         let (kind, json) = typed.pop_first().unwrap();
         (key, value(&kind, &json))
-    });
-    entries.collect()
+    })
 }
 
 fn value(kind: &str, json: &serde_json::Value) -> Value {

@@ -1,4 +1,4 @@
-// Speech and chat from C. Generated from src/capi: do not edit.
+// Speech, chat and embeddings from C. Generated from src/capi: do not edit.
 //
 // These rules hold unless a declaration says otherwise.
 //
@@ -41,7 +41,7 @@
 // One conversation and its working memory. Only one function may use it at a time, from any thread.
 typedef struct gm_call gm_call;
 
-// A flag that ends the loads, speech and replies whose options name it. It is never lowered, so make one for each
+// A flag that ends the loads, speech, replies and other work whose options name it. It is never lowered, so make one for each
 // piece of work. Any threads may use it at once.
 typedef struct gm_cancel gm_cancel;
 
@@ -54,11 +54,17 @@ typedef struct gm_chat gm_chat;
 // Where weights live and models run. Any threads may use it at once.
 typedef struct gm_device gm_device;
 
+// A loaded embedding model. Any threads may use it at once.
+typedef struct gm_embedder gm_embedder;
+
 // A loaded language model. Any threads may use it at once.
 typedef struct gm_llm gm_llm;
 
 // A loaded Moshi or PersonaPlex. Any threads may use it at once.
 typedef struct gm_moshi gm_moshi;
+
+// A loaded cross-encoder. Any threads may use it at once.
+typedef struct gm_reranker gm_reranker;
 
 // One utterance and its working memory. It takes one call at a time, from any thread.
 typedef struct gm_speech gm_speech;
@@ -300,6 +306,30 @@ typedef struct gm_load_options {
     void *progress_data;
 } gm_load_options;
 
+// Facts about an embedding model. The string lasts as long as its handle.
+typedef struct gm_embedder_info {
+    // The caller sets this to `sizeof(gm_embedder_info)`.
+    size_t size;
+    // "mean", "cls" or "last".
+    const char *pooling;
+    // The floats in a whole vector.
+    size_t dimensions;
+    // The most tokens in a text.
+    size_t max_tokens;
+    // 1 if vectors have unit length, and otherwise 0.
+    size_t normalizes;
+} gm_embedder_info;
+
+// How texts are embedded.
+typedef struct gm_embed_options {
+    // `sizeof(gm_embed_options)`.
+    size_t size;
+    // Ends the work.
+    const struct gm_cancel *cancel;
+    // Keeps only this many floats of each vector, before any normalisation. Zero keeps all.
+    size_t dimensions;
+} gm_embed_options;
+
 // Facts about a language model. The string lasts as long as its handle.
 typedef struct gm_llm_info {
     // The caller sets this to `sizeof(gm_llm_info)`.
@@ -342,6 +372,22 @@ typedef struct gm_moshi_info {
     // 1 if calls take text and voice prompts, or 0.
     size_t takes_prompts;
 } gm_moshi_info;
+
+// Facts about a reranker.
+typedef struct gm_reranker_info {
+    // The caller sets this to `sizeof(gm_reranker_info)`.
+    size_t size;
+    // The most tokens in the query and one document together.
+    size_t max_tokens;
+} gm_reranker_info;
+
+// How documents are scored.
+typedef struct gm_rerank_options {
+    // `sizeof(gm_rerank_options)`.
+    size_t size;
+    // Ends the work.
+    const struct gm_cancel *cancel;
+} gm_rerank_options;
 
 // How to speak. Setting an option that the model lacks gives `GM_ERROR_REQUEST`.
 typedef struct gm_speech_options {
@@ -591,6 +637,27 @@ gm_status gm_device_describe(const struct gm_device *device, struct gm_device_in
 // Frees the handle. Models on the device go on working.
 gm_status gm_device_free(struct gm_device *device);
 
+// Loads the embedding model that `name` holds: a GGUF, a sentence-transformers folder, or an id on the Hugging Face Hub.
+// `options` may be null. Free it with `gm_embedder_free`.
+gm_status gm_embedder_load(const char *name,
+                           const struct gm_load_options *options,
+                           struct gm_embedder **out);
+
+// Fills `out` with facts about `embedder`.
+gm_status gm_embedder_describe(const struct gm_embedder *embedder, struct gm_embedder_info *out);
+
+// Writes a vector for each of `count` texts, one after another, to `vectors`, which has room for `capacity` floats.
+// `options` may be null. A text that is too long for the model gives `GM_ERROR_REQUEST`, and is never cut.
+gm_status gm_embed(const struct gm_embedder *embedder,
+                   const char *const *inputs,
+                   size_t count,
+                   const struct gm_embed_options *options,
+                   float *vectors,
+                   size_t capacity);
+
+// Frees the model.
+gm_status gm_embedder_free(struct gm_embedder *embedder);
+
 // Loads the language model that `name` holds: a GGUF, a safetensors folder, or an id on the Hugging Face Hub.
 // `options` may be null. Free it with `gm_llm_free`.
 gm_status gm_llm_load(const char *name, const struct gm_load_options *options, struct gm_llm **out);
@@ -617,6 +684,26 @@ gm_status gm_moshi_describe(const struct gm_moshi *moshi, struct gm_moshi_info *
 
 // Frees the handle. The weights stay until its last `gm_call` is freed too.
 gm_status gm_moshi_free(struct gm_moshi *moshi);
+
+// Loads the reranker that `name` holds: a GGUF, a safetensors folder, or an id on the Hugging Face Hub. `options` may
+// be null. Free it with `gm_reranker_free`.
+gm_status gm_reranker_load(const char *name, const struct gm_load_options *options, struct gm_reranker **out);
+
+// Fills `out` with facts about `reranker`.
+gm_status gm_reranker_describe(const struct gm_reranker *reranker, struct gm_reranker_info *out);
+
+// Writes to `scores`, which has room for `count` floats, the model's logit for each of `count` documents. A higher one
+// answers `query` better. `options` may be null. A pair that is too long for the model gives `GM_ERROR_REQUEST`, and is
+// never cut.
+gm_status gm_rerank(const struct gm_reranker *reranker,
+                    const char *query,
+                    const char *const *documents,
+                    size_t count,
+                    const struct gm_rerank_options *options,
+                    float *scores);
+
+// Frees the model.
+gm_status gm_reranker_free(struct gm_reranker *reranker);
 
 // Checks the request and starts to speak `text`, which may have Markdown. The audio is computed as it is pulled. `options` may be null. Free it
 // with `gm_speech_free`.

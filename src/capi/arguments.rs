@@ -44,15 +44,47 @@ pub(super) unsafe fn required_text<'a>(name: &str, pointer: *const c_char) -> Ou
 /// # Safety
 /// `pointer` is null, or has `count` values that are not changed during `'a`.
 pub(super) unsafe fn array<'a, T>(name: &str, pointer: *const T, count: usize) -> Outcome<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    check_array(name, pointer, count)?;
+    // SAFETY: the caller's promise, and the checks above.
+    Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
+}
+
+/// # Safety
+/// As for [`array`], and for [`optional_text`] with each item.
+pub(super) unsafe fn texts<'a>(name: &str, pointer: *const *const c_char, count: usize) -> Outcome<Vec<&'a str>> {
+    // SAFETY: the caller's promise.
+    let text = |(index, &text)| unsafe { required_text(&format!("{name}[{index}]"), text) };
+    // SAFETY: the same.
+    unsafe { array(name, pointer, count) }?.iter().enumerate().map(text).collect()
+}
+
+/// Fills an output with zeros, which it keeps if the call fails.
+///
+/// # Safety
+/// `pointer` is null, or has room for `count` floats that nothing else uses during `'a`.
+pub(super) unsafe fn output_array<'a>(name: &str, pointer: *mut f32, count: usize) -> Outcome<&'a mut [f32]> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    check_array(name, pointer, count)?;
+    // SAFETY: the caller's promise, and the checks above. The floats are initialised before they become a slice.
+    unsafe {
+        pointer.write_bytes(0, count);
+        Ok(std::slice::from_raw_parts_mut(pointer, count))
+    }
+}
+
+fn check_array<T>(name: &str, pointer: *const T, count: usize) -> Outcome<()> {
     match count {
-        0 => Ok(&[]),
         _ if pointer.is_null() => Err(invalid(name, "is null")),
         _ if !pointer.is_aligned() => Err(invalid(name, "is not aligned")),
         _ if count > isize::MAX as usize / size_of::<T>() => {
             Err(invalid(name, format_args!("cannot have {count} values")))
         }
-        // SAFETY: the caller's promise, and the checks above.
-        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+        _ => Ok(()),
     }
 }
 

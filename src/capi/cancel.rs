@@ -5,7 +5,7 @@ use ggml_rs::Cancel;
 use super::arguments::{create, free, handle};
 use super::status::{Failure, GM_OK, Outcome, gm_status, guard, guard_anywhere};
 
-/// A flag that ends the loads, speech and replies whose options name it. It is never lowered, so make one for each
+/// A flag that ends the loads, speech, replies and other work whose options name it. It is never lowered, so make one for each
 /// piece of work. Any threads may use it at once.
 pub struct gm_cancel(Cancel);
 

@@ -52,7 +52,7 @@ impl From<Error> for Failure {
             Error::Ggml(error) => return error.into(),
             Error::Io { .. } => GM_ERROR_IO,
             Error::Model { .. } => GM_ERROR_MODEL,
-            Error::Request(_) | Error::NoWords { .. } => GM_ERROR_REQUEST,
+            Error::Request(_) | Error::TooLong { .. } | Error::NoWords { .. } => GM_ERROR_REQUEST,
             Error::Download { .. } => GM_ERROR_DOWNLOAD,
             _ => GM_ERROR_OTHER,
         };

@@ -46,6 +46,10 @@ fn released_layouts_and_constants_stay() {
             voice_sample_rate 48 text_temperature 56 text_topk 64 text_seed 80 audio_temperature 96 audio_topk 104
             audio_seed 120 pad_mult 136 repetition_penalty 144 repetition_penalty_context 152;
         gm_call_reply: size 0 text 8 text_length 16 samples 24 sample_count 32;
+        gm_embedder_info: size 0 pooling 8 dimensions 16 max_tokens 24 normalizes 32;
+        gm_embed_options: size 0 cancel 8 dimensions 16;
+        gm_reranker_info: size 0 max_tokens 8;
+        gm_rerank_options: size 0 cancel 8;
     }
     macro_rules! first_sizes {
         ($($kind:ty: $size:literal),+) => { $(assert_eq!(<$kind>::FIRST_SIZE, $size, stringify!($kind));)+ };
@@ -53,7 +57,8 @@ fn released_layouts_and_constants_stay() {
     first_sizes! {
         gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 144, gm_llm_info: 32,
         gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48, gm_tool_call: 24,
-        gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40, gm_mark: 80
+        gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40, gm_mark: 80,
+        gm_embedder_info: 40, gm_embed_options: 24, gm_reranker_info: 16, gm_rerank_options: 16
     }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\

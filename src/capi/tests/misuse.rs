@@ -99,8 +99,11 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
     let clone = |tts, samples, text, out| unsafe { gm_voice_clone(tts, samples, 2, 8000, text, null(), out) };
     let cloned = Owned::new(gm_voice_free, |out| clone(cloner.0, clip.as_ptr(), c"Hi.".as_ptr(), out));
 
+    let [embedding, reranking] = ["mean", "rerank"].map(Model::bert);
+    let (embedder, reranker) = (embedding.embedder(), reranking.reranker());
+
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 46] = unsafe {
+    let calls: [(&str, Call); 54] = unsafe {
         [
             ("gm_moshi_load", &|s| {
                 let (size, tokenizer) = (s.size::<gm_moshi_options>(), s.optional_text("tokenizer"));
@@ -123,6 +126,34 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
                 let (samples, count) = (&mut 0.0, s.pick("samples", 1, &[usize::MAX]));
                 s.answer(|out| gm_call_push(s.pointer("call", call.0), s.pointer("samples", samples), count, out))
             }),
+            ("gm_embedder_load", &|s| {
+                s.handle(gm_embedder_free, |out| {
+                    gm_embedder_load(s.text("name", &embedding.path), &s.load_options(), out)
+                })
+            }),
+            ("gm_embedder_describe", &|s| s.answer(|out| gm_embedder_describe(s.pointer("embedder", embedder.0), out))),
+            ("gm_embed", &|s| {
+                let (mut inputs, mut vector) = ([s.text("inputs[0]", c"Hi")], [0.0; 64]);
+                let (inputs, vectors) =
+                    (s.pointer("inputs", inputs.as_mut_ptr()), s.pointer("vectors", vector.as_mut_ptr()));
+                let options = gm_embed_options { size: s.size::<gm_embed_options>(), ..blank() };
+                let capacity = s.pick("vectors", s.pick("capacity", 64, &[0, 63]), &[usize::MAX]);
+                gm_embed(s.pointer("embedder", embedder.0), inputs, 1, &options, vectors, capacity)
+            }),
+            ("gm_embedder_free", &|_| gm_embedder_free(null_mut())),
+            ("gm_reranker_load", &|s| {
+                s.handle(gm_reranker_free, |out| {
+                    gm_reranker_load(s.text("name", &reranking.path), &s.load_options(), out)
+                })
+            }),
+            ("gm_reranker_describe", &|s| s.answer(|out| gm_reranker_describe(s.pointer("reranker", reranker.0), out))),
+            ("gm_rerank", &|s| {
+                let (mut document, mut score) = (s.text("documents[0]", c"Hi"), 0.0);
+                let (documents, scores) = (s.pointer("documents", &mut document), s.pointer("scores", &mut score));
+                let options = gm_rerank_options { size: s.size::<gm_rerank_options>(), ..blank() };
+                gm_rerank(s.pointer("reranker", reranker.0), s.text("query", c"Hi"), documents, 1, &options, scores)
+            }),
+            ("gm_reranker_free", &|_| gm_reranker_free(null_mut())),
             ("gm_moshi_free", &|_| gm_moshi_free(null_mut())),
             ("gm_call_free", &|_| gm_call_free(null_mut())),
             ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),

@@ -8,6 +8,7 @@ mod chatting;
 mod compatibility;
 mod loading;
 mod misuse;
+mod retrieving;
 mod speaking;
 mod tools;
 mod voices;
@@ -22,7 +23,7 @@ use ggml_test_support::{dia, llm, piper};
 use tempfile::TempDir;
 
 use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
-use super::{call::*, mark::*, moshi::*};
+use super::{call::*, embedder::*, mark::*, moshi::*, reranker::*};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
     voice::*,

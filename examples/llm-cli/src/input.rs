@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -12,15 +12,44 @@ use ggml_models::text;
 
 /// About two million tokens, which is more than any context holds.
 const MAX_PROMPT_BYTES: u64 = 8 << 20;
+/// Of texts to embed or to rank, all of which are held in memory.
+const MAX_LINES_BYTES: u64 = 256 << 20;
 /// How long stdin may stay open before the program says what it is waiting for.
 const HINT_DELAY: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct TextsArgs {
+    /// The texts [default: each line of stdin]
+    #[arg(value_name = "TEXT")]
+    texts: Vec<String>,
+    /// Take each line of this file as a text
+    #[arg(short, long, conflicts_with = "texts")]
+    file: Option<PathBuf>,
+}
+
+impl TextsArgs {
+    /// A blank line is a text too, so that an index is that of a line.
+    pub fn read(&self) -> Result<Vec<String>> {
+        let lines = match &self.file {
+            None if !self.texts.is_empty() => return Ok(self.texts.clone()),
+            None if io::stdin().is_terminal() => String::new(),
+            Some(path) if !names_stdin(path) => read_file(path, MAX_LINES_BYTES)?,
+            _ => read(io::stdin(), MAX_LINES_BYTES).context("cannot read stdin")?,
+        };
+        ensure!(!lines.is_empty(), "there are no texts: give them as arguments, or as the lines of --file or of stdin");
+        Ok(lines.lines().map(String::from).collect())
+    }
+}
+
+fn names_stdin(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdin")
+}
 
 /// Piped text, the file and the argument, joined by blank lines. `None` if there is neither a file nor an argument.
 pub fn prompt(file: Option<&Path>, argument: Option<&str>) -> Result<Option<String>> {
     if file.is_none() && argument.is_none() {
         return Ok(None);
     }
-    let names_stdin = |path: &Path| path == Path::new("-") || path == Path::new("/dev/stdin");
     let from_file = file.filter(|path| !names_stdin(path)).map(|path| read_file(path, MAX_PROMPT_BYTES)).transpose()?;
     let piped = (file.is_some_and(names_stdin) || !io::stdin().is_terminal()).then(read_stdin).transpose()?;
 

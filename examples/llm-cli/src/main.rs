@@ -1,26 +1,32 @@
-//! Chats with, times, scores and converts language models.
+//! Chats with, times, scores and converts language models, and embeds and reranks texts.
 
 #![forbid(unsafe_code)]
 
 mod bench;
 mod cache;
 mod convert;
+mod embed;
 mod info;
 mod input;
 mod model;
 mod perplexity;
+mod rerank;
 mod run;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs Llama, Qwen, Gemma, gpt-oss, Mistral, Phi and SmolLM models.
+/// Runs Llama, Qwen, Gemma, gpt-oss, Mistral, Phi and SmolLM models, and BERT for embeddings and reranking.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
     /// Chat in the terminal, or answer one prompt
     Run(Box<run::Args>),
+    /// Print a vector for each text, as a line of JSON
+    Embed(embed::Args),
+    /// Order documents by how well they answer a query
+    Rerank(rerank::Args),
     /// Time a 512-token prompt and 128 tokens of decoding
     Bench(bench::Args),
     /// Score a text file, as llama-perplexity does
@@ -38,6 +44,8 @@ enum Command {
 fn main() -> ExitCode {
     ggml_terminal::run_with(std::env::args_os(), |command| match command {
         Command::Run(args) => ggml_terminal::profiled(args.profile, "time by op", || run::run(&args)),
+        Command::Embed(args) => embed::run(&args),
+        Command::Rerank(args) => rerank::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Perplexity(args) => perplexity::run(&args),
         Command::Convert(args) => convert::run(&args),

@@ -5,6 +5,7 @@ mod chat;
 mod demands;
 mod hub;
 mod input;
+mod retrieval;
 
 use std::fs;
 use std::process::Command;

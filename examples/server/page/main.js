@@ -33,14 +33,16 @@ for (const tab of tabs) {
 async function connect() {
   try {
     const { data } = await (await call("v1/models")).json();
-    for (const model of data) {
+    const prepare = { chat: useModelDefaults, speech: listVoices, talk: describeCalls };
+    for (const model of data.filter(({ task }) => task in prepare)) {
       const { id, task } = model;
-      await { chat: useModelDefaults, speech: listVoices, talk: describeCalls }[task](model);
+      await prepare[task](model);
       element(`${task}-tab`).hidden = false;
       element(task).querySelector(".model").textContent = id;
     }
     element("key-form").hidden = true;
     select(offered()[0]);
+    if (!offered().length) report(new Error(`Served only through the API: ${data.map(({ id }) => id).join(", ")}`));
     document.querySelector("section:not([hidden]) [data-focus]")?.focus();
   } catch (error) {
     const isFirstAsk = error.status === 401 && element("key-form").hidden;

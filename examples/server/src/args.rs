@@ -10,9 +10,10 @@ use ggml_models::{DType, Quantization};
 use ggml_serve::{ServerOptions, SpeechOptions};
 use ggml_terminal::DeviceArgs;
 
-/// Serves chat and speech through OpenAI's API, and calls through Moshi's, with a page to try them at /.
+/// Serves chat, speech and embeddings through OpenAI's API, and calls through Moshi's, with a page to try them at /.
 #[derive(clap::Parser)]
 #[command(version, group(ArgGroup::new("language").args(["llm", "moshi"]).multiple(true)))]
+#[command(group(ArgGroup::new("other").args(["llm", "moshi", "embed", "rerank"]).multiple(true)))]
 pub struct Args {
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long)]
@@ -70,11 +71,11 @@ pub struct Args {
     pub llm_slots: usize,
 
     /// A file, a folder, a Hugging Face id, dia, kokoro, or a Piper voice's name [default: a small English voice, or
-    /// none with --moshi alone]
+    /// none with only --moshi, --embed or --rerank]
     #[arg(long, value_name = "MODEL", help_heading = "Speech")]
     pub tts: Option<PathBuf>,
     /// Serve no speech
-    #[arg(long, requires = "language", conflicts_with = "tts", help_heading = "Speech")]
+    #[arg(long, requires = "other", conflicts_with = "tts", help_heading = "Speech")]
     pub no_tts: bool,
     /// Quantise it while loading
     #[arg(long, value_name = "TYPE", help_heading = "Speech")]
@@ -103,6 +104,19 @@ pub struct Args {
     /// How many requests are spoken at once
     #[arg(long, value_name = "N", default_value_t = SpeechOptions::default().slots, help_heading = "Speech")]
     pub tts_slots: usize,
+
+    /// A BERT for /v1/embeddings: a GGUF, a sentence-transformers folder, or a Hugging Face id
+    #[arg(long, value_name = "MODEL", help_heading = "Retrieval")]
+    pub embed: Option<PathBuf>,
+    /// Quantise it while loading
+    #[arg(long, value_name = "TYPE", requires = "embed", help_heading = "Retrieval")]
+    pub embed_isq: Option<DType>,
+    /// A cross-encoder for /v1/rerank: a GGUF, a safetensors folder, or a Hugging Face id
+    #[arg(long, value_name = "MODEL", help_heading = "Retrieval")]
+    pub rerank: Option<PathBuf>,
+    /// Quantise it while loading
+    #[arg(long, value_name = "TYPE", requires = "rerank", help_heading = "Retrieval")]
+    pub rerank_isq: Option<DType>,
 
     /// Moshi or PersonaPlex: its weights, their folder, a Hugging Face id, or a JSON such as moshi-backend's config-q8.json
     #[arg(long, value_name = "MODEL", visible_alias = "config", help_heading = "Calls")]

@@ -7,10 +7,13 @@ use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use ggml_models::Error;
+use ggml_models::{Error, ggml_rs};
 use serde_json::{Value, json};
 
 pub type ApiResult<T> = Result<T, ApiError>;
+
+/// OpenAI's code for a text that the model has no room for.
+pub const TOO_LONG: &str = "context_length_exceeded";
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -61,6 +64,9 @@ impl ApiError {
     pub fn refused(error: Error) -> Self {
         match error {
             Error::Request(problem) | Error::Model { problem, .. } => Self::new(StatusCode::BAD_REQUEST, problem),
+            Error::TooLong { problem, .. } => Self::new(StatusCode::BAD_REQUEST, problem).with_code(TOO_LONG),
+            // The client has left, so there is nothing to log.
+            Error::Ggml(ggml_rs::Error::Cancelled) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Error::NoWords { problem, warnings } => {
                 Self { no_words: Some(warnings), ..Self::new(StatusCode::BAD_REQUEST, problem) }
             }

@@ -1,4 +1,4 @@
-//! A server for chat and speech through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
+//! A server for chat, speech and embeddings through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ mod name;
 mod options;
 mod page;
 mod queue;
+mod retrieval;
 mod routes;
 mod speech;
 mod sse;
@@ -27,6 +28,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use ggml_models::bert::{Embedder, Reranker};
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::moshi::Moshi;
 use ggml_models::{Device, Tts};
@@ -38,6 +40,7 @@ use crate::connections::Drain;
 use crate::metrics::Metrics;
 use crate::name::Name;
 pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions};
+use crate::retrieval::BertService;
 use crate::routes::App;
 use crate::speech::SpeechService;
 use crate::talk::CallService;
@@ -68,6 +71,22 @@ impl Server {
         let name = Name::of_tts(name.as_ref()).in_family(&tts.info().name);
         self.app.speech =
             Some(Arc::new(SpeechService::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?));
+        Ok(self)
+    }
+
+    /// Serves at `/v1/embeddings` the model that was loaded by `name`.
+    pub fn with_embedder(mut self, name: impl AsRef<Path>, embedder: Embedder) -> Result<Self> {
+        let (name, metrics) = (Name::of(name.as_ref()).in_family("bert"), self.app.metrics.of("embed"));
+        self.app.embedder =
+            Some(Arc::new(BertService::start(name, embedder, Embedder::batch, self.options.queue, metrics)?));
+        Ok(self)
+    }
+
+    /// Serves at `/v1/rerank` the model that was loaded by `name`.
+    pub fn with_reranker(mut self, name: impl AsRef<Path>, reranker: Reranker) -> Result<Self> {
+        let (name, metrics) = (Name::of(name.as_ref()).in_family("cross-encoder"), self.app.metrics.of("rerank"));
+        self.app.reranker =
+            Some(Arc::new(BertService::start(name, reranker, Reranker::batch, self.options.queue, metrics)?));
         Ok(self)
     }
 

@@ -10,6 +10,7 @@ use axum::response::Response;
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
 use ggml_models::Device;
+use ggml_models::bert::{Embedder, Reranker};
 use serde_json::{Value, json};
 
 use crate::access::{self, Access};
@@ -21,6 +22,7 @@ use crate::error::{ApiError, ApiResult, shortened};
 use crate::metrics::{self, Metrics};
 use crate::name::Name;
 use crate::page;
+use crate::retrieval::{self, BertService};
 use crate::speech::{self, SpeechService};
 use crate::talk::{self, CallService};
 
@@ -29,6 +31,8 @@ pub struct App {
     pub chat: Option<Arc<ChatService>>,
     pub speech: Option<Arc<SpeechService>>,
     pub calls: Option<Arc<CallService>>,
+    pub embedder: Option<Arc<BertService<Embedder>>>,
+    pub reranker: Option<Arc<BertService<Reranker>>>,
     pub metrics: Arc<Metrics>,
     /// Those whose loss makes the server unhealthy.
     pub devices: Vec<Device>,
@@ -43,6 +47,8 @@ impl App {
             chat: None,
             speech: None,
             calls: None,
+            embedder: None,
+            reranker: None,
             metrics,
             devices: Vec::new(),
             bodies: Budget::default(),
@@ -62,7 +68,18 @@ impl App {
         });
         let speech = self.speech.as_ref().map(|speech| (&speech.name, entry(&speech.name, "speech")));
         let calls = self.calls.as_ref().map(|calls| (&calls.name, entry(&calls.name, "talk")));
-        [chat, speech, calls].into_iter().flatten()
+        let embedder = self.embedder.as_ref().map(|embedder| {
+            let mut model = entry(&embedder.name, "embed");
+            model["dimensions"] = embedder.model.dimensions().into();
+            model["max_tokens"] = embedder.model.max_tokens().into();
+            (&embedder.name, model)
+        });
+        let reranker = self.reranker.as_ref().map(|reranker| {
+            let mut model = entry(&reranker.name, "rerank");
+            model["max_tokens"] = reranker.model.max_tokens().into();
+            (&reranker.name, model)
+        });
+        [chat, speech, calls, embedder, reranker].into_iter().flatten()
     }
 }
 
@@ -76,6 +93,7 @@ pub fn router(app: App, access: Access, drain: Drain) -> Router {
         .merge(chat::routes(app.chat.clone()))
         .merge(speech::routes(app.speech.clone()))
         .merge(talk::routes(app.calls.clone()))
+        .merge(retrieval::routes(app.embedder.clone(), app.reranker.clone()))
         .method_not_allowed_fallback(wrong_method)
         .fallback(any(no_route))
         .layer((Extension(app.bodies.clone()), Extension(drain)));
@@ -88,6 +106,8 @@ async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
     app.chat.iter().try_for_each(|chat| chat.queue.worker.check())?;
     app.speech.iter().try_for_each(|speech| speech.queue.worker.check())?;
     app.calls.iter().try_for_each(|calls| calls.worker.check())?;
+    app.embedder.iter().try_for_each(|embedder| embedder.queue.worker.check())?;
+    app.reranker.iter().try_for_each(|reranker| reranker.queue.worker.check())?;
     let lost = |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "a device on another machine was lost");
     app.devices.iter().try_for_each(Device::check_connection).map_err(lost)?;
     Ok(Json(json!({"status": "ok"})))

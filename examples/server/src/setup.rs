@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
-use ggml_models::{DEFAULT_VOICE, Lexicon, TtsOptions, load_llm, load_tts, model_for_voice, tts_hub_id};
+use ggml_models::{
+    DEFAULT_VOICE, Lexicon, TtsOptions, load_embedder, load_llm, load_reranker, load_tts, model_for_voice, tts_hub_id,
+};
 use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
 
 use crate::args::Args;
@@ -51,7 +53,8 @@ impl<'a> Setup<'a> {
 
     /// Calls come last, as they take their share of the memory that is left.
     pub fn load(&self, server: Server) -> Result<Server> {
-        self.add_moshi(self.add_tts(self.add_llm(server)?)?)
+        let server = self.add_tts(self.add_llm(server)?)?;
+        self.add_moshi(self.add_reranker(self.add_embedder(server)?)?)
     }
 
     fn tls(&self) -> Option<Result<Tls>> {
@@ -80,8 +83,8 @@ impl<'a> Setup<'a> {
 
     fn add_tts(&self, server: Server) -> Result<Server> {
         let args = self.args;
-        let is_for_calls_alone = args.moshi.is_some() && args.llm.is_none() && args.tts.is_none();
-        if args.no_tts || is_for_calls_alone {
+        let has_other_task = args.moshi.is_some() || args.embed.is_some() || args.rerank.is_some();
+        if args.no_tts || (has_other_task && args.llm.is_none() && args.tts.is_none()) {
             for flag in args.speech_flags() {
                 ggml_terminal::warn(format_args!("{flag} is ignored: it is for --tts, and no speech is served"));
             }
@@ -102,6 +105,18 @@ impl<'a> Setup<'a> {
         (options.loudness, options.max_characters) = (args.loudness, args.max_characters);
         // Only a named device can be a worker's, and be lost.
         loading.load.device.iter().fold(server, Server::watching).with_tts(&name, load_tts(&name, &loading)?, &options)
+    }
+
+    fn add_embedder(&self, server: Server) -> Result<Server> {
+        let (args, Some(name)) = (self.args, &self.args.embed) else { return Ok(server) };
+        let embedder = load_embedder(name, &args.device.load_options(args.embed_isq)?)?;
+        server.watching(embedder.device()).with_embedder(name, embedder)
+    }
+
+    fn add_reranker(&self, server: Server) -> Result<Server> {
+        let (args, Some(name)) = (self.args, &self.args.rerank) else { return Ok(server) };
+        let reranker = load_reranker(name, &args.device.load_options(args.rerank_isq)?)?;
+        server.watching(reranker.device()).with_reranker(name, reranker)
     }
 
     fn add_moshi(&self, server: Server) -> Result<Server> {

@@ -2,13 +2,12 @@
 
 use ggml_models::llm::{Message, TemplateOptions};
 
-use crate::error::{ApiError, ApiResult};
+use crate::error::{ApiError, ApiResult, TOO_LONG};
 use crate::json::Json;
 
 /// A text is refused without being tokenised if it has more bytes than this, and than so many for each token of context.
 const MAX_PROMPT_BYTES: usize = 256 << 10;
 const MAX_BYTES_A_TOKEN: usize = 16;
-const TOO_LONG: &str = "context_length_exceeded";
 
 pub enum Input {
     Messages(Vec<Message>, TemplateOptions),

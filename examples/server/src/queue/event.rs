@@ -1,7 +1,7 @@
 //! What a queue needs to know of a batch's events.
 
 use ggml_models::llm::{Event, Logprobs, Prompt, ReplyOptions};
-use ggml_models::{Batch, Request, RequestId, Result, SpeechEvent};
+use ggml_models::{Batch, Request, RequestId, Result, SpeechEvent, bert};
 
 /// Any batch whose events are `E`.
 pub type DynBatch<'m, E> = dyn Batch<Request = <E as BatchEvent>::Request, Event = E> + 'm;
@@ -47,6 +47,30 @@ impl BatchEvent for Event {
                 ids + reply.text.len() + reply.reasoning.len() + calls + size(&reply.logprobs)
             }
             _ => 0,
+        }
+    }
+}
+
+impl BatchEvent for bert::Event {
+    type Request = bert::Request;
+
+    fn route(self) -> Option<(RequestId, Result<Self>)> {
+        match self {
+            Self::Finished(id, _) => Some((id, Ok(self))),
+            Self::Failed(id, error) => Some((id, Err(error))),
+            _ => None,
+        }
+    }
+
+    fn is_last(&self) -> bool {
+        matches!(self, Self::Finished(..))
+    }
+
+    fn bytes(&self) -> usize {
+        if let Self::Finished(_, outputs) = self {
+            outputs.iter().map(|output| size_of_val(&output[..])).sum()
+        } else {
+            0
         }
     }
 }

@@ -10,6 +10,7 @@ mod memory;
 #[cfg(unix)]
 mod program;
 mod puppet;
+mod retrieval;
 mod safety;
 mod sampling;
 mod speech;

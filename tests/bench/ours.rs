@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
+use ggml_models::bert::{EmbedOptions, Embedder, Input};
 use ggml_models::dac::Dac;
 use ggml_models::dia::{BatchOptions, Dia};
 use ggml_models::ggml_rs::Profile;
@@ -50,6 +51,8 @@ enum Work {
     /// Given numbers of chats and of tokens for each, and a top-k unless they are greedy, tokens a second for all together,
     /// with prompts and sampling
     Chats,
+    /// Given how often to send a request and the tokens in each of its texts, tokens a second
+    Embed,
 }
 
 #[derive(Parser)]
@@ -180,6 +183,20 @@ fn main() -> Result<()> {
         Work::Chats => {
             let mut engine = Llm::load(&args.model, &options)?.engine(&RunOptions::default().cache_tokens(8192))?;
             args.answer(|numbers| per_second(|| chat_together(&mut engine, numbers[0], numbers[1], numbers.get(2))))
+        }
+        Work::Embed => {
+            let embedder = Embedder::load(&args.model, &options)?;
+            args.answer(|numbers| {
+                let ids = |&length: &usize| {
+                    let pieces = (1..length - 1).map(|at| (2000 + (length + at) * 37 % 20000) as u32);
+                    Input::Ids([101].into_iter().chain(pieces).chain([102]).collect())
+                };
+                let request = embedder.request(numbers[1..].iter().map(ids), &EmbedOptions::default())?;
+                per_second(|| {
+                    (0..numbers[0]).try_for_each(|_| embedder.run(&request).map(drop))?;
+                    Ok((numbers[0] * request.tokens()) as f64)
+                })
+            })
         }
         Work::Llm => {
             let mut evaluator = Llm::load(&args.model, &options)?.evaluator(&RunOptions::default().context(4096))?;

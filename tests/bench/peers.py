@@ -129,8 +129,37 @@ def rustymimi(path: Path, threads: int, _: str) -> Measure:
     return frames_per_second(lambda frame: model.decode_step(model.encode_step(frame)))
 
 
+def embed(path: Path, threads: int, _: str) -> Measure:
+    """onnxruntime, on texts that are sorted by length to save padding, as sentence-transformers sorts them."""
+    import numpy as np
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options)
+    dtypes = {own.name: np.int32 if "int32" in own.type else np.int64 for own in session.get_inputs()}
+
+    def padded(lengths: list[int]) -> dict[str, Any]:
+        ids = np.zeros((len(lengths), max(lengths)))
+        for row, length in zip(ids, lengths, strict=True):
+            row[:length] = [101, *(2000 + (length + at) * 37 % 20000 for at in range(1, length - 1)), 102]
+        inputs = {"input_ids": ids, "attention_mask": ids > 0, "token_type_ids": np.zeros_like(ids)}
+        return {name: values.astype(dtypes[name]) for name, values in inputs.items()}
+
+    def measure(numbers: list[int]) -> float:
+        size, repeats, lengths = numbers[0], numbers[1], sorted(numbers[2:])
+        batches = [padded(lengths[at : at + size]) for at in range(0, len(lengths), size)]
+        started = time.perf_counter()
+        for inputs in batches * repeats:
+            sums = inputs["attention_mask"][:, None].astype(np.float32) @ session.run(None, inputs)[0]
+            sums /= np.linalg.norm(sums, axis=-1, keepdims=True)
+        return repeats * sum(lengths) / (time.perf_counter() - started)
+
+    return measure
+
+
 def main() -> None:
-    peers = {"dac": dac, "dia": dia, "kokoro": kokoro, "mimi": mimi, "rustymimi": rustymimi, "voice": voice}
+    peers = {peer.__name__: peer for peer in (dac, dia, embed, kokoro, mimi, rustymimi, voice)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=peers)
     parser.add_argument("model", type=Path)

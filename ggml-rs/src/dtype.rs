@@ -75,6 +75,11 @@ impl DType {
         self.block().0 > 1
     }
 
+    /// The type that a file means by ggml's number for it.
+    pub(crate) fn with_id(id: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| i64::from(dtype.id()) == i64::from(id))
+    }
+
     /// This type if rows of `row` values divide into its blocks, or else llama.cpp's substitute, which loses no more.
     pub fn fitting(self, row: usize) -> Self {
         let smaller_blocks = match self {

@@ -13,7 +13,7 @@ use crate::{DType, Error, Result};
 pub(super) const DEFAULT_ALIGNMENT: u64 = 32;
 
 pub(super) fn parse(file: &File, length: u64, budget: &mut Budget) -> Checked<Header> {
-    let mut reader = Reader { file: BufReader::new(file), position: 0, length, budget };
+    let mut reader = Reader::new(file, length, budget);
     reader.bytes::<4>()?;
     let version = reader.u32()?;
     require!(!(1..=3).contains(&version.swap_bytes()), "big-endian GGUF files are not supported");
@@ -83,14 +83,27 @@ pub(super) fn other_parts(first: &Path, metadata: &BTreeMap<String, Value>) -> R
     Ok((2..=count).map(|part| first.with_file_name(format!("{stem}{}", suffix(part)))).collect())
 }
 
-struct Reader<'f> {
+/// Reads a header's little-endian fields, within the file and the budget.
+pub(super) struct Reader<'f> {
     file: BufReader<&'f File>,
-    position: u64,
+    pub(super) position: u64,
     length: u64,
-    budget: &'f mut Budget,
+    pub(super) budget: &'f mut Budget,
 }
 
-impl Reader<'_> {
+impl<'f> Reader<'f> {
+    pub(super) fn new(file: &'f File, length: u64, budget: &'f mut Budget) -> Self {
+        Self { file: BufReader::new(file), position: 0, length, budget }
+    }
+
+    /// Passes over `size` bytes of data, which errors call `what`.
+    pub(super) fn skip(&mut self, size: u64, what: &str) -> Checked<()> {
+        self.position = self.position.saturating_add(size);
+        let (length, end) = (self.length, self.position);
+        require!(end <= length, "the file is truncated: it has {length} bytes, and {what} would end at {end}");
+        self.file.seek_relative(size.cast_signed()).map_err(|error| error.to_string())
+    }
+
     /// Accounts for `size` bytes before anything is allocated for them.
     fn claim(&mut self, size: u64) -> Checked<()> {
         self.position = self.position.saturating_add(size);
@@ -102,14 +115,14 @@ impl Reader<'_> {
         self.budget.header_bytes.take(size)
     }
 
-    fn bytes<const N: usize>(&mut self) -> Checked<[u8; N]> {
+    pub(super) fn bytes<const N: usize>(&mut self) -> Checked<[u8; N]> {
         self.claim(N as u64)?;
         let mut bytes = [0; N];
         self.file.read_exact(&mut bytes).map_err(|error| error.to_string())?;
         Ok(bytes)
     }
 
-    fn u32(&mut self) -> Checked<u32> {
+    pub(super) fn u32(&mut self) -> Checked<u32> {
         self.bytes().map(u32::from_le_bytes)
     }
 
@@ -123,10 +136,15 @@ impl Reader<'_> {
 
     fn string(&mut self, check_size: fn(u64) -> Checked<()>) -> Checked<String> {
         let size = self.u64()?;
+        let bytes = self.byte_string(size, check_size)?;
+        String::from_utf8(bytes).map_err(|_| format!("the string that ends at byte {} is not UTF-8", self.position))
+    }
+
+    pub(super) fn byte_string(&mut self, size: u64, check_size: fn(u64) -> Checked<()>) -> Checked<Vec<u8>> {
         self.claim(size).and_then(|()| check_size(size))?;
         let mut bytes = vec![0; size as usize];
         self.file.read_exact(&mut bytes).map_err(|error| error.to_string())?;
-        String::from_utf8(bytes).map_err(|_| format!("the string that ends at byte {} is not UTF-8", self.position))
+        Ok(bytes)
     }
 
     fn value(&mut self, kind: u32, depth: usize) -> Checked<Value> {
@@ -165,7 +183,6 @@ impl Reader<'_> {
         let mut shape = sizes.collect::<Checked<Vec<usize>>>()?;
         shape.reverse();
         let type_id = self.u32()?;
-        let dtype = DType::ALL.iter().copied().find(|dtype| i64::from(dtype.id()) == i64::from(type_id));
-        Ok((TensorInfo { name, dtype, shape }, type_id, self.u64()?))
+        Ok((TensorInfo { name, dtype: DType::with_id(type_id), shape }, type_id, self.u64()?))
     }
 }

@@ -7,6 +7,7 @@ mod limits;
 mod mxfp4;
 mod safetensors;
 mod value;
+mod whisper_cpp;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -77,6 +78,9 @@ impl Checkpoint {
     /// holds one of those. Files are recognised by their contents.
     ///
     /// The bytes `NAME_blocks` and `NAME_scales` of safetensors appear as one tensor `NAME` in MXFP4.
+    ///
+    /// It also opens whisper.cpp's `ggml-*.bin`, whose `general.architecture` is `whisper.cpp`. Its sizes become keys such as
+    /// `whisper.n_vocab`, and its vocabulary `whisper.tokens`, with each byte as the character of that number.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let main = if path.is_dir() { folder::main_file(path)? } else { path.to_owned() };
@@ -188,6 +192,7 @@ impl Checkpoint {
         let was_gguf = std::mem::replace(&mut self.is_gguf, start.starts_with(b"GGUF"));
         let header = match start.get(8) {
             _ if self.is_gguf => gguf::parse(&file, length, budget),
+            _ if start.starts_with(whisper_cpp::MAGIC) => whisper_cpp::parse(&file, length, budget),
             Some(b'{') => safetensors::parse(&file, length, budget),
             _ => Err(describe_foreign(&start)),
         };

@@ -1,4 +1,4 @@
-//! Opens a weight file, then reads, converts and rewrites all that it holds. Safetensors come in by the same door.
+//! Opens a weight file, then reads, converts and rewrites all that it holds. Safetensors and whisper.cpp's files come in by the same door.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,7 @@ use std::path::Path;
 use ggml_rs::{Checkpoint, DType, HostTensor, TensorInfo, Value, write_gguf};
 use ggml_test_support::{seeded, write_safetensors};
 
-/// A file with every type of value, a file for each type of tensor, and a safetensors file.
+/// A file with every type of value, a file for each type of tensor, a safetensors file and one of whisper.cpp's.
 pub fn seeds() -> Vec<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("seed");
@@ -24,7 +24,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds.extend(DType::WRITABLE.iter().map(|&dtype| file(&BTreeMap::new(), &[tensor("t", &[1, 256], dtype)])));
     write_safetensors(&path, &small);
     seeds.push(fs::read(&path).unwrap());
+    seeds.push(whisper_cpp_file());
     seeds
+}
+
+/// Ten sizes and a type, one mel filter, the token `word`, and the F32 tensor `gain`.
+fn whisper_cpp_file() -> Vec<u8> {
+    let [magic, token, name] = [*b"lmgg", *b"word", *b"gain"].map(u32::from_le_bytes);
+    let words = [&[magic][..], &[2; 10], &[0, 1, 1, 0], &[1, 4, token], &[1, 4, 0, 2, name, 0, 0]].concat();
+    words.into_iter().flat_map(u32::to_le_bytes).collect()
 }
 
 fn every_value() -> BTreeMap<String, Value> {

@@ -200,7 +200,7 @@ pub(super) fn read_tokens(keys: &Keys) -> Result<Vec<Token>, String> {
 
 /// SentencePiece joins the neighbours that make the best-scoring token, so every way to cut a token is a merge.
 /// Among equal scores the longer left half comes first, which grows a run of spaces from its left as SentencePiece does.
-fn merges_from_scores(tokens: &[Token], scores: &[f64]) -> Result<Vec<[u32; 2]>, String> {
+pub(super) fn merges_from_scores(tokens: &[Token], scores: &[f64]) -> Result<Vec<[u32; 2]>, String> {
     let pieces = tokens.iter().zip(scores).filter(|(token, _)| token.kind == Kind::Piece);
     let work = pieces.clone().map(|(token, _)| token.text.len().saturating_pow(2)).fold(0, usize::saturating_add);
     at_most(work, MAX_CUTTING_WORK, "as the sum of its tokens' squared lengths")?;

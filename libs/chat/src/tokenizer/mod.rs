@@ -8,6 +8,7 @@ mod limits;
 mod outline;
 mod pipeline;
 mod pretokenizers;
+mod ranks;
 mod source;
 mod vocabulary;
 mod wordpiece;
@@ -50,6 +51,11 @@ impl Tokenizer {
     /// Reads a model folder as transformers writes it. Only `tokenizer.json` is required.
     pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self> {
         Self::new(folder::read(folder.as_ref())?)
+    }
+
+    /// GPT-2's byte-level BPE from the bytes of each token, by id, as tiktoken lists them. Errors name `origin`.
+    pub fn from_ranks(origin: &Path, tokens: &[Vec<u8>]) -> Result<Self> {
+        Self::new(ranks::read(origin, tokens).map_err(|problem| Error::model(origin, problem))?)
     }
 
     /// Reads the vocabulary and the template in a GGUF's metadata.

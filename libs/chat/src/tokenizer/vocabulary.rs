@@ -89,7 +89,7 @@ impl Token {
 }
 
 /// GPT-2 writes the printable bytes as themselves, and numbers the others from U+0100.
-fn byte_of(c: char) -> Option<u8> {
+pub(super) fn byte_of(c: char) -> Option<u8> {
     let byte = match u32::from(c) {
         code @ (33..=126 | 161..=172 | 174..=255) => code,
         code @ 256..=288 => code - 256,

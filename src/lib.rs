@@ -52,6 +52,8 @@ pub use ggml_speech::{
     SubtitleFormat, Subtitles, Timeline, Tts, TtsInfo, Voice, VoiceInfo, Word,
 };
 pub use ggml_text as text;
+#[cfg(feature = "whisper")]
+pub use ggml_whisper as whisper;
 pub use tts::{DEFAULT_VOICE, TtsOptions, convert_tts, load_tts, tts_hub_id};
 pub use voice_names::{model_for_voice, published_voices, split_cast, split_mix};
 pub use voices::{find_voice, find_voices, list_voices, save_voice, saved_voices, voice_target};
@@ -72,6 +74,16 @@ pub fn load_embedder(name: impl AsRef<std::path::Path>, options: &LoadOptions) -
 #[cfg(feature = "bert")]
 pub fn load_reranker(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<bert::Reranker> {
     bert::Reranker::load(bert::Reranker::locate(name, &options.progress)?, options)
+}
+
+/// A small multilingual Whisper on the Hugging Face Hub.
+#[cfg(feature = "whisper")]
+pub const DEFAULT_STT: &str = "openai/whisper-base";
+
+/// Loads the speech recognition model that `name` holds: Whisper's safetensors folder, one of whisper.cpp's files, or a Hub id.
+#[cfg(feature = "whisper")]
+pub fn load_stt(name: impl AsRef<std::path::Path>, options: &LoadOptions) -> Result<whisper::Whisper> {
+    whisper::Whisper::load(whisper::Whisper::locate(name, &options.progress)?, options)
 }
 
 /// Compiles the README's examples.

@@ -34,7 +34,8 @@ test_models() {
     echo "-- models, with the default kernels"
     passes "${rounded[@]}" windows_join_to_the_whole june_matches_transformers the_april_layouts_run \
         each_stage_matches_onnxruntime a_whole_pass_matches_onnxruntime give_transformers_logits \
-        transformers_files_give_its_codes greedy_tokens_are_the_reference_s a_call_s_audio_and_text matches_transformers_with
+        transformers_files_give_its_codes greedy_tokens_are_the_reference_s a_call_s_audio_and_text matches_transformers_with \
+        both_formats_give_transformers_tokens
     echo "-- models, with our kernels for every type"
     GGML_RS_KERNELS=i8mm passes "${rounded[@]}"
 }
@@ -48,7 +49,7 @@ if (($#)); then
     suite=(qemu-aarch64 "$(grep -oP '"executable":"\K[^"]+' <<<"$built")")
     PROPTEST_CASES=40 test_kernels
 else
-    options+=(--package=ggml-{rs,bert,dac,dia,kokoro,llm,mimi,moshi,piper} --lib --test={bert,decode,llm,mimi,parity})
+    options+=(--package=ggml-{rs,bert,dac,dia,kokoro,llm,mimi,moshi,piper,whisper} --lib --test={bert,decode,llm,mimi,parity,whisper})
     suite=(cargo test "${options[@]}" --)
     test_kernels
     test_models

@@ -10,10 +10,11 @@ use ggml_models::llm::{Engine, Event, Llm, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::{Noise, Piper};
+use ggml_models::whisper::{TranscribeOptions, Whisper};
 use ggml_models::{Batch, DType, Device, LoadOptions, Request, Result, TtsOptions, load_tts};
 use ggml_test_support::bert as tiny_bert;
 use ggml_test_support::llm as tiny;
-use ggml_test_support::{dia, fixture, mimi, moshi, piper, read_json, rounds_operands, seeded, snr_db};
+use ggml_test_support::{dia, fixture, mimi, moshi, piper, read_json, rounds_operands, seeded, snr_db, whisper};
 use tempfile::TempDir;
 
 /// One request's output, in pieces: samples, vectors, scores, or the log-probabilities of tokens.
@@ -63,7 +64,7 @@ pub fn run(model: &Model) -> Result<Vec<f32>> {
 
 /// One case for each model but Kokoro, whose waveform magnifies rounding: its own tests compare it stage by stage.
 pub fn one_of_each() -> Vec<Case> {
-    vec![dia(), piper(), llm("phi3"), mimi(), moshi(), embedder("mean", "BERT")]
+    vec![dia(), piper(), llm("phi3"), mimi(), moshi(), embedder("mean", "BERT"), whisper()]
 }
 
 /// Those, and every other architecture.
@@ -175,6 +176,22 @@ fn bert_stream(mut batch: BertBatch, request: &bert::Request) -> Result<Stream> 
         _ => Ok(Vec::new()),
     };
     Ok(Box::new(std::iter::from_fn(move || (!batch.is_idle()).then(|| step(&mut batch)))))
+}
+
+/// Words are timed, so that every graph runs.
+fn whisper() -> Case {
+    let (files, case) = (tempfile::tempdir().unwrap(), whisper::expected().cases.remove(0));
+    let folder = files.path().to_owned();
+    whisper::write_folder(&folder);
+    let load = move |options: &LoadOptions| -> Result<Model> {
+        let model = Whisper::load(&folder, options)?;
+        Ok(Box::new(move || {
+            let (mut recognizer, mut options) = (model.recognizer(), TranscribeOptions::default());
+            (options.fallback, options.word_times) = (false, true);
+            Ok(Box::new(std::iter::once_with(move || Ok(recognizer.recognize(&whisper::clip(), &options)?.logprobs))))
+        }))
+    };
+    Case { name: "Whisper", load: Box::new(load), expected: case.logprobs, _files: files }
 }
 
 /// The request crosses LongRoPE's switch, in the models that have one.

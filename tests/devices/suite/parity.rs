@@ -43,7 +43,9 @@ fn bf16_becomes_f16_on_a_device_without_it() {
 
 #[test]
 fn an_op_that_the_device_lacks_runs_on_the_cpu_and_is_reported() {
-    for (case, op) in models::one_of_each().into_iter().zip(["SIN", "LEAKY_RELU", "ROPE", "NORM", "ROPE", "NORM"]) {
+    for (case, op) in
+        models::one_of_each().into_iter().zip(["SIN", "LEAKY_RELU", "ROPE", "NORM", "ROPE", "NORM", "NORM"])
+    {
         let lacking = StrictDevice::new(StrictOptions::default().refuse(op)).unwrap().device();
         case.assert_right(&run(&case.load(&lacking).unwrap()).unwrap());
         assert_eq!(lacking.fallbacks(), [op], "{}", case.name);

@@ -11,6 +11,7 @@ pub mod moshi;
 pub mod piper;
 pub mod seeded;
 pub mod signals;
+pub mod whisper;
 
 use std::path::{Path, PathBuf};
 

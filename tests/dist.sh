@@ -23,7 +23,7 @@ exe=
 run() { "unpacked/bin/$1$exe" "${@:2}"; }
 
 echo "-- programs"
-for program in tts-cli llm-cli codec-cli moshi-cli ggml-serve rpc-worker; do
+for program in tts-cli stt-cli llm-cli codec-cli moshi-cli ggml-serve rpc-worker; do
     run $program --help >/dev/null || fail "$program does not start"
 done
 speaks_and_chats

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The tests that need Python references or published weights. See docs/testing.md.
 #
-#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, kokoro, metal, llm, bert, server, moshi, resnet
-#                             (the default is these), metal-long, dia, mimi, mimi-real, dia-full, llm-families,
-#                             llm-full
+#   tests/slow.sh [SUITE...]  strict, kernels, hub, piper, whisper, stt, kokoro, metal, llm, bert, server, moshi, resnet
+#                             (the default is these), metal-long, dia, mimi, mimi-real, stt-larger, stt-turbo, dia-full,
+#                             llm-families, llm-full
 #
 # PYTHON names an interpreter that has tests/oracles/requirements*.txt; without it, one is set up in .venv.
 # LLAMA_CPP names the folder of llama.cpp's programs; without it, they come from the path or from conda-forge.
@@ -120,6 +120,27 @@ suite_piper() {
 suite_whisper() {
     cargo test --quiet --workspace --no-run # builds the programs too
     "$PYTHON" tests/oracles/whisper_wer.py "$target/debug/tts-cli"
+}
+
+# stt_parity FLAG...: Whisper against transformers, on the model that the oracle's flags name.
+stt_parity() {
+    "$PYTHON" tests/oracles/make_whisper_case.py "$cases/stt" "$@"
+    GGML_WHISPER_CASE=$cases/stt ignored_tests a_full_size_whisper
+    rm -r "$cases/stt"
+}
+
+suite_stt() {
+    stt_parity --published openai/whisper-tiny
+    "$PYTHON" tests/oracles/long_recording.py "$target/debug"
+}
+
+suite_stt-larger() {
+    stt_parity --published openai/whisper-base
+    stt_parity --published openai/whisper-small
+}
+
+suite_stt-turbo() {
+    stt_parity --turbo
 }
 
 suite_kokoro() {
@@ -245,7 +266,7 @@ suite_llm-full() {
     done
 }
 
-(($#)) || set -- strict kernels hub piper whisper kokoro metal llm bert server moshi resnet
+(($#)) || set -- strict kernels hub piper whisper stt kokoro metal llm bert server moshi resnet
 for suite; do
     declare -F "suite_$suite" >/dev/null || { echo "there is no suite called $suite" >&2; exit 2; }
     echo "-- $suite"

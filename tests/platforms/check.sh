@@ -24,14 +24,14 @@ check_trees() {
     done
     for kind in "$runtime" 'aws-lc.*'; do
         compiles yes "$kind" -p ggml-serve
-        compiles no "$kind" -p tts-cli -p llm-cli -p codec-cli -p moshi-cli
+        compiles no "$kind" -p tts-cli -p stt-cli -p llm-cli -p codec-cli -p moshi-cli
     done
     compiles no "$runtime|$tls|$lexicon" -p ggml-rs
     compiles no "$runtime|$tls" -p ggml-models
     compiles yes 'mp3lame.*' -p ggml-audio
     compiles no 'mp3lame.*' -p ggml-audio --no-default-features --features containers,flac,mp3,play
     compiles no 'mp3lame.*|ggml-audio' -p ggml-models --all-features
-    for model in bert dac dia kokoro llm mimi moshi piper; do
+    for model in bert dac dia kokoro llm mimi moshi piper whisper; do
         kind="$runtime|$tls"
         [[ $model == piper || $model == kokoro ]] || kind+="|$lexicon"
         compiles no "$kind" -p "ggml-$model"

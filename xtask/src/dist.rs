@@ -15,7 +15,7 @@ const USAGE: &str = "usage: cargo xtask dist [OPTIONS]
   --profile NAME   the cargo profile (default: release)
   --target TRIPLE  build for another target";
 
-const PROGRAMS: [&str; 6] = ["tts-cli", "llm-cli", "codec-cli", "moshi-cli", "ggml-serve", "rpc-worker"];
+const PROGRAMS: [&str; 7] = ["tts-cli", "stt-cli", "llm-cli", "codec-cli", "moshi-cli", "ggml-serve", "rpc-worker"];
 
 /// Prints the archive's path, and nothing else, to stdout.
 pub fn build(arguments: &[&str]) -> Result<()> {

@@ -94,9 +94,12 @@ pub struct Args {
     /// For Dia, clone the voices in this WAV, FLAC, MP3, Ogg, M4A, WebM or AIFF clip. 5 to 10 seconds work best
     #[arg(long, value_name = "FILE", group = "speaker", help_heading = VOICES)]
     pub audio_prompt: Option<PathBuf>,
-    /// What is said in the clip
+    /// What is said in the clip [default: what Whisper hears in it]
     #[arg(long, value_name = "TEXT", requires = "audio_prompt", allow_hyphen_values = true, help_heading = VOICES)]
     pub audio_prompt_text: Option<String>,
+    /// The Whisper that transcribes the clip [default: openai/whisper-base]
+    #[arg(long, value_name = "MODEL", requires = "audio_prompt", conflicts_with = "audio_prompt_text", help_heading = VOICES)]
+    pub stt: Option<PathBuf>,
     /// Keep the cloned or mixed voice, under a name or in a file. Needs no prompt
     #[arg(long, value_name = "NAME", requires = "speaker", help_heading = VOICES)]
     pub save_voice: Option<PathBuf>,
@@ -215,8 +218,15 @@ impl Args {
 
     /// The files that the audio must not replace.
     pub fn inputs(&self) -> Vec<&Path> {
-        let paths =
-            [&self.model, &self.dac_path, &self.prompt_file, &self.audio_prompt, &self.save_voice, &self.lexicon];
+        let paths = [
+            &self.model,
+            &self.dac_path,
+            &self.prompt_file,
+            &self.audio_prompt,
+            &self.stt,
+            &self.save_voice,
+            &self.lexicon,
+        ];
         paths.into_iter().flatten().map(PathBuf::as_path).chain(self.voice.iter().map(Path::new)).collect()
     }
 

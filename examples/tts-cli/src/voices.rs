@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ggml_audio::{Clip, read_clip};
 use ggml_models::dia::Dia;
+use ggml_models::whisper::TranscribeOptions;
 use ggml_models::{
-    PIPER_VOICES, Tts, Voice, find_voices, list_voices, load_tts, model_for_voice, piper, published_voices,
-    saved_voices, split_cast, voice_target,
+    DEFAULT_STT, PIPER_VOICES, Tts, Voice, find_voices, list_voices, load_stt, load_tts, model_for_voice, piper,
+    published_voices, saved_voices, split_cast, voice_target,
 };
 use ggml_terminal::{interruptible, note};
 
@@ -32,9 +33,8 @@ pub fn prepare(args: &Args) -> Result<Option<Clip>> {
         );
     }
     let Some(path) = &args.audio_prompt else { return Ok(None) };
-    if args.audio_prompt_text.as_ref().is_none_or(|text| text.trim().is_empty()) {
-        bail!("--audio-prompt needs its transcript in --audio-prompt-text");
-    }
+    let is_blank = args.audio_prompt_text.as_ref().is_some_and(|text| text.trim().is_empty());
+    ensure!(!is_blank, "--audio-prompt-text is blank: leave it out to have the clip transcribed");
     let clip = read_clip(path, Dia::MAX_CLIP_SECONDS as f64)?;
     ensure!(args.model.is_some(), "the default Piper voice cannot take --audio-prompt: add --model dia");
     Ok(Some(clip))
@@ -44,8 +44,8 @@ pub fn prepare(args: &Args) -> Result<Option<Clip>> {
 pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Vec<Voice>> {
     let voices = match (clip.zip(args.audio_prompt.as_ref()), args.voice_of_model()) {
         (Some((clip, path)), _) => {
-            let transcript = args.audio_prompt_text.as_deref().unwrap_or_default();
-            let cloned = model.clone_voice(&clip.samples, clip.sample_rate, transcript);
+            let transcript = args.audio_prompt_text.clone().map_or_else(|| transcribe(args, &clip), Ok);
+            let cloned = transcript.and_then(|words| Ok(model.clone_voice(&clip.samples, clip.sample_rate, &words)?));
             vec![cloned.with_context(|| format!("cannot clone the voice in {}", path.display()))?]
         }
         (None, names) => names.map_or(Ok(Vec::new()), |names| find_voices(model, names))?,
@@ -57,6 +57,16 @@ pub fn choose(args: &Args, model: &dyn Tts, clip: Option<Clip>) -> Result<Vec<Vo
         note(format_args!("saved the voice to {}", path.display()));
     }
     Ok(voices)
+}
+
+fn transcribe(args: &Args, clip: &Clip) -> Result<String> {
+    let loading = args.options()?.load.quantized(None);
+    let whisper = load_stt(args.stt.as_deref().unwrap_or(DEFAULT_STT.as_ref()), &loading);
+    let whisper = whisper.context("without --audio-prompt-text, Whisper must transcribe it")?;
+    let words = whisper.transcribe(&clip.samples, clip.sample_rate, &TranscribeOptions::default())?.text();
+    ensure!(!words.is_empty(), "no speech was found in it: give its words in --audio-prompt-text");
+    note(format_args!("heard {words:?}; if that is wrong, give the words in --audio-prompt-text"));
+    Ok(words)
 }
 
 /// One name a line, and after a tab what is known of it. With no model, that is a saved voice's model.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ggml_audio::{Encoder, Format};
-use ggml_test_support::{fixture, kokoro, piper, snr_db};
+use ggml_test_support::{fixture, kokoro, piper, snr_db, whisper};
 
 use crate::{DIA, Desk, run};
 
@@ -38,6 +38,24 @@ fn a_clip_and_its_saved_voice_give_transformers_continuation() {
 }
 
 #[test]
+fn a_clip_with_no_transcript_is_cloned_with_the_words_that_whisper_hears() {
+    let desk = Desk::new("june");
+    whisper::write_folder(&desk.path("whisper"));
+    write_clip(&desk, "me.wav", &whisper::clip(), 16_000);
+    let cloning = |line: &str| desk.command(&format!("{DIA} --audio-prompt {line}"));
+    assert_eq!(run(&mut cloning("me.wav --stt whisper --save-voice heard.voice")).code, Some(0));
+
+    let stt = ggml_models::load_stt(desk.path("whisper"), &Default::default()).unwrap();
+    let words = stt.transcribe(&ggml_test_support::read_wav(&desk.path("me.wav")).1, 16_000, &Default::default());
+    let mut typed = cloning("me.wav --save-voice typed.voice --audio-prompt-text");
+    assert_eq!(run(typed.arg(words.unwrap().text())).code, Some(0));
+    assert_eq!(fs::read(desk.path("heard.voice")).unwrap(), fs::read(desk.path("typed.voice")).unwrap());
+
+    write_clip(&desk, "tone.wav", &(0..16_000).map(|at| (at as f32 / 5.0).sin() / 2.0).collect::<Vec<_>>(), 16_000);
+    desk.refuses(&mut cloning("tone.wav --stt whisper -p Hi"), &["tone.wav: no speech was found"]);
+}
+
+#[test]
 fn bad_clips_and_options_are_refused() {
     let desk = Desk::new("june");
     let tone: Vec<f32> = (0..21_000).map(|at| (at as f32).sin() / 2.0).collect();
@@ -48,7 +66,8 @@ fn bad_clips_and_options_are_refused() {
     }
     fs::write(desk.path("cut.wav"), &fs::read(desk.path("good.wav")).unwrap()[..9000]).unwrap();
     let cases = [
-        ("--audio-prompt good.wav", "--audio-prompt-text"),
+        ("--audio-prompt good.wav --stt ./absent", "without --audio-prompt-text, Whisper must transcribe it"),
+        ("--audio-prompt good.wav --audio-prompt-text=", "--audio-prompt-text is blank"),
         ("--audio-prompt-text Hi.", "--audio-prompt"),
         ("--audio-prompt-text Hi. --audio-prompt absent.wav", "absent.wav"),
         ("--audio-prompt-text Hi. --audio-prompt empty.wav", "empty"),

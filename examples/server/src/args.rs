@@ -7,13 +7,13 @@ use clap::ArgGroup;
 use clap::builder::RangedU64ValueParser;
 use ggml_models::llm::RunOptions;
 use ggml_models::{DType, Quantization};
-use ggml_serve::{ServerOptions, SpeechOptions};
+use ggml_serve::{ServerOptions, SpeechOptions, TranscriptionOptions};
 use ggml_terminal::DeviceArgs;
 
-/// Serves chat, speech and embeddings through OpenAI's API, and calls through Moshi's, with a page to try them at /.
+/// Serves chat, speech, transcription and embeddings through OpenAI's API, and calls through Moshi's, with a page to try them at /.
 #[derive(clap::Parser)]
 #[command(version, group(ArgGroup::new("language").args(["llm", "moshi"]).multiple(true)))]
-#[command(group(ArgGroup::new("other").args(["llm", "moshi", "embed", "rerank"]).multiple(true)))]
+#[command(group(ArgGroup::new("other").args(["llm", "moshi", "stt", "embed", "rerank"]).multiple(true)))]
 pub struct Args {
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long)]
@@ -71,7 +71,7 @@ pub struct Args {
     pub llm_slots: usize,
 
     /// A file, a folder, a Hugging Face id, dia, kokoro, or a Piper voice's name [default: a small English voice, or
-    /// none with only --moshi, --embed or --rerank]
+    /// none with only --moshi, --stt, --embed or --rerank]
     #[arg(long, value_name = "MODEL", help_heading = "Speech")]
     pub tts: Option<PathBuf>,
     /// Serve no speech
@@ -104,6 +104,16 @@ pub struct Args {
     /// How many requests are spoken at once
     #[arg(long, value_name = "N", default_value_t = SpeechOptions::default().slots, help_heading = "Speech")]
     pub tts_slots: usize,
+
+    /// Whisper, for /v1/audio/transcriptions: a safetensors folder, one of whisper.cpp's files, or a Hugging Face id
+    #[arg(long, value_name = "MODEL", help_heading = "Transcription")]
+    pub stt: Option<PathBuf>,
+    /// Quantise it while loading
+    #[arg(long, value_name = "TYPE", requires = "stt", help_heading = "Transcription")]
+    pub stt_isq: Option<DType>,
+    /// The longest recording. All requests together may hold four times as much, at 64 kB a second
+    #[arg(long, value_name = "SECONDS", default_value_t = TranscriptionOptions::default().max_seconds, help_heading = "Transcription")]
+    pub stt_max_seconds: usize,
 
     /// A BERT for /v1/embeddings: a GGUF, a sentence-transformers folder, or a Hugging Face id
     #[arg(long, value_name = "MODEL", help_heading = "Retrieval")]

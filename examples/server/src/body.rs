@@ -15,20 +15,23 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{ApiError, ApiResult};
 
-const MAX_BYTES: usize = 8 << 20;
 const MAX_BYTES_IN_ALL: usize = 64 << 20;
 /// A body up to this size is never refused for want of room. The limit on connections bounds these.
 const SMALL_BYTES: usize = 64 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A whole body, which counts against the [`Budget`] until it is dropped.
-pub struct Body {
+/// Most requests.
+pub type Body = Limited<8, 30>;
+/// A recording, up to OpenAI's limit.
+pub type Upload = Limited<25, 120>;
+
+/// A whole body of up to `MIB` that arrived within `SECONDS`. It counts against the [`Budget`] until it is dropped.
+pub struct Limited<const MIB: usize, const SECONDS: u64> {
     pub bytes: Vec<u8>,
     _claim: Claim,
 }
 
-impl<S: Sync> FromRequest<S> for Body {
+impl<S: Sync, const MIB: usize, const SECONDS: u64> FromRequest<S> for Limited<MIB, SECONDS> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
@@ -37,13 +40,13 @@ impl<S: Sync> FromRequest<S> for Body {
         let claim = budget.claim();
         let (expects_continue, size) = (request.headers().contains_key(EXPECT), request.body().size_hint());
         let mut pieces = request.into_body().into_data_stream();
-        let error = match size.exact().map_or(Ok(MAX_BYTES), usize::try_from) {
-            Ok(most @ ..=MAX_BYTES) => match receive(&mut pieces, most, claim).await {
+        let error = match size.exact().map_or(Ok(MIB << 20), usize::try_from) {
+            Ok(most) if most <= MIB << 20 => match receive(&mut pieces, most, claim).await {
                 Ok(body) => return Ok(body),
                 Err(error) => error,
             },
-            _ if expects_continue => return Err(too_large()),
-            _ => too_large(),
+            _ if expects_continue => return Err(too_large(MIB)),
+            _ => too_large(MIB),
         };
         // Closing on a client that is still sending would show it a reset instead of the refusal.
         tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = pieces.next().await {} }));
@@ -52,7 +55,11 @@ impl<S: Sync> FromRequest<S> for Body {
 }
 
 /// Memory is taken as the bytes arrive, so a length that is only declared costs nothing.
-async fn receive(pieces: &mut BodyDataStream, most: usize, claim: Claim) -> ApiResult<Body> {
+async fn receive<const MIB: usize, const SECONDS: u64>(
+    pieces: &mut BodyDataStream,
+    most: usize,
+    claim: Claim,
+) -> ApiResult<Limited<MIB, SECONDS>> {
     let reading = async {
         let mut bytes = Vec::new();
         while let Some(piece) = pieces.next().await {
@@ -60,7 +67,7 @@ async fn receive(pieces: &mut BodyDataStream, most: usize, claim: Claim) -> ApiR
             let piece = piece.map_err(cut)?;
             let length = bytes.len() + piece.len();
             if length > most {
-                return Err(too_large());
+                return Err(too_large(MIB));
             }
             if length > bytes.capacity() {
                 let capacity = length.next_power_of_two().min(most);
@@ -71,18 +78,18 @@ async fn receive(pieces: &mut BodyDataStream, most: usize, claim: Claim) -> ApiR
         }
         claim.keep().map(|()| bytes)
     };
-    match timeout(BODY_TIMEOUT, claim.evicted.run_until_cancelled(reading)).await {
-        Ok(Some(bytes)) => Ok(Body { bytes: bytes?, _claim: claim }),
+    match timeout(Duration::from_secs(SECONDS), claim.evicted.run_until_cancelled(reading)).await {
+        Ok(Some(bytes)) => Ok(Limited { bytes: bytes?, _claim: claim }),
         Ok(None) => Err(no_room()),
         Err(_) => {
-            let message = format!("the body did not arrive within {} s", BODY_TIMEOUT.as_secs());
+            let message = format!("the body did not arrive within {SECONDS} s");
             Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message))
         }
     }
 }
 
-fn too_large() -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", MAX_BYTES >> 20))
+fn too_large(mib: usize) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {mib} MiB"))
 }
 
 fn no_room() -> ApiError {

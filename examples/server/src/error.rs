@@ -7,7 +7,7 @@ use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use ggml_models::{Error, ggml_rs};
+use ggml_models::{Cancel, Error, ggml_rs};
 use serde_json::{Value, json};
 
 pub type ApiResult<T> = Result<T, ApiError>;
@@ -121,4 +121,19 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> ApiResult<T> + S
     let task = catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(work)));
     let no_thread = |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot start a thread");
     task.map_err(no_thread)?.await.map_err(ApiError::internal)?
+}
+
+/// As [`blocking`], but the work is cancelled if the client leaves.
+pub async fn while_connected<T: Send + 'static>(work: impl FnOnce() -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
+    struct CancelOnDrop(Cancel);
+
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.request();
+        }
+    }
+
+    let cancel = Cancel::default();
+    let _connected = CancelOnDrop(cancel.clone());
+    blocking(move || cancel.watch(work)).await
 }

@@ -1,4 +1,4 @@
-//! A server for chat, speech and embeddings through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
+//! A server for chat, speech, transcription and embeddings through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
 
 #![forbid(unsafe_code)]
 
@@ -22,6 +22,7 @@ mod speech;
 mod sse;
 mod talk;
 mod tls;
+mod transcription;
 mod worker;
 
 use std::path::Path;
@@ -31,6 +32,7 @@ use anyhow::Result;
 use ggml_models::bert::{Embedder, Reranker};
 use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::moshi::Moshi;
+use ggml_models::whisper::Whisper;
 use ggml_models::{Device, Tts};
 use tokio::net::TcpListener;
 
@@ -39,12 +41,13 @@ use crate::chat::ChatService;
 use crate::connections::Drain;
 use crate::metrics::Metrics;
 use crate::name::Name;
-pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions};
+pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions, TranscriptionOptions};
 use crate::retrieval::BertService;
 use crate::routes::App;
 use crate::speech::SpeechService;
 use crate::talk::CallService;
 pub use crate::tls::Tls;
+use crate::transcription::TranscriptionService;
 
 /// Some loaded models, and the rules for serving them.
 pub struct Server {
@@ -71,6 +74,20 @@ impl Server {
         let name = Name::of_tts(name.as_ref()).in_family(&tts.info().name);
         self.app.speech =
             Some(Arc::new(SpeechService::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?));
+        Ok(self)
+    }
+
+    /// Serves at `/v1/audio/transcriptions` and `/v1/audio/translations` the Whisper that was loaded by `name`.
+    pub fn with_stt(
+        mut self,
+        name: impl AsRef<Path>,
+        whisper: Whisper,
+        options: &TranscriptionOptions,
+    ) -> Result<Self> {
+        let name = Name::of(name.as_ref()).in_family("whisper").also("whisper-1");
+        let service =
+            TranscriptionService::start(name, whisper, options, self.options.queue, self.app.metrics.of("transcribe"))?;
+        self.app.transcription = Some(Arc::new(service));
         Ok(self)
     }
 

@@ -1,4 +1,4 @@
-//! Serves chat, speech and embeddings through OpenAI's API, and calls through Moshi's.
+//! Serves chat, speech, transcription and embeddings through OpenAI's API, and calls through Moshi's.
 
 #![forbid(unsafe_code)]
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ggml_models::{HubName, tts_hub_id};
 
-const FILE_ENDINGS: [&str; 3] = ["gguf", "onnx", "safetensors"];
+const FILE_ENDINGS: [&str; 4] = ["bin", "gguf", "onnx", "safetensors"];
 /// A file on the Hub with this stem, such as `model.q8.gguf`, goes by its repository's name.
 const PLAIN_STEM: &str = "model";
 
@@ -43,6 +43,11 @@ impl Name {
         if self.id == PLAIN_STEM {
             self.aliases.push(std::mem::replace(&mut self.id, family.to_lowercase()));
         }
+        self
+    }
+
+    pub fn also(mut self, alias: &str) -> Self {
+        self.aliases.push(alias.into());
         self
     }
 

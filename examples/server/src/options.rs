@@ -72,6 +72,20 @@ impl Default for SpeechOptions {
     }
 }
 
+/// How Whisper is served.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TranscriptionOptions {
+    /// The longest recording. A second takes 64 kB, and all requests together may hold four times this many.
+    pub max_seconds: usize,
+}
+
+impl Default for TranscriptionOptions {
+    fn default() -> Self {
+        Self { max_seconds: 3600 }
+    }
+}
+
 /// How Moshi or PersonaPlex is served.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -25,11 +25,13 @@ use crate::page;
 use crate::retrieval::{self, BertService};
 use crate::speech::{self, SpeechService};
 use crate::talk::{self, CallService};
+use crate::transcription::{self, TranscriptionService};
 
 /// All that is served. Any model may be absent.
 pub struct App {
     pub chat: Option<Arc<ChatService>>,
     pub speech: Option<Arc<SpeechService>>,
+    pub transcription: Option<Arc<TranscriptionService>>,
     pub calls: Option<Arc<CallService>>,
     pub embedder: Option<Arc<BertService<Embedder>>>,
     pub reranker: Option<Arc<BertService<Reranker>>>,
@@ -46,6 +48,7 @@ impl App {
         Self {
             chat: None,
             speech: None,
+            transcription: None,
             calls: None,
             embedder: None,
             reranker: None,
@@ -79,7 +82,12 @@ impl App {
             model["max_tokens"] = reranker.model.max_tokens().into();
             (&reranker.name, model)
         });
-        [chat, speech, calls, embedder, reranker].into_iter().flatten()
+        let transcription = self.transcription.as_ref().map(|service| {
+            let mut model = entry(&service.name, "transcribe");
+            model["max_seconds"] = service.max_seconds().into();
+            (&service.name, model)
+        });
+        [chat, speech, transcription, calls, embedder, reranker].into_iter().flatten()
     }
 }
 
@@ -92,6 +100,7 @@ pub fn router(app: App, access: Access, drain: Drain) -> Router {
         .with_state(app.clone())
         .merge(chat::routes(app.chat.clone()))
         .merge(speech::routes(app.speech.clone()))
+        .merge(transcription::routes(app.transcription.clone()))
         .merge(talk::routes(app.calls.clone()))
         .merge(retrieval::routes(app.embedder.clone(), app.reranker.clone()))
         .method_not_allowed_fallback(wrong_method)
@@ -105,6 +114,7 @@ pub fn router(app: App, access: Access, drain: Drain) -> Router {
 async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {
     app.chat.iter().try_for_each(|chat| chat.queue.worker.check())?;
     app.speech.iter().try_for_each(|speech| speech.queue.worker.check())?;
+    app.transcription.iter().try_for_each(|service| service.queue.worker.check())?;
     app.calls.iter().try_for_each(|calls| calls.worker.check())?;
     app.embedder.iter().try_for_each(|embedder| embedder.queue.worker.check())?;
     app.reranker.iter().try_for_each(|reranker| reranker.queue.worker.check())?;

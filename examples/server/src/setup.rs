@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use ggml_models::llm::RunOptions;
 use ggml_models::moshi::{Moshi, MoshiOptions};
 use ggml_models::{
-    DEFAULT_VOICE, Lexicon, TtsOptions, load_embedder, load_llm, load_reranker, load_tts, model_for_voice, tts_hub_id,
+    DEFAULT_VOICE, Lexicon, TtsOptions, load_embedder, load_llm, load_reranker, load_stt, load_tts, model_for_voice,
+    tts_hub_id,
 };
-use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls};
+use ggml_serve::{Server, ServerOptions, SpeechOptions, TalkOptions, Tls, TranscriptionOptions};
 
 use crate::args::Args;
 use crate::backend_config::BackendConfig;
@@ -53,7 +54,7 @@ impl<'a> Setup<'a> {
 
     /// Calls come last, as they take their share of the memory that is left.
     pub fn load(&self, server: Server) -> Result<Server> {
-        let server = self.add_tts(self.add_llm(server)?)?;
+        let server = self.add_stt(self.add_tts(self.add_llm(server)?)?)?;
         self.add_moshi(self.add_reranker(self.add_embedder(server)?)?)
     }
 
@@ -83,7 +84,7 @@ impl<'a> Setup<'a> {
 
     fn add_tts(&self, server: Server) -> Result<Server> {
         let args = self.args;
-        let has_other_task = args.moshi.is_some() || args.embed.is_some() || args.rerank.is_some();
+        let has_other_task = [&args.moshi, &args.stt, &args.embed, &args.rerank].iter().any(|model| model.is_some());
         if args.no_tts || (has_other_task && args.llm.is_none() && args.tts.is_none()) {
             for flag in args.speech_flags() {
                 ggml_terminal::warn(format_args!("{flag} is ignored: it is for --tts, and no speech is served"));
@@ -105,6 +106,14 @@ impl<'a> Setup<'a> {
         (options.loudness, options.max_characters) = (args.loudness, args.max_characters);
         // Only a named device can be a worker's, and be lost.
         loading.load.device.iter().fold(server, Server::watching).with_tts(&name, load_tts(&name, &loading)?, &options)
+    }
+
+    fn add_stt(&self, server: Server) -> Result<Server> {
+        let (args, Some(name)) = (self.args, &self.args.stt) else { return Ok(server) };
+        let whisper = load_stt(name, &args.device.load_options(args.stt_isq)?)?;
+        let mut options = TranscriptionOptions::default();
+        options.max_seconds = args.stt_max_seconds;
+        server.watching(whisper.device()).with_stt(name, whisper, &options)
     }
 
     fn add_embedder(&self, server: Server) -> Result<Server> {

@@ -1,7 +1,7 @@
 //! What a queue needs to know of a batch's events.
 
 use ggml_models::llm::{Event, Logprobs, Prompt, ReplyOptions};
-use ggml_models::{Batch, Request, RequestId, Result, SpeechEvent, bert};
+use ggml_models::{Batch, Request, RequestId, Result, SpeechEvent, bert, whisper};
 
 /// Any batch whose events are `E`.
 pub type DynBatch<'m, E> = dyn Batch<Request = <E as BatchEvent>::Request, Event = E> + 'm;
@@ -71,6 +71,32 @@ impl BatchEvent for bert::Event {
             outputs.iter().map(|output| size_of_val(&output[..])).sum()
         } else {
             0
+        }
+    }
+}
+
+impl BatchEvent for whisper::Event {
+    type Request = whisper::Request;
+
+    fn route(self) -> Option<(RequestId, Result<Self>)> {
+        match self {
+            Self::Segments(id, _) | Self::Finished(id, _) => Some((id, Ok(self))),
+            Self::Failed(id, error) => Some((id, Err(error))),
+            _ => None,
+        }
+    }
+
+    fn is_last(&self) -> bool {
+        matches!(self, Self::Finished(..))
+    }
+
+    fn bytes(&self) -> usize {
+        let size =
+            |segment: &whisper::Segment| size_of_val(segment) + segment.text.len() + size_of_val(&segment.words[..]);
+        match self {
+            Self::Segments(_, segments) => segments.iter().map(size).sum(),
+            Self::Finished(_, transcript) => transcript.segments.iter().map(size).sum(),
+            _ => 0,
         }
     }
 }

@@ -10,9 +10,9 @@ use ggml_models::bert::{EmbedOptions, Embedder, Input};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{BertService, choose, list, while_connected};
+use super::{BertService, choose, list};
 use crate::body::Body;
-use crate::error::{ApiError, ApiResult, blocking};
+use crate::error::{ApiError, ApiResult, blocking, while_connected};
 use crate::fields::{Fields, ignored_header};
 use crate::json::Json;
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
+use ggml_models::Result;
 use ggml_models::bert::{BertBatch, Embedder, Event, Request, Reranker};
-use ggml_models::{Cancel, Result};
 use prometheus::IntCounter;
 
-use crate::error::{ApiError, ApiResult, blocking};
+use crate::error::{ApiError, ApiResult};
 use crate::json::Json;
 use crate::metrics::TaskMetrics;
 use crate::name::Name;
@@ -112,19 +112,4 @@ fn list<T>(field: &str, list: Json, read: impl Fn(Json) -> ApiResult<T>) -> ApiR
         }
         count => Err(ApiError::invalid(field, format!("has {count} items, and the limit is {MAX_TEXTS}"))),
     }
-}
-
-/// As [`blocking`], but tokenising ends at the next text if the client leaves.
-async fn while_connected<T: Send + 'static>(work: impl FnOnce() -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
-    struct CancelOnDrop(Cancel);
-
-    impl Drop for CancelOnDrop {
-        fn drop(&mut self) {
-            self.0.request();
-        }
-    }
-
-    let cancel = Cancel::default();
-    let _connected = CancelOnDrop(cancel.clone());
-    blocking(move || cancel.watch(work)).await
 }

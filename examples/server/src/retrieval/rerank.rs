@@ -7,9 +7,9 @@ use axum::response::{IntoResponse, Response};
 use ggml_models::bert::{Ranked, Reranker};
 use serde_json::{Value, json};
 
-use super::{BertService, choose, list, while_connected};
+use super::{BertService, choose, list};
 use crate::body::Body;
-use crate::error::{ApiError, ApiResult, blocking};
+use crate::error::{ApiError, ApiResult, blocking, while_connected};
 use crate::fields::{Fields, ignored_header};
 use crate::json::Json;
 

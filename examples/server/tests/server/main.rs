@@ -15,6 +15,7 @@ mod safety;
 mod sampling;
 mod speech;
 mod talk;
+mod transcription;
 mod warnings;
 
 use std::io::{Read, Write};
@@ -86,6 +87,10 @@ struct Got {
 
 impl Client {
     fn send(self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Result<Got, ureq::Error> {
+        self.send_bytes(method, path, headers, body.as_bytes())
+    }
+
+    fn send_bytes(self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Got, ureq::Error> {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.0));
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let config =

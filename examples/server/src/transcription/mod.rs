@@ -1,0 +1,160 @@
+//! `/v1/audio/transcriptions` and `/v1/audio/translations`.
+
+mod form;
+mod recording;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use futures_util::stream;
+use ggml_models::whisper::{Event, Language, Request, SAMPLE_RATE, Transcript, Whisper};
+use prometheus::Counter;
+use serde_json::json;
+
+use self::form::{Form, Format};
+use self::recording::Decoder;
+use crate::body::Upload;
+use crate::error::{ApiError, ApiResult, while_connected};
+use crate::fields::ignored_header;
+use crate::metrics::TaskMetrics;
+use crate::name::Name;
+use crate::queue::{Job, Mailbox, Queue};
+use crate::{TranscriptionOptions, sse};
+
+/// What the names of OpenAI's models after `whisper-1` start with. Clients often have one built in.
+const OPENAI_MODELS: [&str; 2] = ["gpt-4o-transcribe", "gpt-4o-mini-transcribe"];
+/// The requests that take turns.
+const SLOTS: usize = 4;
+
+/// The Whisper that is served.
+pub struct TranscriptionService {
+    pub name: Name,
+    pub queue: Queue<Event>,
+    whisper: Whisper,
+    decoder: Decoder,
+    audio_seconds: Counter,
+}
+
+type Served = State<Option<Arc<TranscriptionService>>>;
+
+impl TranscriptionService {
+    pub fn start(
+        name: Name,
+        whisper: Whisper,
+        options: &TranscriptionOptions,
+        queue: usize,
+        metrics: TaskMetrics,
+    ) -> anyhow::Result<Self> {
+        anyhow::ensure!(options.max_seconds > 0, "a recording must be allowed at least one second");
+        let audio_seconds = metrics.seconds("heard_seconds_total", "Audio in the recordings of jobs")?;
+        let queue = Queue::<Event>::start(
+            whisper.clone(),
+            |whisper| Ok(Box::new(whisper.batch())),
+            |_, _| {},
+            (SLOTS, queue),
+            metrics,
+        )?;
+        Ok(Self { name, queue, whisper, decoder: Decoder::new(options.max_seconds), audio_seconds })
+    }
+
+    pub fn max_seconds(&self) -> usize {
+        self.decoder.max_seconds
+    }
+
+    /// Decodes the recording and queues it, once there is room.
+    fn submit(&self, form: &mut Form) -> ApiResult<Mailbox<Event>> {
+        form.options.check_for(&self.whisper).map_err(ApiError::refused)?;
+        let file = form.file.take().ok_or_else(|| ApiError::invalid("file", "is required"))?;
+        let permit = self.queue.reserve()?;
+        let (recording, options) = (self.decoder.decode(&file)?, form.options.clone());
+        let (size, audio_seconds) = (recording.samples.len(), self.audio_seconds.clone());
+        let start = move || {
+            // The job holds all of the recording, and with it its room.
+            let recording = &recording;
+            audio_seconds.inc_by(size as f64 / f64::from(SAMPLE_RATE));
+            Request { samples: recording.samples.clone(), sample_rate: SAMPLE_RATE, options: options.clone() }
+        };
+        self.queue.submit(permit, vec![Job::<Event> { request: Box::new(start), size }], form.streams)
+    }
+}
+
+pub fn routes(service: Option<Arc<TranscriptionService>>) -> Router {
+    let route = |translate| post(move |served: Served, headers, upload| answer(served, headers, upload, translate));
+    Router::new()
+        .route("/v1/audio/transcriptions", route(false))
+        .route("/v1/audio/translations", route(true))
+        .with_state(service)
+}
+
+async fn answer(
+    State(service): Served,
+    headers: HeaderMap,
+    mut upload: Upload,
+    translate: bool,
+) -> ApiResult<Response> {
+    let mut form = Form::parse(&headers, std::mem::take(&mut upload.bytes)).await?;
+    form.options.translate = translate;
+    let service = choose(service, form.model.as_deref())?;
+    let (form, mut mailbox) = while_connected(move || service.submit(&mut form).map(|mailbox| (form, mailbox))).await?;
+    drop(upload);
+
+    let ignored = ignored_header(&form.ignored);
+    if form.streams {
+        return Ok((ignored, events(mailbox)).into_response());
+    }
+    loop {
+        if let (_, Event::Finished(_, transcript)) = mailbox.next().await? {
+            return Ok((ignored, whole(&transcript, &form)).into_response());
+        }
+    }
+}
+
+fn choose(service: Option<Arc<TranscriptionService>>, asked: Option<&str>) -> ApiResult<Arc<TranscriptionService>> {
+    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
+    let is_openais = |asked: &str| OPENAI_MODELS.iter().any(|name| asked.starts_with(name));
+    match service {
+        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked) || is_openais(asked)) => Ok(service),
+        Some(service) => unknown(&format!("this server's model for --stt is {}", service.name.id)),
+        None => unknown("this server was started without --stt"),
+    }
+}
+
+fn whole(transcript: &Transcript, form: &Form) -> Response {
+    let usage = json!({"type": "duration", "seconds": transcript.duration.as_secs_f64().ceil() as u64});
+    match form.format {
+        Format::Json => Json(json!({"text": transcript.text(), "usage": usage})).into_response(),
+        Format::Text => format!("{}\n", transcript.text()).into_response(),
+        Format::Subtitles(format) => transcript.subtitles(format).into_response(),
+        Format::VerboseJson => {
+            let mut answer = transcript.to_json();
+            answer["usage"] = usage;
+            // OpenAI gives the language of the text.
+            if transcript.is_translated {
+                answer["language"] = Language::ENGLISH.name().into();
+            }
+            Json(answer).into_response()
+        }
+    }
+}
+
+/// A delta for each window, and then all of the text.
+fn events(mailbox: Mailbox<Event>) -> Response {
+    sse::events(stream::try_unfold((mailbox, true), |(mut mailbox, is_first)| async move {
+        if mailbox.is_finished() {
+            return Ok(None);
+        }
+        let event = match mailbox.next().await?.1 {
+            Event::Segments(_, segments) => {
+                let text: String = segments.iter().map(|segment| &*segment.text).collect();
+                json!({"type": "transcript.text.delta", "delta": if is_first { text.trim_start() } else { &text }})
+            }
+            Event::Finished(_, transcript) => json!({"type": "transcript.text.done", "text": transcript.text()}),
+            _ => return Err(ApiError::internal("the batch gave an unknown event")),
+        };
+        Ok(Some((sse::event(event), (mailbox, false))))
+    }))
+}

@@ -1,4 +1,4 @@
-// Speech, chat and embeddings from C. Generated from src/capi: do not edit.
+// Speech, transcription, chat and embeddings from C. Generated from src/capi: do not edit.
 //
 // These rules hold unless a declaration says otherwise.
 //
@@ -68,6 +68,12 @@ typedef struct gm_reranker gm_reranker;
 
 // One utterance and its working memory. It takes one call at a time, from any thread.
 typedef struct gm_speech gm_speech;
+
+// A loaded Whisper. Any threads may use it at once.
+typedef struct gm_stt gm_stt;
+
+// What a recording says. Any threads may use it at once.
+typedef struct gm_transcript gm_transcript;
 
 // A loaded speech model. Any threads may use it at once.
 typedef struct gm_tts gm_tts;
@@ -461,6 +467,46 @@ typedef struct gm_mark {
     uint64_t number;
 } gm_mark;
 
+// How a recording is transcribed.
+typedef struct gm_transcribe_options {
+    // `sizeof(gm_transcribe_options)`.
+    size_t size;
+    // Ends the work.
+    const struct gm_cancel *cancel;
+    // The language that is spoken, such as "de" or "German". Null detects it.
+    const char *language;
+    // Text that suggests names, spelling and style.
+    const char *prompt;
+    // Not zero: write English, whatever is spoken.
+    size_t translate;
+    // Not zero: time each word, which also lets subtitles divide long segments.
+    size_t word_times;
+    // Not zero: transcribe everything, with no voice activity detection.
+    size_t no_vad;
+    // Not zero: keep the first attempt, even if it loops.
+    size_t no_fallback;
+    // That of the first attempt, from 0 to 1. The default is 0.
+    struct gm_maybe_float temperature;
+} gm_transcribe_options;
+
+// The whole of a transcript. The strings last as long as its handle.
+typedef struct gm_transcript_info {
+    // The caller sets this to `sizeof(gm_transcript_info)`.
+    size_t size;
+    // All of the text.
+    const char *text;
+    // The code of the language that is spoken, or "" if none was given and nobody spoke.
+    const char *language;
+    // The text as a file of SubRip subtitles.
+    const char *srt;
+    // The same in WebVTT.
+    const char *vtt;
+    // How many marks `gm_transcript_mark` gives.
+    size_t mark_count;
+    // The length of the recording.
+    double seconds;
+} gm_transcript_info;
+
 // Facts about a speech model. The string lasts as long as its handle.
 typedef struct gm_tts_info {
     // The caller sets this to `sizeof(gm_tts_info)`.
@@ -745,6 +791,34 @@ gm_status gm_speech_free(struct gm_speech *speech);
 // Why the latest failed call on this thread failed, or "" if none has. It is never null, and lasts until the next
 // failure on this thread or the thread's end.
 const char *gm_last_error(void);
+
+// Loads the Whisper that `name` holds: a safetensors folder, one of whisper.cpp's files, or an id on the Hugging Face Hub.
+// `options` may be null. Free it with `gm_stt_free`.
+gm_status gm_stt_load(const char *name,
+                      const struct gm_load_options *options,
+                      struct gm_stt **out);
+
+// Frees the model.
+gm_status gm_stt_free(struct gm_stt *stt);
+
+// Transcribes `count` mono samples, which lie in [-1, 1]. `options` may be null. Free the result with
+// `gm_transcript_free`.
+gm_status gm_transcribe(const struct gm_stt *stt,
+                        const float *samples,
+                        size_t count,
+                        uint32_t sample_rate,
+                        const struct gm_transcribe_options *options,
+                        struct gm_transcript **out);
+
+// Fills `out` with the whole of `transcript`.
+gm_status gm_transcript_describe(const struct gm_transcript *transcript, struct gm_transcript_info *out);
+
+// Fills `out` with one of the transcript's segments, as a `GM_MARK_SENTENCE`, or one of the words that follow each, or
+// gives `GM_END` if there are not that many. Its strings last as long as the transcript.
+gm_status gm_transcript_mark(const struct gm_transcript *transcript, size_t index, struct gm_mark *out);
+
+// Frees the transcript.
+gm_status gm_transcript_free(struct gm_transcript *transcript);
 
 // The Hub id of a small English voice, for `gm_tts_load`. The string is static.
 const char *gm_default_voice(void);

@@ -24,6 +24,7 @@ mod reranker;
 mod sized;
 mod speech;
 mod status;
+mod stt;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -50,6 +50,9 @@ fn released_layouts_and_constants_stay() {
         gm_embed_options: size 0 cancel 8 dimensions 16;
         gm_reranker_info: size 0 max_tokens 8;
         gm_rerank_options: size 0 cancel 8;
+        gm_transcribe_options: size 0 cancel 8 language 16 prompt 24 translate 32 word_times 40 no_vad 48 no_fallback 56
+            temperature 64;
+        gm_transcript_info: size 0 text 8 language 16 srt 24 vtt 32 mark_count 40 seconds 48;
     }
     macro_rules! first_sizes {
         ($($kind:ty: $size:literal),+) => { $(assert_eq!(<$kind>::FIRST_SIZE, $size, stringify!($kind));)+ };
@@ -58,7 +61,8 @@ fn released_layouts_and_constants_stay() {
         gm_device_info: 48, gm_load_options: 64, gm_tts_info: 32, gm_speech_options: 144, gm_llm_info: 32,
         gm_chat_options: 24, gm_reply_options: 128, gm_token: 48, gm_reply: 48, gm_tool_call: 24,
         gm_moshi_options: 32, gm_moshi_info: 40, gm_call_options: 168, gm_call_reply: 40, gm_mark: 80,
-        gm_embedder_info: 40, gm_embed_options: 24, gm_reranker_info: 16, gm_rerank_options: 16
+        gm_embedder_info: 40, gm_embed_options: 24, gm_reranker_info: 16, gm_rerank_options: 16,
+        gm_transcribe_options: 72, gm_transcript_info: 56
     }
     let constants = "OK 0,END 1,ERROR_ARGUMENT -1,ERROR_UNSUPPORTED -2,ERROR_STATE -3,ERROR_REQUEST -4,ERROR_IO -5,\
         ERROR_MODEL -6,ERROR_DOWNLOAD -7,ERROR_DEVICE -8,ERROR_MEMORY -9,ERROR_CANCELLED -10,ERROR_PANIC -11,\

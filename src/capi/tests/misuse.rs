@@ -101,9 +101,12 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
 
     let [embedding, reranking] = ["mean", "rerank"].map(Model::bert);
     let (embedder, reranker) = (embedding.embedder(), reranking.reranker());
+    let whisper = Model::whisper();
+    let stt = whisper.stt();
+    let transcript = transcribing::transcribe(&stt, &ggml_test_support::whisper::clip(), null());
 
     type Call<'a> = &'a dyn Fn(&Spoiler) -> gm_status;
-    let calls: [(&str, Call); 54] = unsafe {
+    let calls: [(&str, Call); 60] = unsafe {
         [
             ("gm_moshi_load", &|s| {
                 let (size, tokenizer) = (s.size::<gm_moshi_options>(), s.optional_text("tokenizer"));
@@ -154,6 +157,25 @@ fn every_function_turns_misuse_and_panics_into_a_status() {
                 gm_rerank(s.pointer("reranker", reranker.0), s.text("query", c"Hi"), documents, 1, &options, scores)
             }),
             ("gm_reranker_free", &|_| gm_reranker_free(null_mut())),
+            ("gm_stt_load", &|s| {
+                s.handle(gm_stt_free, |out| gm_stt_load(s.text("name", &whisper.path), &s.load_options(), out))
+            }),
+            ("gm_stt_free", &|_| gm_stt_free(null_mut())),
+            ("gm_transcribe", &|s| {
+                let (language, prompt) = (s.optional_text("language"), s.optional_text("prompt"));
+                let size = s.size::<gm_transcribe_options>();
+                let options = gm_transcribe_options { size, language, prompt, ..blank() };
+                let (samples, count) = (&mut 0.0, s.pick("samples", 1, &[usize::MAX]));
+                let (stt, samples) = (s.pointer("stt", stt.0), s.pointer("samples", samples));
+                s.handle(gm_transcript_free, |out| gm_transcribe(stt, samples, count, 16_000, &options, out))
+            }),
+            ("gm_transcript_describe", &|s| {
+                s.answer(|out| gm_transcript_describe(s.pointer("transcript", transcript.0), out))
+            }),
+            ("gm_transcript_mark", &|s| {
+                s.answer(|out| gm_transcript_mark(s.pointer("transcript", transcript.0), 0, out))
+            }),
+            ("gm_transcript_free", &|_| gm_transcript_free(null_mut())),
             ("gm_moshi_free", &|_| gm_moshi_free(null_mut())),
             ("gm_call_free", &|_| gm_call_free(null_mut())),
             ("gm_cancel_new", &|s| s.handle(gm_cancel_free, |out| gm_cancel_new(out))),

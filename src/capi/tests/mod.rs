@@ -11,6 +11,7 @@ mod misuse;
 mod retrieving;
 mod speaking;
 mod tools;
+mod transcribing;
 mod voices;
 
 use std::cell::Cell;
@@ -23,7 +24,7 @@ use ggml_test_support::{dia, llm, piper};
 use tempfile::TempDir;
 
 use super::sized::{Growable, gm_maybe_float, gm_maybe_uint};
-use super::{call::*, embedder::*, mark::*, moshi::*, reranker::*};
+use super::{call::*, embedder::*, mark::*, moshi::*, reranker::*, stt::*};
 use super::{
     cancel::*, chat::*, device::*, llm::*, load::*, log::*, progress::*, reply::*, speech::*, status::*, tts::*,
     voice::*,

@@ -16,6 +16,7 @@ use ggml_models::llm::{self, Engine, Llm, Message, ReplyOptions, RunOptions};
 use ggml_models::mimi::Mimi;
 use ggml_models::moshi::{self, CallOptions, FRAME_SAMPLES, Moshi};
 use ggml_models::piper::Piper;
+use ggml_models::whisper::{self, Language, TranscribeOptions, Whisper};
 use ggml_models::{DType, Device, LoadOptions, Request, SpeechBatch, SpeechEvent, SpeechStats, Tts};
 
 /// About the yardstick's 256 bytes.
@@ -53,6 +54,8 @@ enum Work {
     Chats,
     /// Given how often to send a request and the tokens in each of its texts, tokens a second
     Embed,
+    /// Given the number of a clip, seconds of audio a second. It reads `N.f32` in `--clips`, and writes `N.txt`
+    Whisper,
 }
 
 #[derive(Parser)]
@@ -62,6 +65,8 @@ struct Args {
     /// Dia's codec, unless the model is a GGUF that holds it
     #[arg(long)]
     dac: Option<PathBuf>,
+    #[arg(long, default_value = ".")]
+    clips: PathBuf,
     #[arg(long)]
     isq: Option<DType>,
     #[arg(long, default_value = "cpu")]
@@ -196,6 +201,21 @@ fn main() -> Result<()> {
                     (0..numbers[0]).try_for_each(|_| embedder.run(&request).map(drop))?;
                     Ok((numbers[0] * request.tokens()) as f64)
                 })
+            })
+        }
+        Work::Whisper => {
+            let mut asked = TranscribeOptions::default();
+            asked.language = Some(Language::ENGLISH);
+            let mut transcriber = Whisper::load(&args.model, &options)?.transcriber(whisper::SAMPLE_RATE, &asked)?;
+            args.answer(|numbers| {
+                let clip = args.clips.join(format!("{}.f32", numbers[0]));
+                let samples: Vec<_> =
+                    std::fs::read(&clip)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+                let started = Instant::now();
+                let earlier = transcriber.push(&samples)?;
+                let transcript = transcriber.finish()?.after(earlier);
+                let speed = transcript.duration.div_duration_f64(started.elapsed());
+                Ok(std::fs::write(clip.with_extension("txt"), transcript.text()).map(|()| speed)?)
             })
         }
         Work::Llm => {

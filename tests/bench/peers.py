@@ -158,8 +158,27 @@ def embed(path: Path, threads: int, _: str) -> Measure:
     return measure
 
 
+def whisper(folder: Path, threads: int, _: str) -> Measure:
+    """faster-whisper in INT8, on the clips in WHISPER_CLIPS."""
+    import numpy as np
+    from faster_whisper import WhisperModel
+
+    model = WhisperModel(str(folder), device="cpu", compute_type="int8", cpu_threads=threads)
+
+    def measure(numbers: list[int]) -> float:
+        clip = Path(os.environ["WHISPER_CLIPS"]) / f"{numbers[0]}.f32"
+        samples, started = np.fromfile(clip, "<f4"), time.perf_counter()
+        segments, info = model.transcribe(samples, "en", beam_size=1, best_of=1, condition_on_previous_text=False)
+        text = "".join(segment.text for segment in segments)
+        seconds = time.perf_counter() - started
+        clip.with_suffix(".txt").write_text(text)
+        return info.duration / seconds
+
+    return measure
+
+
 def main() -> None:
-    peers = {peer.__name__: peer for peer in (dac, dia, embed, kokoro, mimi, rustymimi, voice)}
+    peers = {peer.__name__: peer for peer in (dac, dia, embed, kokoro, mimi, rustymimi, voice, whisper)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=peers)
     parser.add_argument("model", type=Path)

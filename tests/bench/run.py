@@ -17,11 +17,12 @@ import metal
 import mimi
 import server
 import speech
+import whisper
 from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
 ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.families, llm.neighbour, bert.bert]
-ON_CPU += [server.server, server.fairness, calls.calls]
+ON_CPU += [whisper.whisper, server.server, server.fairness, calls.calls]
 ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, duplex.moshi, calls.calls]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, *ON_GPU, metal.metal]}
 

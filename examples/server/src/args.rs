@@ -147,6 +147,7 @@ pub struct Args {
     #[arg(long, value_name = "FRAMES", requires = "moshi", help_heading = "Calls")]
     pub acoustic_delay: Option<usize>,
     /// Offer PersonaPlex a .pt file, a recording, or a folder of them, under the files' names; may be repeated
+    /// [default: those in the model's voices.tgz]
     #[arg(long, value_name = "PATH", alias = "voice-prompt-dir", requires = "moshi", help_heading = "Calls")]
     pub voice_prompts: Vec<PathBuf>,
     /// How many calls may be open at once [default: as many as fit in half of the free memory, from 1 to 4]

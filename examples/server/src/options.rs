@@ -97,6 +97,7 @@ pub struct TalkOptions {
     /// How long a call may send no audio before it loses its place.
     pub idle_timeout: Duration,
     /// PersonaPlex's voices, as `.pt` files, recordings, or folders of them. Each is offered under its file's name.
+    /// With none, the model's published voices are offered.
     pub voice_prompts: Vec<PathBuf>,
 }
 

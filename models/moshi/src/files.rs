@@ -11,11 +11,14 @@ use crate::config::Settings;
 const WEIGHTS: [&str; 2] = ["model.safetensors", "model.q8.gguf"];
 const MIMI: &str = "tokenizer-e351c8d8-checkpoint125.safetensors";
 const TOKENIZER: &str = "tokenizer_spm_32k_3.model";
+const VOICES: &str = "voices.tgz";
 
 pub(crate) struct Files {
     pub(crate) weights: PathBuf,
     pub(crate) mimi: PathBuf,
     pub(crate) tokenizer: PathBuf,
+    /// Where PersonaPlex's voices would be. In the Hub's cache, they may have yet to be fetched.
+    pub(crate) voices: Option<PathBuf>,
     pub(crate) settings: Settings,
 }
 
@@ -59,6 +62,7 @@ impl Files {
             weights,
             mimi: mimi.map_or_else(|| companion(&settings.mimi_name, MIMI, "Mimi"), Ok)?,
             tokenizer: tokenizer.map_or_else(|| companion(&settings.tokenizer_name, TOKENIZER, "the tokeniser"), Ok)?,
+            voices: Some(config.with_file_name(VOICES)).filter(|beside| beside.exists() || !name.exists()),
             settings,
         })
     }

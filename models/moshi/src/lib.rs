@@ -35,14 +35,15 @@ mod tokenizer;
 mod voice;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use batch::{Batch, Reply, Status};
 pub use call::Call;
 pub use frame::{FRAME_SAMPLES, SAMPLE_RATE};
 pub use ggml_common::RequestId;
-use ggml_common::{Error, Result};
+use ggml_common::{Error, Reporter, Result};
+use ggml_files::locate;
 use ggml_mimi::Mimi;
 use ggml_rs::{Checkpoint, DType, Device};
 pub use ggml_sampling::Unset;
@@ -63,6 +64,7 @@ pub struct Moshi {
     model: Arc<Model>,
     mimi: Mimi,
     tokenizer: Arc<Tokenizer>,
+    voice_archive: Option<PathBuf>,
 }
 
 impl Moshi {
@@ -94,12 +96,21 @@ impl Moshi {
             loader.check_room(Layout::role)?;
             Ok(Model::load(loader, layout, config)?)
         })?;
-        Ok(Self { model: Arc::new(model), mimi, tokenizer: Arc::new(tokenizer) })
+        Ok(Self { model: Arc::new(model), mimi, tokenizer: Arc::new(tokenizer), voice_archive: files.voices })
     }
 
     /// Whether calls take text and voice prompts, as PersonaPlex's do.
     pub fn takes_prompts(&self) -> bool {
         self.model.config.is_personaplex
+    }
+
+    /// The voices in the `voices.tgz` beside the weights, in order of their file names, such as `NATF0.pt`. For a model
+    /// from the Hub, that file is downloaded if it has to be. There are none for a model that could not use them.
+    pub fn published_voices(&self) -> Result<Vec<(String, Voice)>> {
+        match self.voice_archive.as_deref().filter(|_| self.takes_prompts() && self.model.config.delay == 1) {
+            Some(archive) => voice::read_archive(&locate(archive, &Reporter::default())?),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// A voice prompt from a mono recording of 0.4 to [`Voice::MAX_CLIP_SECONDS`] seconds, at any rate and loudness.

@@ -15,8 +15,13 @@ const MAX_IN_MESSAGE: usize = 60;
 pub struct VoicePrompts(Vec<(String, Voice)>);
 
 impl VoicePrompts {
+    /// With no paths, they are the model's published voices, as in NVIDIA's server. Calls can do without those.
     pub fn gather(moshi: &Moshi, paths: &[PathBuf]) -> Result<Self> {
-        ensure!(paths.is_empty() || moshi.takes_prompts(), "Moshi takes no voice prompts; PersonaPlex does");
+        if paths.is_empty() {
+            let warn = |error: &_| tracing::warn!("the model's voices are left out: {error}");
+            return Ok(Self(moshi.published_voices().inspect_err(warn).unwrap_or_default()));
+        }
+        ensure!(moshi.takes_prompts(), "Moshi takes no voice prompts; PersonaPlex does");
         let mut all = Self(Vec::new());
         for path in paths {
             let voices = read_each(path, |file| read(moshi, file))?;

@@ -1,5 +1,6 @@
 //! PersonaPlex's voice prompts.
 
+mod archive;
 mod pickle;
 mod torch;
 
@@ -12,6 +13,7 @@ use ggml_common::{Error, Result};
 use ggml_files::read_bounded;
 use ggml_signal::Resampler;
 
+pub(crate) use self::archive::read_archive;
 use self::pickle::Parsed;
 use self::torch::Saved;
 use crate::frame::{Codes, FRAME_SAMPLES, SAMPLE_RATE, STREAMS, Tokens, delay_of};

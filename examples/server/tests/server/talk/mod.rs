@@ -2,6 +2,8 @@
 
 mod connections;
 mod protocol;
+#[cfg(unix)]
+mod published;
 
 use std::net::TcpStream;
 

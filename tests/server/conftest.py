@@ -13,25 +13,36 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 TESTS = Path(__file__).resolve().parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "test-key"
+CHAT = "**/chat/completions"
+DESKTOP, PHONE = (780, 620), (360, 700)
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
 sys.path.append(str(TESTS / "oracles"))
 expect.set_options(timeout=60_000)
 
 
+def launch(*flags: object, key: str | None = KEY, port: int = 0) -> subprocess.Popen[str]:
+    guard = ["--api-key", key] if key else []
+    command = [os.environ["GGML_SERVE"], "--port", str(port), "--threads", "1", *guard, *map(str, flags)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def address_of(process: subprocess.Popen[str]) -> str:
+    """Waits until it listens."""
+    assert process.stdout
+    return process.stdout.readline().split()[-1]
+
+
 @contextmanager
 def serving(*flags: object, key: str | None = KEY) -> Iterator[str]:
-    guard = ["--api-key", key] if key else []
-    command = [os.environ["GGML_SERVE"], "--port", "0", "--threads", "1", *guard, *map(str, flags)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with launch(*flags, key=key) as process:
         try:
-            assert process.stdout
-            yield process.stdout.readline().split()[-1]
+            yield address_of(process)
         finally:
             process.terminate()
     assert process.returncode == 0
@@ -86,6 +97,30 @@ def browser() -> Iterator[Browser]:
         yield playwright.chromium.launch(executable_path=program, args=microphone)
 
 
+def screenshot(page: Page, name: str) -> None:
+    if folder := os.environ.get("GGML_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png")
+
+
+def button(page: Page, name: str) -> Locator:
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def ask(page: Page, question: str) -> None:
+    page.get_by_label("Message").fill(question)
+    page.keyboard.press("Enter")
+
+
+def expect_notice(page: Page, text: str) -> None:
+    expect(page.get_by_role("alert")).to_contain_text(text)
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+
+
+def extend_chats(page: Page, **fields: object) -> None:
+    """Adds fields to the page's requests for replies."""
+    page.route(CHAT, lambda route: route.continue_(post_data={**route.request.post_data_json, **fields}))
+
+
 @contextmanager
 def signed_in(browser: Browser, url: str, size: tuple[int, int], spy: str, name: str) -> Iterator[Page]:
     """Signed in by keyboard. Afterwards, nothing may have come from elsewhere, failed, or grown too wide."""
@@ -97,8 +132,7 @@ def signed_in(browser: Browser, url: str, size: tuple[int, int], spy: str, name:
     expect(page.get_by_label("API key")).to_be_focused()
     page.keyboard.type(f"{KEY}\n")
     yield page
-    if folder := os.environ.get("GGML_SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png")
+    screenshot(page, name)
     assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
     assert not errors and all(own.removeprefix("blob:").startswith(url) for own in asked)
     page.close()

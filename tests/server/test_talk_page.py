@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pytest
 import sphn
-from conftest import KEY, MARKUP, serving, signed_in
+from conftest import MARKUP, PHONE, button, expect_notice, serving, signed_in
 from playwright.sync_api import Browser, Page, WebSocket, WebSocketRoute, expect
 
 RATE = 24000
@@ -32,7 +32,7 @@ MediaDevices.prototype.getUserMedia = async function (wanted) {
 
 @pytest.fixture
 def page(browser: Browser, talk_url: str, request: pytest.FixtureRequest) -> Iterator[Page]:
-    with signed_in(browser, talk_url, (360, 700), SPY, request.node.name) as page:
+    with signed_in(browser, talk_url, PHONE, SPY, request.node.name) as page:
         expect(page.get_by_role("button", name="Call")).to_be_focused()
         yield page
 
@@ -92,7 +92,6 @@ def test_markup_stays_text_and_the_meter_shows_a_slow_server(page: Page) -> None
     sockets: list[WebSocketRoute] = []
     page.route_web_socket("**/api/chat*", lambda socket: sockets.append(socket))
     page.reload()
-    page.get_by_label("API key").press_sequentially(f"{KEY}\n")
     page.get_by_role("button", name="Call").click()
     wait_until(page, lambda: bool(sockets))
     sockets[0].send(b"\0")
@@ -105,11 +104,43 @@ def test_markup_stays_text_and_the_meter_shows_a_slow_server(page: Page) -> None
 
     wait_until(page, shows_half_a_second)
     expect(page.locator("#dropped")).to_have_text("0.24 s")
-    for kind, selector in [(b"\2", "#transcript"), (b"\5", "#problem")]:
-        sockets[0].send(kind + MARKUP.encode())
-        expect(page.locator(selector)).to_have_text(MARKUP)
+    sockets[0].send(b"\2" + MARKUP.encode())
+    expect(page.locator("#transcript")).to_have_text(MARKUP)
+    sockets[0].send(b"\5" + MARKUP.encode())
+    expect(page.locator("#problem")).to_have_text(f"The call was ended: {MARKUP}. Press Call to try again.")
     expect(page.get_by_role("button", name="Call")).to_be_enabled()
     assert page.locator("img, b").count() == 0
+
+
+def test_mute_silences_and_no_control_does_another_s_job(page: Page) -> None:
+    sockets: list[WebSocket] = []
+    page.on("websocket", lambda socket: sockets.append(socket))
+    button(page, "Call").dblclick()
+    expect(page.locator("#talk-status")).to_have_text("Listening")
+    button(page, "Mute").press("Enter")
+    expect(page.locator("#talk-status")).to_have_text("Muted")
+    button(page, "Hang up").dblclick()
+    page.keyboard.press("Enter")
+    expect(page.locator("#talk-status")).to_have_text("The call has ended")
+    assert page.evaluate("microphones.map((stream) => stream.active)") == [False] and len(sockets) == 1
+
+    sent: list[bytes] = []
+    page.on("websocket", lambda socket: socket.on("framesent", lambda message: sent.append(message)))
+    button(page, "Call").click()
+    wait_until(page, lambda: len(sent) > 100)
+    assert np.abs(decoded(sent[:100])).max() < 1e-3
+    button(page, "Mute").press("Enter")
+    expect(page.locator("#talk-status")).to_have_text("Listening")
+    wait_until(page, lambda: np.abs(decoded(sent)).max() > 0.05)
+
+
+def test_a_refused_microphone_is_explained(page: Page) -> None:
+    page.evaluate("""() => {
+        MediaDevices.prototype.getUserMedia = () => Promise.reject(new DOMException("denied", "NotAllowedError"));
+    }""")
+    button(page, "Call").click()
+    expect_notice(page, "Allow it in the site's settings")
+    expect(button(page, "Call")).to_be_enabled()
 
 
 def test_over_tls_a_third_tab_is_told_that_the_server_is_busy(
@@ -128,5 +159,6 @@ def test_over_tls_a_third_tab_is_told_that_the_server_is_busy(
         tabs[2].get_by_role("button", name="Call").click()
         expect(tabs[2].locator("#transcript")).not_to_be_empty()
         expect(tabs[1].locator("#talk-status")).to_have_text("Listening")
-    expect(tabs[1].locator("#problem")).to_have_text("the server is stopping")
+    expect(tabs[1].locator("#talk-status")).to_have_text("The call has ended")
+    expect_notice(tabs[1], "The server cannot be reached")
     context.close()

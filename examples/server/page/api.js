@@ -1,46 +1,65 @@
-// Calls to the server. Paths are relative, so that the page works under a proxy's prefix. The key is never stored.
+// Requests to the server, and their failures in plain words. Paths are relative, to work under a proxy's prefix.
 
-let key = "";
+import { kept } from "./state.js";
 
-export const element = (id) => document.getElementById(id);
-
-export function useKey(value) {
-  key = value;
+// A failure whose message is for the user: what happened, and what to do.
+export class Problem extends Error {
+  constructor(message, details) {
+    super(message);
+    Object.assign(this, details);
+  }
 }
 
-// Shows an error, or clears the last one.
-export function report(error) {
-  element("problem").textContent = error && error.name !== "AbortError" ? error.message : "";
+export const connectionLost = () => new Problem("The connection to the server was lost. Try again.");
+
+// `error` is in OpenAI's shape, and absent if a proxy answered.
+function refusal(status, error) {
+  const cause = error?.message.replaceAll("`", "");
+  let message = `The server refused this: ${cause ?? status}. Change it and try again.`;
+  if (status >= 500) message = `The server failed: ${cause ?? status}. Try again, and if this goes on, see its log.`;
+  if (status === 429) message = "The server is busy. Wait a moment and try again.";
+  if (status === 413) message = "This is too large for the server. Try something shorter.";
+  return new Problem(message, { status, code: error?.code, cause });
 }
 
-export async function call(path, body, signal) {
-  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
+function lost() {
+  throw connectionLost();
+}
+
+export async function request(path, body, signal) {
+  const headers = { "Content-Type": "application/json", ...(kept.key && { Authorization: `Bearer ${kept.key}` }) };
+  const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal, cache: "no-store" };
+  const response = await fetch(path, options).catch(lost);
   if (response.ok) return response;
-  const failure = await response.json().catch(() => null);
-  const message = failure?.error?.message ?? `The server answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  throw refusal(response.status, (await response.json().catch(() => null))?.error);
 }
 
-// A page cannot set a websocket's headers, so the key goes as a subprotocol, which keeps it out of URLs and logs.
-export function openSocket(path) {
-  const encoded = btoa(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
-  const url = new URL(path, location.href).href.replace("http", "ws");
-  return Object.assign(new WebSocket(url, key ? ["moshi", `key.${encoded}`] : []), { binaryType: "arraybuffer" });
+export async function requestJson(path, body, signal) {
+  return (await request(path, body, signal)).json().catch(lost);
 }
 
 // Yields the JSON of each server-sent event.
-export async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+export async function* events(path, body, signal) {
+  const reader = (await request(path, body, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    const blocks = (rest + read.value).split("\n\n");
+  for (;;) {
+    const { done, value } = await reader.read().catch(lost);
+    if (done) return;
+    const blocks = (rest + value).split("\n\n");
     rest = blocks.pop();
     for (const data of blocks.map((block) => block.slice("data: ".length))) {
       if (data === "[DONE]") return;
       const event = JSON.parse(data);
-      if (event.error) throw new Error(event.error.message);
+      if (event.error) throw refusal(500, event.error);
+      signal.throwIfAborted();
       yield event;
     }
   }
+}
+
+// A page cannot set a websocket's headers, so the key goes as a subprotocol, which keeps it out of URLs and logs.
+export function openSocket(path, protocol) {
+  const encoded = btoa(kept.key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  const url = new URL(path, location.href).href.replace("http", "ws");
+  return Object.assign(new WebSocket(url, kept.key ? [protocol, `key.${encoded}`] : []), { binaryType: "arraybuffer" });
 }

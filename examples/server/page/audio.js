@@ -23,7 +23,10 @@ export class Player {
   play(samples) {
     const { sampleRate, currentTime, destination } = this.#context;
     const buffer = this.#context.createBuffer(1, samples.length, sampleRate);
-    buffer.copyToChannel(samples instanceof Int16Array ? Float32Array.from(samples, (sample) => sample / 32768) : samples, 0);
+    buffer.copyToChannel(
+      samples instanceof Int16Array ? Float32Array.from(samples, (sample) => sample / 32768) : samples,
+      0,
+    );
     const source = new AudioBufferSourceNode(this.#context, { buffer });
     source.connect(destination);
     if (this.#end <= currentTime) this.#end = Math.ceil((currentTime + this.#lead) * sampleRate) / sampleRate;
@@ -31,23 +34,34 @@ export class Player {
     this.#end += buffer.duration;
   }
 
-  stop() {
-    if (this.#context.state !== "closed") this.#context.close();
+  // Resolves once all has been played, or the player is closed.
+  async finished() {
+    while (this.queued && this.#context.state !== "closed") await new Promise((resolve) => setTimeout(resolve, 50));
+    // What the speakers have yet to get would be lost in closing.
+    await new Promise((resolve) => setTimeout(resolve, 1000 * (this.#context.outputLatency ?? 0)));
+  }
+
+  close() {
+    this.#context.close();
   }
 }
 
 export function draw(canvas, chunks) {
+  if (!canvas.clientWidth) return;
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
   const pitch = Math.round(3 * devicePixelRatio);
   const peaks = new Uint16Array(Math.floor(canvas.width / pitch));
   const barsASample = peaks.length / count(chunks);
-  let at = 0;
+  // Some hundreds of samples find a bar's peak, however long the recording is.
+  const stride = Math.max(1, Math.floor(count(chunks) / (500 * canvas.width + 1)));
+  let start = 0;
   for (const chunk of chunks) {
-    for (const sample of chunk) {
-      const bar = Math.floor(at++ * barsASample);
-      peaks[bar] = Math.max(peaks[bar], Math.abs(sample));
+    for (let at = 0; at < chunk.length; at += stride) {
+      const bar = Math.floor((start + at) * barsASample);
+      peaks[bar] = Math.max(peaks[bar], Math.abs(chunk[at]));
     }
+    start += chunk.length;
   }
   const [pen, loudest] = [canvas.getContext("2d"), Math.max(1, ...peaks)];
   pen.fillStyle = getComputedStyle(canvas).color;
@@ -61,5 +75,7 @@ export function wav(chunks) {
   const size = 2 * count(chunks);
   const [long, short] = [(...values) => new Uint32Array(values), (...values) => new Uint16Array(values)];
   const format = [long(16), short(1, 1), long(RATE, 2 * RATE), short(2, 16)];
-  return new Blob(["RIFF", long(36 + size), "WAVEfmt ", ...format, "data", long(size), ...chunks], { type: "audio/wav" });
+  return new Blob(["RIFF", long(36 + size), "WAVEfmt ", ...format, "data", long(size), ...chunks], {
+    type: "audio/wav",
+  });
 }

@@ -1,61 +1,80 @@
-// Finds what the server offers, asking for a key if it needs one, and shows a tab for each task.
+// The frame around the tabs: which is shown, the notice, and the form for the key.
 
-import { call, element, report, useKey } from "./api.js";
-import { useModelDefaults } from "./chat.js";
-import { listVoices } from "./speech.js";
-import { describeCalls } from "./talk.js";
+import "./chat.js";
+import "./speech.js";
+import "./talk.js";
+import { stop } from "./activity.js";
+import { element, onPress, redraw, setText } from "./dom.js";
+import { checkServer, serverTrouble, useKey } from "./server.js";
+import { addView, kept, live, update } from "./state.js";
 
-const tabs = [...document.querySelectorAll("[role=tab]")];
-const offered = () => tabs.filter((tab) => !tab.hidden);
+const TASKS = [...document.querySelectorAll("[role=tabpanel]")].map((panel) => panel.id);
+const offered = () => TASKS.filter((task) => task in live.models);
+const shown = () => (offered().includes(kept.tab) ? kept.tab : offered()[0]);
 
-function select(chosen) {
-  for (const tab of tabs) {
-    tab.setAttribute("aria-selected", tab === chosen);
-    tab.tabIndex = tab === chosen ? 0 : -1;
-    element(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
-  }
-  report();
-}
-
-for (const tab of tabs) {
-  tab.addEventListener("click", () => select(tab));
-  tab.addEventListener("keydown", (event) => {
-    const shown = offered();
-    const at = shown.indexOf(tab);
-    const next = { ArrowLeft: at - 1, ArrowRight: (at + 1) % shown.length, Home: 0, End: -1 }[event.key];
-    if (next === undefined) return;
-    event.preventDefault();
-    select(shown.at(next));
-    shown.at(next).focus();
+function select(task) {
+  // No microphone stays open behind another tab.
+  if (task !== "talk") stop("talk");
+  update(() => {
+    kept.tab = task;
+    live.notice = null;
   });
 }
 
-async function connect() {
-  try {
-    const { data } = await (await call("v1/models")).json();
-    const prepare = { chat: useModelDefaults, speech: listVoices, talk: describeCalls };
-    for (const model of data.filter(({ task }) => task in prepare)) {
-      const { id, task } = model;
-      await prepare[task](model);
-      element(`${task}-tab`).hidden = false;
-      element(task).querySelector(".model").textContent = id;
-    }
-    element("key-form").hidden = true;
-    select(offered()[0]);
-    if (!offered().length) report(new Error(`Served only through the API: ${data.map(({ id }) => id).join(", ")}`));
-    document.querySelector("section:not([hidden]) [data-focus]")?.focus();
-  } catch (error) {
-    const isFirstAsk = error.status === 401 && element("key-form").hidden;
-    report(isFirstAsk ? null : error);
-    if (isFirstAsk) element("key-form").hidden = false;
-    element("key").focus();
+addView(function showTabs() {
+  for (const task of TASKS) {
+    const tab = element(`${task}-tab`);
+    tab.hidden = !(task in live.models);
+    tab.tabIndex = task === shown() ? 0 : -1;
+    tab.setAttribute("aria-selected", task === shown());
+    element(task).hidden = task !== shown();
   }
+  setText(element("model"), live.models[shown()]?.id ?? "");
+});
+
+addView(function showNotice() {
+  const trouble = serverTrouble();
+  const text = trouble ?? live.notice?.text ?? "";
+  setText(element("problem"), text);
+  element("notice").hidden = !text;
+  element("notice").classList.toggle(
+    "calm",
+    trouble ? live.server === "locked" && !kept.key : Boolean(live.notice?.isGood),
+  );
+  element("dismiss").hidden = Boolean(trouble);
+  element("key-form").hidden = live.server !== "locked";
+});
+
+let lastServer = live.server;
+
+addView(function moveFocus() {
+  redraw(element("key-form"), [live.server], () => {
+    if (live.server === "locked") element("key").focus();
+    if (live.server === "up" && lastServer === "connecting") element(shown())?.querySelector("[data-focus]").focus();
+    lastServer = live.server;
+  });
+});
+
+for (const task of TASKS) {
+  onPress(`${task}-tab`, () => select(task));
+  element(`${task}-tab`).addEventListener("keydown", (event) => {
+    const tasks = offered();
+    const at = tasks.indexOf(task);
+    const next = { ArrowLeft: at - 1, ArrowRight: (at + 1) % tasks.length, Home: 0, End: -1 }[event.key];
+    if (next === undefined) return;
+    event.preventDefault();
+    select(tasks.at(next));
+    element(`${tasks.at(next)}-tab`).focus();
+  });
 }
 
+// Each activity is named after its tab.
+addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && stop(shown() ?? ""));
+onPress("dismiss", () => update(() => (live.notice = null)));
 element("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
   useKey(element("key").value.trim());
-  connect();
+  event.target.reset();
 });
 
-connect();
+checkServer();

@@ -19,7 +19,10 @@ function checksum(bytes) {
 }
 
 function page(packet, number, ticks) {
-  const segments = [...Array(Math.floor(packet.length / FULL_SEGMENT)).fill(FULL_SEGMENT), packet.length % FULL_SEGMENT];
+  const segments = [
+    ...Array(Math.floor(packet.length / FULL_SEGMENT)).fill(FULL_SEGMENT),
+    packet.length % FULL_SEGMENT,
+  ];
   const start = [...ascii("OggS"), 0, number ? 0 : BEGINS_STREAM, ...Array(20).fill(0)];
   const bytes = Uint8Array.from([...start, segments.length, ...segments, ...packet]);
   const view = new DataView(bytes.buffer);
@@ -47,7 +50,13 @@ export class OpusWriter {
     };
     this.#rate = rate;
     this.#encoder = new AudioEncoder({ output, error });
-    this.#encoder.configure({ codec: "opus", sampleRate: rate, numberOfChannels: 1, bitrate: 48000, opus: { frameDuration: 20000 } });
+    this.#encoder.configure({
+      codec: "opus",
+      sampleRate: rate,
+      numberOfChannels: 1,
+      bitrate: 48000,
+      opus: { frameDuration: 20000 },
+    });
   }
 
   write(data) {

@@ -1,121 +1,74 @@
-// The talk tab: a call with Moshi or PersonaPlex. The model's words enter the page only as text nodes.
+// The talk tab. What depends on a call's protocol is in moshi.js.
 
-import { call, element, openSocket, report } from "./api.js";
-import { Player } from "./audio.js";
-import { OPUS_RATE, OpusReader, OpusWriter } from "./opus.js";
+import { run, running, stop } from "./activity.js";
+import { bind, element, enable, followEnd, make, offer, onPress, redraw, setText } from "./dom.js";
+import { callMoshi } from "./moshi.js";
+import { addView, kept, live, update } from "./state.js";
+import { describeVoicePrompt } from "./voices.js";
 
-const [HANDSHAKE, AUDIO, TEXT, METADATA, ERROR] = [0, 1, 2, 4, 5];
-// In seconds: the wait that absorbs an uneven stream, and the queue after a stall at which sound is skipped to get back to that.
-const [LEAD, MOST_QUEUED] = [0.12, 0.4];
-// Half a minute of sound that the network has not taken.
-const MOST_UNSENT_BYTES = 200_000;
+// Answers that are this many seconds apart are late.
+const LATE = 2;
 
-const [transcript, status, meter] = ["transcript", "talk-status", "lag-meter"].map(element);
-let running = null;
+const transcript = element("transcript");
+const meter = element("lag-meter");
+followEnd(transcript);
 
-export async function describeCalls() {
-  const info = await (await call("api/info")).json();
-  element("prompts").hidden = !info.takes_prompts;
-  element("voice-prompt").replaceChildren(...info.voice_prompts.map((name) => new Option(name, name)), new Option("None", ""));
-  Object.assign(meter, { max: 1.5 * info.max_lag, low: 0.5 * info.max_lag, high: info.max_lag, optimum: 0 });
-  element("pace").textContent = info.real_time_calls ? "" : "This server is too slow for a whole call in real time, and will drop some of your sound.";
+function dial() {
+  const prompts = live.models.talk.takes_prompts ? { text_prompt: kept.role, voice_prompt: kept.voicePrompt } : {};
+  const index = kept.transcripts.length;
+  const write = (text) =>
+    update(() => (kept.transcripts[index] = ((kept.transcripts[index] ?? "") + text).trimStart()));
+  // A call goes on until it is stopped or fails.
+  const work = (call) =>
+    new Promise((_, fail) => callMoshi(call, { prompts, isMuted: () => kept.isMuted, write, fail }).catch(fail));
+  run("sound", "talk", work, () => (live.callEnding = "The call has ended"));
 }
 
-function showLag(lag, dropped) {
+function status(call) {
+  if (!call) return live.callEnding;
+  if (!call.isConnected) return "Connecting…";
+  if (call.silentSeconds > LATE) return "Waiting for the server…";
+  return kept.isMuted ? "Muted" : "Listening";
+}
+
+function showModel({ takes_prompts, voice_prompts, max_lag, real_time_calls }) {
+  element("prompts").hidden = !takes_prompts;
+  element("pace").hidden = real_time_calls > 0;
+  offer("voice-prompt", "voicePrompt", [
+    ...voice_prompts.map((file) => [file, describeVoicePrompt(file)]),
+    ["", "None"],
+  ]);
+  Object.assign(meter, { max: 1.5 * max_lag, low: 0.5 * max_lag, high: max_lag, optimum: 0 });
+}
+
+function showLag(call) {
+  const seconds = (value) => (value === undefined ? "–" : `${value.toFixed(2)} s`);
+  const lag = call?.isConnected && call.silentSeconds > LATE ? (call.lag ?? 0) + call.silentSeconds : call?.lag;
   meter.value = lag ?? 0;
-  element("lag").textContent = lag === undefined ? "–" : `${lag.toFixed(2)} s`;
-  element("dropped").textContent = dropped === undefined ? "–" : `${dropped.toFixed(2)} s`;
+  setText(element("lag"), seconds(lag));
+  setText(element("dropped"), seconds(call?.dropped));
 }
 
-function write(text) {
-  const isFollowing = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 40;
-  transcript.append(transcript.hasChildNodes() ? text : text.trimStart());
-  if (isFollowing) transcript.scrollTop = transcript.scrollHeight;
-}
-
-// Ends the call, if there is one, and releases all that it holds.
-function hangUp(error) {
-  if (!running) return;
-  running.abort();
-  running = null;
-  element("dial").textContent = "Call";
-  element("prompts").disabled = false;
-  status.textContent = "The call has ended";
-  report(error);
-}
-
-async function dial(signal, fail) {
-  if (!isSecureContext) throw new Error("Browsers grant the microphone only on localhost or HTTPS: start the server with --cert-dir.");
-  if (!window.AudioEncoder) throw new Error("This browser has no Opus codec for pages (WebCodecs).");
-  const untilEnd = (release) => {
-    if (signal.aborted) release();
-    signal.throwIfAborted();
-    signal.addEventListener("abort", release);
-  };
-  const [player, recorder] = [new Player(OPUS_RATE, LEAD), new AudioContext()];
-  untilEnd(() => (player.stop(), recorder.close()));
-  const audio = { channelCount: 1, echoCancellation: true, noiseSuppression: true };
-  const microphone = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
-    throw new Error(`Cannot use the microphone: ${error.message}`);
+addView(() => {
+  const model = live.models.talk;
+  const call = running("talk");
+  if (!model) return;
+  redraw(meter, [model], () => showModel(model));
+  element("prompts").disabled = Boolean(call);
+  enable("dial", !call);
+  enable("hang-up", call);
+  element("mute").setAttribute("aria-pressed", kept.isMuted);
+  setText(element("talk-status"), status(call));
+  showLag(call);
+  // Only new words are added, so that a screen reader says only those.
+  kept.transcripts.forEach((text, index) => {
+    const paragraph = transcript.children[index] ?? transcript.appendChild(make("p"));
+    redraw(paragraph, [text], () => paragraph.append(text.slice(paragraph.textContent.length)));
   });
-  untilEnd(() => microphone.getTracks().forEach((track) => track.stop()));
-  microphone.getTracks()[0].addEventListener("ended", () => fail(new Error("The microphone is gone.")));
-  await recorder.audioWorklet.addModule("page/microphone.js");
-
-  const prompts = element("prompts").hidden ? {} : { text_prompt: element("text-prompt").value, voice_prompt: element("voice-prompt").value };
-  const socket = openSocket(`api/chat?${new URLSearchParams({ ...prompts, report_lag: true })}`);
-  untilEnd(() => socket.close());
-  let isSkipping = false;
-  const reader = new OpusReader((samples) => {
-    isSkipping = player.queued > (isSkipping ? LEAD : MOST_QUEUED);
-    if (!isSkipping) player.play(samples);
-  }, fail);
-  untilEnd(() => reader.close());
-  let writer;
-
-  const record = () => {
-    writer = new OpusWriter(recorder.sampleRate, (page) => socket.send(Uint8Array.of(AUDIO, ...page)), fail);
-    const node = new AudioWorkletNode(recorder, "microphone", { channelCount: 1, channelCountMode: "explicit" });
-    node.port.onmessage = ({ data }) => {
-      if (socket.bufferedAmount > MOST_UNSENT_BYTES) fail(new Error("The connection has stalled."));
-      else writer.write(element("mute").checked ? data.fill(0) : data);
-    };
-    untilEnd(() => ((node.port.onmessage = null), writer.close()));
-    recorder.createMediaStreamSource(microphone).connect(node).connect(recorder.destination);
-    status.textContent = "Listening";
-  };
-  socket.addEventListener("message", ({ data }) => {
-    const [kind, payload] = [new Uint8Array(data)[0], new Uint8Array(data, 1)];
-    const text = () => new TextDecoder().decode(payload);
-    if (kind === HANDSHAKE) record();
-    if (kind === AUDIO) reader.read(payload);
-    if (kind === TEXT) write(text());
-    if (kind === ERROR) fail(new Error(text()));
-    if (kind === METADATA) {
-      // From the microphone to the speakers: what was said since the frame that is answered here, and the queue to play.
-      const { answered, dropped } = JSON.parse(text());
-      showLag(Math.max(0, writer.seconds - answered - dropped) + player.queued, dropped);
-    }
-  }, { signal });
-  // A page is never told why its websocket was refused.
-  let farewell = `The server is down, or refused the call. To be called from ${location.origin}, it may need --allow-origin.`;
-  socket.addEventListener("open", () => (farewell = "The connection to the server was lost."));
-  socket.addEventListener("close", () => fail(new Error(farewell)), { signal });
-}
-
-element("talk-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (running) return hangUp();
-  const mine = (running = new AbortController());
-  const fail = (error) => running === mine && hangUp(error);
-  element("dial").textContent = "Hang up";
-  element("prompts").disabled = true;
-  status.textContent = "Connecting…";
-  transcript.replaceChildren();
-  showLag();
-  report();
-  dial(mine.signal, fail).catch(fail);
 });
-element("talk").addEventListener("keydown", (event) => event.key === "Escape" && hangUp());
-// No microphone stays open behind another tab of this page.
-new MutationObserver(() => element("talk").hidden && hangUp()).observe(element("talk"), { attributeFilter: ["hidden"] });
+
+bind("text-prompt", "role");
+bind("voice-prompt", "voicePrompt");
+onPress("dial", dial);
+onPress("hang-up", () => stop("talk"));
+onPress("mute", () => update(() => (kept.isMuted = !kept.isMuted)));

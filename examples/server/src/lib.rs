@@ -11,6 +11,7 @@ mod error;
 mod fields;
 mod files;
 mod json;
+mod markdown;
 mod metrics;
 mod name;
 mod options;

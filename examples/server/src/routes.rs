@@ -19,6 +19,7 @@ use crate::chat::{self, ChatService};
 use crate::clock::unix_time;
 use crate::connections::Drain;
 use crate::error::{ApiError, ApiResult, shortened};
+use crate::markdown;
 use crate::metrics::{self, Metrics};
 use crate::name::Name;
 use crate::page;
@@ -103,6 +104,7 @@ pub fn router(app: App, access: Access, drain: Drain) -> Router {
         .merge(transcription::routes(app.transcription.clone()))
         .merge(talk::routes(app.calls.clone()))
         .merge(retrieval::routes(app.embedder.clone(), app.reranker.clone()))
+        .merge(markdown::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(any(no_route))
         .layer((Extension(app.bodies.clone()), Extension(drain)));

@@ -157,15 +157,19 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
 /// TTS.cpp's clients look for the list under the model's name, and most others under `voices`.
 async fn list_voices(State(service): State<Option<Arc<SpeechService>>>) -> Json<Value> {
     let mut body = json!({"voices": []});
-    if let Some(SpeechService { name, voices, tts, .. }) = service.as_deref() {
+    if let Some(SpeechService { name, voices, tts, options, .. }) = service.as_deref() {
         for key in ["voices", &name.id] {
             body[key] = voices.names().into();
         }
-        let described = |name| {
-            let info = tts.voice_info(name);
-            json!({"id": name, "accent": info.accent, "sex": info.sex, "reads_its_language": !info.is_foreign})
+        // A Piper model with one speaker is itself the voice.
+        let default = voices.default_name().unwrap_or(&name.id);
+        let described = |id| {
+            let info = tts.voice_info(if id == voices::DEFAULT { default } else { id });
+            json!({"id": id, "accent": info.accent, "sex": info.sex, "reads_its_language": !info.is_foreign})
         };
         body["details"] = voices.names().into_iter().map(described).collect();
+        body["default_voice"] = default.into();
+        body["max_characters"] = options.max_characters.into();
     }
     Json(body)
 }

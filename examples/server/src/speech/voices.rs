@@ -10,7 +10,7 @@ use crate::error::{ApiError, ApiResult, shortened};
 use crate::files::read_each;
 use crate::options::SpeechOptions;
 
-const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 const KOKORO_DEFAULT: &str = "af_heart";
 const MAX_IN_MIX: usize = 8;
 const MAX_SPEAKERS: usize = 9;
@@ -74,6 +74,11 @@ impl Voices {
 
     pub fn names(&self) -> Vec<&str> {
         [DEFAULT].into_iter().chain(self.own_names().filter(|&name| name != DEFAULT)).collect()
+    }
+
+    /// What the default voice is otherwise called.
+    pub fn default_name(&self) -> Option<&str> {
+        self.default.as_ref().map(Voice::name)
     }
 
     /// The voices for `[S1]`, `[S2]` and so on, in `a,b`. Only the first may be the model's own choice.

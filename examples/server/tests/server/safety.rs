@@ -20,7 +20,8 @@ fn the_key_guards_all_but_health_and_the_page() {
     let gets =
         ["/v1/models", "/v1/models/a/b", "/v1/audio/voices", "/api/chat", "/api/info", "/metrics", "/page/other.js"]
             .map(|path| ("GET", path));
-    let posts = [CHAT, TEXT, SPEECH, "/v1/audio/conditional-prompt", "/v1/models"].map(|path| ("POST", path));
+    let posts =
+        [CHAT, TEXT, SPEECH, "/v1/audio/conditional-prompt", "/v1/models", "/page/markdown"].map(|path| ("POST", path));
     for (method, path) in gets.into_iter().chain(posts) {
         server.client.send(method, path, &[], "").unwrap().fails(401, &["API key"]);
         assert_eq!(["Bearer secre", "Bearer secrets", "Basic secret"].map(|key| status(method, path, key)), [401; 3]);

@@ -138,6 +138,7 @@ fn voices_come_only_from_the_table_that_was_read_at_the_start() {
     assert_eq!([&listed["voices"], &listed["tiny"]], [&names; 2]);
     let emma = json!({"id": "bf_emma", "accent": "British English", "sex": "female", "reads_its_language": true});
     assert_eq!(listed["details"][4], emma);
+    assert_eq!([&listed["default_voice"], &listed["details"][0]["accent"]], ["af_heart", "American English"]);
     let objects = server.client.get("/open-webui/audio/voices").json();
     assert_eq!(objects["voices"][4], json!({"id": "bf_emma", "name": "bf_emma"}));
     assert_eq!(server.client.get("/v1/audio/models").json(), json!({"models": [{"id": "tiny", "name": "tiny"}]}));

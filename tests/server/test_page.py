@@ -182,3 +182,25 @@ def test_a_full_store_is_reported(page: Page) -> None:
     }""")
     page.get_by_label("Message").fill("A draft")
     expect_notice(page, "a reload would lose it")
+
+
+def test_a_server_that_answers_but_cannot_serve_is_explained(page: Page) -> None:
+    error = {"error": {"message": "for programmers"}}
+    for path, answer, advice in [
+        ("health", {"status": 503, "json": error}, "has stopped working. Restart ggml-serve"),
+        ("health", {"status": 503, "body": "<html>A proxy's page"}, "The server cannot be reached"),
+        ("v1/models", {"status": 403, "json": error}, "Restart it with --allow-origin http://127.0.0.1:"),
+        ("v1/models", {"json": {"data": [{"task": "novel"}]}}, "no tab for the server's models"),
+    ]:
+        page.unroute_all()
+        page.route(f"**/{path}", lambda route, _, answer=answer: route.fulfill(**answer))
+        page.reload()
+        expect_notice(page, advice)
+
+
+def test_a_long_wait_for_the_model_is_shown(page: Page) -> None:
+    page.clock.install()
+    page.route(CHAT, lambda _: None)
+    ask(page, "Hi")
+    page.clock.fast_forward(11_000)
+    expect(page.locator("#chat-status")).to_contain_text("Still waiting for the model")

@@ -83,26 +83,3 @@ fn element(tag: Tag, cell: &str, mut children: Vec<Value>) -> Value {
     };
     [name.into()].into_iter().chain(children).collect::<Vec<Value>>().into()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn tree(text: &str) -> Value {
-        children(&mut Parser::new_ext(text, OPTIONS), 0, "td").into()
-    }
-
-    #[test]
-    fn blocks_nest_and_addresses_and_html_stay_text() {
-        assert_eq!(tree("3. *a*\n   `b`"), json!([["ol", 3, ["li", ["em", "a"], ["br"], ["code", "b"]]]]));
-        assert_eq!(tree("|a|\n|-|\n|b|"), json!([["table", ["tr", ["th", "a"]], ["tr", ["td", "b"]]]]));
-        assert_eq!(tree("![a](b)<i>"), json!([["p", ["span", "a", " (b)"], "<i>"]]));
-    }
-
-    #[test]
-    fn any_depth_keeps_its_text_and_what_follows() {
-        let nodes = tree(&format!("{} deep\n\nafter", ">".repeat(100_000)));
-        assert_eq!(nodes.pointer(&format!("/0{}", "/1".repeat(MAX_DEPTH))), Some(&json!("deep")));
-        assert_eq!(nodes[1], json!(["p", "after"]));
-    }
-}

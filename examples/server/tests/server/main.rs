@@ -5,6 +5,7 @@ mod chat;
 mod documents;
 mod fairness;
 mod load;
+mod markdown;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(unix)]

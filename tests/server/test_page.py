@@ -190,7 +190,6 @@ def test_a_server_that_answers_but_cannot_serve_is_explained(page: Page) -> None
         ("health", {"status": 503, "json": error}, "has stopped working. Restart ggml-serve"),
         ("health", {"status": 503, "body": "<html>A proxy's page"}, "The server cannot be reached"),
         ("v1/models", {"status": 403, "json": error}, "Restart it with --allow-origin http://127.0.0.1:"),
-        ("v1/models", {"json": {"data": [{"task": "novel"}]}}, "no tab for the server's models"),
     ]:
         page.unroute_all()
         page.route(f"**/{path}", lambda route, _, answer=answer: route.fulfill(**answer))

@@ -17,16 +17,16 @@ const TROUBLES = {
   locked: "The server does not accept your API key. Enter its current one.",
 };
 
+let known = { listing: "", ids: [], models: {} };
+
 // What stands in the way of everything, in plain words.
 export function serverTrouble() {
   if (live.server === "locked" && !kept.key) return "This server needs its API key.";
   if (live.server === "up" && !Object.keys(live.models).length) {
-    return "This page has no tab for the server's models. Use them through the API, or add --llm, --tts or --moshi.";
+    return `Served only through the API: ${known.ids.join(", ")}. To use this page, add --llm, --tts or --moshi.`;
   }
   return TROUBLES[live.server];
 }
-
-let known = { listing: "", models: {} };
 
 async function describe(signal) {
   await requestJson("health", undefined, signal);
@@ -39,7 +39,7 @@ async function describe(signal) {
     const path = DETAILS[model.task];
     models[model.task] = { ...(path && (await requestJson(path, undefined, signal))), ...model };
   }
-  return { listing, models };
+  return { listing, ids: data.map(({ id }) => id), models };
 }
 
 function troubleOf({ status, cause }) {

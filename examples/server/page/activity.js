@@ -1,4 +1,4 @@
-// Whatever takes time is an activity: a reply, a speech or a call. All start, stop and fail in the same way.
+// Whatever takes time is an activity: a reply, a speech, a call or a transcription. All start, stop and fail in the same way.
 
 import { Problem } from "./api.js";
 import { checkServer } from "./server.js";

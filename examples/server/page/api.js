@@ -27,8 +27,11 @@ function lost() {
 }
 
 export async function request(path, body, signal) {
-  const headers = { "Content-Type": "application/json", ...(kept.key && { Authorization: `Bearer ${kept.key}` }) };
-  const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal, cache: "no-store" };
+  const headers = kept.key ? { Authorization: `Bearer ${kept.key}` } : {};
+  const isForm = body instanceof FormData;
+  if (!isForm) headers["Content-Type"] = "application/json";
+  const content = isForm ? body : JSON.stringify(body);
+  const options = { method: body ? "POST" : "GET", headers, body: content, signal, cache: "no-store" };
   const response = await fetch(path, options).catch(lost);
   if (response.ok) return response;
   throw refusal(response.status, (await response.json().catch(() => null))?.error);

@@ -2,7 +2,7 @@
 
 import { longWait, run, running, stop } from "./activity.js";
 import { connectionLost, events } from "./api.js";
-import { bind, element, enable, followEnd, make, onPress, redraw, setText } from "./dom.js";
+import { bind, element, enable, followEnd, make, makeButton, onPress, redraw, setText } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { addView, kept, live, update } from "./state.js";
 
@@ -135,13 +135,12 @@ class TurnView {
       setText(this.#reasoning, reasoning);
       this.#markdown.show(reply);
 
-      const button = (label, onclick) => Object.assign(make("button", "", label), { onclick });
       const flaw = reply || reasoning || ending === "tooLong" ? ENDINGS[ending] : NO_REPLY;
       const parts = [
         madeRoom && make("span", "", MADE_ROOM),
         flaw && make("span", "flaw", flaw),
-        flaw && isLast && button("Try again", answer),
-        !reply && button("Edit", () => edit(this.#turn)),
+        flaw && isLast && makeButton("Try again", answer),
+        !reply && makeButton("Edit", () => edit(this.#turn)),
       ];
       this.#note.replaceChildren(...(isRunning ? [] : parts.filter(Boolean)));
     });

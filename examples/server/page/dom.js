@@ -11,6 +11,8 @@ export function make(tag, className, ...children) {
   return node;
 }
 
+export const makeButton = (label, onclick) => Object.assign(make("button", "", label), { onclick });
+
 // Text that has not changed keeps its selection, and is not announced again.
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;

@@ -3,6 +3,7 @@
 import "./chat.js";
 import "./speech.js";
 import "./talk.js";
+import "./transcribe.js";
 import { stop } from "./activity.js";
 import { element, onPress, redraw, setText } from "./dom.js";
 import { checkServer, serverTrouble, useKey } from "./server.js";
@@ -14,7 +15,8 @@ const shown = () => (offered().includes(kept.tab) ? kept.tab : offered()[0]);
 
 function select(task) {
   // No microphone stays open behind another tab.
-  if (task !== "talk") stop("talk");
+  const { sound } = live.running;
+  if (sound?.hasMicrophone && sound.name !== task) sound.end();
   update(() => {
     kept.tab = task;
     live.notice = null;

@@ -1,6 +1,7 @@
 // Shows Markdown. The server parses it into a tree of tags and texts, from which no attribute or address can come.
 
 import { requestJson } from "./api.js";
+import { copyable } from "./clipboard.js";
 import { make } from "./dom.js";
 
 const TAGS = new Set("p h1 h2 h3 h4 h5 h6 blockquote pre code ul ol li table tr th td em strong del br hr".split(" "));
@@ -15,20 +16,7 @@ function build(tree) {
     if (typeof child === "number") node.start = child;
     else node.append(build(child));
   }
-  return tag === "pre" ? make("div", "code", make("button", "copy", "Copy"), node) : node;
-}
-
-async function copy(button) {
-  const code = button.nextElementSibling;
-  const copySelection = () => {
-    getSelection().selectAllChildren(code);
-    return document.execCommand("copy");
-  };
-  // There is a clipboard only on localhost and HTTPS.
-  const written = navigator.clipboard?.writeText(code.textContent.replace(/\n$/, ""));
-  const isCopied = await (written?.then(() => true, copySelection) ?? copySelection());
-  button.textContent = isCopied ? "Copied" : "Selected";
-  setTimeout(() => (button.textContent = "Copy"), 2000);
+  return tag === "pre" ? copyable(node) : node;
 }
 
 // A text that may grow. What the server could not parse is shown as it is written.
@@ -37,10 +25,6 @@ export class Markdown {
   #wanted = "";
   #parsed = { text: "", blocks: [] };
   #isParsing = false;
-
-  constructor() {
-    this.node.addEventListener("click", ({ target }) => target.matches(".copy") && copy(target));
-  }
 
   async show(wanted) {
     this.#wanted = wanted;

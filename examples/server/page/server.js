@@ -7,7 +7,7 @@ const CHECK_EVERY_MS = 2000;
 const PATIENCE_MS = 6000;
 
 // The tasks that have a tab, and where each tells more about its model.
-const DETAILS = { chat: null, speech: "v1/audio/voices", talk: "api/info" };
+const DETAILS = { chat: null, speech: "v1/audio/voices", transcribe: null, talk: "api/info" };
 
 const TROUBLES = {
   down: "The server cannot be reached. Check that ggml-serve is running. This page will reconnect by itself.",
@@ -23,7 +23,7 @@ let known = { listing: "", ids: [], models: {} };
 export function serverTrouble() {
   if (live.server === "locked" && !kept.key) return "This server needs its API key.";
   if (live.server === "up" && !Object.keys(live.models).length) {
-    return `Served only through the API: ${known.ids.join(", ")}. To use this page, add --llm, --tts or --moshi.`;
+    return `Served only through the API: ${known.ids.join(", ")}. To use this page, add --llm, --tts, --stt or --moshi.`;
   }
   return TROUBLES[live.server];
 }

@@ -28,6 +28,8 @@ export const kept = {
   isMuted: false,
   // One for each call in which something was said.
   transcripts: [],
+  // Each is { source, text, isWhole }.
+  transcriptions: [],
   ...restored(),
 };
 
@@ -40,7 +42,7 @@ export const live = {
   // { text, isGood }, about the last thing that happened.
   notice: null,
   // The activity in each slot. All that plays or records shares `sound`, so no two of those overlap.
-  running: { chat: null, sound: null },
+  running: { chat: null, sound: null, transcribe: null },
   chatRate: "",
   // The server's warnings about the text as it stands.
   leftOut: [],
@@ -48,6 +50,8 @@ export const live = {
   recording: null,
   speechEnding: "",
   callEnding: "",
+  // The audio of each transcription that is not whole.
+  clips: new Map(),
 };
 
 const views = [];

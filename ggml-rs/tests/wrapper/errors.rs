@@ -94,10 +94,10 @@ fn wrong_attention() {
     for (shapes, mask, scale, words) in cases {
         assert_fails(evaluate(&mut session(), move |g| qkv(g, shapes, mask, scale)), words);
     }
-    refused!("attend([2, 4, 8]", "equal blocks of the 3 keys", |g| {
-        let mask = g.mask([1, 2, 3]).1.in_order(x(g, &[2]));
-        x(g, &[2, 4, 8]).attend(x(g, &[3, 2, 8]), x(g, &[3, 2, 8]), Some(mask), 1.0)
+    let uneven = evaluate(&mut session(), move |g| {
+        x(g, &q).attend(x(g, &k), x(g, &k), Some(g.mask([1, 2, 3]).1.in_order(x(g, &[2]))), 1.0)
     });
+    assert_fails(uneven, "equal blocks of the 3 keys");
     refused!("attend([2], [3], [4])", "three axes", |g| x(g, &[2]).attend(x(g, &[3]), x(g, &[4]), None, 1.0));
 }
 

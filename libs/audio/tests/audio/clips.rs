@@ -86,6 +86,14 @@ fn mp4_and_webm_give_their_tones_and_are_cut_off_if_they_lack_their_end() {
     }
 }
 
+#[test]
+fn a_fragment_cannot_list_billions_of_packets() {
+    let mut bytes = fixture("fragments.m4a");
+    let run = bytes.windows(4).rposition(|name| name == b"trun").unwrap();
+    bytes[run + 8..][..4].fill(0xFF);
+    assert_eq!(message(&bytes), "it is damaged (it lists more packets than it holds)");
+}
+
 /// Chromium's MediaRecorder made it of the usual tone. It states no size, and ffmpeg decodes 31,680 samples from it.
 #[test]
 fn a_browser_s_recording_is_read_to_its_end() {

@@ -69,7 +69,7 @@ pub struct Moshi {
 
 impl Moshi {
     /// Loads Moshi or PersonaPlex from safetensors or a GGUF, in the `moshi` package's layout or candle's. `name` is the
-    /// file, its folder, or a Hub id: see [`locate`](ggml_files::locate).
+    /// file, its folder, or a Hub id: see [`locate`].
     pub fn load(name: impl AsRef<Path>, options: &MoshiOptions) -> Result<Self> {
         options::within("the acoustic delay", options.acoustic_delay.unwrap_or(0), 0, MAX_DELAY)?;
         let files = Files::find(name.as_ref(), options)?;

@@ -5,11 +5,10 @@
 mod args;
 mod printer;
 
-use std::ops::ControlFlow::{Break, Continue};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use ggml_audio::{ClipProblem, stream_clip};
+use ggml_audio::stream_clip;
 use ggml_models::load_stt;
 use ggml_models::whisper::Transcriber;
 use ggml_terminal::{clear_progress, note};
@@ -28,21 +27,13 @@ fn transcribe(args: &Args) -> Result<()> {
     let mut printer = Printer::new(args.format);
     let mut transcriber = None;
     // The model is loaded for the first samples, so a file that is no audio costs no download.
-    let mut hear = |samples: &[f32], sample_rate| {
+    stream_clip(&args.file, |samples, sample_rate| {
         let transcriber = match &mut transcriber {
             Some(started) => started,
             None => transcriber.insert(start(args, sample_rate)?),
         };
         printer.add(transcriber.push(samples)?)
-    };
-    let mut heard = Ok(());
-    let read = stream_clip(&args.file, |samples, sample_rate| {
-        heard = hear(samples, sample_rate);
-        if heard.is_ok() { Continue(()) } else { Break(ClipProblem::Empty) }
-    });
-    // If that stopped the reading, the reader's own error says nothing.
-    heard?;
-    read?;
+    })??;
     let rest = transcriber.context("the recording is empty")?.finish()?;
     if rest.language.is_none() {
         note("no speech was found");

@@ -11,6 +11,9 @@ use crate::kernels::{Isa, Packing};
 use crate::quirks::Quirks;
 use crate::{DType, Pairing, Result};
 
+const PLAIN: Attend =
+    Attend { scale: 1.0, soft_cap: None, has_mask: false, has_order: false, has_bias: false, has_sinks: false };
+
 const F16: Scalar = Scalar::Float(DType::F16);
 
 impl Program {
@@ -44,9 +47,7 @@ impl Program {
             cache = self.push_typed(Op::WriteRows, vec![cache, q.relabel(&[1, q.count()]), row], &cache.shape, F16)?;
         }
         let cache = cache.relabel(&[1, 8, 2, head_size]);
-        let attend =
-            Attend { scale: 1.0, soft_cap, has_mask: false, has_order: false, has_bias: false, has_sinks: false };
-        self.push(Op::Attend(attend), vec![q, cache, cache], &q.shape)
+        self.push(Op::Attend(Attend { soft_cap, ..PLAIN }), vec![q, cache, cache], &q.shape)
     }
 }
 
@@ -208,15 +209,7 @@ fn our_cuda_attention_reads_keys_and_values_that_lie_side_by_side() {
             let (q, cache) =
                 (p.input(&[2, 1, 2, 64]), p.memory(&[3, 8, row_heads, 64], F16, |own| own.is_state = true));
             let seen = cache.narrow(0, 1..3)?.narrow(1, 0..5)?;
-            let attend = Attend {
-                scale: 1.0,
-                soft_cap: None,
-                has_mask: false,
-                has_order: false,
-                has_bias: false,
-                has_sinks: false,
-            };
-            p.push(Op::Attend(attend), vec![q, seen.narrow(2, 0..2)?, seen.narrow(2, 2..4)?], &q.shape)
+            p.push(Op::Attend(PLAIN), vec![q, seen.narrow(2, 0..2)?, seen.narrow(2, 2..4)?], &q.shape)
         });
         let own =
             |node: &Node| if let Op::Cuda(CudaKernel::Attention(own)) = node.op { Some(own.window) } else { None };
@@ -269,15 +262,7 @@ fn our_cuda_attention_takes_in_rope_and_the_writes_unless_another_op_reads_them(
                 let copy = p.copy(args[1])?;
                 p.outputs.push(copy.node);
             }
-            let attend = Attend {
-                scale: 1.0,
-                soft_cap: None,
-                has_mask: false,
-                has_order: false,
-                has_bias: false,
-                has_sinks: false,
-            };
-            p.push(Op::Attend(attend), args, &[2, 1, 4, 64])
+            p.push(Op::Attend(PLAIN), args, &[2, 1, 4, 64])
         });
         let program = program.unwrap();
         let Op::Cuda(CudaKernel::Attention(own)) = program.nodes[program.outputs[usize::from(reads_keys)]].op else {
@@ -296,8 +281,6 @@ fn our_cuda_attention_reads_a_cache_early_only_if_nothing_has_written_it() {
     let program = through("prevent fusion", &[Member { uses_cuda_kernels: true, ..stock(Cuda) }], |p| {
         let (q, row) = (p.input(&[1, 1, 1, 64]), p.push_typed(Op::Input(1), vec![], &[1], Scalar::Index)?);
         let mut states = [(); 4].map(|()| p.memory(&[8, 64], F16, |stored| stored.is_state = true));
-        let attend =
-            Attend { scale: 1.0, soft_cap: None, has_mask: false, has_order: false, has_bias: false, has_sinks: false };
         // The keys' state, the values', and which are written first.
         let steps = [(0, 1, &[][..]), (0, 1, &[0, 1]), (2, 3, &[]), (2, 1, &[]), (2, 3, &[3])];
         steps.into_iter().try_fold(q, |q, (keys, values, written)| {
@@ -305,7 +288,7 @@ fn our_cuda_attention_reads_a_cache_early_only_if_nothing_has_written_it() {
                 states[at] = p.push_typed(Op::WriteRows, vec![states[at], q.relabel(&[1, 64]), row], &[8, 64], F16)?;
             }
             let [k, v] = [keys, values].map(|at: usize| states[at].relabel(&[1, 8, 1, 64]));
-            p.push(Op::Attend(attend), vec![q, k, v], &q.shape)
+            p.push(Op::Attend(PLAIN), vec![q, k, v], &q.shape)
         })
     });
     let own =
@@ -324,9 +307,7 @@ fn a_write_that_is_a_barrier_for_ggml_s_attention_stays() {
         });
         let capped = p.decode(128, Some(30.0), false)?;
         p.outputs.push(capped.node);
-        let attend =
-            Attend { scale: 1.0, soft_cap: None, has_mask: false, has_order: false, has_bias: false, has_sinks: false };
-        p.push(Op::Attend(attend), vec![q, k, v], &q.shape)
+        p.push(Op::Attend(PLAIN), vec![q, k, v], &q.shape)
     });
     let program = program.unwrap();
     let ops: Vec<_> = computed(&program).map(|node| &node.op).collect();

@@ -1,9 +1,8 @@
 //! Decodes uploads, within a limit on the length of each and one on all together.
 
-use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use ggml_audio::{ClipProblem, stream_clip};
+use ggml_audio::stream_clip;
 use ggml_models::Cancel;
 use ggml_models::whisper::SAMPLE_RATE;
 use ggml_signal::Resampler;
@@ -39,7 +38,7 @@ impl Decoder {
         let file = file.map_err(|cause| ApiError::internal(format!("cannot keep the upload: {}", cause.kind())))?;
         let (mut samples, mut seconds) = (Vec::new(), Vec::new());
         let (mut resampler, mut count) = (None, 0);
-        let mut take = |piece: &[f32], rate: u32| {
+        let read = stream_clip(&file, |piece, rate| -> ApiResult<()> {
             Cancel::check().map_err(|cancelled| ApiError::refused(cancelled.into()))?;
             count += piece.len();
             while seconds.len() < count.div_ceil(rate as usize) {
@@ -51,18 +50,11 @@ impl Decoder {
             };
             samples.extend(resampler.push(piece));
             Ok(())
-        };
-        let mut taken: ApiResult<()> = Ok(());
-        let read = stream_clip(&file, |piece, rate| {
-            taken = take(piece, rate);
-            if taken.is_ok() { Continue(()) } else { Break(ClipProblem::Empty) }
         });
-        // If that stopped the reading, the reader's own error says nothing.
-        taken?;
         read.map_err(|error| match error {
             ggml_audio::Error::Read { problem, .. } => ApiError::invalid("file", format!("cannot be read: {problem}")),
             other => ApiError::internal(other),
-        })?;
+        })??;
         samples.extend(resampler.iter_mut().flat_map(Resampler::finish));
         samples.shrink_to_fit();
         Ok(Recording { samples: Arc::new(samples), _seconds: seconds })

@@ -19,7 +19,6 @@ mod wav;
 
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read};
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use input::{Input, exactly, skip_id3, up_to};
@@ -44,26 +43,33 @@ pub struct Clip {
 /// Reads a recording in any format that is built in, whatever its name. Reading stops, with an error, after `most_seconds`.
 pub fn read_clip(path: impl AsRef<Path>, most_seconds: f64) -> Result<Clip> {
     let mut clip = Clip { samples: Vec::new(), sample_rate: 0 };
-    stream_clip(path, |samples, rate| {
+    let taken = stream_clip(&path, |samples, rate| {
         clip.sample_rate = rate;
         clip.samples.extend(samples);
         let most_seconds = most_seconds.min(f64::from(MAX_SAMPLES / rate));
         let fits = clip.samples.len() as f64 / f64::from(rate) <= most_seconds;
-        if fits { Continue(()) } else { Break(ClipProblem::TooLong(most_seconds)) }
+        if fits { Ok(()) } else { Err(ClipProblem::TooLong(most_seconds)) }
     })?;
-    Ok(clip)
+    taken.map(|()| clip).map_err(|problem| Error::Read { path: path.as_ref().to_owned(), problem })
 }
 
-/// As [`read_clip`], for any length: `take` gets each piece and the rate, which never changes. It may end the reading
-/// with a problem of its own. Damage may be found after earlier pieces have been taken.
-pub fn stream_clip(
+/// As [`read_clip`], for any length: `take` gets each piece and the rate, which never changes. An error of its own ends
+/// the reading, and is the inner result. Damage may be found after earlier pieces have been taken.
+pub fn stream_clip<E>(
     path: impl AsRef<Path>,
-    mut take: impl FnMut(&[f32], u32) -> ControlFlow<ClipProblem>,
-) -> Result<()> {
-    let mut sink = Sink::new(&mut take);
+    mut take: impl FnMut(&[f32], u32) -> Result<(), E>,
+) -> Result<Result<(), E>> {
+    let mut taken = Ok(());
+    let mut goes_on = |samples: &[f32], rate| {
+        taken = take(samples, rate);
+        taken.is_ok()
+    };
+    let mut sink = Sink::new(&mut goes_on);
     let read = File::open(&path).map_err(ClipProblem::from).and_then(|file| decode(&file, &mut sink));
-    read.and(if sink.count == 0 { Err(ClipProblem::Empty) } else { Ok(()) })
-        .map_err(|problem| Error::Read { path: path.as_ref().to_owned(), problem })
+    match read.and(if sink.count == 0 { Err(ClipProblem::Empty) } else { Ok(()) }) {
+        Err(problem) if taken.is_ok() => Err(Error::Read { path: path.as_ref().to_owned(), problem }),
+        _ => Ok(taken),
+    }
 }
 
 fn decode(file: &File, sink: &mut Sink) -> Result<(), ClipProblem> {

@@ -1,6 +1,6 @@
 //! Where a decoder's samples go.
 
-use std::ops::ControlFlow;
+use std::io::ErrorKind;
 
 use ggml_signal::SAMPLE_RATES;
 
@@ -8,14 +8,15 @@ use super::problem::ClipProblem;
 
 /// Checks samples, mixes them down to one channel, and passes them on with their rate.
 pub(super) struct Sink<'a> {
-    take: &'a mut dyn FnMut(&[f32], u32) -> ControlFlow<ClipProblem>,
+    /// Says whether to go on.
+    take: &'a mut dyn FnMut(&[f32], u32) -> bool,
     /// How many it has passed on.
     pub count: u64,
     rate: Option<u32>,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(take: &'a mut dyn FnMut(&[f32], u32) -> ControlFlow<ClipProblem>) -> Self {
+    pub fn new(take: &'a mut dyn FnMut(&[f32], u32) -> bool) -> Self {
         Self { take, count: 0, rate: None }
     }
 
@@ -34,6 +35,6 @@ impl<'a> Sink<'a> {
         let mean = |frame: &[f32]| (frame.iter().copied().map(f64::from).sum::<f64>() / channels as f64) as f32;
         let samples: Vec<f32> = interleaved.chunks_exact(channels).map(mean).collect();
         self.count += samples.len() as u64;
-        (self.take)(&samples, rate).break_value().map_or(Ok(()), Err)
+        if (self.take)(&samples, rate) { Ok(()) } else { Err(ClipProblem::Io(ErrorKind::BrokenPipe.into())) }
     }
 }

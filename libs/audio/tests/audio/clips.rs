@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Cursor;
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use ggml_audio::{ClipProblem, read_clip, stream_clip};
@@ -110,9 +109,9 @@ fn a_clip_is_streamed_in_pieces_until_its_reader_stops() {
     let stopped = stream_clip(path, |samples, rate| {
         assert!(samples.len() <= 960 && rate == 48_000);
         pieces += 1;
-        if pieces < 3 { ControlFlow::Continue(()) } else { ControlFlow::Break(ClipProblem::TooLong(0.05)) }
+        if pieces < 3 { Ok(()) } else { Err(ClipProblem::TooLong(0.05)) }
     });
-    assert!(pieces == 3 && stopped.unwrap_err().to_string().ends_with("it is longer than 0.05 s"));
+    assert!(pieces == 3 && stopped.unwrap().unwrap_err().to_string().ends_with("it is longer than 0.05 s"));
 }
 
 #[test]

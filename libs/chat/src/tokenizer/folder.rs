@@ -19,18 +19,18 @@ use crate::template::Template;
 /// A template has a lower limit of its own, but a model whose template passes that one still takes raw text.
 const MAX_TEMPLATE_FILE_BYTES: usize = 1 << 20;
 
-/// `tokenizer.json`.
+/// `tokenizer.json`. Its truncation and padding are not read.
 #[derive(Deserialize)]
-struct File {
+pub(super) struct File<Model> {
     #[serde(default)]
-    added_tokens: Vec<Added>,
+    pub added_tokens: Vec<Added>,
     #[serde(default)]
-    normalizer: Value,
+    pub normalizer: Value,
     #[serde(default)]
-    pre_tokenizer: Value,
+    pub pre_tokenizer: Value,
     #[serde(default)]
-    post_processor: Value,
-    model: Bpe,
+    pub post_processor: Value,
+    pub model: Model,
 }
 
 #[derive(Deserialize)]
@@ -132,7 +132,7 @@ enum Ids {
 
 pub(super) fn read(folder: &Path) -> Result<Source> {
     let (path, config_path) = (folder.join("tokenizer.json"), folder.join("tokenizer_config.json"));
-    let mut file: File = read_large::<OfFile, _>(&path, MAX_FILE_BYTES)?;
+    let mut file: File<Bpe> = read_large::<OfFile, _>(&path, MAX_FILE_BYTES)?;
     let mut config: TokenizerConfig = read_config(&config_path)?;
     let generation: ModelConfig = read_json_or_default(&folder.join("generation_config.json"))?;
     let model: ModelConfig = read_json_or_default(&folder.join("config.json"))?;
@@ -195,7 +195,7 @@ fn added_bos(post_processor: &Value) -> Option<Option<u32>> {
     Some(name.and_then(|name| template["special_tokens"][name]["ids"][0].as_u64()?.try_into().ok()))
 }
 
-fn vocabulary_of(file: File) -> Result<Vocabulary, String> {
+fn vocabulary_of(file: File<Bpe>) -> Result<Vocabulary, String> {
     let File { added_tokens, normalizer, pre_tokenizer, model, .. } = file;
     let mut pipeline =
         Pipeline { normalizer, pre_tokenizer, ignore_merges: model.ignore_merges, flags: BTreeMap::new() };

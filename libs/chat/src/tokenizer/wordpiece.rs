@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::encoder::Encoder;
-use super::folder::{self, Added};
+use super::folder::{self, File};
 use super::gguf::{self, Keys, as_id};
 use super::limits::{MAX_FILE_BYTES, at_most};
 use super::outline::OfWordPieceFile;
@@ -43,20 +43,6 @@ struct Source {
     unknown: u32,
     max_word_chars: usize,
     max_tokens: Option<usize>,
-}
-
-/// `tokenizer.json`. Its truncation and padding are not read.
-#[derive(Deserialize)]
-struct File {
-    #[serde(default)]
-    added_tokens: Vec<Added>,
-    #[serde(default)]
-    normalizer: Value,
-    #[serde(default)]
-    pre_tokenizer: Value,
-    #[serde(default)]
-    post_processor: Value,
-    model: Model,
 }
 
 #[derive(Deserialize)]
@@ -141,7 +127,7 @@ impl fmt::Debug for WordPiece {
 }
 
 impl Source {
-    fn of_folder(file: File, config: &TokenizerConfig) -> Result<Self, String> {
+    fn of_folder(file: File<Model>, config: &TokenizerConfig) -> Result<Self, String> {
         let File { added_tokens, normalizer, pre_tokenizer, post_processor, model } = file;
         if model.continuing_subword_prefix != CONTINUATION {
             let prefix = quoted(&model.continuing_subword_prefix);

@@ -122,8 +122,11 @@ fn given_key(headers: &HeaderMap) -> Option<Vec<u8>> {
         let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
         scheme.eq_ignore_ascii_case(wanted).then(|| given.trim())
     };
-    let subprotocol =
-        || offered_protocols(headers).find_map(|offered| URL_SAFE_NO_PAD.decode(offered.strip_prefix("key.")?).ok());
+    let in_protocol = |offered: &str| match offered.strip_prefix("openai-insecure-api-key.") {
+        Some(key) => Some(key.into()),
+        None => URL_SAFE_NO_PAD.decode(offered.strip_prefix("key.")?).ok(),
+    };
+    let subprotocol = || offered_protocols(headers).find_map(in_protocol);
     let password = || {
         let both = STANDARD.decode(credentials("basic")?).ok()?;
         Some(both.splitn(2, |&byte| byte == b':').nth(1)?.to_vec())

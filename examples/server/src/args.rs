@@ -150,8 +150,9 @@ pub struct Args {
     /// [default: those in the model's voices.tgz]
     #[arg(long, value_name = "PATH", alias = "voice-prompt-dir", requires = "moshi", help_heading = "Calls")]
     pub voice_prompts: Vec<PathBuf>,
-    /// How many calls may be open at once [default: as many as fit in half of the free memory, from 1 to 4]
-    #[arg(long, value_name = "N", requires = "moshi", help_heading = "Calls")]
+    /// How many calls may be open at once, with Moshi and at /v1/realtime each [default: for Moshi, as many as fit in
+    /// half of the free memory, from 1 to 4; at /v1/realtime, 16]
+    #[arg(long, value_name = "N", requires = "other", help_heading = "Calls")]
     pub max_calls: Option<usize>,
     /// Drop the oldest input to answer within this time [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = lag, requires = "moshi", help_heading = "Calls")]

@@ -20,7 +20,7 @@ pub struct ApiError {
     status: StatusCode,
     pub message: String,
     param: Option<String>,
-    code: Option<&'static str>,
+    pub code: Option<&'static str>,
     /// For a text with nothing to say, the model's warnings.
     pub no_words: Option<Vec<String>>,
 }

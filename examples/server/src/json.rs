@@ -108,6 +108,14 @@ impl<'b> Json<'b> {
     }
 }
 
+/// `object` with the members of `more`.
+pub fn merged(mut object: Value, more: Value) -> Value {
+    if let (Some(members), Value::Object(more)) = (object.as_object_mut(), more) {
+        members.extend(more);
+    }
+    object
+}
+
 fn not_json(error: impl Display) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}"))
 }

@@ -1,4 +1,4 @@
-//! A server for chat, speech, transcription and embeddings through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
+//! A server for chat, speech, transcription, live conversations and embeddings through OpenAI's API, and for calls through Moshi's. docs/server.md is its manual.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +17,7 @@ mod name;
 mod options;
 mod page;
 mod queue;
+mod realtime;
 mod retrieval;
 mod routes;
 mod speech;
@@ -24,6 +25,7 @@ mod sse;
 mod talk;
 mod tls;
 mod transcription;
+mod websocket;
 mod worker;
 
 use std::path::Path;
@@ -43,6 +45,7 @@ use crate::connections::Drain;
 use crate::metrics::Metrics;
 use crate::name::Name;
 pub use crate::options::{ServerOptions, SpeechOptions, TalkOptions, TranscriptionOptions};
+use crate::realtime::Conversations;
 use crate::retrieval::BertService;
 use crate::routes::App;
 use crate::speech::SpeechService;
@@ -130,7 +133,9 @@ impl Server {
     /// Calls have no end of their own, so they are ended at once.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         let drain = Drain::default();
-        let router = routes::router(self.app, self.access.listening_on(listener.local_addr()?), drain.clone());
+        let conversations = Conversations::new(&self.app, &self.options)?;
+        let access = self.access.listening_on(listener.local_addr()?);
+        let router = routes::router(self.app, conversations, access, drain.clone());
         connections::serve(listener, router, &self.options, drain, stop).await
     }
 }

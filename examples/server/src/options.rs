@@ -25,6 +25,10 @@ pub struct ServerOptions {
     pub stall_timeout: Duration,
     /// How long requests in progress get to finish once the server is told to stop.
     pub drain_timeout: Duration,
+    /// How many conversations may be open at `/v1/realtime`.
+    pub max_conversations: usize,
+    /// How long a conversation's client may send nothing, and answer no ping, before it loses its place.
+    pub idle_timeout: Duration,
 }
 
 impl Default for ServerOptions {
@@ -37,6 +41,8 @@ impl Default for ServerOptions {
             header_timeout: Duration::from_secs(10),
             stall_timeout: Duration::from_secs(120),
             drain_timeout: Duration::from_secs(60),
+            max_conversations: 16,
+            idle_timeout: Duration::from_secs(60),
         }
     }
 }

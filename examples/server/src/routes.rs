@@ -23,6 +23,7 @@ use crate::markdown;
 use crate::metrics::{self, Metrics};
 use crate::name::Name;
 use crate::page;
+use crate::realtime::{self, Conversations};
 use crate::retrieval::{self, BertService};
 use crate::speech::{self, SpeechService};
 use crate::talk::{self, CallService};
@@ -92,7 +93,7 @@ impl App {
     }
 }
 
-pub fn router(app: App, access: Access, drain: Drain) -> Router {
+pub fn router(app: App, conversations: Conversations, access: Access, drain: Drain) -> Router {
     let app = Arc::new(app);
     let guarded = Router::new()
         .route("/v1/models", get(list_models))
@@ -102,6 +103,7 @@ pub fn router(app: App, access: Access, drain: Drain) -> Router {
         .merge(chat::routes(app.chat.clone()))
         .merge(speech::routes(app.speech.clone()))
         .merge(transcription::routes(app.transcription.clone()))
+        .merge(realtime::routes(conversations))
         .merge(talk::routes(app.calls.clone()))
         .merge(retrieval::routes(app.embedder.clone(), app.reranker.clone()))
         .merge(markdown::routes())

@@ -47,6 +47,7 @@ impl<'a> Setup<'a> {
         options.allowed_origins.clone_from(&args.allow_origin);
         options.tls = self.tls().transpose()?;
         options.queue = args.queue;
+        options.max_conversations = args.max_calls.unwrap_or(options.max_conversations);
         options.header_timeout = Duration::from_secs(args.header_timeout);
         options.drain_timeout = Duration::from_secs(args.drain_timeout);
         Ok(options)

@@ -113,10 +113,14 @@ impl SpeechDetector {
         self.is_speaking.then(|| Duration::from_secs(samples()) / Self::SAMPLE_RATE)
     }
 
+    /// Ends any speech now, as a longer pause would. The stream goes on, with what is known of its noise.
+    pub fn end_speech(&mut self) -> Option<SpeechEdge> {
+        std::mem::take(&mut self.is_speaking).then(|| self.end())
+    }
+
     /// Ends any speech, and makes the detector ready for another stream.
     pub fn finish(&mut self) -> Option<SpeechEdge> {
-        let ended = std::mem::replace(self, Self::with_pause(self.pause_frames));
-        ended.is_speaking.then(|| ended.end())
+        std::mem::replace(self, Self::with_pause(self.pause_frames)).end_speech()
     }
 
     fn hear_frame(&mut self) -> Option<SpeechEdge> {

@@ -16,15 +16,19 @@ pub fn template_options(fields: &mut Fields, effort: Option<String>, effort_fiel
     if let Some(variables) = fields.optional("chat_template_kwargs") {
         set_variables(variables, &mut options)?;
     }
+    offer_tools(&mut options, fields.optional("tools"), fields.optional("tool_choice"))?;
+    options.parallel_tool_calls = fields.flag("parallel_tool_calls")?.unwrap_or(true);
+    Ok(options)
+}
+
+pub fn offer_tools(options: &mut TemplateOptions, tools: Option<Json>, choice: Option<Json>) -> ApiResult<()> {
     let refused = |field| move |error| ApiError::refused(error).about(field);
-    if let Some(tools) = fields.optional("tools") {
+    if let Some(tools) = tools {
         options.tools = Tool::parse_list(limited(tools, "tools")?.source()).map_err(refused("tools"))?;
         options.offered_tools().map_err(refused("tools"))?;
     }
-    options.tool_choice = fields.optional("tool_choice").map_or(Ok(ToolChoice::Auto), tool_choice)?;
-    options.offered_tools().map_err(refused("tool_choice"))?;
-    options.parallel_tool_calls = fields.flag("parallel_tool_calls")?.unwrap_or(true);
-    Ok(options)
+    options.tool_choice = choice.map_or(Ok(ToolChoice::Auto), tool_choice)?;
+    options.offered_tools().map(drop).map_err(refused("tool_choice"))
 }
 
 /// A template trusts its variables, so a client may set only this switch.

@@ -121,6 +121,14 @@ impl MessageReader {
     }
 }
 
+/// Makes one message of two that have the same role.
+pub fn extend_message(first: &mut Message, next: Message) {
+    for (text, more) in [(&mut first.content, next.content), (&mut first.reasoning, next.reasoning)] {
+        text.extend([if text.is_empty() || more.is_empty() { "" } else { "\n\n" }, &more]);
+    }
+    first.tool_calls.extend(next.tool_calls);
+}
+
 pub fn messages(list: Json, limits: Limits) -> ApiResult<Vec<Message>> {
     let mut messages = Vec::new();
     let read =

@@ -17,12 +17,17 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::stream::{self, StreamExt};
-use ggml_models::llm::{Event, Llm, Prompt, RunOptions, SamplingOptions, Unset};
+use ggml_models::llm::{
+    Event, Llm, Message, Prompt, ReplyOptions, RunOptions, SamplingOptions, TemplateOptions, Unset,
+};
 use prometheus::IntCounter;
 
 use self::completion::Completion;
-use self::input::Limits;
+pub use self::demands::offer_tools;
+pub use self::input::Limits;
+pub use self::messages::{MessageReader, extend_message};
 use self::output::Output;
+pub use self::output::fresh_id;
 use self::prompt::PromptEncoder;
 use self::request::{ChatRequest, Kind, MAX_CHOICES};
 use self::responses::ResponseOutput;
@@ -72,6 +77,32 @@ impl ChatService {
         Ok(Self { name, queue, model_defaults, sampling, encoder, prompt_tokens })
     }
 
+    pub fn limits(&self) -> Limits {
+        self.encoder.limits
+    }
+
+    /// Tokenising takes time, so this blocks.
+    pub fn prompt(&self, messages: &[Message], template: &TemplateOptions) -> ApiResult<Prompt> {
+        self.encoder.chat(messages, template, Kind::Response)
+    }
+
+    /// Queues one reply, which streams.
+    pub fn reply(&self, prompt: Prompt, options: ReplyOptions) -> ApiResult<Mailbox<Event>> {
+        self.queue.submit(self.queue.reserve()?, vec![self.job(prompt.into(), options.into(), 0)], true)
+    }
+
+    fn job(&self, prompt: Arc<Prompt>, options: Arc<ReplyOptions>, choice: u64) -> Job<Event> {
+        let size = prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX));
+        let prompt_tokens = self.prompt_tokens.clone();
+        let request = move || {
+            let mut options = (*options).clone();
+            options.sampling.seed = options.sampling.seed.map(|seed| seed.wrapping_add(choice));
+            prompt_tokens.inc_by(prompt.ids.len() as u64);
+            (Prompt::clone(&prompt), options)
+        };
+        Job { request: Box::new(request), size: size.min(self.encoder.limits.context) }
+    }
+
     /// Checks and queues a request. Tokenising takes time, so this blocks.
     fn begin(&self, mut request: ChatRequest) -> ApiResult<(Box<dyn Output>, Mailbox<Event>)> {
         let permit = self.queue.reserve()?;
@@ -81,17 +112,7 @@ impl ChatService {
         let prompts: Vec<_> = prompts.collect::<ApiResult<_>>()?;
         let options = Arc::new(request.options.clone());
         let job = |index: usize| {
-            let prompt = prompts[index / request.choices].clone();
-            let choice = (index % request.choices) as u64;
-            let size = prompt.ids.len().saturating_add(options.max_tokens.unwrap_or(usize::MAX));
-            let (options, prompt_tokens) = (options.clone(), self.prompt_tokens.clone());
-            let request = move || {
-                let mut options = (*options).clone();
-                options.sampling.seed = options.sampling.seed.map(|seed| seed.wrapping_add(choice));
-                prompt_tokens.inc_by(prompt.ids.len() as u64);
-                (Prompt::clone(&prompt), options)
-            };
-            Job::<Event> { request: Box::new(request), size: size.min(self.encoder.limits.context) }
+            self.job(prompts[index / request.choices].clone(), options.clone(), (index % request.choices) as u64)
         };
         let mailbox =
             self.queue.submit(permit, (0..prompts.len() * request.choices).map(job).collect(), request.stream)?;

@@ -1,10 +1,10 @@
 //! From a request's input to tokens that fit the context.
 
-use ggml_models::llm::{AnswerFormat, Prompt, Tokenizer};
+use ggml_models::llm::{AnswerFormat, Message, Prompt, TemplateOptions, Tokenizer};
 use ggml_models::text::floor_char_boundary;
 
 use super::input::{Input, Limits};
-use super::request::ChatRequest;
+use super::request::{ChatRequest, Kind};
 use crate::error::{ApiError, ApiResult};
 
 /// The pieces in which a long text is counted, and the most tokens that a cut adds.
@@ -22,24 +22,7 @@ impl PromptEncoder {
         let (field, format_field) = (request.kind.input_field(), request.kind.format_field());
         let refused = |error| ApiError::refused(error).about(field);
         let prompt = match input {
-            Input::Messages(..) if !self.tokenizer.has_template() => {
-                return Err(ApiError::invalid("model", "has no chat template; use /v1/completions"));
-            }
-            Input::Messages(messages, template) => {
-                self.check_roughly(&self.tokenizer.chat_text(&messages, &template).map_err(refused)?, field)?;
-                // The messages have been rendered, so what fails now is a schema.
-                let has_format = template.format != AnswerFormat::Text;
-                let culprit = if has_format {
-                    format_field
-                } else if template.tools.is_empty() {
-                    field
-                } else {
-                    "tools"
-                };
-                self.tokenizer
-                    .chat_prompt(&messages, &template)
-                    .map_err(|error| ApiError::refused(error).about(culprit))?
-            }
+            Input::Messages(messages, template) => return self.chat(&messages, &template, request.kind),
             Input::Text(text) => {
                 self.check_roughly(&text, field)?;
                 self.tokenizer.raw_prompt(&text).map_err(refused)?
@@ -48,12 +31,27 @@ impl PromptEncoder {
         };
         self.limits.check_tokens(field, prompt.ids.len())?;
         self.check_ids(&prompt.ids, field)?;
-        if prompt.is_chat {
-            return Ok(prompt);
-        }
         self.tokenizer
             .constrain(prompt, &request.raw_format)
             .map_err(|error| ApiError::refused(error).about(format_field))
+    }
+
+    pub fn chat(&self, messages: &[Message], template: &TemplateOptions, kind: Kind) -> ApiResult<Prompt> {
+        let field = kind.input_field();
+        let refused = |field| move |error| ApiError::refused(error).about(field);
+        if !self.tokenizer.has_template() {
+            return Err(ApiError::invalid("model", "has no chat template; use /v1/completions"));
+        }
+        self.check_roughly(&self.tokenizer.chat_text(messages, template).map_err(refused(field))?, field)?;
+        // The messages have been rendered, so what fails now is a schema.
+        let culprit = match template.format {
+            AnswerFormat::Text if template.tools.is_empty() => field,
+            AnswerFormat::Text => "tools",
+            _ => kind.format_field(),
+        };
+        let prompt = self.tokenizer.chat_prompt(messages, template).map_err(refused(culprit))?;
+        self.limits.check_tokens(field, prompt.ids.len())?;
+        self.check_ids(&prompt.ids, field).map(|()| prompt)
     }
 
     pub fn check_ids<'i>(&self, ids: impl IntoIterator<Item = &'i u32>, field: &str) -> ApiResult<()> {

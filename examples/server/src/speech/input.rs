@@ -35,6 +35,15 @@ pub fn read(fields: &mut Fields, max_characters: usize) -> ApiResult<Request> {
     let mut request = request.ok_or_else(|| ApiError::invalid(field, "must be a string"))??;
     request.chapters = chapters(fields)?;
 
+    let characters = check_script(&request, field)?;
+    if field == "file" {
+        check_length(field, characters, max_characters)?;
+    }
+    Ok(request)
+}
+
+/// Refuses too much silence, and counts the characters that are read.
+pub fn check_script(request: &Request, field: &str) -> ApiResult<usize> {
     let (mut characters, mut breaks) = (0, Duration::ZERO);
     for passage in request.script().map_err(|error| ApiError::refused(error).about(field))? {
         (characters, breaks) = (characters + passage.text.chars().count(), breaks + passage.gap.asked());
@@ -43,10 +52,7 @@ pub fn read(fields: &mut Fields, max_characters: usize) -> ApiResult<Request> {
         let (asked, most) = (breaks.as_secs_f32(), Gap::LONGEST.as_secs());
         return Err(ApiError::invalid(field, format!("has {asked} s of breaks, and the limit is {most}")));
     }
-    if field == "file" {
-        check_length(field, characters, max_characters)?;
-    }
-    Ok(request)
+    Ok(characters)
 }
 
 fn chapters(fields: &mut Fields) -> ApiResult<Option<RangeInclusive<usize>>> {
@@ -55,7 +61,7 @@ fn chapters(fields: &mut Fields) -> ApiResult<Option<RangeInclusive<usize>>> {
     parse_chapters(&text.unwrap_or_default()).map(Some).map_err(|error| ApiError::refused(error).about("chapters"))
 }
 
-fn check_length(field: &str, characters: usize, most: usize) -> ApiResult<()> {
+pub fn check_length(field: &str, characters: usize, most: usize) -> ApiResult<()> {
     let problem = format!("has {characters} characters, and the limit is {most}");
     if characters > most { Err(ApiError::invalid(field, problem).with_code("string_above_max_length")) } else { Ok(()) }
 }

@@ -20,7 +20,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
-use ggml_models::{Mark, Request, SpeechEvent, Subtitles, Tts};
+use ggml_models::{Mark, Request, SpeechEvent, Subtitles, Tts, TtsInfo};
 use serde_json::{Value, json};
 
 use self::encoding::Encoding;
@@ -76,6 +76,28 @@ impl SpeechService {
         )?;
         Ok(Self { name, queue, tts, voices, options: options.clone() })
     }
+
+    pub fn info(&self) -> &TtsInfo {
+        self.tts.info()
+    }
+
+    /// A request with no text, in the voices of `names`, with the server's lexicon and loudness.
+    pub fn request_for(&self, names: &str) -> ApiResult<Request> {
+        let mut request = Request::default();
+        (request.voice, request.other_voices) = self.voices.cast(&*self.tts, names)?;
+        (request.lexicon, request.loudness) = (self.options.lexicon.clone(), self.options.loudness);
+        Ok(request)
+    }
+
+    /// Queues a text that no client wrote, within the limits of one that did.
+    pub fn say(&self, request: Request) -> ApiResult<Mailbox<SpeechEvent>> {
+        input::check_length("output", input::check_script(&request, "output")?, self.options.max_characters)?;
+        self.queue.submit(self.queue.reserve()?, vec![job(request)], true)
+    }
+}
+
+fn job(request: Request) -> Job<SpeechEvent> {
+    Job { size: request.text.len(), request: Box::new(move || request.clone()) }
 }
 
 pub fn routes(service: Option<Arc<SpeechService>>) -> Router {
@@ -114,12 +136,8 @@ async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) ->
         let encoding = Encoding::new(asked.container, asked.delivery == Delivery::Whole, sample_rate, asked.stretch)?;
         let request = std::mem::take(&mut asked.request);
         let characters = request.text.chars().count();
-        let job = Job::<SpeechEvent> { size: request.text.len(), request: Box::new(move || request.clone()) };
-        Ok(ControlFlow::Continue((
-            asked,
-            characters,
-            pieces(encoding, sample_rate, queue.submit(permit, vec![job], true)?),
-        )))
+        let mailbox = queue.submit(permit, vec![job(request)], true)?;
+        Ok(ControlFlow::Continue((asked, characters, pieces(encoding, sample_rate, mailbox))))
     });
     let (asked, characters, rest) = match started.await? {
         ControlFlow::Continue(started) => started,

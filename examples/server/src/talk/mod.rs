@@ -16,37 +16,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::SEC_WEBSOCKET_PROTOCOL;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use ggml_models::moshi::{BatchOptions, Moshi};
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use self::backlog::FRAME;
 use self::metrics::CallMetrics;
 use self::pace::Pace;
-use self::protocol::Ending;
 use self::registry::Registry;
 use self::schedule::Schedule;
-use self::socket::Endpoint;
+use self::socket::{Call, Endpoint};
 use self::voices::VoicePrompts;
-use crate::access::offered_protocols;
 use crate::connections::Drain;
 use crate::error::{ApiError, ApiResult};
 use crate::metrics::Metrics;
 use crate::name::Name;
 use crate::options::TalkOptions;
+use crate::websocket::{self, Ending};
 use crate::worker::Worker;
 
 const LONGEST_LAG: Duration = Duration::from_secs(3600);
 const MAX_CALLS_BY_DEFAULT: u64 = 4;
-/// A page that sends its key as a subprotocol needs another for the server to pick.
-const SUBPROTOCOL: &str = "moshi";
 
 /// The model that takes calls.
 pub struct CallService {
@@ -107,25 +101,13 @@ fn no_service() -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, "this server takes no calls: start it with --moshi")
 }
 
-/// A page cannot read why an upgrade was refused, so all that concerns the call is said on the websocket.
 async fn call(
     State(service): State<Option<Arc<CallService>>>,
     Extension(drain): Extension<Drain>,
-    mut request: Request,
+    request: Request,
 ) -> ApiResult<Response> {
-    let service = service.ok_or_else(no_service)?;
-    let mut response = create_response_with_body(&request, Body::empty)
-        .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format_args!("this route is a websocket. {error}")))?;
-    if offered_protocols(request.headers()).any(|offered| offered == SUBPROTOCOL) {
-        response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-    }
-    let (upgrade, query) = (hyper::upgrade::on(&mut request), request.uri().query().unwrap_or_default().to_owned());
-    drain.tasks.clone().spawn(async move {
-        if let Ok(connection) = upgrade.await {
-            socket::serve(&service.endpoint, connection, &query, &drain.has_begun).await;
-        }
-    });
-    Ok(response)
+    let (service, query) = (service.ok_or_else(no_service)?, request.uri().query().unwrap_or_default().into());
+    websocket::accept(request, drain, Call { service, query })
 }
 
 async fn describe(State(service): State<Option<Arc<CallService>>>) -> ApiResult<Json<Value>> {

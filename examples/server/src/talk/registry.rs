@@ -8,7 +8,7 @@ use ggml_models::moshi::{CallOptions, Reply};
 use tokio::sync::mpsc;
 
 use super::backlog::{Backlog, Stamp, StepTime};
-use super::protocol::Ending;
+use crate::websocket::Ending;
 
 /// A call whose client leaves this many replies unread gets no more steps, so its input grows old and is dropped.
 const MAX_UNSENT: usize = 8;

@@ -10,8 +10,8 @@ use ggml_models::{Batch as _, Cancel, Error, RequestId};
 use super::backlog::StepTime;
 use super::metrics::CallMetrics;
 use super::pace::Pace;
-use super::protocol::Ending;
 use super::registry::{CallNumber, OpenCalls, Registry};
+use crate::websocket::Ending;
 use crate::worker::{RETRIES, Scheduler, catch_panic};
 
 /// The time of the next round is judged by this many before it.

@@ -3,36 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::{SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt};
+use futures_util::SinkExt;
 use ggml_audio::{Encoder, Format, OpusReader};
 use ggml_models::moshi::{FRAME_SAMPLES, SAMPLE_RATE};
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
+use prometheus::IntCounterVec;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
 use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::error::ProtocolError;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message};
-use tokio_util::sync::CancellationToken;
+use tokio_tungstenite::tungstenite::Message;
 
+use super::CallService;
 use super::lag::LagMeter;
 use super::metrics::CallMetrics;
-use super::protocol::{AUDIO, Ending, HANDSHAKE, METADATA, TEXT, VERSIONS, message};
+use super::protocol::{AUDIO, ERROR, HANDSHAKE, METADATA, TEXT, VERSIONS, message};
 use super::query::Query;
 use super::registry::{CallHandle, Event, Registry};
 use super::voices::VoicePrompts;
-use crate::connections::linger;
-
-/// Two minutes of speech.
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
-/// How long a client gets to take the last messages.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
-type Sink = SplitSink<Socket, Message>;
+use crate::websocket::{Ending, Protocol, Sink, Stream, receive};
 
 /// What all the websockets share.
 #[derive(Clone)]
@@ -43,57 +30,42 @@ pub struct Endpoint {
     pub metrics: CallMetrics,
 }
 
-pub async fn serve(endpoint: &Endpoint, connection: Upgraded, query: &str, stopping: &CancellationToken) {
-    let most = Some(MAX_MESSAGE_BYTES);
-    let limits = WebSocketConfig::default().max_message_size(most).max_frame_size(most).read_buffer_size(16 << 10);
-    // Every ping is answered, also to a client that reads nothing.
-    let limits = limits.write_buffer_size(0).max_write_buffer_size(MAX_MESSAGE_BYTES);
-    let (mut sink, mut stream) =
-        Socket::from_raw_socket(TokioIo::new(connection), Role::Server, Some(limits)).await.split();
-    let outcome = stopping.run_until_cancelled(converse(endpoint, query, &mut sink, &mut stream)).await;
-    // The place is already free, so a client that sees the close can call again.
-    let ending = outcome.unwrap_or(Err(Ending::Stopping)).err().unwrap_or(Ending::Done);
-    endpoint.metrics.ended.with_label_values(&[ending.label()]).inc();
-    // Kyutai's clients do not show the protocol's error.
-    if let Some(problem) = ending.problem().filter(|_| !matches!(ending, Ending::Stopping)) {
-        tracing::warn!("a call was ended: {}", problem.replace(char::is_control, " "));
-    }
-    let close = async {
-        for message in ending.messages() {
-            let _ = sink.send(message).await;
-        }
-        let mut socket = sink.reunite(stream).ok()?;
-        let _ = socket.flush().await;
-        linger(socket.get_mut()).await.ok()
-    };
-    let _ = timeout(CLOSE_TIMEOUT, close).await;
+pub struct Call {
+    pub service: Arc<CallService>,
+    pub query: String,
 }
 
-async fn converse(
-    endpoint: &Endpoint,
-    query: &str,
-    sink: &mut Sink,
-    stream: &mut SplitStream<Socket>,
-) -> Result<(), Ending> {
-    let query = Query::parse(query, &endpoint.voices).map_err(Ending::Refused)?;
-    let (call, events) = endpoint.registry.connect(query.options.clone())?;
-    tokio::select! {
-        outcome = listen(&call, stream) => outcome,
-        outcome = speak(endpoint, &query, &call, events, sink) => outcome,
+impl Protocol for Call {
+    const SUBPROTOCOL: &str = "moshi";
+    /// Two minutes of speech.
+    const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+    async fn converse(&self, sink: &mut Sink, stream: &mut Stream) -> Result<(), Ending> {
+        let endpoint = &self.service.endpoint;
+        let query = Query::parse(&self.query, &endpoint.voices).map_err(Ending::Refused)?;
+        let (call, events) = endpoint.registry.connect(query.options.clone())?;
+        tokio::select! {
+            outcome = listen(&call, stream) => outcome,
+            outcome = speak(endpoint, &query, &call, events, sink) => outcome,
+        }
+    }
+
+    fn error(_: &Ending, problem: String) -> Message {
+        message(ERROR, problem)
+    }
+
+    fn endings(&self) -> &IntCounterVec {
+        &self.service.endpoint.metrics.ended
     }
 }
 
 /// Audio that comes before the handshake is kept, as it holds the stream's headers. Other kinds of message are discarded.
-async fn listen(call: &CallHandle, stream: &mut SplitStream<Socket>) -> Result<(), Ending> {
+async fn listen(call: &CallHandle, stream: &mut Stream) -> Result<(), Ending> {
     let (mut reader, mut pending) = (OpusReader::new(SAMPLE_RATE).map_err(Ending::failed)?, Vec::new());
     loop {
-        match stream.next().await {
-            Some(Ok(Message::Binary(bytes))) if bytes.first() == Some(&AUDIO) => reader.push(&bytes[1..]),
-            Some(Err(Error::Capacity(_))) => return Err(Ending::TooLarge(MAX_MESSAGE_BYTES)),
-            Some(Err(Error::Protocol(ProtocolError::ResetWithoutClosingHandshake))) => return Ok(()),
-            Some(Err(error @ (Error::Protocol(_) | Error::Utf8(_)))) => return Err(Ending::refused(error)),
-            Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
-            Some(Ok(_)) => continue,
+        match receive::<Call>(stream).await? {
+            Message::Binary(bytes) if bytes.first() == Some(&AUDIO) => reader.push(&bytes[1..]),
+            _ => continue,
         }
         let arrived = Instant::now();
         while let Some(samples) = reader.next_packet().map_err(Ending::refused)? {

@@ -11,12 +11,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::stream;
-use ggml_models::whisper::{Event, Language, Request, SAMPLE_RATE, Transcript, Whisper};
+use ggml_models::whisper::{Event, Language, Request, SAMPLE_RATE, TranscribeOptions, Transcript, Whisper};
 use prometheus::Counter;
 use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
 
 use self::form::{Form, Format};
-use self::recording::Decoder;
+use self::recording::{Decoder, Recording};
 use crate::body::Upload;
 use crate::error::{ApiError, ApiResult, while_connected};
 use crate::fields::ignored_header;
@@ -34,7 +35,7 @@ const SLOTS: usize = 4;
 pub struct TranscriptionService {
     pub name: Name,
     pub queue: Queue<Event>,
-    whisper: Whisper,
+    pub whisper: Whisper,
     decoder: Decoder,
     audio_seconds: Counter,
 }
@@ -70,15 +71,24 @@ impl TranscriptionService {
         form.options.check_for(&self.whisper).map_err(ApiError::refused)?;
         let file = form.file.take().ok_or_else(|| ApiError::invalid("file", "is required"))?;
         let permit = self.queue.reserve()?;
-        let (recording, options) = (self.decoder.decode(&file)?, form.options.clone());
-        let (size, audio_seconds) = (recording.samples.len(), self.audio_seconds.clone());
+        let Recording { samples, room } = self.decoder.decode(&file)?;
+        self.queue.submit(permit, vec![self.job(samples, form.options.clone(), room)], form.streams)
+    }
+
+    /// Queues samples at Whisper's rate. The mailbox gets only the whole transcript.
+    pub fn transcribe(&self, samples: Arc<Vec<f32>>, options: TranscribeOptions) -> ApiResult<Mailbox<Event>> {
+        self.queue.submit(self.queue.reserve()?, vec![self.job(samples, options, Vec::new())], false)
+    }
+
+    fn job(&self, samples: Arc<Vec<f32>>, options: TranscribeOptions, room: Vec<OwnedSemaphorePermit>) -> Job<Event> {
+        let (size, audio_seconds) = (samples.len(), self.audio_seconds.clone());
         let start = move || {
-            // The job holds all of the recording, and with it its room.
-            let recording = &recording;
+            // The room is held for as long as the samples are.
+            let _room = &room;
             audio_seconds.inc_by(size as f64 / f64::from(SAMPLE_RATE));
-            Request { samples: recording.samples.clone(), sample_rate: SAMPLE_RATE, options: options.clone() }
+            Request { samples: samples.clone(), sample_rate: SAMPLE_RATE, options: options.clone() }
         };
-        self.queue.submit(permit, vec![Job::<Event> { request: Box::new(start), size }], form.streams)
+        Job { request: Box::new(start), size }
     }
 }
 

@@ -17,7 +17,7 @@ const LONGEST_AT_ONCE: usize = 4;
 /// Audio at Whisper's rate, which counts against the [`Decoder`]'s room until it is dropped.
 pub struct Recording {
     pub samples: Arc<Vec<f32>>,
-    _seconds: Vec<OwnedSemaphorePermit>,
+    pub room: Vec<OwnedSemaphorePermit>,
 }
 
 pub struct Decoder {
@@ -57,7 +57,7 @@ impl Decoder {
         })??;
         samples.extend(resampler.iter_mut().flat_map(Resampler::finish));
         samples.shrink_to_fit();
-        Ok(Recording { samples: Arc::new(samples), _seconds: seconds })
+        Ok(Recording { samples: Arc::new(samples), room: seconds })
     }
 
     fn take_second(&self, held: usize) -> ApiResult<OwnedSemaphorePermit> {

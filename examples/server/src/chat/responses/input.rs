@@ -3,7 +3,7 @@
 use ggml_models::llm::{Message, Role};
 
 use crate::chat::input::Limits;
-use crate::chat::messages::MessageReader;
+use crate::chat::messages::{MessageReader, extend_message};
 use crate::error::{ApiError, ApiResult};
 use crate::json::Json;
 
@@ -51,10 +51,7 @@ fn read_item(reader: &mut MessageReader, item: Json, place: &str) -> ApiResult<O
 fn join(messages: &mut Vec<Message>, next: Option<Message>) {
     match (messages.last_mut(), next) {
         (Some(last), Some(next)) if last.role == next.role && matches!(next.role, Role::Assistant | Role::System) => {
-            for (text, more) in [(&mut last.content, next.content), (&mut last.reasoning, next.reasoning)] {
-                text.extend([if text.is_empty() || more.is_empty() { "" } else { "\n\n" }, &more]);
-            }
-            last.tool_calls.extend(next.tool_calls);
+            extend_message(last, next);
         }
         (_, next) => messages.extend(next),
     }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::chat::output::{Output, fresh_id};
 use crate::clock::unix_time;
 use crate::error::ApiError;
+use crate::json::merged;
 use crate::sse;
 
 pub struct ResponseOutput {
@@ -65,13 +66,6 @@ impl Item {
         };
         merged(json!({"id": self.id, "status": status}), own)
     }
-}
-
-fn merged(mut object: Value, more: Value) -> Value {
-    if let (Some(members), Value::Object(more)) = (object.as_object_mut(), more) {
-        members.extend(more);
-    }
-    object
 }
 
 impl ResponseOutput {

@@ -8,6 +8,7 @@ library, which are made on the first run. The status is 1 if a target is missed.
 import argparse
 from pathlib import Path
 
+import assistant
 import bert
 import calls
 import duplex
@@ -22,8 +23,8 @@ from harness import Bench, build
 
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
 ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.families, llm.neighbour, bert.bert]
-ON_CPU += [whisper.whisper, server.server, server.fairness, calls.calls]
-ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, duplex.moshi, calls.calls]
+ON_CPU += [whisper.whisper, server.server, server.fairness, calls.calls, assistant.assistant]
+ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, duplex.moshi, calls.calls, assistant.assistant]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, *ON_GPU, metal.metal]}
 
 

@@ -17,6 +17,7 @@ from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 TESTS = Path(__file__).resolve().parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ASSISTANT = ("--stt", "openai/whisper-tiny", "--stt-isq", "Q8_0", "--llm", SMOL, "--isq", "Q8_0")
 KEY = "test-key"
 CHAT = "**/chat/completions"
 DESKTOP, PHONE = (780, 620), (360, 700)

@@ -9,10 +9,20 @@ export class Player {
   #context;
   #lead;
   #end = 0;
+  #output;
 
   // A chunk that comes when nothing is playing starts `lead` seconds later.
   constructor(sampleRate = RATE, lead = 0.05) {
     [this.#context, this.#lead] = [new AudioContext({ sampleRate }), lead];
+    this.stop();
+  }
+
+  // Drops all that has yet to play.
+  stop() {
+    this.#output?.disconnect();
+    this.#output = new GainNode(this.#context);
+    this.#output.connect(this.#context.destination);
+    this.#end = 0;
   }
 
   // The seconds that have yet to play.
@@ -21,14 +31,14 @@ export class Player {
   }
 
   play(samples) {
-    const { sampleRate, currentTime, destination } = this.#context;
+    const { sampleRate, currentTime } = this.#context;
     const buffer = this.#context.createBuffer(1, samples.length, sampleRate);
     buffer.copyToChannel(
       samples instanceof Int16Array ? Float32Array.from(samples, (sample) => sample / 32768) : samples,
       0,
     );
     const source = new AudioBufferSourceNode(this.#context, { buffer });
-    source.connect(destination);
+    source.connect(this.#output);
     if (this.#end <= currentTime) this.#end = Math.ceil((currentTime + this.#lead) * sampleRate) / sampleRate;
     source.start(this.#end);
     this.#end += buffer.duration;

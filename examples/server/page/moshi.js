@@ -1,17 +1,14 @@
 // A call with Moshi or PersonaPlex, over Kyutai's protocol.
 
-import { openSocket, Problem } from "./api.js";
+import { Problem } from "./api.js";
 import { Player } from "./audio.js";
+import { connect, ended, goLive } from "./call.js";
 import { OPUS_RATE, OpusReader, OpusWriter } from "./opus.js";
 import { openMicrophone } from "./recorder.js";
 
 const [HANDSHAKE, AUDIO, TEXT, METADATA, ERROR] = [0, 1, 2, 4, 5];
 // In seconds: the wait that absorbs an uneven stream, and the queue after a stall at which sound is skipped to get back to that.
 const [LEAD, MOST_QUEUED] = [0.12, 0.4];
-// The server answers every 80 ms of sound, even silence.
-const MOST_SILENT_SECONDS = 15;
-
-const ended = (cause) => new Problem(`The call was ended: ${cause}. Press Call to try again.`);
 
 // `call` is the activity, in which this sets `isConnected`, `lag` and `dropped`. `write` gets the model's words.
 export async function callMoshi(call, { prompts, isMuted, write, fail }) {
@@ -22,8 +19,6 @@ export async function callMoshi(call, { prompts, isMuted, write, fail }) {
     throw new Problem("This browser lacks the Opus codec that calls need (WebCodecs). Update it, or use another.");
   }
 
-  const socket = openSocket(`api/chat?${new URLSearchParams({ ...prompts, report_lag: true })}`, "moshi");
-  call.atEnd(() => socket.close());
   let isSkipping = false;
   const reader = new OpusReader((samples) => {
     isSkipping = player.queued > (isSkipping ? LEAD : MOST_QUEUED);
@@ -35,21 +30,16 @@ export async function callMoshi(call, { prompts, isMuted, write, fail }) {
   const begin = () => {
     writer = new OpusWriter(microphone.rate, (page) => socket.send(Uint8Array.of(AUDIO, ...page)), fail);
     call.atEnd(() => writer.close());
-    microphone.listen((samples) => {
-      if (call.silentSeconds > MOST_SILENT_SECONDS) fail(ended("the server stopped answering"));
-      else writer.write(isMuted() ? samples.fill(0) : samples);
-    });
-    call.isConnected = true;
+    goLive(call, microphone, isMuted, (samples) => writer.write(samples), fail);
   };
-  const receive = ({ data }) => {
+  const receive = (data) => {
     const kind = new Uint8Array(data)[0];
     const payload = new Uint8Array(data, 1);
     const text = () => new TextDecoder().decode(payload);
-    call.heard();
     if (kind === HANDSHAKE) begin();
     if (kind === AUDIO) reader.read(payload);
     if (kind === TEXT) write(text());
-    if (kind === ERROR) fail(ended(text().replaceAll("`", "")));
+    if (kind === ERROR) fail(ended(text()));
     if (kind === METADATA) {
       // From the microphone to the speakers: what was said since the frame that is answered here, and the queue to play.
       const { answered, dropped } = JSON.parse(text());
@@ -57,11 +47,6 @@ export async function callMoshi(call, { prompts, isMuted, write, fail }) {
       call.dropped = dropped;
     }
   };
-  // A page is never told why its websocket was refused.
-  let farewell = new Problem(
-    `The call did not connect. Try again, or restart the server with --allow-origin ${location.origin}.`,
-  );
-  socket.addEventListener("open", () => (farewell = ended("the connection to the server was lost")));
-  socket.addEventListener("message", receive, { signal: call.signal });
-  socket.addEventListener("close", () => fail(farewell), { signal: call.signal });
+  const path = `api/chat?${new URLSearchParams({ ...prompts, report_lag: true })}`;
+  const socket = connect(call, path, "moshi", receive, fail);
 }

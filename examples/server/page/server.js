@@ -39,6 +39,10 @@ async function describe(signal) {
     const path = DETAILS[model.task];
     models[model.task] = { ...(path && (await requestJson(path, undefined, signal))), ...model };
   }
+  // A call is with Moshi, or with the assistant that the other models make.
+  const assistant = models.transcribe && models.chat && { id: models.chat.id, isAssistant: true };
+  const partners = [assistant, models.talk].filter(Boolean);
+  if (partners.length) models.talk = { id: partners.map(({ id }) => id).join(", or "), partners };
   return { listing, ids: data.map(({ id }) => id), models };
 }
 

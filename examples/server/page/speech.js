@@ -6,7 +6,7 @@ import { count, draw, Player, RATE, wav } from "./audio.js";
 import { bind, element, enable, offer, onPress, redraw, setText } from "./dom.js";
 import { split } from "./parts.js";
 import { addView, kept, live, update } from "./state.js";
-import { describeVoice, describeWarnings } from "./voices.js";
+import { describeWarnings, voiceChoices } from "./voices.js";
 
 const PAUSE_BETWEEN_PARTS = new Int16Array(0.4 * RATE);
 const TYPING_PAUSE_MS = 400;
@@ -133,13 +133,7 @@ let canvasWidth = 0;
 addView(() => {
   const model = live.models.speech;
   if (!model) return;
-  redraw(element("voice"), [model], () => {
-    offer(
-      "voice",
-      "voice",
-      model.details.map((voice) => [voice.id, describeVoice(voice, model.default_voice)]),
-    );
-  });
+  redraw(element("voice"), [model], () => offer("voice", "voice", voiceChoices(model)));
   // The canvas has a width only while its tab is shown.
   if (canvasWidth) redraw(element("left-out"), [kept.text, kept.voice, model, live.server], findLeftOut);
   setText(element("left-out"), describeWarnings(live.leftOut));

@@ -26,7 +26,8 @@ export const kept = {
   role: "",
   voicePrompt: null,
   isMuted: false,
-  // One for each call in which something was said.
+  partner: "",
+  // One for each call in which something was said: Moshi's words, or a list of { id, role, text, note }.
   transcripts: [],
   // Each is { source, text, isWhole }.
   transcriptions: [],

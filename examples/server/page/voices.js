@@ -7,7 +7,7 @@ const PERSONAPLEX = /^(?<kind>NAT|VAR)(?<sex>[FM])(?<number>\d+)\.pt$/;
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // As in "Emma: British English, female (bf_emma)".
-export function describeVoice({ id, accent, sex, reads_its_language }, defaultVoice) {
+function describeVoice({ id, accent, sex, reads_its_language }, defaultVoice) {
   const code = id === "default" ? defaultVoice : id;
   const { name = code, quality } = (KOKORO.exec(code) ?? PIPER.exec(code))?.groups ?? {};
   const traits = [
@@ -19,6 +19,9 @@ export function describeVoice({ id, accent, sex, reads_its_language }, defaultVo
   const label = [capitalised(name.replaceAll("_", " ")), traits.filter(Boolean).join(", ")].filter(Boolean).join(": ");
   return name === id ? label : `${label} (${id})`;
 }
+
+export const voiceChoices = ({ details, default_voice }) =>
+  details.map((voice) => [voice.id, describeVoice(voice, default_voice)]);
 
 export function describeVoicePrompt(file) {
   const { kind, sex, number } = PERSONAPLEX.exec(file)?.groups ?? {};

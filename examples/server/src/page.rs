@@ -20,8 +20,8 @@ const DOCUMENTS: &[File] = &[
 ];
 #[rustfmt::skip]
 const SCRIPTS: &[File] = scripts![
-    "activity", "api", "audio", "chat", "clipboard", "dom", "main", "markdown", "microphone", "moshi", "opus", "parts",
-    "recorder", "server", "speech", "state", "talk", "transcribe", "voices"
+    "activity", "api", "assistant", "audio", "call", "chat", "clipboard", "dom", "main", "markdown", "microphone",
+    "moshi", "opus", "parts", "recorder", "server", "speech", "state", "talk", "transcribe", "voices"
 ];
 
 /// Nothing comes from elsewhere, no inline script runs, no string becomes markup, and no other site may frame the page.

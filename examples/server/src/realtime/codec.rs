@@ -37,8 +37,8 @@ impl Default for Codec {
 impl Codec {
     pub fn check(self, field: &str) -> ApiResult<()> {
         match self.rate() {
-            8_000..=48_000 => Ok(()),
-            rate => Err(ApiError::invalid(field, format!("must have a rate from 8000 to 48000, not {rate}"))),
+            8_000..=192_000 => Ok(()),
+            rate => Err(ApiError::invalid(field, format!("must have a rate from 8000 to 192000, not {rate}"))),
         }
     }
 

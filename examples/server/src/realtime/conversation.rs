@@ -122,28 +122,30 @@ impl Conversation {
         llm: &Arc<ChatService>,
         outbox: &mut Outbox,
     ) -> ApiResult<Prompt> {
-        loop {
-            let prompt = prompt_of(self.items.iter().chain(upcoming), settings, llm).await;
+        let mut first_kept = 0;
+        let prompt = loop {
+            let is_kept = |&(place, item): &(usize, &Item)| place >= first_kept || item.is_from(Role::System);
+            let kept: Vec<_> = self.items.iter().enumerate().filter(is_kept).map(|(_, item)| item).collect();
+            let prompt = prompt_of(kept.into_iter().chain(upcoming), settings, llm).await;
             let is_too_long = match &prompt {
                 Ok(prompt) => prompt.ids.len() > llm.limits().context / 4 * 3,
                 Err(error) => error.code == Some(TOO_LONG),
             };
-            let turns: Vec<_> = (1..self.items.len()).filter(|&place| self.opens_turn(place)).collect();
-            let Some(&first_kept) = turns.get(turns.len() / 2).filter(|_| is_too_long) else { return prompt };
-            if settings.truncation == "disabled" {
-                return prompt;
-            }
-            for place in (0..first_kept).rev() {
-                if !self.items[place].is_from(Role::System) {
-                    self.remove(place, outbox);
+            let turns: Vec<_> =
+                (first_kept..self.items.len()).filter(|&at| self.items[at].is_from(Role::User)).collect();
+            match turns.get(turns.len() / 2) {
+                Some(&middle) if is_too_long && middle > first_kept && settings.truncation != "disabled" => {
+                    first_kept = middle
                 }
+                _ => break prompt?,
+            }
+        };
+        for place in (0..first_kept).rev() {
+            if !self.items[place].is_from(Role::System) {
+                self.remove(place, outbox);
             }
         }
-    }
-
-    /// Whether the user speaks here, and something that could be deleted comes before.
-    fn opens_turn(&self, place: usize) -> bool {
-        self.items[place].is_from(Role::User) && self.items[..place].iter().any(|item| !item.is_from(Role::System))
+        Ok(prompt)
     }
 
     fn place_of(&self, id: &str) -> ApiResult<usize> {

@@ -109,7 +109,9 @@ impl Listener {
         let edges = self.detector.push(&samples);
         self.samples.extend(samples);
         let Some(turns) = turns else {
+            // If detection was turned off within a turn, what was recognised of that is out of date.
             self.detector.end_speech();
+            self.speech = None;
             return None;
         };
         let (padding, is_paused) = (samples_in(turns.padding()), self.pause() >= FIRST_PAUSE);

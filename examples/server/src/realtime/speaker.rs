@@ -116,7 +116,7 @@ impl Speaker {
     fn begin_piece(&mut self, length: usize) -> ApiResult<()> {
         self.unannounced = self.unsaid.drain(..length).collect();
         let mut request = self.request.clone();
-        request.text.clone_from(&self.unannounced);
+        request.text = self.unannounced.replace(|c: char| c.is_control() && !c.is_whitespace(), " ");
         self.piece = Some(Piece { mailbox: self.tts.say(request)?, start: self.now(), found: self.spoken.text.len() });
         Ok(())
     }

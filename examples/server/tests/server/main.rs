@@ -11,6 +11,7 @@ mod memory;
 #[cfg(unix)]
 mod program;
 mod puppet;
+mod realtime;
 mod retrieval;
 mod safety;
 mod sampling;
@@ -28,6 +29,8 @@ use ggml_models::llm::{Llm, RunOptions};
 use ggml_models::{DType, Device, LoadOptions};
 use ggml_serve::{Server, ServerOptions};
 use serde_json::Value;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::{self, Error, HandshakeError, WebSocket};
 use tokio_util::sync::CancellationToken;
 use ureq::http::{HeaderMap, Request};
 
@@ -115,16 +118,31 @@ impl Client {
         stream
     }
 
+    /// An error is the status of a refusal.
+    fn upgrade(self, path: &str, headers: &[(&'static str, &str)]) -> Result<WebSocket<TcpStream>, u16> {
+        let mut request = format!("ws://{}{path}", self.0).into_client_request().unwrap();
+        headers.iter().for_each(|&(name, value)| _ = request.headers_mut().insert(name, value.parse().unwrap()));
+        let stream = self.open("");
+        stream.set_nodelay(true).unwrap();
+        match tungstenite::client(request, stream) {
+            Ok((socket, _)) => Ok(socket),
+            Err(HandshakeError::Failure(Error::Http(response))) => Err(response.status().as_u16()),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
     /// Sends a request, and reads nothing.
     fn begin(self, path: &str, body: &Value) -> TcpStream {
         let body = body.to_string();
         self.open(&format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
     }
 
+    /// `name` may go on with labels.
     fn metric(self, name: &str) -> f64 {
         let text = String::from_utf8(self.get("/metrics").body).unwrap();
-        let line =
-            text.lines().find(|line| line.split(['{', ' ']).next() == Some(&format!("ggml_{name}"))).expect(name);
+        let is_wanted =
+            |line: &&str| line.strip_prefix(&format!("ggml_{name}")).is_some_and(|rest| rest.starts_with(['{', ' ']));
+        let line = text.lines().find(is_wanted).expect(name);
         line.rsplit(' ').next().unwrap().parse().unwrap()
     }
 

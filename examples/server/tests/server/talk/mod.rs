@@ -14,9 +14,7 @@ use ggml_models::{Device, LoadOptions};
 use ggml_serve::{Server, ServerOptions, TalkOptions};
 use ggml_test_support::moshi::{Model, write_folder};
 use serde_json::Value;
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::http::HeaderName;
-use tokio_tungstenite::tungstenite::{self, Error, HandshakeError, Message, WebSocket};
+use tokio_tungstenite::tungstenite::{Message, WebSocket};
 
 use crate::{Client, PATIENCE, Running};
 
@@ -126,17 +124,7 @@ pub struct Caller {
 impl Client {
     /// An error is the status of a refusal.
     fn try_dial(self, query: &str, headers: &[(&'static str, &str)]) -> Result<Caller, u16> {
-        let mut request = format!("ws://{}/api/chat?{query}", self.0).into_client_request().unwrap();
-        request
-            .headers_mut()
-            .extend(headers.iter().map(|&(name, value)| (HeaderName::from_static(name), value.parse().unwrap())));
-        let stream = self.open("");
-        stream.set_nodelay(true).unwrap();
-        let socket = match tungstenite::client(request, stream) {
-            Ok((socket, _)) => socket,
-            Err(HandshakeError::Failure(Error::Http(response))) => return Err(response.status().as_u16()),
-            Err(error) => panic!("{error}"),
-        };
+        let socket = self.upgrade(&format!("/api/chat?{query}"), headers)?;
         let (audio, text, reports) = Default::default();
         Ok(Caller { socket, audio, text, reports, has_handshake: false, error: None, close_code: None })
     }

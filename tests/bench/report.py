@@ -3,6 +3,12 @@
 from dataclasses import dataclass, field
 from html import escape
 
+# One or two comparisons for each kind of model.
+CHARTED = (
+    *("Dia decode, Q4_0", "DAC decode", "Default voice", "Kokoro", "Mimi", "Whisper-base"),
+    *("SmolLM2 Q4_0", "Qwen2 1.5B Q4_0", "Gemma 3 1B", "gpt-oss 20B"),
+)
+
 
 @dataclass
 class Report:
@@ -12,7 +18,7 @@ class Report:
 
     def compare(self, name: str, unit: str, ours: float, peer: tuple[str, float], least: float | None) -> None:
         ratio = ours / peer[1]
-        self.ratios += [(name, peer[0], ratio)] if least else []
+        self.ratios += [(name, peer[0], ratio)] if least and name.startswith(CHARTED) else []
         self.check(f"{name}: {ours:.4g} {unit} / {peer[0]} {peer[1]:.4g}", ratio, least=least)
 
     def share_of_limit(self, name: str, rate: float, gigabytes: float, bandwidth: float, least: float | None) -> None:
@@ -27,9 +33,9 @@ class Report:
         print(f"{name:<84}{value:>8.2f}  {target:<9}{target and ('ok' if met else 'MISSED')}".rstrip(), flush=True)
 
     def chart(self) -> str:
-        """An SVG with a bar for each ratio that has a target."""
-        left, row, height = 380, 24, 24 * len(self.ratios) + 36
-        unit = 320 / max([1.0, *(ratio for _, _, ratio in self.ratios)])
+        """An SVG with a bar for each charted ratio that has a target."""
+        left, row, height = 440, 24, 24 * len(self.ratios) + 36
+        unit = 260 / max([1.0, *(ratio for _, _, ratio in self.ratios)])
         parts = [f'<rect width="760" height="{height}" fill="#fff"/>']
         for at, (name, peer, ratio) in enumerate(self.ratios):
             top, end = 8 + at * row, left + ratio * unit

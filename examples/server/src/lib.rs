@@ -75,7 +75,8 @@ impl Server {
 
     /// Serves the speech model that was loaded by `name`. All its voices are read, or downloaded, now.
     pub fn with_tts(mut self, name: impl AsRef<Path>, tts: Box<dyn Tts>, options: &SpeechOptions) -> Result<Self> {
-        let name = Name::of_tts(name.as_ref()).in_family(&tts.info().name);
+        let name =
+            Name::of_tts(name.as_ref()).in_family(&tts.info().name).standing_in_for(&["tts-1", "gpt-4o-mini-tts"]);
         self.app.speech =
             Some(Arc::new(SpeechService::start(name, tts.into(), options, self.options.queue, &self.app.metrics)?));
         Ok(self)
@@ -88,7 +89,11 @@ impl Server {
         whisper: Whisper,
         options: &TranscriptionOptions,
     ) -> Result<Self> {
-        let name = Name::of(name.as_ref()).in_family("whisper").also("whisper-1");
+        let name = Name::of(name.as_ref()).in_family("whisper").standing_in_for(&[
+            "whisper-1",
+            "gpt-4o-transcribe",
+            "gpt-4o-mini-transcribe",
+        ]);
         let service =
             TranscriptionService::start(name, whisper, options, self.options.queue, self.app.metrics.of("transcribe"))?;
         self.app.transcription = Some(Arc::new(service));

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use ggml_models::{HubName, tts_hub_id};
 
+use crate::error::{ApiError, ApiResult};
+
 const FILE_ENDINGS: [&str; 4] = ["bin", "gguf", "onnx", "safetensors"];
 /// A file on the Hub with this stem, such as `model.q8.gguf`, goes by its repository's name.
 const PLAIN_STEM: &str = "model";
@@ -13,6 +15,8 @@ pub struct Name {
     pub id: String,
     /// Its family, and what it was loaded by unless that is a path.
     aliases: Vec<String>,
+    /// What the names of OpenAI's models for its task start with. Clients often have one built in.
+    stands_in_for: &'static [&'static str],
 }
 
 impl Name {
@@ -23,10 +27,10 @@ impl Name {
         let Ok(path) = name.canonicalize() else {
             let repository = || HubName::parse(&text).map_or(PLAIN_STEM.into(), |name| name.id());
             let id = stem.filter(|stem| stem.split('.').next() != Some(PLAIN_STEM)).unwrap_or_else(repository);
-            return Self { id, aliases: vec![text.into()] };
+            return Self { id, aliases: vec![text.into()], stands_in_for: &[] };
         };
         let folder = || path.file_name().map_or(PLAIN_STEM.into(), |folder| folder.to_string_lossy().into());
-        Self { id: stem.unwrap_or_else(folder), aliases: Vec::new() }
+        Self { id: stem.unwrap_or_else(folder), aliases: Vec::new(), stands_in_for: &[] }
     }
 
     /// Speech models also have short names, such as `dia`.
@@ -46,13 +50,24 @@ impl Name {
         self
     }
 
-    pub fn also(mut self, alias: &str) -> Self {
-        self.aliases.push(alias.into());
-        self
+    pub fn standing_in_for(self, starts: &'static [&'static str]) -> Self {
+        Self { stands_in_for: starts, ..self }
     }
 
     pub fn answers_to(&self, asked: &str) -> bool {
-        self.id == asked || self.aliases.iter().any(|alias| alias == asked)
+        self.id == asked
+            || self.aliases.iter().any(|alias| alias == asked)
+            || self.stands_in_for.iter().any(|start| asked.starts_with(start))
+    }
+}
+
+/// The service that `flag` starts, if it answers to the name that was asked for, or if none was.
+pub fn choose<S>(service: Option<S>, name: impl Fn(&S) -> &Name, asked: Option<&str>, flag: &str) -> ApiResult<S> {
+    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
+    match service {
+        Some(service) if asked.is_none_or(|asked| name(&service).answers_to(asked)) => Ok(service),
+        Some(service) => unknown(&format!("this server's model for {flag} is {}", name(&service).id)),
+        None => unknown(&format!("this server was started without {flag}")),
     }
 }
 

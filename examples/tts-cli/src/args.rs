@@ -105,7 +105,7 @@ pub struct Args {
     pub save_voice: Option<PathBuf>,
 
     /// Draw among this many of the likeliest codes; 0 is all [default: the model's] [short: -tk]
-    #[arg(long, help_heading = DIA)]
+    #[arg(long, visible_alias = "top-k", help_heading = DIA)]
     pub topk: Option<usize>,
     /// Draw among the likeliest codes that add up to this probability [default: the model's] [short: -tp]
     #[arg(long, help_heading = DIA)]

@@ -32,10 +32,10 @@ use self::prompt::PromptEncoder;
 use self::request::{ChatRequest, Kind, MAX_CHOICES};
 use self::responses::ResponseOutput;
 use crate::body::Body;
-use crate::error::{ApiError, ApiResult, blocking};
+use crate::error::{ApiResult, blocking};
 use crate::fields::{Fields, ignored_header};
 use crate::metrics::Metrics;
-use crate::name::Name;
+use crate::name::{Name, choose};
 use crate::queue::{Job, Mailbox, Queue};
 use crate::sse;
 
@@ -146,22 +146,13 @@ pub fn routes(service: Option<Arc<ChatService>>) -> Router {
 async fn complete(service: Option<Arc<ChatService>>, kind: Kind, body: Body) -> ApiResult<Response> {
     let (is_streamed, ignored, (output, mailbox)) = blocking(move || {
         let mut fields = Fields::of(&body)?;
-        let service = choose(service.as_deref(), fields.name("model")?.as_deref())?;
+        let service = choose(service, |own| &own.name, fields.name("model")?.as_deref(), "--llm")?;
         let request = ChatRequest::read(kind, fields, service.encoder.limits)?;
         Ok((request.stream, ignored_header(&request.ignored), service.begin(request)?))
     })
     .await?;
     let response = if is_streamed { streamed(output, mailbox).await } else { whole(output, mailbox).await };
     Ok((ignored, response?).into_response())
-}
-
-fn choose<'a>(service: Option<&'a ChatService>, asked: Option<&str>) -> ApiResult<&'a ChatService> {
-    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
-    match service {
-        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked)) => Ok(service),
-        Some(service) => unknown(&format!("this server's language model is {}", service.name.id)),
-        None => unknown("this server was started without --llm"),
-    }
 }
 
 async fn whole(mut output: Box<dyn Output>, mut mailbox: Mailbox<Event>) -> ApiResult<Response> {

@@ -10,11 +10,12 @@ use ggml_models::bert::{EmbedOptions, Embedder, Input};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{BertService, choose, list};
+use super::{BertService, list};
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking, while_connected};
 use crate::fields::{Fields, ignored_header};
 use crate::json::Json;
+use crate::name::choose;
 
 const HINTS: [&str; 2] = ["user", "keep_alive"];
 /// What to do about ids that are refused.
@@ -47,7 +48,7 @@ enum Vector {
 pub async fn embed(State(service): State<Option<Arc<BertService<Embedder>>>>, body: Body) -> ApiResult<Response> {
     let (encode, ignored, mut pending) = while_connected(move || {
         let mut fields = Fields::of(&body)?;
-        let service = choose(service.as_deref(), fields.name("model")?.as_deref(), "--embed")?;
+        let service = choose(service.as_deref(), |own| &own.name, fields.name("model")?.as_deref(), "--embed")?;
         let input = fields.required("input")?;
         let encode = match fields.name("encoding_format")?.as_deref() {
             None | Some("float") => Vector::Floats,

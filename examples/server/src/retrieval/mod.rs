@@ -88,19 +88,6 @@ pub fn routes(embedder: Option<Arc<BertService<Embedder>>>, reranker: Option<Arc
 }
 
 /// No other name will do, not even one of OpenAI's: a client would mix our vectors with those of the model that it named.
-fn choose<'a, M>(
-    service: Option<&'a BertService<M>>,
-    asked: Option<&str>,
-    flag: &str,
-) -> ApiResult<&'a BertService<M>> {
-    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
-    match service {
-        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked)) => Ok(service),
-        Some(service) => unknown(&format!("this server's model for {flag} is {}", service.name.id)),
-        None => unknown(&format!("this server was started without {flag}")),
-    }
-}
-
 /// Each item of the list in `field`, as `read` takes it.
 fn list<T>(field: &str, list: Json, read: impl Fn(Json) -> ApiResult<T>) -> ApiResult<Vec<T>> {
     match list.length().ok_or_else(|| ApiError::invalid(field, "must be a list"))? {

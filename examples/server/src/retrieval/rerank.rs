@@ -7,18 +7,19 @@ use axum::response::{IntoResponse, Response};
 use ggml_models::bert::{Ranked, Reranker};
 use serde_json::{Value, json};
 
-use super::{BertService, choose, list};
+use super::{BertService, list};
 use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking, while_connected};
 use crate::fields::{Fields, ignored_header};
 use crate::json::Json;
+use crate::name::choose;
 
 const HINTS: [&str; 3] = ["user", "keep_alive", "priority"];
 
 pub async fn rerank(State(service): State<Option<Arc<BertService<Reranker>>>>, body: Body) -> ApiResult<Response> {
     let (top_n, returned, ignored, mut pending) = while_connected(move || {
         let mut fields = Fields::of(&body)?;
-        let service = choose(service.as_deref(), fields.name("model")?.as_deref(), "--rerank")?;
+        let service = choose(service.as_deref(), |own| &own.name, fields.name("model")?.as_deref(), "--rerank")?;
         let query = text(fields.required("query")?).ok_or_else(|| ApiError::invalid("query", "must be a string"))??;
         let documents = list("documents", fields.required("documents")?, document)?;
         let top_n = fields.count("top_n", 1..=u32::MAX)?.unwrap_or(usize::MAX);

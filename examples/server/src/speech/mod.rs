@@ -30,13 +30,11 @@ use crate::body::Body;
 use crate::error::{ApiError, ApiResult, blocking};
 use crate::fields::{Fields, ignored_header};
 use crate::metrics::Metrics;
-use crate::name::Name;
+use crate::name::{Name, choose};
 use crate::options::SpeechOptions;
 use crate::queue::{Job, Mailbox, Queue};
 use crate::sse;
 
-/// What the names of OpenAI's speech models start with. Clients often have one built in.
-const OPENAI_MODELS: [&str; 2] = ["tts-1", "gpt-4o-mini-tts"];
 /// The audio of a text with no words. Clients send a reply piece by piece, and a refusal would end their playback.
 const SILENCE: Duration = Duration::from_millis(250);
 /// Most speech models have no tokens, so `usage` counts the text's characters, and the audio in frames of 20 ms.
@@ -125,7 +123,8 @@ struct Piece {
 async fn speak(State(service): State<Option<Arc<SpeechService>>>, body: Body) -> ApiResult<Response> {
     let started = blocking(move || {
         let mut fields = Fields::of(&body)?;
-        let service @ SpeechService { tts, queue, .. } = choose(service.as_deref(), fields.name("model")?.as_deref())?;
+        let service = choose(service.as_deref(), |own| &own.name, fields.name("model")?.as_deref(), "--tts")?;
+        let SpeechService { tts, queue, .. } = service;
         // The queue bounds how many files are unpacked at once.
         let permit = queue.reserve()?;
         let mut asked = SpeechRequest::read(fields, service)?;
@@ -208,16 +207,6 @@ fn id_and_name(name: &str) -> Value {
 async fn conditional_prompt() -> ApiError {
     let message = "a conditional prompt is for Parler, which this server does not run; choose a `voice` instead";
     ApiError::new(StatusCode::BAD_REQUEST, message).with_code("unsupported_parameter")
-}
-
-fn choose<'a>(service: Option<&'a SpeechService>, asked: Option<&str>) -> ApiResult<&'a SpeechService> {
-    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
-    let is_openai = |asked: &str| OPENAI_MODELS.iter().any(|start| asked.starts_with(start));
-    match service {
-        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked) || is_openai(asked)) => Ok(service),
-        Some(service) => unknown(&format!("this server's speech model is {}", service.name.id)),
-        None => unknown("this server was started with --no-tts"),
-    }
 }
 
 /// Audio is encoded as the client takes it, and never on the worker's thread.

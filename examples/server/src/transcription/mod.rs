@@ -22,12 +22,10 @@ use crate::body::Upload;
 use crate::error::{ApiError, ApiResult, while_connected};
 use crate::fields::ignored_header;
 use crate::metrics::TaskMetrics;
-use crate::name::Name;
+use crate::name::{Name, choose};
 use crate::queue::{Job, Mailbox, Queue};
 use crate::{TranscriptionOptions, sse};
 
-/// What the names of OpenAI's models after `whisper-1` start with. Clients often have one built in.
-const OPENAI_MODELS: [&str; 2] = ["gpt-4o-transcribe", "gpt-4o-mini-transcribe"];
 /// The requests that take turns.
 const SLOTS: usize = 4;
 
@@ -108,7 +106,7 @@ async fn answer(
 ) -> ApiResult<Response> {
     let mut form = Form::parse(&headers, std::mem::take(&mut upload.bytes)).await?;
     form.options.translate = translate;
-    let service = choose(service, form.model.as_deref())?;
+    let service = choose(service, |own| &own.name, form.model.as_deref(), "--stt")?;
     let (form, mut mailbox) = while_connected(move || service.submit(&mut form).map(|mailbox| (form, mailbox))).await?;
     drop(upload);
 
@@ -120,16 +118,6 @@ async fn answer(
         if let (_, Event::Finished(_, transcript)) = mailbox.next().await? {
             return Ok((ignored, whole(&transcript, &form)).into_response());
         }
-    }
-}
-
-fn choose(service: Option<Arc<TranscriptionService>>, asked: Option<&str>) -> ApiResult<Arc<TranscriptionService>> {
-    let unknown = |hint: &str| Err(ApiError::unknown_model(asked.unwrap_or_default(), hint));
-    let is_openais = |asked: &str| OPENAI_MODELS.iter().any(|name| asked.starts_with(name));
-    match service {
-        Some(service) if asked.is_none_or(|asked| service.name.answers_to(asked) || is_openais(asked)) => Ok(service),
-        Some(service) => unknown(&format!("this server's model for --stt is {}", service.name.id)),
-        None => unknown("this server was started without --stt"),
     }
 }
 

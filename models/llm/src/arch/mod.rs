@@ -50,7 +50,7 @@ fn find(name: &str, names: fn(&'static Architecture) -> &'static [&'static str])
     all().find(|architecture| names(architecture).contains(&name)).ok_or_else(|| {
         let mut supported = Vec::new();
         all().flat_map(names).for_each(|&name| supported.extend((!supported.contains(&name)).then_some(name)));
-        format!("the architecture `{name}` is not supported; these are: {}", supported.join(", "))
+        format!("the architecture `{name}` is not supported as a language model; these are: {}", supported.join(", "))
     })
 }
 

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 RATE = 48_000
 # The page's microphone is a node that plays what a test gives to `say`. `loudness` is that of what the page plays.
+# Replies are greedy.
 SPY = """
 MediaDevices.prototype.getUserMedia = async () => {
   const context = new AudioContext({ sampleRate: 48000 });
@@ -24,6 +25,10 @@ MediaDevices.prototype.getUserMedia = async () => {
     source.start();
   };
   return microphone.stream;
+};
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (data) {
+  send.call(this, data.replace?.('"session":{"', '"session":{"temperature":0,"') ?? data);
 };
 const connect = GainNode.prototype.connect;
 GainNode.prototype.connect = function (destination) {
@@ -85,7 +90,8 @@ def test_speaking_over_it_silences_it_and_cuts_its_words(address):
 
 
 def test_text_stays_text_and_a_reply_that_broke_off_says_so(address):
-    failed = {"id": "r", "output": [{"id": "i"}], "status": "failed", "status_details": {"error": {"message": MARKUP}}}
+    message = {"id": "i", "content": [{"transcript": MARKUP}]}
+    failed = {"id": "r", "output": [message], "status": "failed", "status_details": {"error": {"message": MARKUP}}}
     events = [
         {"type": "session.created"},
         {"type": "response.output_audio_transcript.delta", "item_id": "i", "delta": MARKUP},

@@ -97,7 +97,8 @@ def transcribe(address, audio, rate=RATE, subtype="PCM_16"):
     samples, _ = soundfile.read(io.BytesIO(audio), samplerate=rate, channels=1, format="RAW", subtype=subtype)
     file = io.BytesIO()
     soundfile.write(file, samples, rate, format="WAV")
-    return client_of(address).audio.transcriptions.create(model="whisper-1", file=("a.wav", file.getvalue())).text
+    options = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
+    return client_of(address).audio.transcriptions.create(model="whisper-1", file=("a.wav", file.getvalue()), **options)
 
 
 def test_a_spoken_question_gets_a_spoken_answer_and_the_next_turn_finds_its_cache(address):
@@ -113,7 +114,7 @@ def test_a_spoken_question_gets_a_spoken_answer_and_the_next_turn_finds_its_cach
         said = first.output[0].content[0].transcript
         assert first.status == "completed" and "Paris" in said
         assert "".join(event.delta for event in call.all("response.output_audio_transcript.delta")) == said
-        assert "paris" in words(transcribe(address, call.audio()))
+        assert "paris" in words(transcribe(address, call.audio()).text)
 
         call.send(silence(len(call.audio()) / 2 / RATE), flite("And what is the capital of Germany?"), silence(2))
         second = call.until("response.done").response
@@ -149,12 +150,14 @@ def test_speaking_over_the_answer_stops_it_and_keeps_what_was_heard(address):
         cut, audio, sent = call.until("conversation.item.truncated"), call.audio(), stopped.output[0].content[0]
         assert cut.item_id == item_id and 2000 < cut.audio_end_ms < len(audio) / 2 / RATE * 1000
 
-        # What is kept is what Whisper finds in the audio up to there, give or take the word in the cut.
+        # The words that are kept are those that have ended by Whisper's timing, which is good to about 0.3 s.
+        ends = 1000 * np.array([word.end for word in transcribe(address, audio).words])
         for milliseconds in (cut.audio_end_ms, 1500, 3500):
             if milliseconds != cut.audio_end_ms:
                 call.connection.conversation.item.truncate(item_id=item_id, content_index=0, audio_end_ms=milliseconds)
-            kept, heard = call.transcript_of(item_id), transcribe(address, audio[: milliseconds * 2 * RATE // 1000])
-            assert sent.transcript.startswith(kept) and abs(len(words(kept)) - len(words(heard))) <= 2, (kept, heard)
+            kept = call.transcript_of(item_id)
+            assert sent.transcript.startswith(kept)
+            assert sum(ends < milliseconds - 300) <= len(kept.split()) <= sum(ends < milliseconds + 300), (kept, ends)
 
         call.connection.session.update(session={"type": "realtime", "max_output_tokens": 20})
         call.send(silence(2))
@@ -192,7 +195,7 @@ def test_push_to_talk_on_a_telephone_line(address, kind, subtype):
         call.connection.input_audio_buffer.commit()
         call.connection.response.create()
         assert "Paris" in call.until("response.done").response.output[0].content[0].transcript
-        assert "capital" in words(transcribe(address, call.audio(), 8000, subtype))
+        assert "capital" in words(transcribe(address, call.audio(), 8000, subtype).text)
 
 
 def test_with_whisper_alone_a_long_recording_is_transcribed_turn_by_turn():

@@ -26,6 +26,7 @@ export async function callAssistant(call, { instructions, output, isMuted, edit,
   call.doing = () => (isHearing && "Hearing you…") || (player.queued && "Speaking") || (isThinking && "Thinking…");
 
   const append = ({ item_id, delta }) => edit(item_id, "assistant", (line) => (line.text += delta));
+  const cut = (id, heard) => edit(id, "assistant", (line) => (line.text = `${heard} …`));
   const handlers = {
     "session.created": () => {
       const input = { format: { type: "audio/pcm", rate: microphone.rate } };
@@ -66,14 +67,15 @@ export async function callAssistant(call, { instructions, output, isMuted, edit,
     },
     "response.done": ({ response: { id, output, status, status_details } }) => {
       isThinking = false;
+      const said = output[0]?.content[0]?.transcript;
+      if (status === "cancelled" && said) cut(output[0].id, said);
       const cause = status_details?.error?.message.replaceAll("`", "") ?? "the model ran out of room";
       if (status === "failed" || status === "incomplete") {
         edit(output[0]?.id ?? id, "assistant", (line) => (line.note = `The reply broke off: ${cause}. Ask again.`));
       }
     },
     "conversation.item.truncated": ({ item_id }) => send("conversation.item.retrieve", { item_id }),
-    "conversation.item.retrieved": ({ item }) =>
-      edit(item.id, "assistant", (line) => (line.text = `${item.content[0].transcript} …`.trimStart())),
+    "conversation.item.retrieved": ({ item }) => cut(item.id, item.content[0].transcript),
     error: ({ error }) => fail(ended(error.message)),
   };
   const receive = (data) => {

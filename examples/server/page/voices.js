@@ -7,7 +7,7 @@ const PERSONAPLEX = /^(?<kind>NAT|VAR)(?<sex>[FM])(?<number>\d+)\.pt$/;
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // As in "Emma: British English, female (bf_emma)".
-function describeVoice({ id, accent, sex, reads_its_language }, defaultVoice) {
+export function describeVoice({ id, accent, sex, reads_its_language }, defaultVoice) {
   const code = id === "default" ? defaultVoice : id;
   const { name = code, quality } = (KOKORO.exec(code) ?? PIPER.exec(code))?.groups ?? {};
   const traits = [

@@ -40,10 +40,11 @@ pub fn next_piece(text: &str, is_first: bool) -> Option<usize> {
     None
 }
 
-/// As the text will be read aloud, which knows of abbreviations and initials.
+/// As the text will be read aloud, which knows of abbreviations and initials. The next word may be unfinished, so one
+/// with a capital is taken for a name.
 fn ends_sentence(line: &str, next: &str) -> bool {
     let last_word = line.rsplit(' ').next().unwrap_or_default();
-    let next = if next.starts_with(char::is_lowercase) || next.starts_with(char::is_numeric) { next } else { "Then" };
+    let next = if next.starts_with(char::is_lowercase) || next.starts_with(char::is_numeric) { next } else { "Smith" };
     Phonemizer::new(Accent::American).phonemize(&format!("{last_word} {next}")).sentences.len() > 1
 }
 

@@ -10,20 +10,26 @@ use super::item::{Content, Item, Status};
 use super::outbox::Outbox;
 use super::settings::Settings;
 use super::spoken::Moment;
-use crate::chat::{ChatService, extend_message};
+use crate::chat::{ChatService, extend_message, fresh_id};
 use crate::error::{ApiError, ApiResult, TOO_LONG, blocking, shortened};
 
 /// Beyond this, the oldest items are deleted. Only a transcription, or a client that asks for no response, gets there.
 const MAX_BYTES: usize = 4 << 20;
 /// Many templates refuse a chat that the user does not open.
 const OPENING: &str = "Hello.";
+/// And models ramble if the user has not had the last word.
+const CLOSING: &str = "Go on.";
 
-#[derive(Default)]
 pub struct Conversation {
+    pub id: String,
     items: Vec<Item>,
 }
 
 impl Conversation {
+    pub fn new() -> Self {
+        Self { id: fresh_id("conv_"), items: Vec::new() }
+    }
+
     pub fn last_id(&self) -> Option<&str> {
         self.items.last().map(|item| &*item.id)
     }
@@ -34,6 +40,12 @@ impl Conversation {
 
     pub fn push(&mut self, item: Item, outbox: &mut Outbox) {
         self.insert(self.items.len(), item, outbox);
+    }
+
+    /// Adds a response's item `after` the one that it follows on from, which may no longer be the last.
+    pub fn add_output(&mut self, item: Item, after: Option<&str>, outbox: &mut Outbox) {
+        let place = after.map_or(0, |id| self.place_of(id).map_or(self.items.len(), |place| place + 1));
+        self.insert(place, item, outbox);
     }
 
     /// Adds a client's item at the end, or `after` another, or at the start if that is `root`.
@@ -96,21 +108,18 @@ impl Conversation {
         Ok(())
     }
 
-    /// Cuts off all that the client has yet to play.
-    pub fn interrupt(&mut self, now: Moment, outbox: &mut Outbox) {
+    /// Cuts off all that the client has yet to play. `true` if words were lost.
+    pub fn interrupt(&mut self, now: Moment, outbox: &mut Outbox) -> bool {
+        let mut has_lost_words = false;
         for Item { id, content, .. } in &mut self.items {
             if let Content::Spoken(spoken) = content
                 && let Some(heard) = spoken.interrupt(now)
             {
                 announce_truncation(id, heard, outbox);
+                has_lost_words |= spoken.text[spoken.heard_text().len()..].contains(char::is_alphanumeric);
             }
         }
-    }
-
-    /// Whether the user, or a tool, had the last word that counts.
-    pub fn awaits_answer(&self) -> bool {
-        let last = self.items.iter().rev().filter_map(Item::message).find(|message| message.role != Role::System);
-        last.is_some_and(|message| message.role != Role::Assistant)
+        has_lost_words
     }
 
     /// The prompt of all items, and of the `upcoming` one. While that would leave the reply less than a quarter of the
@@ -187,5 +196,6 @@ fn messages<'i>(instructions: &str, items: impl Iterator<Item = &'i Item>) -> Ve
         }
     }
     let opening = turns.first().is_none_or(|first| first.role != Role::User).then(|| Message::user(OPENING));
-    (!system.content.is_empty()).then_some(system).into_iter().chain(opening).chain(turns).collect()
+    let closing = turns.last().is_some_and(|last| last.role == Role::Assistant).then(|| Message::user(CLOSING));
+    (!system.content.is_empty()).then_some(system).into_iter().chain(opening).chain(turns).chain(closing).collect()
 }

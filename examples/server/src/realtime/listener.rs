@@ -157,13 +157,13 @@ impl Listener {
         })
     }
 
-    /// Empties the buffer. `None` if it was empty.
+    /// Empties the buffer. `None` if it was empty. A recognition that failed in the pause gets another try.
     pub fn commit(&mut self, is_detected: bool) -> Option<Turn> {
         self.detector.end_speech();
         let (speech, samples) = (self.speech.take(), take(&mut self.samples));
         self.offset += samples.len() as u64;
         let (item_id, key, transcript) = match speech {
-            Some(Speech { item_id, key, transcript, .. }) => (item_id, key, transcript),
+            Some(Speech { item_id, key, transcript, .. }) => (item_id, key, transcript.filter(Result::is_ok)),
             None => (fresh_id("item_"), fresh_id(""), None),
         };
         let utterance = Utterance { key, samples: samples.into() };

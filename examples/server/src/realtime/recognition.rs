@@ -12,7 +12,7 @@ use super::settings::Settings;
 use crate::error::ApiResult;
 use crate::queue::Mailbox;
 
-/// With more audio than this waiting, no more is read.
+/// With more audio than this waiting, the client's events wait too.
 const MAX_BACKLOG: Duration = Duration::from_secs(60);
 const MAX_WAITING: usize = 64;
 

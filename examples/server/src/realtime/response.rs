@@ -41,8 +41,10 @@ enum Stage {
 
 pub struct Response {
     pub id: String,
-    /// Whether its output joins the conversation.
-    pub is_kept: bool,
+    /// That of the conversation, if its output joins that.
+    conversation_id: Option<String>,
+    /// The item after which its next one goes.
+    previous_id: Option<String>,
     /// What it answers, if not the conversation.
     input: Option<Vec<Item>>,
     metadata: Value,
@@ -77,7 +79,8 @@ impl Response {
         let metadata = Some(metadata.source()).filter(|text| text.len() <= MAX_METADATA_BYTES).ok_or_else(too_large)?;
         let response = Self {
             id: fresh_id("resp_"),
-            is_kept: !destination.is("none"),
+            conversation_id: (!destination.is("none")).then(|| conversation.id.clone()),
+            previous_id: None,
             input: (!input.is_null()).then(|| read_input(input, models, conversation)).transpose()?,
             metadata: serde_json::from_str(metadata).unwrap_or_default(),
             speaker: settings.speaks().then(|| Speaker::new(models.tts()?, &settings)).transpose()?,
@@ -91,21 +94,29 @@ impl Response {
         Ok(response)
     }
 
-    /// Gives the language model its prompt. `false` if it has had it.
+    pub fn is_kept(&self) -> bool {
+        self.conversation_id.is_some()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.stage, Stage::Waiting)
+    }
+
+    /// Gives the language model its prompt.
     pub async fn begin(
         &mut self,
         models: &Models,
         conversation: &mut Conversation,
         outbox: &mut Outbox,
-    ) -> ApiResult<bool> {
-        let Stage::Waiting = self.stage else { return Ok(false) };
+    ) -> ApiResult<()> {
         let llm = models.llm()?;
         let prompt = match self.input.take() {
             Some(items) => prompt_of(items.iter(), &self.settings, llm).await?,
             None => conversation.prompt(None, &self.settings, llm, outbox).await?,
         };
         self.stage = Stage::Writing(llm.reply(prompt, self.settings.reply_options(llm)?)?);
-        Ok(true)
+        self.previous_id = conversation.last_id().map(String::from);
+        Ok(())
     }
 
     /// Nothing is lost if the future is dropped.
@@ -215,10 +226,10 @@ impl Response {
         self.end_item(Item { status, ..item }, conversation, outbox);
     }
 
-    fn begin_item(&self, item: &Item, conversation: &mut Conversation, outbox: &mut Outbox) {
+    fn begin_item(&mut self, item: &Item, conversation: &mut Conversation, outbox: &mut Outbox) {
         self.emit("output_item.added", json!({"item": item.json()}), outbox);
-        if self.is_kept {
-            conversation.push(item.clone(), outbox);
+        if self.is_kept() {
+            conversation.add_output(item.clone(), self.previous_id.replace(item.id.clone()).as_deref(), outbox);
         }
     }
 
@@ -239,11 +250,13 @@ impl Response {
     }
 
     fn json(&self, status: &str, details: Value) -> Value {
-        let Settings { output_modalities, max_output_tokens, .. } = &self.settings;
+        let Settings { output_modalities, max_output_tokens, audio, .. } = &self.settings;
+        let usage = if let Stage::Written(reply) = &self.stage { usage(reply) } else { Value::Null };
         json!({
             "id": self.id, "object": "realtime.response", "status": status, "status_details": details,
             "output": self.output, "output_modalities": output_modalities, "max_output_tokens": max_output_tokens,
-            "metadata": self.metadata, "usage": if let Stage::Written(reply) = &self.stage { usage(reply) } else { Value::Null },
+            "metadata": self.metadata, "usage": usage, "conversation_id": self.conversation_id,
+            "audio": {"output": {"format": audio.output.format, "voice": audio.output.voice_name()}},
         })
     }
 }

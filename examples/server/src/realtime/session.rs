@@ -37,7 +37,7 @@ pub struct Session<'m> {
     recognition: Recognition,
     conversation: Conversation,
     response: Option<Response>,
-    /// Whether a turn has ended that the server is to answer unasked, as soon as it may.
+    /// Whether the server owes a response that no client has asked for: to a turn, or for one that was cut off.
     is_answer_due: bool,
     /// Whether a turn has begun, and the cache is yet to be filled for it.
     is_prefill_due: bool,
@@ -56,7 +56,7 @@ impl<'m> Session<'m> {
             listener: Listener::new(settings.audio.input.format)?,
             settings,
             recognition: Recognition::default(),
-            conversation: Conversation::default(),
+            conversation: Conversation::new(),
             response: None,
             is_answer_due: false,
             is_prefill_due: false,
@@ -181,14 +181,14 @@ impl<'m> Session<'m> {
     }
 
     fn interrupt(&mut self, outbox: &mut Outbox) {
-        let was_responding = self.response.as_ref().is_some_and(|response| response.is_kept);
+        let was_responding = self.response.as_ref().is_some_and(Response::is_kept);
         if was_responding {
             self.end_response(Outcome::Cancelled("turn_detected"), outbox);
         }
         self.played = self.now();
-        self.conversation.interrupt(self.played, outbox);
-        // What interrupted may be a cough, which must not leave the question unanswered.
-        self.is_answer_due |= was_responding && self.answers_unasked() && self.conversation.awaits_answer();
+        let was_cut_off = self.conversation.interrupt(self.played, outbox) || was_responding;
+        // What interrupted may be a cough, and the answer must then go on.
+        self.is_answer_due |= was_cut_off && self.answers_unasked();
     }
 
     fn end_turn_if_over(&mut self, outbox: &mut Outbox) {
@@ -199,9 +199,10 @@ impl<'m> Session<'m> {
 
     fn commit(&mut self, is_detected: bool, outbox: &mut Outbox) -> ApiResult<()> {
         let empty = || untimely("the audio buffer is empty", "input_audio_buffer_commit_empty");
+        let was_speaking = self.listener.is_in_turn();
         let turn = self.listener.commit(is_detected).ok_or_else(empty)?;
         let id = turn.item_id.clone();
-        if is_detected {
+        if was_speaking {
             let fields = json!({"item_id": id, "audio_end_ms": self.listener.position().as_millis()});
             outbox.emit("input_audio_buffer.speech_stopped", fields);
         }
@@ -268,12 +269,13 @@ impl<'m> Session<'m> {
                 outbox.push(error_event(&error, None));
             }
         }
-        if let Some(response) = &mut self.response {
-            match response.begin(self.models, &mut self.conversation, outbox).await {
-                Ok(has_begun) => self.is_answer_due &= !(has_begun && response.is_kept),
-                Err(error) => self.end_response(Outcome::Failed(error), outbox),
+        if let Some(response) = self.response.as_mut().filter(|response| response.is_waiting()) {
+            // It answers all that has been said so far.
+            self.is_answer_due &= !response.is_kept();
+            if let Err(error) = response.begin(self.models, &mut self.conversation, outbox).await {
+                self.end_response(Outcome::Failed(error), outbox);
             }
-        } else if std::mem::take(&mut self.is_prefill_due) {
+        } else if self.response.is_none() && std::mem::take(&mut self.is_prefill_due) && self.listener.is_in_turn() {
             // If this fails, so will the response, which says why.
             self.prefill = self.prefill(outbox).await.ok();
         }
@@ -293,8 +295,9 @@ impl<'m> Session<'m> {
             emit("delta", json!({"delta": transcript}));
             emit("completed", json!({"transcript": transcript, "usage": usage}));
         }
-        self.is_answer_due |= turn.is_detected && !transcript.is_empty() && self.answers_unasked();
+        let needs_answer = turn.is_detected && !transcript.is_empty() && self.answers_unasked();
         if let Ok(item) = self.conversation.get(&turn.item_id) {
+            self.is_answer_due |= needs_answer;
             item.content = Content::Heard(Some(transcript));
         }
     }
@@ -309,11 +312,11 @@ impl<'m> Session<'m> {
     fn answers_unasked(&self) -> bool {
         let Settings { r#type, audio, .. } = &self.settings;
         let is_asked = audio.input.turn_detection.as_ref().is_some_and(|turns| turns.create_response);
-        is_asked && *r#type == Purpose::Realtime && self.models.llm.is_some()
+        is_asked && *r#type == Purpose::Realtime
     }
 
     fn now(&self) -> Moment {
-        Moment([self.opened.elapsed(), self.listener.position()])
+        Moment { clock: self.opened.elapsed(), input: self.listener.position() }
     }
 
     fn announce(&self, kind: &str, outbox: &mut Outbox) {

@@ -99,6 +99,12 @@ pub struct Output {
     pub speed: f32,
 }
 
+impl Output {
+    pub fn voice_name(&self) -> Option<&str> {
+        self.voice.as_str().or(self.voice["id"].as_str())
+    }
+}
+
 impl Settings {
     pub fn new(models: &Models, only_transcribes: bool) -> Self {
         let input = Input {
@@ -151,6 +157,13 @@ impl Settings {
         input.format.check("audio.input.format")?;
         output.format.check("audio.output.format")?;
         input.turn_detection.iter().try_for_each(|turns| turns.check("audio.input.turn_detection"))?;
+        if self.output_modalities.is_empty() {
+            return Err(ApiError::invalid("output_modalities", "must have text or audio"));
+        }
+        if !(self.truncation == "auto" || self.truncation == "disabled" || self.truncation["type"] == "retention_ratio")
+        {
+            return Err(ApiError::invalid("truncation", "must be auto, disabled, or of the type retention_ratio"));
+        }
         if let Some(asked) = self.include.first() {
             return Err(ApiError::unsupported(asked));
         }
@@ -210,11 +223,10 @@ impl Settings {
 
     /// With no text yet.
     pub fn speech_request(&self, tts: &SpeechService) -> ApiResult<Request> {
-        let Output { voice, speed, .. } = &self.audio.output;
-        let name = voice.as_str().or(voice["id"].as_str());
+        let (name, speed) = (self.audio.output.voice_name(), self.audio.output.speed);
         let mut request =
             tts.request_for(name.ok_or_else(|| ApiError::invalid("voice", r#"must be a name, or {"id": a name}"#))?)?;
-        (request.speed, request.wants_marks) = (tts.info().takes_speed.then_some(*speed), true);
+        (request.speed, request.wants_marks) = (tts.info().takes_speed.then_some(speed), true);
         Ok(request)
     }
 }

@@ -1,5 +1,6 @@
 //! One conversation's websocket: its place, and who goes next of the client, the models and the network.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 
@@ -19,7 +20,11 @@ use crate::websocket::{Ending, Protocol, Sink, Stream, receive};
 
 /// With more bytes than this unsent, a response waits. With more than the next, the client's events do too.
 const UNSENT_TO_RESPOND: usize = 256 << 10;
-const UNSENT_TO_READ: usize = 4 << 20;
+const UNSENT_TO_OBEY: usize = 4 << 20;
+/// Events that must wait are still read, up to this many bytes, so that pings and a close behind them are seen.
+const MAX_UNOBEYED: usize = 32 << 20;
+/// What an event counts for besides its text.
+const EVENT_BYTES: usize = 64;
 
 pub struct Call {
     all: Arc<Conversations>,
@@ -78,16 +83,23 @@ impl Protocol for Call {
             .map_err(|error| Ending::Refused(error.message))?;
         // A client may have nothing to say for long, so only one that does not answer a ping has gone.
         let (mut last_heard, mut has_pinged) = (Instant::now(), false);
+        let (mut unobeyed, mut unobeyed_bytes) = (VecDeque::<Vec<u8>>::new(), 0);
         loop {
             let may_respond = outbox.bytes() < UNSENT_TO_RESPOND;
-            let may_read = outbox.bytes() < UNSENT_TO_READ && !session.is_behind();
+            let may_obey = outbox.bytes() < UNSENT_TO_OBEY && !session.is_behind();
+            let may_read = unobeyed_bytes < MAX_UNOBEYED && (unobeyed.is_empty() || !may_obey);
             let deadline = last_heard + if has_pinged { idle_timeout } else { idle_timeout / 2 };
             tokio::select! {
                 sent = poll_fn(|context| outbox.poll_send(sink, context)) => sent.map_err(|_| Ending::Done)?,
                 progress = session.progress(may_respond) => session.advance(progress, &mut outbox).await,
+                Some(event) = async { unobeyed.pop_front() }, if may_obey => {
+                    unobeyed_bytes -= EVENT_BYTES + event.len();
+                    session.receive(&event, &mut outbox).await;
+                }
                 message = receive::<Self>(stream), if may_read => {
                     if let message @ (Message::Text(_) | Message::Binary(_)) = message? {
-                        session.receive(&message.into_data(), &mut outbox).await;
+                        unobeyed_bytes += EVENT_BYTES + message.len();
+                        unobeyed.push_back(message.into_data().into());
                     }
                     (last_heard, has_pinged) = (Instant::now(), false);
                 }

@@ -53,7 +53,6 @@ pub struct Speaker {
     /// The model's samples that are yet to be sent, and the count of all.
     samples: VecDeque<f32>,
     generated: u64,
-    has_ended: bool,
     pub spoken: Spoken,
 }
 
@@ -73,7 +72,6 @@ impl Speaker {
             piece: None,
             samples: VecDeque::new(),
             generated: 0,
-            has_ended: false,
             spoken: Spoken::default(),
         })
     }
@@ -104,9 +102,9 @@ impl Speaker {
                 Some(length) => self.begin_piece(length)?,
                 None if !is_written => pending().await,
                 None if !self.unsaid.is_empty() => self.begin_piece(self.unsaid.len())?,
-                None if self.has_ended => return Ok(None),
+                None if self.spoken.is_whole => return Ok(None),
                 None => {
-                    self.has_ended = true;
+                    self.spoken.is_whole = true;
                     return Ok(Some(self.delta(Vec::new(), true)));
                 }
             }

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use ggml_models::text::floor_char_boundary;
 
-/// A time by the clock, and by the input audio. A client that sends audio faster than it is spoken lives by the second.
+/// A time, counted in two ways: a client that sends audio faster than it is spoken lives by its audio.
 #[derive(Clone, Copy, Default)]
-pub struct Moment(pub [Duration; 2]);
+pub struct Moment {
+    pub clock: Duration,
+    pub input: Duration,
+}
 
 impl Moment {
     /// When audio of `length` ends, if it is sent `now` to a client that is playing until this moment.
     pub fn then(self, now: Self, length: Duration) -> Self {
-        Self([0, 1].map(|clock| self.0[clock].max(now.0[clock]) + length))
+        Self { clock: self.clock.max(now.clock) + length, input: self.input.max(now.input) + length }
     }
 
     fn time_left(self, now: Self) -> Duration {
-        self.0[0].saturating_sub(now.0[0]).min(self.0[1].saturating_sub(now.0[1]))
+        self.clock.saturating_sub(now.clock).min(self.input.saturating_sub(now.input))
     }
 }
 
@@ -26,6 +29,8 @@ pub struct Spoken {
     pub cues: Vec<(Duration, usize)>,
     /// Of the audio that was sent.
     pub length: Duration,
+    /// Whether that has all of the text.
+    pub is_whole: bool,
     /// When a client that plays it as it comes will have played it all.
     pub ends: Moment,
     /// Where it was cut off. The rest is kept, since the client may know better than our estimate.
@@ -41,7 +46,10 @@ impl Spoken {
 
     /// The whole words that were heard. Between two cues, the text is taken to pass evenly.
     pub fn heard_text(&self) -> &str {
-        let Some(heard) = self.heard else { return &self.text };
+        let heard = self.heard.unwrap_or(self.length);
+        if self.is_whole && heard == self.length {
+            return &self.text;
+        }
         let passed = self.cues.partition_point(|&(time, _)| time <= heard);
         let (from, said) = self.cues[..passed].last().copied().unwrap_or_default();
         let more = self.cues.get(passed).map_or(0, |&(to, end)| {
@@ -69,11 +77,14 @@ mod tests {
             spoken.heard = Some(ms(time));
             assert_eq!(spoken.heard_text(), text, "{time}");
         }
+        // The response was cancelled before the rest was sent.
+        (spoken.heard, spoken.length) = (None, ms(900));
+        assert_eq!(spoken.heard_text(), "Oui, thé");
     }
 
     #[test]
     fn playback_waits_for_late_audio_and_follows_the_faster_clock() {
-        let at = |clock, input| Moment([ms(clock), ms(input)]);
+        let at = |clock, input| Moment { clock: ms(clock), input: ms(input) };
         // A second is sent at 1 s, and two more at 3 s, after a second with nothing to play.
         let ends = Moment::default().then(at(1000, 0), ms(1000)).then(at(3000, 0), ms(2000));
         let heard = |now| Spoken { length: ms(3000), ends, ..Default::default() }.interrupt(now);

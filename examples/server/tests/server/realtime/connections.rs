@@ -99,8 +99,19 @@ fn a_flood_of_turns_waits_and_none_is_lost_or_refused() {
     let mut waiting = 0;
     for event in &caller.events {
         waiting += i32::from(event["type"] == "input_audio_buffer.committed") - i32::from(event["type"] == TRANSCRIBED);
-        assert!(waiting <= 67, "over a minute of audio was read ahead");
+        assert!(waiting <= 67, "over a minute of audio was taken ahead");
     }
+}
+
+#[test]
+fn a_ping_and_a_close_pass_the_events_that_wait() {
+    let server = serve(ServerOptions::default(), With::Whisper);
+    let mut caller = server.client.converse(Value::Null);
+    caller.append(&speech().repeat(200)).send("input_audio_buffer.commit", json!({})).until("conversation.item.done");
+    caller.write("This waits.").socket.send(Message::Ping(Default::default())).unwrap();
+    assert!(caller.socket.read().unwrap().is_pong());
+    drop(caller);
+    server.client.await_metric(r#"jobs_cancelled_total{task="transcribe"}"#, 1.0);
 }
 
 #[test]

@@ -10,6 +10,10 @@ fn text_of(response: &Value) -> &str {
     response["output"][0]["content"][0]["text"].as_str().unwrap()
 }
 
+fn bare_tool() -> Value {
+    json!({"type": "function", "name": "f", "parameters": {"type": "object", "properties": {}, "additionalProperties": false}})
+}
+
 #[test]
 fn a_response_is_the_chat_completion_of_its_items_and_its_events_come_in_order() {
     let server = serve(ServerOptions::default(), With::Nothing);
@@ -41,6 +45,18 @@ fn a_response_is_the_chat_completion_of_its_items_and_its_events_come_in_order()
 }
 
 #[test]
+fn a_response_goes_before_what_was_added_while_it_was_made() {
+    let server = serve(ServerOptions::default(), With::Nothing);
+    let mut caller = server.client.converse(Value::Null);
+    // A call becomes an item only at the end, so the second message is there first.
+    let forced = json!({"tools": [bare_tool()], "tool_choice": "required", "parallel_tool_calls": false, "max_output_tokens": "inf"});
+    caller.write("One.").send("response.create", json!({"response": forced})).write("Two.").until("response.done");
+    let added = caller.all("conversation.item.added");
+    let call = added.iter().find(|event| event["item"]["type"] == "function_call").unwrap();
+    assert_eq!(call["previous_item_id"], added[0]["item"]["id"]);
+}
+
+#[test]
 fn a_bad_event_is_named_and_changes_nothing() {
     let server = serve(ServerOptions::default(), With::Nothing);
     let mut caller = server.client.converse(Value::Null);
@@ -49,6 +65,8 @@ fn a_bad_event_is_named_and_changes_nothing() {
     let sessions = [
         (json!({"voice": "alloy"}), "session.voice"),
         (json!({"output_modalities": ["audio"]}), "--tts"),
+        (json!({"output_modalities": []}), "output_modalities"),
+        (json!({"truncation": "disable"}), "truncation"),
         (json!({"max_output_tokens": 0}), "max_output_tokens"),
         (json!({"tools": [{"type": "mcp", "server_label": "a"}]}), "function"),
         (json!({"tool_choice": "required"}), "tool"),
@@ -119,9 +137,8 @@ fn a_long_conversation_forgets_its_older_half_and_is_otherwise_cached() {
 fn a_call_joins_the_conversation_and_takes_its_output() {
     let server = serve(ServerOptions::default(), With::Nothing);
     let mut caller = server.client.converse(Value::Null);
-    let parameters = json!({"type": "object", "properties": {}, "additionalProperties": false});
     let forced = json!({
-        "tools": [{"type": "function", "name": "f", "parameters": parameters}],
+        "tools": [bare_tool()],
         "tool_choice": {"type": "function", "name": "f"},
         "max_output_tokens": "inf",
     });

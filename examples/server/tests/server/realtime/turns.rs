@@ -100,6 +100,16 @@ fn speech_cuts_off_an_answer_that_is_still_playing_unless_told_not_to() {
 }
 
 #[test]
+fn an_answer_goes_on_after_an_interruption_that_leaves_no_words() {
+    let server = serve(ServerOptions::default(), With::Speech(120));
+    let mut caller = server.client.converse(json!({"type": "server_vad"}));
+    caller.write("Go.").respond(Value::Null);
+    caller.append(&speech()).until("conversation.item.truncated");
+    let again = caller.send("input_audio_buffer.clear", json!({})).until("response.done");
+    assert_eq!(again["response"]["usage"]["input_tokens"], "^system\nBe.$\n^user\nGo.$\n^assistant\n".len());
+}
+
+#[test]
 fn a_speech_model_that_fails_costs_one_response() {
     let server = serve(ServerOptions::default(), With::Speech(0));
     let mut caller = server.client.converse(Value::Null);

@@ -39,6 +39,8 @@ if(TARGET ggml-cuda)
         ggml_cuda_cross_entropy_loss=ggml_cuda_our_op_or_loss)
     set_source_files_properties("${GGML_SOURCE_DIR}/src/ggml-cuda/ggml-cuda.cu"
         TARGET_DIRECTORY ggml-cuda PROPERTIES COMPILE_DEFINITIONS "${redirections}")
+    set_source_files_properties("${GGML_SOURCE_DIR}/src/ggml-cuda/mmvq.cu" TARGET_DIRECTORY ggml-cuda
+        PROPERTIES COMPILE_OPTIONS "--pre-include=${CMAKE_CURRENT_SOURCE_DIR}/cuda/wide-scales.cuh")
 endif()
 
 # `metal/backend.cpp` defines these functions of ggml's Metal back end in terms of the stock ones.

@@ -168,6 +168,21 @@ fn sums_pass_the_range_of_f16() {
     }
 }
 
+/// A block's minimum times the sum of its inputs is -4,096 × 64, though each of them fits F16.
+#[test]
+fn a_block_s_minimum_times_its_inputs_may_pass_the_range_of_f16() {
+    let mut session = Session::new(&device()).unwrap();
+    for dtype in [DType::Q4_1, DType::Q5_1] {
+        let tensor = HostTensor::from_f32("large", [64, 256], &[-4096.0; 64 * 256]).unwrap().convert(dtype, 1).unwrap();
+        let matrix = Matrix::new(&device(), tensor).unwrap();
+        for rows in [1, 8, 33] {
+            let matrix = matrix.clone();
+            let sums = evaluate(&mut session, move |g| g.constant([1], &[2.0]).expand([rows, 256]).linear(&matrix));
+            assert_close(&sums.unwrap(), &Array::from_fn(&[rows, 64], |_| -2_097_152.0), 5e-3, (dtype, rows));
+        }
+    }
+}
+
 /// Rows of every size in one batch, each held to its own. The largest are positive, so that the sums of their blocks are too.
 #[test]
 fn wide_products_pass_the_range_of_f16() {

@@ -1,5 +1,6 @@
 //! The log-mel spectrogram that the encoder takes.
 
+use ggml_rs::share_out;
 use ggml_signal::PowerSpectrum;
 
 use crate::SAMPLE_RATE;
@@ -9,6 +10,9 @@ const FRAME: usize = 400;
 pub(crate) const HOP: usize = 160;
 /// The encoder's stem halves the frames.
 pub(crate) const SAMPLES_PER_POSITION: usize = 2 * HOP;
+
+/// About a millisecond of work, which is worth starting a thread for.
+const FRAMES_A_PART: usize = 300;
 
 const LEAST_POWER: f32 = 1e-10;
 /// Values more than this many powers of ten under the highest are raised.
@@ -41,7 +45,7 @@ impl MelFilters {
     }
 
     /// `[window / HOP, mels]`, for `samples` with silence after them up to `window`.
-    pub(crate) fn spectrogram(&self, samples: &[f32], window: usize) -> Vec<f32> {
+    pub(crate) fn spectrogram(&self, samples: &[f32], window: usize, threads: usize) -> Vec<f32> {
         // Frames are centred, and both ends are mirrored.
         let margin = FRAME / 2;
         let mut padded = vec![0.0; window + FRAME];
@@ -51,18 +55,26 @@ impl MelFilters {
             padded[margin + window - 1 + distance] = padded[margin + window - 1 - distance];
         }
 
+        let (mels, frames) = (self.filters.len(), window / HOP);
+        let mut values = vec![LEAST_POWER.log10(); frames * mels];
+        let sounding = (samples.len() + margin).div_ceil(HOP).min(frames);
+        share_out(values[..sounding * mels].chunks_mut(FRAMES_A_PART * mels).enumerate(), threads, |parts| {
+            parts.for_each(|(part, rows)| self.log_powers(&padded[part * FRAMES_A_PART * HOP..], rows));
+        });
+        let least = values.iter().copied().fold(f32::MIN, f32::max) - RANGE;
+        values.iter_mut().for_each(|value| *value = (value.max(least) + 4.0) / 4.0);
+        values
+    }
+
+    /// Fills `rows` from the frames that `samples` start with.
+    fn log_powers(&self, samples: &[f32], rows: &mut [f32]) {
         let mut spectrum = self.spectrum.clone();
-        let mut values = vec![LEAST_POWER.log10(); window / HOP * self.filters.len()];
-        let sounding = (samples.len() + margin).div_ceil(HOP);
-        for (frame, row) in values.chunks_exact_mut(self.filters.len()).enumerate().take(sounding) {
-            let powers = spectrum.of(&padded[frame * HOP..]);
+        for (frame, row) in rows.chunks_exact_mut(self.filters.len()).enumerate() {
+            let powers = spectrum.of(&samples[frame * HOP..]);
             for (value, (first, weights)) in row.iter_mut().zip(&self.filters) {
                 let power: f32 = weights.iter().zip(&powers[*first..]).map(|(weight, power)| weight * power).sum();
                 *value = power.max(LEAST_POWER).log10();
             }
         }
-        let least = values.iter().copied().fold(f32::MIN, f32::max) - RANGE;
-        values.iter_mut().for_each(|value| *value = (value.max(least) + 4.0) / 4.0);
-        values
     }
 }

@@ -64,9 +64,10 @@ impl SelfAttention {
         })
     }
 
-    /// Every position sees every other.
-    fn forward<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
+    /// Every position sees every other. The keys and values pass through `rounded`, if there is one.
+    fn forward<'g>(&self, x: Tensor<'g>, rounded: Option<&KvCache>, rows: Index<'g>) -> Tensor<'g> {
         let [q, k, v] = self.attention.project(self.norm.forward(x));
+        let [k, v] = rounded.map_or([k, v], |cache| cache.write(rows, [k, v]));
         self.attention.merge(q.attend(k, v, None, self.attention.heads.scale())) + x
     }
 
@@ -141,10 +142,10 @@ impl Encoder {
     }
 
     /// `[2 * positions, mels]` to `[positions, width]`.
-    fn forward<'g>(&self, spectrogram: Tensor<'g>) -> Tensor<'g> {
+    fn forward<'g>(&self, spectrogram: Tensor<'g>, rounded: Option<&KvCache>, rows: Index<'g>) -> Tensor<'g> {
         let mut x = self.stem.iter().fold(spectrogram, |x, conv| conv.forward(x).gelu()) + &self.positions;
         for (attention, mlp) in &self.layers {
-            x = mlp.forward(attention.forward(x));
+            x = mlp.forward(attention.forward(x, rounded, rows));
         }
         self.norm.forward(x)
     }
@@ -202,10 +203,10 @@ impl Model {
         if self.decoder.head.dtype() == DType::F32 { DType::F32 } else { DType::F16 }
     }
 
-    /// Encodes a spectrogram of `[2 * positions, mels]` into each layer's cache.
-    pub(crate) fn encode(&self, spectrogram: Tensor<'_>, caches: &[Cache]) {
-        let audio = self.encoder.forward(spectrogram);
-        let rows = audio.graph().constant_indices(0..audio.dim(0) as u32);
+    /// Encodes a spectrogram of `[2 * positions, mels]` into each layer's cache. The encoder's layers share `rounded`.
+    pub(crate) fn encode(&self, spectrogram: Tensor<'_>, rounded: Option<&KvCache>, caches: &[Cache]) {
+        let rows = spectrogram.graph().constant_indices(0..spectrogram.dim(0) as u32 / 2);
+        let audio = self.encoder.forward(spectrogram, rounded, rows);
         for ((_, cross, _), cache) in self.decoder.layers.iter().zip(caches) {
             let _ = cache.audio.write(rows, cross.read(audio));
         }

@@ -66,8 +66,8 @@ impl Recognizer {
     }
 
     fn run(&self, runner: &mut Runner, samples: &[f32], options: &TranscribeOptions) -> Result<Recognition> {
-        let Whisper { config, vocabulary, filters, .. } = &self.whisper;
-        runner.encode(&filters.spectrogram(samples, self.whisper.window()))?;
+        let Whisper { config, vocabulary, filters, device, .. } = &self.whisper;
+        runner.encode(&filters.spectrogram(samples, self.whisper.window(), device.threads()))?;
         let language = options.language.map_or_else(|| self.detect_language(runner), Ok)?;
 
         let context = self.context(&options.prompt)?;

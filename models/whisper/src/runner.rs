@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ggml_nn::{CacheWindow, KvCache};
-use ggml_rs::{DType, Input, Output, Plan, Result, Session, Tensor};
+use ggml_rs::{DType, DeviceKind, Graph, Input, Output, Plan, Result, Session, Tensor};
 
 use crate::Whisper;
 use crate::model::{Cache, Step};
@@ -30,7 +30,8 @@ type Probe = ([usize; 2], Range<usize>);
 pub(crate) struct Runner {
     session: Session,
     encode: Plan<(), Input<f32>>,
-    decode: Plan<Extent, StepIo>,
+    /// For one token and for several, so that neither graph is rebuilt, or captured again, for each window.
+    decode: [Plan<Extent, StepIo>; 2],
     probe: Plan<Probe, Output>,
 }
 
@@ -52,21 +53,28 @@ impl Runner {
         };
         let caches = (0..config.decoder.layers).map(cache).collect::<Result<Vec<_>>>()?;
 
+        // Other devices fuse attention only over F16.
+        let fuses_f32 = matches!(whisper.device.kind(), DeviceKind::Cpu | DeviceKind::Metal);
+        let rounded = (dtype == DType::F16 && !fuses_f32)
+            .then(|| KvCache::new(&mut session, dtype, config.audio_positions, config.encoder.heads))
+            .transpose()?;
         let (model, own, shape) = (whisper.model.clone(), caches.clone(), [2 * config.audio_positions, config.mels]);
         let encode = session.plan((), move |g, ()| {
             let (input, spectrogram) = g.input(shape);
-            model.encode(spectrogram, &own);
+            model.encode(spectrogram, rounded.as_ref(), &own);
             input
         })?;
 
         let (model, own, vocabulary) = (whisper.model.clone(), caches.clone(), config.tokens);
-        let decode = session.plan(Extent { tokens: length, keys: capacity }, move |g, Extent { tokens, keys }| {
+        let step = move |g: Graph<'_>, Extent { tokens, keys }| {
             let (ids, positions) = (g.indices(tokens, vocabulary), g.indices(tokens, length));
             let (mask, visible) = g.mask([1, tokens, keys]);
             let window = CacheWindow { slots: 0..1, capacity, length: keys, mask: Some(visible) };
             let logits = model.decode(g, &own, &Step { ids: ids.1, positions: positions.1, window }).output();
             StepIo { ids: ids.0, positions: positions.0, mask, logits }
-        })?;
+        };
+        let mut plan = |tokens| session.plan(Extent { tokens, keys: capacity }, step.clone());
+        let decode = [plan(1)?, plan(length)?];
 
         let probe =
             session.plan((config.alignment_heads[0], 0..length), move |g, ([layer, head], tokens): Probe| {
@@ -87,7 +95,8 @@ impl Runner {
     pub(crate) fn decode(&mut self, start: usize, ids: &[u32]) -> Result<&[f32]> {
         let own = start..start + ids.len();
         let keys = own.end.next_multiple_of(KEY_BLOCK);
-        let outputs = self.decode.run(&mut self.session, Extent { tokens: ids.len(), keys }, |feed, io| {
+        let plan = &mut self.decode[usize::from(ids.len() > 1)];
+        let outputs = plan.run(&mut self.session, Extent { tokens: ids.len(), keys }, |feed, io| {
             feed.set(io.ids, ids);
             feed.set(io.positions, &own.clone().map(|position| position as u32).collect::<Vec<_>>());
             feed.set(io.mask, &own.flat_map(|query| (0..keys).map(move |key| key <= query)).collect::<Vec<_>>());

@@ -1,5 +1,6 @@
 //! Choosing a window's tokens: the grammar of timestamps, and fallback to higher temperatures.
 
+use std::f32::consts::{LN_2, LOG2_E};
 use std::io::Write;
 
 use flate2::Compression;
@@ -134,19 +135,58 @@ pub(crate) fn check_finite(logits: &[f32]) -> Result<()> {
     }
 }
 
-fn largest(logits: &[f32]) -> f32 {
-    top_k(logits, 1).first().map_or(f32::NEG_INFINITY, |best| best.logit)
+/// Folds every sixteenth logit into one lane, which lets the compiler use vectors.
+fn fold_lanes(logits: &[f32], first: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; 16] {
+    let ((rows, rest), mut lanes) = (logits.as_chunks::<16>(), [first; 16]);
+    for row in rows {
+        lanes = std::array::from_fn(|at| fold(lanes[at], row[at]));
+    }
+    lanes.iter_mut().zip(rest).for_each(|(lane, &logit)| *lane = fold(*lane, logit));
+    lanes
 }
 
-/// It skips terms under e⁻²⁰ of the largest, which are nearly all of them.
+fn largest(logits: &[f32]) -> f32 {
+    let larger = |most: f32, logit: f32| if logit > most { logit } else { most };
+    fold_lanes(logits, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+}
+
+/// On a GPU, `f32::exp` of each logit would take longer than the decoder's step.
 pub(crate) fn log_sum_exp(logits: &[f32]) -> f32 {
     let top = largest(logits);
-    let terms = logits.iter().filter(|&&logit| logit > top - 20.0).map(|logit| f64::from((logit - top).exp()));
-    top + terms.sum::<f64>().ln() as f32
+    // Each part is so short that its sum in F32 loses little.
+    let sums = logits.chunks(1024).flat_map(|part| fold_lanes(part, 0.0, |sum, logit| sum + exp_to_one(logit - top)));
+    top + sums.map(f64::from).sum::<f64>().ln() as f32
+}
+
+/// `exp(x)` for `x` up to zero, to within 4e-6 of itself, with no branch or call. NaN and all under -40 count as -40.
+fn exp_to_one(x: f32) -> f32 {
+    // Adding this leaves the nearest whole number in the lowest bits.
+    const ROUND: f32 = (3 << 22) as f32;
+    const SERIES: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let x = if x > -40.0 { x } else { -40.0 };
+    let twos = x * LOG2_E + ROUND;
+    let rest = x - (twos - ROUND) * LN_2;
+    f32::from_bits((twos.to_bits() + 127) << 23) * SERIES.iter().fold(1.0 / 720.0, |sum, term| sum * rest + term)
 }
 
 fn compression_ratio(text: &[u8]) -> f32 {
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
     let compressed = encoder.write_all(text).and_then(|()| encoder.finish()).expect("a vector takes every write");
     text.len() as f32 / compressed.len() as f32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn log_sum_exp_is_that_of_f64() {
+        for (count, spread) in [(1, 1.0), (15, 3.0), (1501, 0.1), (51_866, 8.0), (51_866, 100.0)] {
+            let mut logits: Vec<_> = (0..count).map(|at| (at as f32).powf(1.3).sin() * spread).collect();
+            logits.iter_mut().skip(1).step_by(7).for_each(|logit| *logit = f32::NEG_INFINITY);
+            let exact = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
+            assert!((f64::from(log_sum_exp(&logits)) - exact).abs() < 1e-5, "{count} logits within {spread}");
+        }
+        assert_eq!([log_sum_exp(&[f32::NEG_INFINITY; 20]), log_sum_exp(&[])], [f32::NEG_INFINITY; 2]);
+    }
 }

@@ -95,12 +95,12 @@ class Bench:
         where = ["--device", self.device, "--threads", self.threads]
         return self.start(self.programs / "ggml-bench", work, model, *where, *more, **environment)
 
-    def peer(self, work: str, model: Path) -> Contestant:
+    def peer(self, work: str, model: Path, **environment: str) -> Contestant:
         where = ["--device", self.device, "--threads", self.threads]
         quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "PYTHONWARNINGS": "ignore"}
         # Otherwise each large tensor is mapped and faulted in afresh, which can halve PyTorch's speed.
         reusing = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
-        return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet, **reusing)
+        return self.start(sys.executable, HERE / "peers.py", work, model, *where, **quiet, **reusing, **environment)
 
     def bandwidth(self) -> Contestant:
         return self.start(self.programs / "bandwidth", self.threads)

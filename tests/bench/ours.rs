@@ -56,6 +56,8 @@ enum Work {
     Embed,
     /// Given the number of a clip, seconds of audio a second. It reads `N.f32` in `--clips`, and writes `N.txt`
     Whisper,
+    /// The same, with one greedy attempt at each 30 s and no detector. It writes the tokens to `N.ids`
+    WhisperWindows,
 }
 
 #[derive(Parser)]
@@ -208,14 +210,27 @@ fn main() -> Result<()> {
             asked.language = Some(Language::ENGLISH);
             let mut transcriber = Whisper::load(&args.model, &options)?.transcriber(whisper::SAMPLE_RATE, &asked)?;
             args.answer(|numbers| {
-                let clip = args.clips.join(format!("{}.f32", numbers[0]));
-                let samples: Vec<_> =
-                    std::fs::read(&clip)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+                let (clip, samples) = args.clip(numbers[0])?;
                 let started = Instant::now();
                 let earlier = transcriber.push(&samples)?;
                 let transcript = transcriber.finish()?.after(earlier);
                 let speed = transcript.duration.div_duration_f64(started.elapsed());
                 Ok(std::fs::write(clip.with_extension("txt"), transcript.text()).map(|()| speed)?)
+            })
+        }
+        Work::WhisperWindows => {
+            let mut asked = TranscribeOptions::default();
+            (asked.language, asked.fallback, asked.speech_only) = (Some(Language::ENGLISH), false, false);
+            let mut recognizer = Whisper::load(&args.model, &options)?.recognizer();
+            args.answer(|numbers| {
+                let ((clip, samples), mut ids) = (args.clip(numbers[0])?, Vec::new());
+                let speed = per_second(|| {
+                    for window in samples.chunks(recognizer.whisper().window()) {
+                        ids.extend(recognizer.recognize(window, &asked)?.tokens);
+                    }
+                    Ok(samples.len() as f64 / f64::from(whisper::SAMPLE_RATE))
+                })?;
+                Ok(std::fs::write(clip.with_extension("ids"), format!("{ids:?}")).map(|()| speed)?)
             })
         }
         Work::Llm => {
@@ -238,6 +253,13 @@ fn main() -> Result<()> {
 }
 
 impl Args {
+    /// Its path and its samples.
+    fn clip(&self, number: usize) -> Result<(PathBuf, Vec<f32>)> {
+        let path = self.clips.join(format!("{number}.f32"));
+        let samples = std::fs::read(&path)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+        Ok((path, samples))
+    }
+
     fn answer(&self, mut measure: impl FnMut(&[usize]) -> Result<f64>) -> Result<()> {
         for line in std::io::stdin().lines() {
             let numbers = line?.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;

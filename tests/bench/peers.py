@@ -177,8 +177,37 @@ def whisper(folder: Path, threads: int, _: str) -> Measure:
     return measure
 
 
+def whisper_windows(folder: Path, threads: int, device: str) -> Measure:
+    """transformers in F16, on the clips in WHISPER_CLIPS. A clip's windows are one batch, which is its fastest way."""
+    import numpy as np
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float16).to(device).eval()
+    extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
+    window, rate, end = extractor.n_samples, extractor.sampling_rate, model.generation_config.eos_token_id
+    prompt = 3  # the start, the language and the task
+    options: dict[str, Any] = dict(language="en", task="transcribe", return_timestamps=True)
+    options |= dict(max_new_tokens=model.config.max_target_positions - prompt, force_unique_generate_call=True)
+
+    def measure(numbers: list[int]) -> float:
+        clip = Path(os.environ["WHISPER_CLIPS"]) / f"{numbers[0]}.f32"
+        samples, started = np.fromfile(clip, "<f4"), time.perf_counter()
+        windows = np.split(samples, range(window, len(samples), window))
+        features = extractor(windows, sampling_rate=rate, return_tensors="pt", device=device).input_features
+        rows = model.generate(features.to(device, torch.float16), **options)[:, prompt:].tolist()
+        seconds = time.perf_counter() - started
+        ids = [token for row in rows for token in (row[: row.index(end) + 1] if end in row else row)]
+        clip.with_suffix(".ids").write_text(json.dumps(ids))
+        return len(samples) / rate / seconds
+
+    return measure
+
+
 def main() -> None:
-    peers = {peer.__name__: peer for peer in (dac, dia, embed, kokoro, mimi, rustymimi, voice, whisper)}
+    every = (dac, dia, embed, kokoro, mimi, rustymimi, voice, whisper, whisper_windows)
+    peers = {peer.__name__: peer for peer in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=peers)
     parser.add_argument("model", type=Path)

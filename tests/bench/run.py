@@ -13,6 +13,7 @@ import bert
 import calls
 import duplex
 import gpu
+import gpu_whisper
 import llm
 import metal
 import mimi
@@ -24,7 +25,8 @@ from harness import Bench, build
 SPEECH = [speech.dia, speech.dac, speech.voice, speech.kokoro, speech.start, speech.scaling]
 ON_CPU = [*SPEECH, mimi.mimi, llm.smol, llm.qwen, llm.families, llm.neighbour, bert.bert]
 ON_CPU += [whisper.whisper, server.server, server.fairness, calls.calls, assistant.assistant]
-ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, duplex.moshi, calls.calls, assistant.assistant]
+ON_GPU = [gpu.gpu, gpu.sentences, gpu.llms, gpu.gpu_families, gpu_whisper.gpu_whisper, duplex.moshi]
+ON_GPU += [calls.calls, assistant.assistant]
 SUITES = {suite.__name__: suite for suite in [*ON_CPU, *ON_GPU, metal.metal]}
 
 

@@ -24,12 +24,12 @@ sys.path.append(str(ROOT / "tests/oracles"))
 
 
 def clips(bench: Bench) -> Path:
-    import numpy as np
-    from scipy.io import wavfile
-    from whisper_wer import SENTENCES
-
     folder = bench.work / "whisper-clips"
     if not (folder / f"{RECORDINGS}.f32").exists():
+        import numpy as np
+        from scipy.io import wavfile
+        from whisper_wer import SENTENCES
+
         folder.mkdir(exist_ok=True)
         texts = [*((voice, " ".join(SENTENCES)) for voice in VOICES), (VOICES[0], SENTENCES[0])]
         for index, (voice, text) in enumerate(texts):

@@ -192,8 +192,8 @@ def full_size(folder: Path, source: Path, asks: list[Ask]) -> None:
     write_whisper_cpp(source, folder / "ggml-model.bin", np.float32)
 
 
-def turbo(folder: Path, seed: int) -> None:
-    """Random weights never end their text, so its decoder has 24 positions instead of 448."""
+def turbo_shape(seed: int, positions: int) -> tuple[Any, Tokenizer]:
+    """Random weights never end their text, so its decoder has fewer `positions` than 448."""
     published = json.loads((download("openai/whisper-tiny") / "tokenizer.json").read_text())
     published["model"]["vocab"].pop("<|endoftext|>", None)
     tokenizer = Tokenizer.from_str(json.dumps(published | {"added_tokens": [], "post_processor": None}))
@@ -208,8 +208,13 @@ def turbo(folder: Path, seed: int) -> None:
         encoder_attention_heads=20,
         decoder_attention_heads=20,
         max_source_positions=1500,
-        max_target_positions=24,
+        max_target_positions=positions,
     )
+    return model, tokenizer
+
+
+def turbo(folder: Path, seed: int) -> None:
+    model, tokenizer = turbo_shape(seed, 24)
     model.save_pretrained(folder / "model")
     tokenizer.save(str(folder / "model/tokenizer.json"))
     del model

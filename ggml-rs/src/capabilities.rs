@@ -1,5 +1,6 @@
 //! What a model may ask of a device, to size and order its work.
 
+use crate::quirks::Quirks;
 use crate::{Device, DeviceKind};
 
 /// How a device spends its time. None of it changes what a graph computes.
@@ -24,6 +25,8 @@ pub struct Capabilities {
     pub skips_hidden_keys: bool,
     /// Whether a session and its plans take about as long to make as a short request does, and so are worth keeping.
     pub starts_slowly: bool,
+    /// Whether attention is fused only over keys and values in F16, so that long ones are worth passing through a state.
+    pub fuses_only_f16_attention: bool,
 }
 
 impl Device {
@@ -40,6 +43,7 @@ impl Device {
             convolves_directly: has_cuda_kernels,
             skips_hidden_keys: has_cuda_kernels,
             starts_slowly: self.kind() == DeviceKind::Cuda,
+            fuses_only_f16_attention: Quirks::of(self.kind()).attention_rounds_f32,
         }
     }
 }

@@ -101,7 +101,7 @@ def assistant(bench: Bench) -> None:
     flags = [word for flag, name in models for word in (flag, model(bench, name))]
     turns = [(kind, clip(bench, text)) for kind, texts in SAID.items() for text in texts]
     is_cpu = bench.device == "cpu"
-    eager = {"audio": {"input": {"turn_detection": {"type": "semantic_vad", "eagerness": "high"}}}}
+    eager: dict[str, object] = {"audio": {"input": {"turn_detection": {"type": "semantic_vad", "eagerness": "high"}}}}
     with serving(bench, *flags, "--stt-isq", "Q8_0", "--isq", "Q8_0") as (port, _):
         [(_, cold)] = asyncio.run(converse(port, [turns[0][1]], {}))
         bench.report.check("The assistant's first turn after its start: ms to the first audio", cold)

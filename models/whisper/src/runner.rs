@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ggml_nn::{CacheWindow, KvCache};
-use ggml_rs::{DType, DeviceKind, Graph, Input, Output, Plan, Result, Session, Tensor};
+use ggml_rs::{DType, Graph, Input, Output, Plan, Result, Session, Tensor};
 
 use crate::Whisper;
 use crate::model::{Cache, Step};
@@ -53,9 +53,7 @@ impl Runner {
         };
         let caches = (0..config.decoder.layers).map(cache).collect::<Result<Vec<_>>>()?;
 
-        // Other devices fuse attention only over F16.
-        let fuses_f32 = matches!(whisper.device.kind(), DeviceKind::Cpu | DeviceKind::Metal);
-        let rounded = (dtype == DType::F16 && !fuses_f32)
+        let rounded = (dtype == DType::F16 && whisper.device.capabilities().fuses_only_f16_attention)
             .then(|| KvCache::new(&mut session, dtype, config.audio_positions, config.encoder.heads))
             .transpose()?;
         let (model, own, shape) = (whisper.model.clone(), caches.clone(), [2 * config.audio_positions, config.mels]);

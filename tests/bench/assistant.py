@@ -100,7 +100,6 @@ def assistant(bench: Bench) -> None:
     models = [("--stt", "openai/whisper-tiny"), ("--llm", SMOL), ("--tts", "en_US-ljspeech-medium")]
     flags = [word for flag, name in models for word in (flag, model(bench, name))]
     turns = [(kind, clip(bench, text)) for kind, texts in SAID.items() for text in texts]
-    is_cpu = bench.device == "cpu"
     eager: dict[str, object] = {"audio": {"input": {"turn_detection": {"type": "semantic_vad", "eagerness": "high"}}}}
     with serving(bench, *flags, "--stt-isq", "Q8_0", "--isq", "Q8_0") as (port, _):
         [(_, cold)] = asyncio.run(converse(port, [turns[0][1]], {}))
@@ -116,6 +115,4 @@ def assistant(bench: Bench) -> None:
         name = (
             f"After {kind}: ms to the first audio (turn ends at {statistics.median(ended):.0f}, worst {max(first):.0f})"
         )
-        # By default a statement is given half a second to go on, which no device can shorten.
-        most = 1000 if is_cpu else None if kind == "a statement" else 300
-        bench.report.check(name, statistics.median(first), most=most)
+        bench.report.check(name, statistics.median(first), most=1000 if bench.device == "cpu" else 300)

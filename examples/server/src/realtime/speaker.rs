@@ -98,7 +98,9 @@ impl Speaker {
                 }
                 continue;
             }
-            match next_piece(&self.unsaid, self.generated == 0) {
+            // Dia makes up a voice for each request that has none, so then the reply must be one request.
+            let keeps_voice = self.request.voice.is_some() || !self.tts.info().draws_tokens;
+            match keeps_voice.then(|| next_piece(&self.unsaid, self.generated == 0)).flatten() {
                 Some(length) => self.begin_piece(length)?,
                 None if !is_written => pending().await,
                 None if !self.unsaid.is_empty() => self.begin_piece(self.unsaid.len())?,

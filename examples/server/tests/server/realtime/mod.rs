@@ -29,6 +29,8 @@ enum With {
     Whisper,
     /// A speech model too, which takes this many seconds to say anything. With none it fails.
     Speech(usize),
+    /// One that draws tokens and has no voice, as Dia.
+    RandomVoices,
 }
 
 struct Hum(TtsInfo, usize);
@@ -61,6 +63,11 @@ fn serve(options: ServerOptions, others: With) -> Running {
     let (folder, loading) = (tempfile::tempdir().unwrap(), LoadOptions::default().on(device()));
     llm::write_folder("llama", folder.path());
     chat::write_tokenizer(folder.path());
+    // These weights write many a `k` and no space, so the two change places.
+    let file = folder.path().join("tokenizer.json");
+    let mut tokenizer: Value = ggml_test_support::read_json(&file);
+    (tokenizer["model"]["vocab"]["k"], tokenizer["model"]["vocab"]["Ġ"]) = (b' '.into(), b'k'.into());
+    std::fs::write(file, tokenizer.to_string()).unwrap();
     let (model, sizes) = (Llm::load(folder.path(), &loading).unwrap(), RunOptions::default().context(CONTEXT));
     let mut server = Server::new(options).unwrap().with_llm("owner/tiny", model, &sizes).unwrap();
     if others != With::Nothing {
@@ -68,8 +75,10 @@ fn serve(options: ServerOptions, others: With) -> Running {
         let model = Whisper::load(folder.path().join("ears"), &loading).unwrap();
         server = server.with_stt("owner/ears", model, &TranscriptionOptions::default()).unwrap();
     }
-    if let With::Speech(seconds) = others {
-        let hum = Box::new(Hum(TtsInfo::new("Hum", 24_000), seconds));
+    if !matches!(others, With::Nothing | With::Whisper) {
+        let mut info = TtsInfo::new("Hum", 24_000);
+        info.draws_tokens = others == With::RandomVoices;
+        let hum = Box::new(Hum(info, if let With::Speech(seconds) = others { seconds } else { 1 }));
         server = server.with_tts("hum", hum, &SpeechOptions::default()).unwrap();
     }
     Running::new(server)

@@ -110,6 +110,18 @@ fn an_answer_goes_on_after_an_interruption_that_leaves_no_words() {
 }
 
 #[test]
+fn a_reply_is_spoken_in_pieces_unless_each_would_get_another_voice() {
+    let [in_pieces, whole] = [With::Speech(1), With::RandomVoices].map(|others| {
+        let server = serve(ServerOptions::default(), others);
+        let mut caller = server.client.converse(Value::Null);
+        caller.write("Go.").respond(json!({"max_output_tokens": 400}));
+        let deltas = caller.all("response.output_audio_transcript.delta");
+        deltas.iter().map(|event| event["delta"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    });
+    assert!(in_pieces.len() > 1 && whole == [in_pieces.concat()], "{in_pieces:?}, {whole:?}");
+}
+
+#[test]
 fn a_speech_model_that_fails_costs_one_response() {
     let server = serve(ServerOptions::default(), With::Speech(0));
     let mut caller = server.client.converse(Value::Null);

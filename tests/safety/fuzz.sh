@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fuzzes the parsers with cargo-fuzz, one after another, on stable Rust.
 #
-#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    gguf, onnx, text, document, clip, opus, torch; each for 600 seconds
+#   tests/safety/fuzz.sh [SECONDS] [TARGET...]    all of tests/fuzz/targets, each for 600 seconds
 #
 # An input fails if it breaks a check in tests/bad-input/src, takes 5 seconds, or grows the fuzzer to 512 MiB. It is then
 # saved in tests/fuzz/artifacts. A later run goes on from tests/fuzz/corpus.
@@ -12,9 +12,10 @@ if [[ ${1:-} =~ ^[0-9]+$ ]]; then
     seconds=$1
     shift
 fi
-targets=(gguf onnx text document clip opus torch)
+targets=(gguf onnx text document clip opus torch pieces whisper vocabulary reply schema)
 (($#)) || set -- "${targets[@]}"
-declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512 [document]=8192 [clip]=8192 [opus]=2048 [torch]=8192)
+declare -A longest=([gguf]=4096 [onnx]=262144 [text]=512 [document]=8192 [clip]=8192 [opus]=2048 [torch]=8192
+    [pieces]=8192 [whisper]=16384 [vocabulary]=8192 [reply]=512 [schema]=512)
 for target; do
     [[ -v longest[$target] ]] || { echo "there is no target \`$target\`; use one of: ${targets[*]}" >&2; exit 2; }
 done

@@ -8,14 +8,26 @@ const OGG: Crc<u32> = Crc::<u32>::new(&CRC_32_CKSUM);
 const OGG_HEADER_BYTES: usize = 27;
 /// The marker and STREAMINFO.
 pub const FLAC_HEADER_BYTES: usize = 42;
+const TAR_BLOCK_BYTES: usize = 512;
 
-/// `bytes` with the right checksum in each whole Ogg page that they begin with, or at the end of a FLAC file of one frame.
+/// Whether `bytes` begin with a header of a tar archive.
+pub fn is_tar(bytes: &[u8]) -> bool {
+    bytes.get(257..262) == Some(b"ustar")
+}
+
+/// `bytes` with the right checksum in each whole Ogg page that they begin with, in each header of a tar archive, or at the
+/// end of a FLAC file of one frame.
 pub fn repaired(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     if bytes.starts_with(b"fLaC")
         && let Some((frame, checksum)) = bytes.get_mut(FLAC_HEADER_BYTES..).and_then(<[u8]>::split_last_chunk_mut)
     {
         *checksum = FLAC.checksum(frame).to_be_bytes();
+    }
+    for header in bytes.as_chunks_mut::<TAR_BLOCK_BYTES>().0.iter_mut().filter(|block| is_tar(*block)) {
+        header[148..156].fill(b' ');
+        let sum: u32 = header.iter().copied().map(u32::from).sum();
+        header[148..156].copy_from_slice(format!("{sum:07o}\0").as_bytes());
     }
     let mut rest = &mut bytes[..];
     while let Some(page) = ogg_page_size(rest).and_then(|size| rest.split_off_mut(..size)) {

@@ -93,6 +93,25 @@ fn a_fragment_cannot_list_billions_of_packets() {
     assert_eq!(message(&bytes), "it is damaged (it lists more packets than it holds)");
 }
 
+#[test]
+#[cfg(unix)]
+fn a_pipe_gives_the_same_fragments_and_cannot_list_billions_either() {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+    let piped = |bytes: &[u8]| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(bytes).unwrap();
+        drop(writer);
+        read_clip(format!("/dev/fd/{}", reader.as_raw_fd()), 10.0)
+    };
+    let mut bytes = fixture("fragments.m4a");
+    assert_eq!(piped(&bytes).unwrap(), read(&bytes, 10.0).unwrap());
+    let run = bytes.windows(4).rposition(|name| name == b"trun").unwrap();
+    bytes[run + 8..][..4].fill(0xFF);
+    let message = piped(&bytes).unwrap_err().to_string();
+    assert!(message.ends_with("it is damaged (it lists more packets than it holds)"), "{message}");
+}
+
 /// Chromium's MediaRecorder made it of the usual tone. It states no size, and ffmpeg decodes 31,680 samples from it.
 #[test]
 fn a_browser_s_recording_is_read_to_its_end() {

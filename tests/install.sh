@@ -52,11 +52,12 @@ run_library() {
     mkdir -p app/src/bin
     printf '[package]\nname = "app"\nedition = "2024"\n\n[dependencies]\nggml-models = { %s, features = ["hub"] }\n' "$1" >app/Cargo.toml
     awk '/^```/ { inside = /^```rust/; text = ""; next } inside { text = text $0 "\n" }
-        inside && /^}/ { name = text ~ /load_tts/ ? "speak" : "chat"; printf "%s", text > ("app/src/bin/" name ".rs") }' \
+        inside && /^}/ { name = text ~ /load_tts/ ? "bin/answer" : "main"; printf "%s", text > ("app/src/" name ".rs") }' \
         "$scratch/origin/README.md"
     cargo build --quiet --manifest-path app/Cargo.toml "${@:2}"
-    "$CARGO_TARGET_DIR/debug/speak" | grep -E '^[1-9][0-9]{4} samples at 22050 Hz'
-    says_paris "$CARGO_TARGET_DIR/debug/chat"
+    says_paris "$CARGO_TARGET_DIR/debug/answer" | grep -E '^[1-9][0-9]{4,} samples at 22050 Hz'
+    # The README shows this error.
+    "$CARGO_TARGET_DIR/debug/app" | grep . | grep -xFf "$scratch/origin/README.md"
 }
 
 way_git() {

@@ -63,10 +63,10 @@ fn serve(options: ServerOptions, others: With) -> Running {
     let (folder, loading) = (tempfile::tempdir().unwrap(), LoadOptions::default().on(device()));
     llm::write_folder("llama", folder.path());
     chat::write_tokenizer(folder.path());
-    // These weights write many a `k` and no space, so the two change places.
+    // These weights write many an `x` and no space, so the two change places.
     let file = folder.path().join("tokenizer.json");
     let mut tokenizer: Value = ggml_test_support::read_json(&file);
-    (tokenizer["model"]["vocab"]["k"], tokenizer["model"]["vocab"]["Ġ"]) = (b' '.into(), b'k'.into());
+    (tokenizer["model"]["vocab"]["x"], tokenizer["model"]["vocab"]["Ġ"]) = (b' '.into(), b'x'.into());
     std::fs::write(file, tokenizer.to_string()).unwrap();
     let (model, sizes) = (Llm::load(folder.path(), &loading).unwrap(), RunOptions::default().context(CONTEXT));
     let mut server = Server::new(options).unwrap().with_llm("owner/tiny", model, &sizes).unwrap();

@@ -224,8 +224,10 @@ impl Settings {
     /// With no text yet.
     pub fn speech_request(&self, tts: &SpeechService) -> ApiResult<Request> {
         let (name, speed) = (self.audio.output.voice_name(), self.audio.output.speed);
-        let mut request =
-            tts.request_for(name.ok_or_else(|| ApiError::invalid("voice", r#"must be a name, or {"id": a name}"#))?)?;
+        let mut request = tts.prepare(
+            Request::default(),
+            name.ok_or_else(|| ApiError::invalid("voice", r#"must be a name, or {"id": a name}"#))?,
+        )?;
         (request.speed, request.wants_marks) = (tts.info().takes_speed.then_some(speed), true);
         Ok(request)
     }

@@ -79,9 +79,8 @@ impl SpeechService {
         self.tts.info()
     }
 
-    /// A request with no text, in the voices of `names`, with the server's lexicon and loudness.
-    pub fn request_for(&self, names: &str) -> ApiResult<Request> {
-        let mut request = Request::default();
+    /// Gives a request the voices of `names`, and the server's lexicon and loudness.
+    pub fn prepare(&self, mut request: Request, names: &str) -> ApiResult<Request> {
         (request.voice, request.other_voices) = self.voices.cast(&*self.tts, names)?;
         (request.lexicon, request.loudness) = (self.options.lexicon.clone(), self.options.loudness);
         Ok(request)

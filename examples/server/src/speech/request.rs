@@ -30,12 +30,11 @@ pub struct SpeechRequest {
 
 impl SpeechRequest {
     pub fn read(mut fields: Fields, service: &SpeechService) -> ApiResult<Self> {
-        let SpeechService { tts, voices, options, .. } = service;
-        let mut request = input::read(&mut fields, options.max_characters)?;
+        let SpeechService { tts, options, .. } = service;
+        let request = input::read(&mut fields, options.max_characters)?;
         let names = fields.optional("voice").map_or(Ok(String::new()), voice_name)?;
-        (request.voice, request.other_voices) = voices.cast(&**tts, &names)?;
-        request.lexicon = options.lexicon.clone();
-        request.loudness = fields.number("loudness")?.or(options.loudness);
+        let mut request = service.prepare(request, &names)?;
+        request.loudness = fields.number("loudness")?.or(request.loudness);
         request.is_dry_run = fields.flag("dry_run")?.unwrap_or(false);
         request.speed = fields.number("speed")?.filter(|&speed| speed != 1.0);
         request.seed = fields.seed()?;
